@@ -1,0 +1,77 @@
+"""ONNX Runtime, OpenVINO and eager PyTorch on the CPU: f32, NumPy in and out, the same number of threads."""
+
+import copy
+import logging
+import os
+from importlib.metadata import version
+
+import torch
+
+from harness import Array, Contender
+
+# Both libraries report usage over the network unless told otherwise before they are imported.
+os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+import onnxruntime
+import openvino
+
+# One for each physical core that this process may use.
+THREADS = torch.get_num_threads()
+
+
+def describe() -> str:
+    libraries = ", ".join(f"{name} {version(name)}" for name in ("onnxruntime", "openvino", "torch"))
+    return f"{libraries}; {THREADS} threads each"
+
+
+def contenders(model: torch.nn.Module, images: Array) -> list[Contender]:
+    exported = export_to_onnx(model, images)
+    return [
+        on_onnx_runtime(exported, images),
+        on_openvino(exported, images),
+        on_pytorch(model, images),
+    ]
+
+
+def export_to_onnx(model: torch.nn.Module, images: Array) -> bytes:
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    program = torch.onnx.export(model, (torch.from_numpy(images),), input_names=["image"], verbose=False)
+    assert program is not None
+    return program.model_proto.SerializeToString()
+
+
+def on_onnx_runtime(exported: bytes, images: Array) -> Contender:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = THREADS
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
+    session = onnxruntime.InferenceSession(exported, options, providers=["CPUExecutionProvider"])
+
+    def run() -> Array:
+        return session.run(None, {"image": images})[0]
+
+    return Contender("ONNX Runtime f32", run, output=run)
+
+
+def on_openvino(exported: bytes, images: Array) -> Contender:
+    settings = {
+        "INFERENCE_PRECISION_HINT": "f32",  # The default is bf16 where the CPU has it.
+        "INFERENCE_NUM_THREADS": THREADS,
+        "PERFORMANCE_HINT": "LATENCY",
+    }
+    core = openvino.Core()
+    request = core.compile_model(core.read_model(exported), "CPU", settings).create_infer_request()
+
+    def run() -> Array:
+        return request.infer({"image": images}, share_inputs=True)[0]
+
+    return Contender("OpenVINO f32", run, output=run)
+
+
+def on_pytorch(model: torch.nn.Module, images: Array) -> Contender:
+    model = copy.deepcopy(model).to(memory_format=torch.channels_last)
+
+    @torch.inference_mode()
+    def run() -> Array:
+        return model(torch.from_numpy(images).to(memory_format=torch.channels_last)).numpy()
+
+    return Contender("PyTorch eager f32, channels last", run, output=run)
