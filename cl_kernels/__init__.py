@@ -1,0 +1,9 @@
+"""The OpenCL C sources. All are OpenCL C 1.2 with no extensions."""
+
+from functools import cache
+from importlib import resources
+
+
+@cache
+def read(name: str) -> str:
+    return resources.files(__name__).joinpath(name).read_text(encoding="utf-8")

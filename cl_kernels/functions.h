@@ -1,0 +1,55 @@
+// The scalar functions of expressions, on a `vec`. Their meaning is in primitives/functions.py.
+// Truth is 1 or 0. NaN passes through max, min and relu, as in NumPy; fmax would drop it.
+
+#define TRUTH(condition) ((condition) ? (vec)(1.0f) : (vec)(0.0f))
+
+#define op_add(x, y) ((x) + (y))
+#define op_sub(x, y) ((x) - (y))
+#define op_mul(x, y) ((x) * (y))
+#define op_div(x, y) ((x) / (y))
+#define op_pow pow
+#define op_mod fmod
+
+INLINE vec op_max(vec x, vec y) { return (x > y) | (x != x) ? x : y; }
+INLINE vec op_min(vec x, vec y) { return (x < y) | (x != x) ? x : y; }
+
+#define op_eq(x, y) TRUTH((x) == (y))
+#define op_ne(x, y) TRUTH((x) != (y))
+#define op_lt(x, y) TRUTH((x) < (y))
+#define op_le(x, y) TRUTH((x) <= (y))
+#define op_gt(x, y) TRUTH((x) > (y))
+#define op_ge(x, y) TRUTH((x) >= (y))
+#define op_and(x, y) TRUTH(((x) != 0.0f) & ((y) != 0.0f))
+#define op_or(x, y) TRUTH(((x) != 0.0f) | ((y) != 0.0f))
+#define op_not(x) TRUTH((x) == 0.0f)
+#define op_select(condition, x, y) ((condition) != 0.0f ? (x) : (y))
+
+#define op_negative(x) (-(x))
+#define op_abs fabs
+#define op_floor floor
+#define op_ceil ceil
+#define op_sqrt sqrt
+#define op_rsqrt rsqrt
+#define op_exp exp
+#define op_expm1 expm1
+#define op_log log
+#define op_log2 log2
+#define op_sin sin
+#define op_cos cos
+#define op_tan tan
+#define op_asin asin
+#define op_acos acos
+#define op_atan atan
+#define op_sinh sinh
+#define op_cosh cosh
+#define op_tanh tanh
+#define op_erf erf
+#define op_erfc erfc
+
+#define op_relu(x) ((x) < 0.0f ? (vec)(0.0f) : (x))
+#define op_logistic(x) (1.0f / (1.0f + exp(-(x))))
+#define op_softrelu(x) (op_relu(x) + log1p(exp(-fabs(x))))
+
+// A fold starts from its identity, and combines by max or by sum.
+#define IDENTITY(fold) (combines_by_max(fold) ? -INFINITY : 0.0f)
+#define COMBINE(fold, x, y) (combines_by_max(fold) ? op_max(x, y) : (x) + (y))

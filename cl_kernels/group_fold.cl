@@ -1,0 +1,65 @@
+// Folds with many terms: softmax, statistics, and the dot products of a matrix and a vector.
+//
+// A work group takes one kept position. Its items stride through the terms a vector at a time,
+// then combine their shares in a fixed order. On a CPU the group is a single item.
+//
+// Expects  FOLDS, STEPS (the terms of each fold), STORES_EVERY_STEP, GROUP_SIZE (a power of two)
+//          term(), combines_by_max(), finish()
+
+#define STRIDE (GROUP_SIZE * WIDTH)
+#define CHUNK (STRIDE * 1024u)  // Combined apart first, so that long sums keep their accuracy.
+
+INLINE float combine_scalars(int fold, float x, float y) {
+    if (combines_by_max(fold)) return x > y || x != x ? x : y;
+    return x + y;
+}
+
+INLINE vec share_of(TENSOR_PARAMETERS, uint row, int fold, const vec* folded) {
+    vec share = IDENTITY(fold);
+    for (uint chunk = get_local_id(0) * WIDTH; chunk < STEPS; chunk += CHUNK) {
+        vec part = IDENTITY(fold);
+        for (uint step = chunk; step < LESSER(chunk + CHUNK, STEPS); step += STRIDE) {
+            const uint lanes = LANES(step, STEPS);
+            Lanes terms = {term(TENSORS, row, step, lanes, fold, folded)};
+            if (lanes < WIDTH) {
+                UNROLL for (uint lane = 0; lane < WIDTH; lane++)
+                    if (lane >= lanes) terms.at[lane] = IDENTITY(fold);
+            }
+            part = COMBINE(fold, part, terms.whole);
+        }
+        share = COMBINE(fold, share, part);
+    }
+    return share;
+}
+
+KERNEL group_fold(TENSOR_PARAMETERS) {
+    const uint row = get_group_id(0), item = get_local_id(0);
+#if GROUP_SIZE > 1
+    __local float shares[FOLDS][GROUP_SIZE];
+#endif
+
+    vec folded[FOLDS];
+    UNROLL for (int fold = 0; fold < FOLDS; fold++) {
+        const Lanes share = {share_of(TENSORS, row, fold, folded)};
+        float total = share.at[0];
+        UNROLL for (uint lane = 1; lane < WIDTH; lane++) total = combine_scalars(fold, total, share.at[lane]);
+#if GROUP_SIZE > 1
+        shares[fold][item] = total;
+        barrier(CLK_LOCAL_MEM_FENCE);
+        for (uint reach = GROUP_SIZE / 2; reach > 0; reach /= 2) {
+            if (item < reach)
+                shares[fold][item] = combine_scalars(fold, shares[fold][item], shares[fold][item + reach]);
+            barrier(CLK_LOCAL_MEM_FENCE);
+        }
+        total = shares[fold][0];
+#endif
+        folded[fold] = total;
+    }
+
+#if STORES_EVERY_STEP
+    for (uint step = item * WIDTH; step < STEPS; step += STRIDE)
+        finish(TENSORS, row, step, LANES(step, STEPS), folded);
+#else
+    if (item == 0) finish(TENSORS, row, 0, 1, folded);
+#endif
+}

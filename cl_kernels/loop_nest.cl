@@ -1,0 +1,37 @@
+// Any problem, as it is stated: each output vector runs its own folds, then its stores.
+//
+// The kept positions are ROWS x COLUMNS, with vectors along the columns. A work item takes
+// VECTORS_PER_ITEM of them in a row: one on a GPU, a long stretch on a CPU.
+//
+// Expects  ROWS, COLUMNS, VECTORS_PER_ITEM, FOLDS
+//          STEPS            the terms of each fold
+//          STEPS_PER_CHUNK  terms combined apart first, so that long sums keep their accuracy
+//          UNROLL_STEPS     UNROLL, or nothing
+//          STORE_STEPS      STEPS if the stores run along the folded axes, otherwise 1
+//          term(), combines_by_max(), finish()
+
+#define ROW_VECTORS CEIL_DIV(COLUMNS, (uint)WIDTH)
+
+KERNEL loop_nest(TENSOR_PARAMETERS) {
+    const uint first = get_global_id(0) * VECTORS_PER_ITEM;
+    const uint end = LESSER(first + VECTORS_PER_ITEM, ROWS * ROW_VECTORS);
+
+    NO_UNROLL for (uint vector = first; vector < end; vector++) {
+        const uint row = vector / ROW_VECTORS;
+        const uint column = vector % ROW_VECTORS * WIDTH;
+        const uint lanes = LANES(column, COLUMNS);
+
+        vec folded[FOLDS + 1];
+        UNROLL for (int fold = 0; fold < FOLDS; fold++) {
+            for (uint chunk = 0; chunk < STEPS; chunk += STEPS_PER_CHUNK) {
+                vec part = IDENTITY(fold);
+                UNROLL_STEPS for (uint step = chunk; step < chunk + STEPS_PER_CHUNK; step++) {
+                    if (STEPS % STEPS_PER_CHUNK != 0 && step >= STEPS) break;
+                    part = COMBINE(fold, part, term(TENSORS, row, column, step, lanes, fold, folded));
+                }
+                folded[fold] = chunk == 0 ? part : COMBINE(fold, folded[fold], part);
+            }
+        }
+        for (uint step = 0; step < STORE_STEPS; step++) finish(TENSORS, row, column, step, lanes, folded);
+    }
+}

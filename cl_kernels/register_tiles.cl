@@ -1,0 +1,67 @@
+// A contraction on a CPU: out[g][m][n] = sum over k of a[g][m][k] * b[g][k][n].
+//
+// A tile of TILE_ROWS x TILE_VECTORS sums lives in registers. Each step broadcasts one value of `a`
+// per row against a few vectors of `b`, which is packed in panels one tile wide: [g][panel][k][column].
+// `a` is read where it lies, in runs of RUN steps. Where a run is padding, its pointer leads to zeros.
+//
+// A work item takes a band of TILES_PER_ITEM tiles of one panel, BLOCK steps at a time, so that the
+// block of `b` comes from memory once and then from the cache.
+//
+// Expects  M, N, K, TILE_ROWS, TILE_VECTORS, TILES_PER_ITEM, RUN, RUN_STRIDE, BLOCK, A_TYPE, B_TYPE
+//          PANELS_FASTEST  whether neighbouring work items share their rows, or else their panel
+//          a_pointer(), finish(), and the tensor `packed`
+
+#define TILE_COLUMNS (TILE_VECTORS * WIDTH)
+#define PANELS CEIL_DIV(N, TILE_COLUMNS)
+#define BAND_ROWS (TILES_PER_ITEM * TILE_ROWS)
+#define BANDS CEIL_DIV(M, (uint)BAND_ROWS)
+
+#define EACH_ROW UNROLL for (int i = 0; i < TILE_ROWS; i++)
+#define EACH_VECTOR UNROLL for (int j = 0; j < TILE_VECTORS; j++)
+
+typedef vec Tile[TILE_ROWS][TILE_VECTORS];
+
+INLINE void accumulate(TENSOR_PARAMETERS, uint g, uint m, uint block, const __global B_TYPE* b, Tile kept) {
+    Tile sums;
+    EACH_ROW EACH_VECTOR sums[i][j] = 0.0f;
+
+    NO_UNROLL for (uint k = block; k < LESSER(block + BLOCK, K); k += RUN) {
+        // Rows past the end repeat the last one, and are never stored.
+        const __global A_TYPE* a[TILE_ROWS];
+        EACH_ROW a[i] = a_pointer(TENSORS, g, M % TILE_ROWS ? LESSER(m + i, M - 1) : m + i, k);
+
+        NO_UNROLL for (size_t step = 0; step < RUN; step++, b += TILE_COLUMNS) {
+            vec weights[TILE_VECTORS];
+            EACH_VECTOR weights[j] = JOIN(load_, B_TYPE)(b + j * WIDTH, WIDTH, true);
+            EACH_ROW {
+                const vec value = JOIN(read_, A_TYPE)(a[i], step * RUN_STRIDE);
+                EACH_VECTOR sums[i][j] += value * weights[j];
+            }
+        }
+    }
+    if (block > 0) EACH_ROW EACH_VECTOR sums[i][j] += kept[i][j];
+    EACH_ROW EACH_VECTOR kept[i][j] = sums[i][j];
+}
+
+KERNEL register_tiles(TENSOR_PARAMETERS) {
+    const uint item = get_global_id(0), g = item / (PANELS * BANDS);
+    const uint panel = (PANELS_FASTEST ? item : item / BANDS) % PANELS;
+    const uint first_row = (PANELS_FASTEST ? item / PANELS : item) % BANDS * BAND_ROWS;
+    const uint tiles = CEIL_DIV(LESSER(M - first_row, BAND_ROWS), TILE_ROWS);
+
+    Tile kept[BLOCK < K ? TILES_PER_ITEM : 1];
+    NO_UNROLL for (uint block = 0; block < K; block += BLOCK) {
+        const __global B_TYPE* b = packed + ((size_t)(g * PANELS + panel) * K + block) * TILE_COLUMNS;
+
+        NO_UNROLL for (uint tile = 0; tile < tiles; tile++) {
+            const uint m = first_row + tile * TILE_ROWS, slot = BLOCK < K ? tile : 0;
+            accumulate(TENSORS, g, m, block, b, kept[slot]);
+            if (block + BLOCK < K) continue;
+
+            NO_UNROLL for (uint i = 0; i < LESSER(M - m, TILE_ROWS); i++) EACH_VECTOR {
+                const uint n = panel * TILE_COLUMNS + j * WIDTH;
+                if (N % TILE_COLUMNS == 0 || n < N) finish(TENSORS, g, m + i, n, LANES(n, N), &kept[slot][i][j]);
+            }
+        }
+    }
+}

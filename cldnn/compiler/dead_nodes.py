@@ -1,0 +1,12 @@
+"""Drops the nodes that no output depends on."""
+
+from cldnn.compiler.graph import Graph
+
+
+def remove_dead_nodes(graph: Graph) -> Graph:
+    # A variable stays even if nothing reads it: the user can.
+    live = {*graph.output_nodes, *graph.variables}
+    for node in reversed(list(graph)):
+        if node.id in live:
+            live.update(node.inputs)
+    return graph.with_nodes(node for node in graph if node.id in live)

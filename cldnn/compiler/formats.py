@@ -1,0 +1,99 @@
+"""Gives each node a format, and puts a reorder wherever a reader's differs from its input's."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from math import inf
+
+import numpy as np
+
+from cldnn.compiler.graph import Constant, Graph, Node
+from cldnn.compiler.labelling import Costs, cheapest_labels
+from cldnn.compiler.statement import state
+from cldnn.kernel_selector import cost, selector
+from cldnn.kernel_selector.device import DeviceDescription
+from cldnn.primitives import Reorder
+from cldnn.primitives.layout import Format, Layout
+from cldnn.primitives.primitive import NodeId
+
+_COPIES_PER_REORDER = 3
+"""A transpose wastes cache lines on one side. Erring high also keeps the reorders few."""
+
+
+def choose_formats(graph: Graph, device: DeviceDescription, kernels: Mapping[NodeId, str]) -> Graph:
+    """The formats with the least estimated time for the whole graph: kernels plus reorders."""
+    options = {node.id: [node] if node.is_source else [_in_format(node, f) for f in Format] for node in graph}
+
+    def reorder_seconds(have: Layout, wanted: Format) -> float:
+        same = have.strides == replace(have, format=wanted).strides
+        return 0 if same else cost.copy_seconds(device, _COPIES_PER_REORDER * have.nbytes)
+
+    def own_seconds(node: Node) -> float:
+        # The host has to put an output that is not row-major in order.
+        fetching = reorder_seconds(node.layout, Format.bfyx) if node.id in graph.output_nodes else 0
+        return 0 if node.is_source else fetching + _kernel_seconds(node, graph, device, kernels.get(node.id))
+
+    def pairs() -> Iterator[tuple[NodeId, NodeId, Costs]]:
+        for node in graph:
+            for id in _inputs_in_its_format(node, graph):
+                if not graph[id].is_constant:
+                    table = [
+                        [reorder_seconds(input.layout, format) for format in Format] for input in options[id]
+                    ]
+                    yield id, node.id, np.array(table, float)
+
+    own = {id: np.array([own_seconds(node) for node in nodes], float) for id, nodes in options.items()}
+    labels = cheapest_labels(own, pairs())
+    return graph.with_nodes(nodes[labels[id]] for id, nodes in options.items())
+
+
+def impose_format(graph: Graph, format: Format | None) -> Graph:
+    """Every node in `format` or, with None, in that of its first input."""
+    nodes: dict[NodeId, Node] = {}
+    for node in graph:
+        nodes[node.id] = (
+            node if node.is_source else _in_format(node, format or nodes[node.inputs[0]].layout.format)
+        )
+    return graph.with_nodes(nodes.values())
+
+
+def insert_reorders(graph: Graph) -> Graph:
+    nodes: list[Node] = []
+    copies: dict[tuple[NodeId, Format], NodeId] = {}
+
+    def in_format(input: Node, format: Format) -> NodeId:
+        layout = replace(input.layout, format=format)
+        if layout.strides == input.layout.strides:
+            return input.id
+        if (input.id, format) not in copies:
+            id = copies[input.id, format] = graph.fresh_id(f"{input.id}:{format}")
+            copy = Constant(id, input.values) if input.is_constant else Reorder(id, input.id, format)
+            nodes.append(replace(Node.of(copy, layout), format=input.layout.format))
+        return copies[input.id, format]
+
+    for node in graph:
+        renamed = {id: in_format(graph[id], node.format) for id in _inputs_in_its_format(node, graph)}
+        nodes.append(node.reading(renamed))
+    return graph.with_nodes(nodes)
+
+
+def _in_format(node: Node, format: Format) -> Node:
+    return replace(
+        node, format=format, layout=replace(node.layout, format=node.primitive.output_format(format))
+    )
+
+
+def _inputs_in_its_format(node: Node, graph: Graph) -> list[NodeId]:
+    """The first input, and the others that are walked alongside the output."""
+    weights = node.primitive.weight_ids
+    alongside = [
+        id for id in node.inputs[1:] if graph[id].layout.rank == node.layout.rank and id not in weights
+    ]
+    return [*node.inputs[:1], *alongside]
+
+
+def _kernel_seconds(node: Node, graph: Graph, device: DeviceDescription, forced: str | None) -> float:
+    layouts = {id: graph[id].layout for id in node.inputs}
+    layouts |= {id: replace(layouts[id], format=node.format) for id in _inputs_in_its_format(node, graph)}
+    statement = state(node, graph, layouts)
+    seconds = {} if statement.copied else selector.rank(statement.problems, device).seconds
+    return min(seconds.values(), default=0) if forced is None else seconds.get(forced, inf)

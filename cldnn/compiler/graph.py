@@ -1,0 +1,132 @@
+"""The compiler's view of a network."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
+from functools import cached_property
+from itertools import count
+from typing import Self
+
+import networkx as nx
+import numpy as np
+
+from cldnn.primitives.dtypes import Array
+from cldnn.primitives.errors import Error
+from cldnn.primitives.expression import Expr, Read
+from cldnn.primitives.layout import Format, Layout
+from cldnn.primitives.primitive import Elementwise, NodeId, Primitive
+from cldnn.primitives.sources import Data, Source, Stored
+
+
+@dataclass(frozen=True, eq=False)
+class Constant(Source):
+    """A constant that the compiler made. Its rows are scaled on loading, so weights are not held twice."""
+
+    array: Array = field(repr=False)
+    row_factors: Array | None = field(default=None, repr=False)
+
+    @property
+    def values(self) -> Array:
+        if self.row_factors is None:
+            return self.array
+        return self.array * self.row_factors.astype(np.float32).reshape(-1, *[1] * (self.array.ndim - 1))
+
+
+@dataclass(frozen=True)
+class Node:
+    id: NodeId
+    primitive: Primitive
+    layout: Layout
+    """The output's."""
+    epilogue: Expr
+    members: tuple[NodeId, ...]
+    """The primitives that this node computes, in order."""
+    format: Format = Format.bfyx
+    """The format that it reads its first input in."""
+
+    @classmethod
+    def of(cls, primitive: Primitive, layout: Layout) -> Self:
+        return cls(primitive.id, primitive, layout, primitive.expression(), (primitive.id,), layout.format)
+
+    @cached_property
+    def inputs(self) -> tuple[NodeId, ...]:
+        read = (leaf.node for leaf in self.epilogue.leaves() if isinstance(leaf, Read))
+        return tuple(dict.fromkeys((*self.primitive.dependencies, *read)))
+
+    @property
+    def is_source(self) -> bool:
+        return isinstance(self.primitive, Source)
+
+    @property
+    def is_elementwise(self) -> bool:
+        return isinstance(self.primitive, Elementwise)
+
+    @property
+    def is_constant(self) -> bool:
+        return isinstance(self.primitive, Data | Constant)
+
+    @property
+    def values(self) -> Array:
+        assert isinstance(self.primitive, Stored | Constant)
+        return self.primitive.values
+
+    def reading(self, renamed: Mapping[NodeId, NodeId]) -> Self:
+        def rename(leaf: Expr) -> Expr:
+            return replace(leaf, node=renamed.get(leaf.node, leaf.node)) if isinstance(leaf, Read) else leaf
+
+        return replace(
+            self, primitive=self.primitive.reading(renamed), epilogue=self.epilogue.map_leaves(rename)
+        )
+
+
+@dataclass(frozen=True)
+class Graph:
+    nodes: Mapping[NodeId, Node]
+    """In the order of execution."""
+    outputs: Mapping[str, NodeId]
+    """The node that holds each result, by the id that the user asked for."""
+    inputs: Mapping[NodeId, Layout]
+    """Every input that the topology declares, needed or not."""
+    variables: Mapping[NodeId, Layout]
+    taken_ids: set[NodeId] = field(repr=False)
+
+    def __iter__(self) -> Iterator[Node]:
+        return iter(self.nodes.values())
+
+    def __getitem__(self, id: NodeId) -> Node:
+        return self.nodes[id]
+
+    def __contains__(self, id: NodeId) -> bool:
+        return id in self.nodes
+
+    @cached_property
+    def dag(self) -> "nx.DiGraph[NodeId]":
+        dag: nx.DiGraph[NodeId] = nx.DiGraph()
+        dag.add_nodes_from(self.nodes)
+        dag.add_edges_from((input, node.id) for node in self for input in node.inputs)
+        return dag
+
+    @cached_property
+    def output_nodes(self) -> frozenset[NodeId]:
+        return frozenset(self.outputs.values())
+
+    def is_private(self, id: NodeId) -> bool:
+        """Whether exactly one node, and no user, sees this node's value."""
+        return len(self.dag.succ[id]) == 1 and id not in self.output_nodes
+
+    def with_nodes(self, nodes: Iterable[Node]) -> Self:
+        return replace(self, nodes={node.id: node for node in nodes})
+
+    def fresh_id(self, wanted: str) -> NodeId:
+        """An id that neither the user nor any pass has used."""
+        numbered = (f"{wanted}#{number}" if number > 1 else wanted for number in count(1))
+        id = next(id for id in numbered if id not in self.taken_ids)
+        self.taken_ids.add(id)
+        return id
+
+
+def no_such(kind: str, name: object, known: Collection[str]) -> Error:
+    """The error for a name that is not among the `known` ones."""
+    close = get_close_matches(str(name), known, n=1)
+    listed = f"use one of {list(known)}" if 0 < len(known) <= 12 else "add it, or correct the name"
+    return Error(f"there is no {kind} {name!r}; {f'did you mean {close[0]!r}?' if close else listed}")

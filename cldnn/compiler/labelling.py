@@ -1,0 +1,56 @@
+"""Picks one label for each vertex so that the sum of vertex costs and pairwise costs is least.
+
+This is a partitioned boolean quadratic problem. Removing a vertex with at most two neighbours loses
+nothing, which solves chains, trees and residual blocks exactly, in linear time. Where none is left,
+the busiest vertex takes its locally best label.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Costs: TypeAlias = NDArray[np.float64]
+
+
+def cheapest_labels(own: Mapping[str, Costs], pairs: Iterable[tuple[str, str, Costs]]) -> dict[str, int]:
+    """A pair's costs are indexed by the labels of its two vertices. Ties go to the lower label."""
+    costs = dict(own)
+    edges: dict[str, dict[str, Costs]] = {vertex: {} for vertex in costs}
+
+    def connect(u: str, v: str, table: Costs) -> None:
+        edges[u][v] = edges[u].get(v, 0) + table
+        edges[v][u] = edges[u][v].T
+
+    for pair in pairs:
+        connect(*pair)
+
+    removed: list[tuple[str, Costs, dict[str, Costs]]] = []
+    pending = list(costs)
+    while edges:
+        if not pending:
+            vertex = max(edges, key=lambda vertex: len(edges[vertex]))
+        elif (vertex := pending.pop()) not in edges or len(edges[vertex]) > 2:
+            continue
+        cost, around = costs[vertex], edges.pop(vertex)
+        for neighbour in around:
+            del edges[neighbour][vertex]
+        if len(around) == 2:
+            (u, to_u), (v, to_v) = around.items()
+            connect(u, v, (cost[:, None, None] + to_u[:, :, None] + to_v[:, None, :]).min(axis=0))
+        else:
+            if len(around) > 2:
+                outlook = cost + sum((table + costs[other]).min(axis=1) for other, table in around.items())
+                cost = np.where(np.arange(len(cost)) == outlook.argmin(), cost, np.inf)
+            for neighbour, table in around.items():
+                costs[neighbour] = costs[neighbour] + (cost[:, None] + table).min(axis=0)
+        removed.append((vertex, cost, around))
+        pending += around
+
+    labels: dict[str, int] = {}
+    for vertex, cost, around in reversed(removed):
+        labels[vertex] = int(
+            (cost + sum(table[:, labels[other]] for other, table in around.items())).argmin()
+        )
+    return labels

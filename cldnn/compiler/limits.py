@@ -1,0 +1,45 @@
+"""Refuses what a device cannot hold, before anything is allocated."""
+
+from cldnn.compiler.graph import Graph
+from cldnn.compiler.schedule import Resident, Schedule
+from cldnn.kernel_selector.device import DeviceDescription
+from cldnn.kernel_selector.problems import INDEX_LIMIT
+from cldnn.primitives.errors import node_error
+
+_FIX = "use a smaller batch, f16, or a device with more memory"
+
+
+def check_tensors(graph: Graph, device: DeviceDescription) -> None:
+    for node in graph:
+        if node.layout.nbytes > device.max_allocation:
+            raise node_error(
+                node.id, _too_large(f"its tensor {node.layout.shape}", node.layout.nbytes, device)
+            )
+        if node.layout.size >= INDEX_LIMIT:
+            raise node_error(
+                node.id,
+                f"its tensor {node.layout.shape} is too large: kernels address fewer than {INDEX_LIMIT:,} "
+                "values; use a smaller batch",
+            )
+
+
+def check_schedule(schedule: Schedule, device: DeviceDescription) -> None:
+    owners = {place: step.node for step in schedule.steps for place in step.arguments}
+    if not owners:
+        return
+    largest = max(owners, key=lambda place: place.nbytes)
+    if largest.nbytes > device.max_allocation:
+        raise node_error(owners[largest], _too_large("its kernel's working copy", largest.nbytes, device))
+    total = sum(schedule.buffer_sizes) + sum(place.nbytes for place in owners if isinstance(place, Resident))
+    if total > device.global_memory:
+        raise node_error(
+            owners[largest],
+            f"it has the largest tensor of a network that is too large: {total:,} bytes, "
+            f"where {device.name} has {device.global_memory:,}; {_FIX}",
+        )
+
+
+def _too_large(what: str, nbytes: int, device: DeviceDescription) -> str:
+    return (
+        f"{what} is too large: {nbytes:,} bytes, where {device.name} allows {device.max_allocation:,}; {_FIX}"
+    )

@@ -1,0 +1,16 @@
+"""Gives each output a node of its own, so that setting an input never changes a result."""
+
+from dataclasses import replace
+
+from cldnn.compiler.graph import Graph, Node
+from cldnn.primitives import Reorder
+
+
+def copy_source_outputs(graph: Graph) -> Graph:
+    copies = {
+        name: Node.of(Reorder(graph.fresh_id(f"{id}:output"), id), graph[id].layout)
+        for name, id in graph.outputs.items()
+        if graph[id].is_source and not graph[id].is_constant
+    }
+    outputs = {**graph.outputs, **{name: copy.id for name, copy in copies.items()}}
+    return replace(graph.with_nodes([*graph, *copies.values()]), outputs=outputs)

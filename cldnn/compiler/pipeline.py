@@ -1,0 +1,44 @@
+"""The order of the passes."""
+
+from collections.abc import Sequence
+
+from cldnn.compiler import formats, limits, selection, validation
+from cldnn.compiler.affine_folding import fold_affines
+from cldnn.compiler.constant_folding import fold_constants
+from cldnn.compiler.dead_nodes import remove_dead_nodes
+from cldnn.compiler.fusion import fuse_epilogues
+from cldnn.compiler.graph import Graph
+from cldnn.compiler.outputs import copy_source_outputs
+from cldnn.compiler.precision import narrow_to_f16
+from cldnn.compiler.schedule import Schedule, make_schedule
+from cldnn.kernel_selector.device import DeviceDescription
+from cldnn.options import BuildOptions, Precision
+from cldnn.primitives.layout import Format
+from cldnn.primitives.primitive import Primitive
+
+
+def checked_graph(primitives: Sequence[Primitive], options: BuildOptions) -> Graph:
+    """The graph as the user wrote it, less its dead nodes. The reference engine runs this one."""
+    return copy_source_outputs(remove_dead_nodes(validation.build_graph(primitives, options.outputs)))
+
+
+def compile_graph(graph: Graph, options: BuildOptions, device: DeviceDescription) -> Schedule:
+    # Before fusion, so that whether a topology builds does not depend on what happens to fuse.
+    validation.raise_all(list(validation.missing_implementations(graph.nodes)))
+    if options.optimize:
+        for optimise in (fold_constants, fold_affines, remove_dead_nodes, fuse_epilogues):
+            graph = optimise(graph)
+    if options.precision == Precision.f16:
+        graph = narrow_to_f16(graph)
+    limits.check_tensors(graph, device)
+
+    kernels = options.kernels or {}
+    if options.optimize and options.format is None:
+        graph = formats.choose_formats(graph, device, selection.hosted(graph, kernels))
+    else:
+        graph = formats.impose_format(graph, Format(options.format) if options.format else None)
+    graph = formats.insert_reorders(graph)
+
+    schedule = make_schedule(graph, selection.choose_kernels(graph, device, kernels), device)
+    limits.check_schedule(schedule, device)
+    return schedule

@@ -1,0 +1,62 @@
+"""What the compiler made of each node, for users to inspect."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from cldnn.compiler.graph import Graph
+from cldnn.compiler.selection import Choice
+from cldnn.kernel_selector.selector import Ranking
+from cldnn.primitives.layout import Format, Layout
+
+
+@dataclass(frozen=True)
+class CompiledNode:
+    id: str
+    layout: Layout
+    kernel: str | None
+    """None for an input, and for a node that only views its input's memory."""
+    fused: tuple[str, ...]
+    """The ids of the primitives that it computes, in order."""
+    _kind: str
+    _ranking: Ranking
+
+    @property
+    def format(self) -> Format:
+        return self.layout.format
+
+    @property
+    def candidates(self) -> list[str]:
+        """The kernels that can be forced on it, best first."""
+        return list(self._ranking.seconds)
+
+
+class _Nodes(dict[str, CompiledNode]):
+    def __missing__(self, id: str) -> CompiledNode:
+        for node in self.values():
+            if id in node.fused:
+                return node
+        raise KeyError(id)
+
+
+def summarise(graph: Graph, choices: Mapping[str, Choice]) -> Mapping[str, CompiledNode]:
+    nodes = _Nodes()
+    for node in graph:
+        if not node.is_source or node.id in graph.inputs:
+            choice = choices.get(node.id)
+            kernel, ranking = (choice.kernel, choice.ranking) if choice else (None, Ranking({}, {}))
+            nodes[node.id] = CompiledNode(
+                node.id, node.layout, kernel, node.members, node.primitive.kind, ranking
+            )
+    return nodes
+
+
+def explain(node: CompiledNode) -> str:
+    lines = [f"{node.id!r}: {node._kind}, {node.layout}"]
+    if len(node.fused) > 1:
+        lines.append(f"  fuses    {' + '.join(map(repr, node.fused))}")
+    for name, seconds in sorted(node._ranking.seconds.items(), key=lambda item: item[0] != node.kernel):
+        lines.append(
+            f"  {'kernel' if name == node.kernel else 'or':8} {name}, estimated {seconds * 1e6:,.0f} us"
+        )
+    lines += (f"  refused  {name}: {reason}" for name, reason in node._ranking.refusals.items())
+    return "\n".join(lines)

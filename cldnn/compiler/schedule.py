@@ -1,0 +1,94 @@
+"""Turns chosen kernels into a list of launches, and says where each of their arguments lives."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from cldnn.compiler.graph import Graph, Node
+from cldnn.compiler.memory import Transient, share_buffers
+from cldnn.compiler.selection import Choice
+from cldnn.kernel_selector import selector
+from cldnn.kernel_selector.device import DeviceDescription
+from cldnn.kernel_selector.indexing import Tensor
+from cldnn.kernel_selector.plan import Launch
+from cldnn.kernel_selector.problems import Map
+from cldnn.primitives.layout import Layout
+from cldnn.primitives.primitive import NodeId
+
+
+@dataclass(frozen=True)
+class Resident:
+    """A constant or variable, which the network keeps: as it is laid out, or as a kernel wants it packed."""
+
+    node: NodeId | None
+    form: Layout | Map
+
+    @property
+    def nbytes(self) -> int:
+        return self.form.nbytes if isinstance(self.form, Layout) else self.form.tensors[0].nbytes
+
+
+Storage: TypeAlias = Resident | Transient
+
+
+@dataclass(frozen=True)
+class Step:
+    node: NodeId
+    launch: Launch
+    arguments: tuple[Storage, ...]
+
+
+@dataclass(frozen=True)
+class Schedule:
+    graph: Graph
+    choices: Mapping[NodeId, Choice]
+    steps: tuple[Step, ...]
+    storage: Mapping[NodeId, Storage]
+    buffers: Mapping[Transient, int]
+    buffer_sizes: tuple[int, ...]
+
+
+def make_schedule(graph: Graph, choices: Mapping[NodeId, Choice], device: DeviceDescription) -> Schedule:
+    storage: dict[NodeId, Storage] = {}
+    steps: list[Step] = []
+    for node in graph:
+        choice = choices.get(node.id)
+        if node.is_source and node.id not in graph.inputs:
+            storage[node.id] = Resident(node.id, node.layout)
+        elif choice and choice.kernel is None and choice.statement.copied:
+            storage[node.id] = storage[choice.statement.copied]
+        else:
+            storage[node.id] = Transient(node.id, node.layout.nbytes)
+        if choice and choice.kernel:
+            steps += _steps(node, choice, choice.kernel, storage, device)
+
+    def transients(places: tuple[Storage, ...] | list[Storage]) -> list[Transient]:
+        return [place for place in places if isinstance(place, Transient)]
+
+    buffers, sizes = share_buffers(
+        [transients(step.arguments) for step in steps],
+        inputs=transients([storage[id] for id in graph.inputs if id in graph]),
+        outputs=transients([storage[id] for id in graph.outputs.values()]),
+    )
+    return Schedule(graph, choices, tuple(steps), storage, buffers, sizes)
+
+
+def _steps(
+    node: Node, choice: Choice, kernel: str, storage: Mapping[NodeId, Storage], device: DeviceDescription
+) -> list[Step]:
+    nodes, steps = choice.statement.nodes, []
+    for problem in choice.statement.problems:
+        plan = selector.plan(problem, kernel, device)
+        places = {name: storage[id] for name, id in nodes.items()}
+        for packing in plan.packings:
+            packed, *sources = packing.tensors
+            places[packed.name] = Resident(nodes[sources[0].name] if sources else None, packing)
+        for launch in plan.launches:
+            steps.append(
+                Step(node.id, launch, tuple(_place(node, tensor, places) for tensor in launch.tensors))
+            )
+    return steps
+
+
+def _place(node: Node, tensor: Tensor, places: dict[str, Storage]) -> Storage:
+    return places.setdefault(tensor.name, Transient(node.id, tensor.nbytes))

@@ -1,0 +1,59 @@
+"""Chooses each node's kernel: the selector's best, or the one that the user forces."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from cldnn.compiler.graph import Graph, no_such
+from cldnn.compiler.statement import Statement, state
+from cldnn.kernel_selector import selector
+from cldnn.kernel_selector.device import DeviceDescription
+from cldnn.primitives.errors import node_error
+from cldnn.primitives.primitive import NodeId
+
+
+@dataclass(frozen=True)
+class Choice:
+    statement: Statement
+    ranking: selector.Ranking
+    kernel: str | None
+    """None if the node is only a view of its input's memory."""
+
+
+def hosted(graph: Graph, kernels: Mapping[str, str]) -> dict[NodeId, str]:
+    """The user's kernels, by the node that each named primitive ended up in."""
+    forced = {}
+    for node in graph:
+        wanted = {id: kernels[id] for id in node.members if id in kernels}
+        if any(kernel != forced.setdefault(node.id, kernel) for kernel in wanted.values()):
+            raise node_error(node.id, f"{wanted} are fused into one kernel; force one, or set optimize=False")
+    return forced
+
+
+def choose_kernels(
+    graph: Graph, device: DeviceDescription, kernels: Mapping[str, str]
+) -> dict[NodeId, Choice]:
+    running = {member for node in graph if not node.is_source for member in node.members}
+    for id in kernels.keys() - running:
+        raise no_such("node that runs a kernel named", id, sorted(running))
+    forced = hosted(graph, kernels)
+    choices = {}
+    # Users can overwrite these, so an output must not be a view of one.
+    exposed = {node.id for node in graph if node.is_source}
+    for node in graph:
+        if node.is_source:
+            continue
+        statement = state(node, graph)
+        if statement.copied and not (statement.copied in exposed and node.id in graph.output_nodes):
+            ranking = selector.Ranking({}, {})
+            if statement.copied in exposed:
+                exposed.add(node.id)
+        else:
+            ranking = selector.rank(statement.problems, device)
+        kernel = forced.get(node.id, next(iter(ranking.seconds), None))
+        if kernel is not None and kernel not in ranking.seconds:
+            reason = ranking.refusals.get(kernel, f"no kernel of that name serves this {node.primitive.kind}")
+            fix = f"use one of {list(ranking.seconds)}" if ranking.seconds else "this node needs no kernel"
+            named = ", fused with ".join(map(repr, node.members[:2]))
+            raise node_error(node.id, f"the kernel {kernel!r} does not apply to {named}: {reason}; {fix}")
+        choices[node.id] = Choice(statement, ranking, kernel)
+    return choices

@@ -1,0 +1,37 @@
+"""The device that programs are built for."""
+
+import os
+
+from cldnn.impls import EngineType
+from cldnn.primitives.errors import Error
+from cldnn.runtime.device import Device
+from cldnn.runtime.discovery import choose_device
+
+
+class Engine:
+    """`device` is "gpu", "cpu", part of a device's name, or "reference" for the NumPy meaning.
+
+    By default it is $CLDNN_DEVICE or else the best device present, a GPU before a CPU.
+    """
+
+    def __init__(self, device: str | None = None) -> None:
+        if not isinstance(device, str | None):
+            raise Error(f"device takes 'gpu', 'cpu', 'reference' or part of a device's name, not {device!r}")
+        wanted = (device or os.environ.get("CLDNN_DEVICE", "")).strip().casefold()
+        self._device: Device | None = None if wanted == EngineType.reference else choose_device(wanted)
+
+    @property
+    def name(self) -> str:
+        return "reference" if self._device is None else self._device.description.name
+
+    @property
+    def driver(self) -> str:
+        return "NumPy" if self._device is None else self._device.driver
+
+    def finish(self) -> None:
+        """Waits for everything that has been enqueued."""
+        if self._device is not None:
+            self._device.finish()
+
+    def __repr__(self) -> str:
+        return f"Engine({self.name!r})"

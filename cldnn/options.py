@@ -1,0 +1,51 @@
+"""The choices that a user can make about a build."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import auto
+
+from cldnn.primitives.arguments import flag, sequence
+from cldnn.primitives.choice import Choice
+from cldnn.primitives.errors import Error
+from cldnn.primitives.layout import Format
+
+
+class Precision(Choice):
+    f32 = auto()
+    tf32 = auto()
+    """Allows, but does not demand, products with ten-bit mantissas."""
+    f16 = auto()
+    """Stores weights and inner tensors as f16. Sums stay in f32, and inputs and outputs keep their dtypes."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildOptions:
+    outputs: Sequence[str] | None = None
+    """The ids to return. By default, the nodes that nothing reads."""
+    precision: Precision | str = Precision.f32
+    optimize: bool = True
+    """Whether to fold, fuse and choose formats."""
+    format: Format | str | None = None
+    """One format for every node that does not state its own."""
+    kernels: Mapping[str, str] | None = None
+    """Kernel names to force, by node id."""
+    profiling: bool = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.kernels, Mapping | None):
+            raise Error(f"kernels takes a dict from node id to kernel name, not {self.kernels!r}")
+        outputs = [self.outputs] if isinstance(self.outputs, str) else self.outputs
+        normalised = {
+            "outputs": None if outputs is None else sequence(outputs, "outputs"),
+            "precision": Precision(self.precision),
+            "optimize": flag(self.optimize, "optimize"),
+            "format": None if self.format is None else Format(self.format),
+            "kernels": dict(self.kernels or {}),
+            "profiling": flag(self.profiling, "profiling"),
+        }
+        for name, value in normalised.items():
+            object.__setattr__(self, name, value)
+        if self.outputs is not None and not (
+            self.outputs and all(isinstance(id, str) for id in self.outputs)
+        ):
+            raise Error(f"outputs takes one or more node ids, not {self.outputs!r}")

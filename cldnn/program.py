@@ -1,0 +1,56 @@
+"""A topology, compiled for one engine."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from cldnn.compiler import pipeline
+from cldnn.compiler.report import CompiledNode, explain, summarise
+from cldnn.compiler.schedule import Schedule
+from cldnn.engine import Engine
+from cldnn.options import BuildOptions
+from cldnn.primitives.errors import Error
+from cldnn.runtime.device import Device
+from cldnn.topology import Topology, primitives_of
+
+
+class Program:
+    """Holds no state of a run, so any number of networks can share it."""
+
+    def __init__(self, engine: Engine, topology: Topology, options: BuildOptions | None = None) -> None:
+        if not isinstance(engine, Engine) or not isinstance(options, BuildOptions | None):
+            raise Error("a Program takes an Engine, a Topology and optionally BuildOptions, in that order")
+        self._engine = engine
+        self._options = options or BuildOptions()
+        device = engine._device
+        self._graph = pipeline.checked_graph(primitives_of(topology), self._options)
+        self._schedule = None if device is None else self._build(device)
+        if self._schedule is not None:
+            self._graph = self._schedule.graph
+        self._nodes = summarise(self._graph, self._schedule.choices if self._schedule else {})
+
+    @property
+    def nodes(self) -> Mapping[str, CompiledNode]:
+        """What runs, in order. A fused node has the id of its last primitive, and answers to them all."""
+        return self._nodes
+
+    @property
+    def activation_bytes(self) -> int:
+        """The device memory that a network needs beside its weights: inputs, outputs and all between."""
+        return 0 if self._schedule is None else sum(self._schedule.buffer_sizes)
+
+    def explain(self) -> str:
+        """Each node's format, kernel and fusions, and why each other kernel lost or refused."""
+        heading = (
+            f"{self._engine.name}: {len(self.nodes)} nodes, {self.activation_bytes:,} bytes of activations"
+        )
+        return "\n".join([heading, *map(explain, self.nodes.values())])
+
+    def _build(self, device: Device) -> Schedule:
+        description = device.description
+        while True:
+            schedule = pipeline.compile_graph(self._graph, self._options, description)
+            # A driver tells a kernel's own limit, which may be below the device's, only once it is built.
+            limit = device.build((step.node, step.launch) for step in schedule.steps)
+            if limit is None:
+                return schedule
+            description = replace(description, max_work_group=limit)

@@ -1,0 +1,98 @@
+"""An open OpenCL device: its description, its compiler and its queues."""
+
+import os
+import platform
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import pyopencl as cl
+
+from cldnn.kernel_selector.device import DeviceDescription
+from cldnn.kernel_selector.plan import Launch
+from cldnn.runtime import bundled_pocl
+from cldnn.runtime.binary_cache import BinaryCache
+from cldnn.runtime.guards import driver_call
+from cldnn.runtime.queue import Queue
+
+_PROBE = "__kernel void probe(__global float* x) { x[get_global_id(0)] = 0.0f; }"
+
+
+class Device:
+    def __init__(self, device: cl.Device) -> None:
+        self._device = device
+        self.description = _describe(device)
+        self.driver = f"{device.platform.name} {device.driver_version}"
+        target = bundled_pocl.correct_target(device) if bundled_pocl.is_bundled(device) else ""
+        # Naming the target keeps PoCL's own cache from mixing up the CPUs that it calls "generic".
+        self._options = ["-w", f"-DCOMPILED_FOR={target}"] if target else ["-w"]
+        identity = (device.name, device.version, self.driver, device.platform.version, *self._options)
+        self._cache = BinaryCache(repr((*identity, os.environ.get("PYOPENCL_BUILD_OPTIONS"))))
+        self._programs: dict[str, cl.Program] = {}
+        with driver_call(f"build a kernel for {self.description.name}"):
+            self._context = cl.Context([device])
+            self._program(_PROBE)
+            self._queues = {profiling: Queue(self._context, profiling) for profiling in (False, True)}
+
+    def queue(self, profiling: bool) -> Queue:
+        return self._queues[profiling]
+
+    def finish(self) -> None:
+        for queue in self._queues.values():
+            queue.finish()
+
+    def build(self, launches: Iterable[tuple[str, Launch]]) -> int | None:
+        """Builds each node's launches. If any needs a larger work group than it may have, returns the limit."""
+
+        def exceeded_limit(node: str, launch: Launch) -> int | None:
+            with driver_call(f"build the kernel of node {node!r}"):
+                info = cl.kernel_work_group_info.WORK_GROUP_SIZE
+                limit: int = self.kernel(launch.source).get_work_group_info(info, self._device)
+                return limit if limit < launch.group_size else None
+
+        distinct = {launch.source: (node, launch) for node, launch in launches}
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            return min(
+                filter(None, pool.map(lambda pair: exceeded_limit(*pair), distinct.values())), default=None
+            )
+
+    def kernel(self, source: str) -> cl.Kernel:
+        """A new kernel object, which has its own arguments."""
+        [kernel] = self._program(source).all_kernels()
+        return kernel
+
+    def _program(self, source: str) -> cl.Program:
+        if source not in self._programs:
+            self._programs[source] = self._from_cache(source) or self._from_source(source)
+        return self._programs[source]
+
+    def _from_cache(self, source: str) -> cl.Program | None:
+        if binary := self._cache.load(source):
+            with suppress(cl.Error):
+                return cl.Program(self._context, [self._device], [binary]).build(
+                    self._options, cache_dir=False
+                )
+        return None
+
+    def _from_source(self, source: str) -> cl.Program:
+        program = cl.Program(self._context, source).build(self._options, cache_dir=False)
+        self._cache.save(source, program.binaries[0])
+        return program
+
+
+def _describe(device: cl.Device) -> DeviceDescription:
+    is_cpu = bool(device.type & cl.device_type.CPU) and not device.type & cl.device_type.GPU
+    width = min(max(device.native_vector_width_float, 4), 16) if is_cpu else 4
+    return DeviceDescription(
+        name=device.name.strip(),
+        vendor=device.vendor,
+        is_cpu=is_cpu,
+        compute_units=device.max_compute_units,
+        clock_hz=max(device.max_clock_frequency, 500) * 1e6,
+        vector_width=width,
+        vector_registers=32 if width == 16 or platform.machine() in ("aarch64", "arm64") else 16,
+        max_work_group=min(device.max_work_group_size, device.max_work_item_sizes[0]),
+        local_memory=device.local_mem_size,
+        max_allocation=device.max_mem_alloc_size,
+        global_memory=device.global_mem_size,
+    )

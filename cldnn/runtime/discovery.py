@@ -1,0 +1,75 @@
+"""Finds the OpenCL device to use, or says what to install."""
+
+import platform
+from contextlib import suppress
+from functools import cache
+
+import pyopencl as cl
+
+from cldnn.primitives.errors import Error
+from cldnn.runtime import bundled_pocl
+from cldnn.runtime.device import Device
+from cldnn.runtime.guards import refuse_forked
+
+_TYPES = {"gpu": cl.device_type.GPU, "cpu": cl.device_type.CPU}
+
+
+def choose_device(wanted: str) -> Device:
+    """The best device that matches `wanted` and can build a kernel. An empty string matches all."""
+    refuse_forked()
+    present = sorted(_devices(), key=_preference, reverse=True)
+    failures = []
+    for device in present:
+        if _matches(device, wanted):
+            try:
+                return _opened(device)
+            except Error as failure:
+                failures.append(str(failure))
+    names = list(dict.fromkeys(device.name.strip() for device in present))
+    if failures:
+        cause = f"no usable OpenCL device ({'; '.join(failures)})"
+    elif present:
+        cause = f"no OpenCL device matches {wanted!r}. Choose from {names}, or add a driver"
+    else:
+        cause = "no OpenCL device was found"
+    raise Error(f"{cause}. {installation_advice(platform.system(), platform.machine(), wanted)}")
+
+
+def installation_advice(system: str, machine: str, wanted: str) -> str:
+    if system == "Darwin":
+        return "macOS includes OpenCL for its GPU; for the CPU, install conda-forge's pocl and pyopencl."
+    if system == "Windows":
+        return "Install the GPU vendor's current driver or, for the CPU, Intel's CPU Runtime for OpenCL."
+    gpu = (
+        "For a GPU, install its vendor's OpenCL driver: NVIDIA's (a container also needs "
+        "/etc/OpenCL/vendors/nvidia.icd), rocm-opencl-runtime, intel-opencl-icd, "
+        "or mesa-opencl-icd with RUSTICL_ENABLE set."
+    )
+    bundled = "`pip install pocl-binary-distribution` with binutils, or " if machine == "x86_64" else ""
+    cpu = f"For the CPU, use {bundled}your distribution's PoCL (`apt install pocl-opencl-icd`, `dnf install pocl`)."
+    return {"gpu": gpu, "cpu": cpu}.get(wanted, f"{cpu} {gpu}")
+
+
+def _devices() -> list[cl.Device]:
+    devices: list[cl.Device] = []
+    # OpenCL reports "no platforms" and "no devices" as errors.
+    with suppress(cl.Error):
+        for found in cl.get_platforms():
+            with suppress(cl.Error):
+                devices += found.get_devices()
+    return devices
+
+
+def _matches(device: cl.Device, wanted: str) -> bool:
+    return bool(device.type & _TYPES[wanted]) if wanted in _TYPES else wanted in device.name.casefold()
+
+
+def _preference(device: cl.Device) -> tuple[bool, bool, bool, int]:
+    is_gpu = bool(device.type & cl.device_type.GPU)
+    has_own_memory = is_gpu and not device.host_unified_memory
+    return is_gpu, has_own_memory, not bundled_pocl.is_bundled(device), device.max_compute_units
+
+
+@cache
+def _opened(device: cl.Device) -> Device:
+    return Device(device)

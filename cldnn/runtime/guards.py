@@ -1,0 +1,37 @@
+"""Turns the ways in which a driver can fail into errors that say what to do."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+import pyopencl as cl
+
+from cldnn.primitives.errors import Error
+
+
+@cache
+def _first_user() -> int:
+    return os.getpid()
+
+
+def refuse_forked() -> None:
+    """A driver's threads do not survive a fork, so a child would wait for them for ever."""
+    if os.getpid() != _first_user():
+        raise Error(
+            "OpenCL cannot be used in a process forked after its first use; "
+            "start workers with multiprocessing.get_context('spawn')"
+        )
+
+
+@contextmanager
+def driver_call(purpose: str) -> Iterator[None]:
+    refuse_forked()
+    try:
+        yield
+    except cl.MemoryError as cause:
+        raise Error(
+            f"the device has no memory to {purpose}; free other networks, or use a smaller batch"
+        ) from cause
+    except cl.Error as cause:
+        raise Error(f"the OpenCL driver failed to {purpose}: {cause}") from cause

@@ -1,0 +1,1 @@
+"""Ranks kernels for a problem on a described device. Nothing here needs the device itself."""

@@ -1,0 +1,41 @@
+"""What a kernel tells the selector about itself."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from cldnn.kernel_selector.device import DeviceDescription
+from cldnn.kernel_selector.plan import Plan
+from cldnn.kernel_selector.problems import Problem
+
+P = TypeVar("P", bound=Problem)
+Config = TypeVar("Config")
+
+
+@dataclass(frozen=True)
+class Candidate(ABC, Generic[P, Config]):
+    name: str
+    serves: type[P]
+
+    def validate(self, problem: P, device: DeviceDescription) -> str | None:
+        """Why this kernel cannot solve the problem on the device, or None if it can."""
+        return None
+
+    @abstractmethod
+    def configs(self, problem: P, device: DeviceDescription) -> Iterable[Config]:
+        """The parameters worth weighing: at least one set, if `validate` passes."""
+
+    @abstractmethod
+    def estimate(self, problem: P, config: Config, device: DeviceDescription) -> float:
+        """Seconds."""
+
+    @abstractmethod
+    def plan(self, problem: P, config: Config, device: DeviceDescription) -> Plan: ...
+
+    def fastest(self, problem: P, device: DeviceDescription) -> tuple[float, Config]:
+        timed = ((self.estimate(problem, config, device), config) for config in self.configs(problem, device))
+        return min(timed, key=lambda pair: pair[0])
+
+    def fastest_plan(self, problem: P, device: DeviceDescription) -> Plan:
+        return self.plan(problem, self.fastest(problem, device)[1], device)

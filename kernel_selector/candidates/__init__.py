@@ -1,0 +1,28 @@
+"""Every kernel that the selector can choose. Their order means nothing: estimates decide."""
+
+from typing import Any
+
+from cldnn.kernel_selector.candidate import Candidate
+from cldnn.kernel_selector.candidates.depthwise import Depthwise
+from cldnn.kernel_selector.candidates.group_fold import GroupFold, MatrixVector
+from cldnn.kernel_selector.candidates.local_tiles import LocalTiles
+from cldnn.kernel_selector.candidates.loop_nest import General, Vectorised
+from cldnn.kernel_selector.candidates.register_tiles import RegisterTiles
+from cldnn.kernel_selector.candidates.split_reduction import SplitReduction
+from cldnn.kernel_selector.problems import Contraction, Map, Reduction, Window
+
+CANDIDATES: list[Candidate[Any, Any]] = [
+    General("map_general", Map),
+    Vectorised("map_vector", Map),
+    General("reduction_general", Reduction),
+    Vectorised("reduction_vector", Reduction),
+    GroupFold("reduction_group", Reduction),
+    SplitReduction("reduction_split", Reduction),
+    General("window_general", Window),
+    Vectorised("window_vector", Window),
+    Depthwise("depthwise", Window),
+    General("contraction_general", Contraction),
+    RegisterTiles("contraction_registers", Contraction),
+    LocalTiles("contraction_local", Contraction),
+    MatrixVector("matrix_vector", Contraction),
+]

@@ -1,0 +1,30 @@
+"""Depthwise convolution: a vectorised window whose weights are packed to lie along the vectors."""
+
+from cldnn.kernel_selector import cost, rewrites
+from cldnn.kernel_selector.candidates.loop_nest import Vectorised, Walk, side_plan
+from cldnn.kernel_selector.device import DeviceDescription
+from cldnn.kernel_selector.plan import Plan
+from cldnn.kernel_selector.problems import Map, Problem
+
+
+class Depthwise(Vectorised):
+    def validate(self, problem: Problem, device: DeviceDescription) -> str | None:
+        if len(problem.term_elements) != 2:
+            return "the window has no weights"
+        return super().validate(problem, device)
+
+    def estimate(self, problem: Problem, config: Walk, device: DeviceDescription) -> float:
+        weights = problem.term_elements[1].tensor
+        packing = 0 if weights.constant else cost.copy_seconds(device, weights.nbytes)
+        return packing + super().estimate(_with_packed_weights(problem, config)[1], config, device)
+
+    def plan(self, problem: Problem, config: Walk, device: DeviceDescription) -> Plan:
+        packing, restated = _with_packed_weights(problem, config)
+        return side_plan(packing, device) + super().plan(restated, config, device)
+
+
+def _with_packed_weights(problem: Problem, walk: Walk) -> tuple[Map, Problem]:
+    weights = problem.term_elements[1]
+    order = tuple(axis for axis in (*problem.folded, *walk.rows, *walk.columns) if axis in weights.axes)
+    packing, packed = rewrites.packed("packed", weights, order)
+    return packing, problem.with_terms(lambda leaf: packed if leaf == weights else leaf)

@@ -1,0 +1,182 @@
+"""The candidate for `local_tiles.cl`: contractions through a GPU's local memory."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+
+from cldnn.kernel_selector import cost, rewrites
+from cldnn.kernel_selector.candidate import Candidate
+from cldnn.kernel_selector.candidates.loop_nest import side_plan
+from cldnn.kernel_selector.device import DeviceDescription
+from cldnn.kernel_selector.indexing import Axis
+from cldnn.kernel_selector.plan import Plan
+from cldnn.kernel_selector.problems import Contraction
+from cldnn.kernel_selector.source import KernelSource
+
+_WIDTH = 4
+_LEAST_DEPTH_PER_PART = 32
+
+
+@dataclass(frozen=True)
+class Tile:
+    """A work group's m x n outputs, summed `k` steps at a time, and each work item's share of them."""
+
+    m: int
+    n: int
+    k: int
+    item_m: int
+    item_n: int
+
+    @property
+    def group_size(self) -> int:
+        return self.m // self.item_m * self.n // self.item_n
+
+    @property
+    def local_bytes(self) -> int:
+        return 2 * self.k * (self.m + self.n + 2 * _WIDTH) * 4
+
+
+_TILES = (
+    Tile(128, 128, 8, 8, 8),
+    Tile(128, 128, 16, 8, 8),
+    Tile(256, 64, 8, 8, 8),
+    Tile(128, 64, 8, 8, 8),
+    Tile(128, 64, 16, 8, 8),
+    Tile(64, 128, 16, 8, 8),
+    Tile(64, 64, 8, 8, 8),
+    Tile(128, 64, 16, 8, 4),
+    Tile(64, 64, 16, 8, 4),
+    Tile(64, 64, 16, 4, 4),
+    Tile(128, 32, 16, 8, 4),
+    Tile(32, 64, 16, 4, 4),
+    Tile(32, 32, 16, 4, 4),
+    Tile(16, 32, 8, 4, 4),
+)
+
+
+@dataclass(frozen=True)
+class Tiling:
+    tile: Tile
+    parts: int
+    """How many work groups share each sum. More than one fills the device when outputs are few."""
+
+
+class LocalTiles(Candidate[Contraction, Tiling]):
+    def validate(self, problem: Contraction, device: DeviceDescription) -> str | None:
+        if _fitting(device):
+            return None
+        least = _TILES[-1]
+        return f"it needs work groups of {least.group_size} and {least.local_bytes} bytes of local memory"
+
+    def configs(self, problem: Contraction, device: DeviceDescription) -> Iterator[Tiling]:
+        batch, m, n, k = problem.sizes
+        counts = list(rewrites.split_counts(k, _LEAST_DEPTH_PER_PART))
+        for tile in _fitting(device):
+            groups = batch * cost.ceil_div(m, tile.m) * cost.ceil_div(n, tile.n)
+            yield from (Tiling(tile, p) for p in counts if p == 1 or groups * p <= 16 * device.compute_units)
+
+    def estimate(self, problem: Contraction, config: Tiling, device: DeviceDescription) -> float:
+        batch, m, n, k = problem.sizes
+        tile, parts = config.tile, config.parts
+        load_a, load_b, finish, moved = _traits(problem)
+        sums = tile.item_m * tile.item_n
+        step = (
+            sums
+            + 1.5 * (tile.item_m + tile.item_n)
+            + (tile.m * load_a + tile.n * load_b) / _WIDTH / tile.group_size
+        )
+        each = (cost.ceil_div(k // parts, tile.k) + 1) * (tile.k * step + 20) + sums / _WIDTH * finish + 100
+        groups = batch * parts * cost.ceil_div(m, tile.m) * cost.ceil_div(n, tile.n)
+        items_per_unit = cost.ceil_div(groups, device.compute_units) * tile.group_size
+        if device.is_cpu:
+            clocks = items_per_unit * each
+        else:
+            # A unit needs about two items per lane to hide their waits.
+            clocks = each * (items_per_unit / device.lanes + 0.8)
+        total = cost.launch_seconds(device, clocks, moved)
+        if parts > 1:
+            total += cost.copy_seconds(device, 4 * parts * batch * m * n)
+        if _packs_b(problem) and not problem.b.tensor.constant:
+            total += cost.copy_seconds(device, 4 * batch * n * k)
+        return total
+
+    def plan(self, problem: Contraction, config: Tiling, device: DeviceDescription) -> Plan:
+        before = after = Plan()
+        if _packs_b(problem):
+            column = problem.column
+            padded = Axis("padded", cost.ceil_div(column.size, _WIDTH) * _WIDTH)
+            packing, b = rewrites.packed(
+                "packed", problem.b.at({column: padded}), (*problem.batch, *problem.depth, padded)
+            )
+            before, problem = (
+                side_plan(packing, device),
+                problem.with_factors(problem.a, b.at({padded: column})),
+            )
+        if config.parts > 1:
+            problem, total = rewrites.split(
+                problem, config.parts, (*problem.batch, *problem.rows, problem.column)
+            )
+            after = side_plan(total, device)
+        return before + _product_plan(problem, config.tile) + after
+
+
+def _product_plan(problem: Contraction, tile: Tile) -> Plan:
+    batch, m, n, k = problem.sizes
+    a_along_k, b_along_k = _along_k(problem)
+    variables = {"g": problem.batch, "m": problem.rows, "n": (problem.column,), "k": problem.depth}
+    source = KernelSource(problem, variables, _WIDTH)
+    source.define_load("load_a", problem.a, "g m k", along="k" if a_along_k else "m")
+    source.define_load("load_b", problem.b, "g n k", along="k" if b_along_k else "n")
+    source.define_finish("g m n", along="n")
+    constants = {
+        "M": m,
+        "N": n,
+        "K": k,
+        "TILE_M": tile.m,
+        "TILE_N": tile.n,
+        "TILE_K": tile.k,
+        "ITEM_M": tile.item_m,
+        "ITEM_N": tile.item_n,
+        "A_ALONG_K": int(a_along_k),
+        "B_ALONG_K": int(b_along_k),
+    }
+    groups = batch * cost.ceil_div(m, tile.m) * cost.ceil_div(n, tile.n)
+    return source.plan("local_tiles.cl", constants, groups, tile.group_size)
+
+
+def _fitting(device: DeviceDescription) -> list[Tile]:
+    return [
+        t for t in _TILES if t.group_size <= device.max_work_group and t.local_bytes <= device.local_memory
+    ]
+
+
+def _along_k(problem: Contraction) -> tuple[bool, bool]:
+    """For `a` and `b`, whether memory is closer together along the sums than across them."""
+    a, b = problem.a.address, problem.b.address
+    return (
+        0 < abs(a.runs(problem.depth)[0][1]) < (abs(a.runs(problem.rows)[0][1]) or 2),
+        0 < abs(b.runs(problem.depth)[0][1]) < (abs(b.coefficient(problem.column)) or 2),
+    )
+
+
+@lru_cache(maxsize=8)
+def _packs_b(problem: Contraction) -> bool:
+    b = problem.b
+    return b.tensor.constant or all(
+        b.lane_stride(axes, _WIDTH) != 1 for axes in (problem.depth, (problem.column,))
+    )
+
+
+@lru_cache(maxsize=8)
+def _traits(problem: Contraction) -> tuple[int, int, int, float]:
+    """What all tilings share: the instructions for a vector of `a`, of `b` and of output, and the bytes."""
+    a_axes = problem.depth if _along_k(problem)[0] else problem.rows
+    columns, values = (problem.column,), (store.value for store in problem.stores)
+    return (
+        8 + 2 * cost.instructions([problem.a], (), a_axes, _WIDTH),
+        8,
+        2 * cost.instructions(problem.store_elements, values, columns, _WIDTH),
+        cost.traffic([problem.a], a_axes)
+        + problem.b.tensor.nbytes
+        + cost.traffic(problem.store_elements, columns),
+    )

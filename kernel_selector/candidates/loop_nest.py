@@ -1,0 +1,102 @@
+"""Candidates for `loop_nest.cl`, which runs any problem as it is stated."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from cldnn.kernel_selector import cost
+from cldnn.kernel_selector.candidate import Candidate
+from cldnn.kernel_selector.device import DeviceDescription
+from cldnn.kernel_selector.indexing import Axes, extent
+from cldnn.kernel_selector.plan import Plan
+from cldnn.kernel_selector.problems import Map, Problem, Reduction
+from cldnn.kernel_selector.source import KernelSource
+
+_CPU_ITEMS_PER_CORE = 8
+_LEAST_CPU_STEPS_PER_ITEM = 2048
+_GPU_GROUP_SIZE = 128
+_MOST_UNROLLED_STEPS = 25
+
+
+@dataclass(frozen=True)
+class Walk:
+    """The order in which the kept axes are visited. Vectors of `width` lanes run along `columns`."""
+
+    rows: Axes
+    columns: Axes
+    width: int
+
+    @property
+    def vectors(self) -> int:
+        return extent(self.rows) * cost.ceil_div(extent(self.columns), self.width)
+
+
+class General(Candidate[Problem, Walk]):
+    """One value at a time. It refuses nothing, so every problem has a kernel."""
+
+    def configs(self, problem: Problem, device: DeviceDescription) -> Iterator[Walk]:
+        yield Walk((), problem.stores[0].target.address.slowest_first(problem.kept), 1)
+
+    def estimate(self, problem: Problem, config: Walk, device: DeviceDescription) -> float:
+        along, steps = (config.columns, config.width), extent(problem.folded)
+        term = cost.instructions(problem.term_elements, (fold.term for fold in problem.folds), *along)
+        finish = cost.instructions(problem.store_elements, (store.value for store in problem.stores), *along)
+        addressing = 3 * len(problem.kept)
+        each = addressing + steps * (term + 3 * len(problem.folded))
+        each += finish * (steps if problem.stores_every_step else 1)
+        moved = cost.traffic(problem.elements, config.columns)
+        return cost.seconds(device, config.vectors, each, config.width, moved)
+
+    def plan(self, problem: Problem, config: Walk, device: DeviceDescription) -> Plan:
+        steps = extent(problem.folded)
+        step_axes = problem.elements[0].address.slowest_first(problem.folded)
+        source = KernelSource(
+            problem, {"row": config.rows, "column": config.columns, "step": step_axes}, config.width
+        )
+        source.define_terms(along="column")
+        source.define_finish("row column step", along="column")
+        if device.is_cpu:
+            share = cost.ceil_div(config.vectors, _CPU_ITEMS_PER_CORE * device.compute_units)
+            per_item, group_size = max(share, _LEAST_CPU_STEPS_PER_ITEM // steps), 1
+        else:
+            per_item, group_size = 1, min(_GPU_GROUP_SIZE, device.max_work_group)
+        constants = {
+            "ROWS": extent(config.rows),
+            "COLUMNS": extent(config.columns),
+            "VECTORS_PER_ITEM": per_item,
+            "FOLDS": len(problem.folds),
+            "STEPS": steps,
+            "STEPS_PER_CHUNK": steps if steps <= 1024 else math.isqrt(steps),
+            "UNROLL_STEPS": "UNROLL" if steps <= _MOST_UNROLLED_STEPS else "",
+            "STORE_STEPS": steps if problem.stores_every_step else 1,
+        }
+        return source.plan(
+            "loop_nest.cl", constants, cost.ceil_div(config.vectors, per_item * group_size), group_size
+        )
+
+
+class Vectorised(General):
+    """A vector of neighbouring outputs at a time."""
+
+    def validate(self, problem: Problem, device: DeviceDescription) -> str | None:
+        return None if problem.kept else "there is a single position, so nothing to fill a vector with"
+
+    def configs(self, problem: Problem, device: DeviceDescription) -> Iterator[Walk]:
+        leading = (problem.stores[0].target, *problem.term_elements[:1])
+        for order in dict.fromkeys(element.address.slowest_first(problem.kept) for element in leading):
+            for cut in range(len(order)):
+                for width in dict.fromkeys((device.vector_width, 4)):
+                    yield Walk(order[:cut], order[cut:], width)
+
+
+class _AnyWidth(Vectorised):
+    def configs(self, problem: Problem, device: DeviceDescription) -> Iterator[Walk]:
+        yield from General.configs(self, problem, device)
+        yield from super().configs(problem, device)
+
+
+def side_plan(problem: Map | Reduction, device: DeviceDescription) -> Plan:
+    """The plan for a copy or a final sum beside another kernel. A copy of a constant needs no launch."""
+    if isinstance(problem, Map) and problem.stores[0].target.tensor.constant:
+        return Plan(packings=(problem,))
+    return _AnyWidth("side", Problem).fastest_plan(problem, device)

@@ -1,0 +1,157 @@
+"""The candidate for `register_tiles.cl`: contractions in a CPU's vector registers."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import product
+
+from cldnn.kernel_selector import cost, rewrites
+from cldnn.kernel_selector.candidate import Candidate
+from cldnn.kernel_selector.candidates.loop_nest import side_plan
+from cldnn.kernel_selector.device import DeviceDescription
+from cldnn.kernel_selector.indexing import Axes, Axis, Element
+from cldnn.kernel_selector.plan import Plan
+from cldnn.kernel_selector.problems import Contraction
+from cldnn.kernel_selector.source import KernelSource, c_type
+from cldnn.primitives.dtypes import DType
+
+_MOST_ROWS = 8  # Each row's pointer stays in a general register.
+_BUSY_ACCUMULATORS = 10  # Fewer leave two FMA units waiting for their own results.
+_LONGEST_RUN = 512
+_BLOCK_BYTES = 128 * 1024  # Of `b`, which stays in the second-level cache while all tiles pass over it.
+_MOST_TILES_PER_ITEM = 32
+
+
+@dataclass(frozen=True)
+class Tile:
+    rows: int
+    vectors: int
+    width: int
+    copy_a: bool
+    """Whether `a` is first copied to f32 with its padding written out."""
+
+    @property
+    def columns(self) -> int:
+        return self.vectors * self.width
+
+
+@dataclass(frozen=True)
+class _Reading:
+    """How `a` is read: along `depth`, in runs of equal steps that cross no bound."""
+
+    depth: Axes
+    run: int
+    stride: int
+
+
+class RegisterTiles(Candidate[Contraction, Tile]):
+    def validate(self, problem: Contraction, device: DeviceDescription) -> str | None:
+        return None if device.is_cpu else "it needs a CPU's vector registers"
+
+    def configs(self, problem: Contraction, device: DeviceDescription) -> Iterator[Tile]:
+        _, m, n, _ = problem.sizes
+        width = min(device.vector_width, max(4, 1 << (n - 1).bit_length()))
+        copy_may_pay = problem.a.bounds or problem.a.tensor.dtype != DType.f32
+        for rows, vectors in product(
+            range(1, min(m, _MOST_ROWS) + 1), range(1, min(cost.ceil_div(n, width), 4) + 1)
+        ):
+            if (rows + 1) * vectors + 1 <= device.vector_registers and 2 * rows >= min(m, _MOST_ROWS):
+                yield Tile(rows, vectors, width, copy_a=False)
+                if copy_may_pay:
+                    yield Tile(rows, vectors, width, copy_a=True)
+
+    def estimate(self, problem: Contraction, config: Tile, device: DeviceDescription) -> float:
+        batch, m, n, k = problem.sizes
+        a, reading, finish = _traits(problem, config.copy_a, config.width)
+        sums = config.rows * config.vectors
+        conversions = config.rows * 3 * (a.tensor.dtype != DType.f32)
+        loads = (config.rows + config.vectors) * (1 if reading.stride == 1 else 1.5)
+        step = (max(sums + conversions, _BUSY_ACCUMULATORS, loads) + 0.25 * loads + 0.5) / 2
+        tile = k * step + k // reading.run * (8 + config.rows * (1 + len(a.bounds))) + sums * finish / 3
+        tiles_per_item, items = _items(problem, config, device)
+        clocks = cost.ceil_div(items, device.compute_units) * tiles_per_item * tile
+        total = cost.launch_seconds(device, clocks, cost.traffic(problem.store_elements, (problem.column,)))
+        if config.copy_a:
+            total += cost.copy_seconds(device, a.tensor.nbytes)
+        if not problem.b.tensor.constant:
+            total += cost.copy_seconds(device, 4 * batch * n * k)
+        return total + 4 * batch * (n * k + min(m * k, a.tensor.nbytes // 4)) / device.bandwidth / 2
+
+    def plan(self, problem: Contraction, config: Tile, device: DeviceDescription) -> Plan:
+        _, m, n, k = problem.sizes
+        a, reading, _ = _traits(problem, config.copy_a, config.width)
+        plan = side_plan(rewrites.bordered("bordered", problem.a)[0], device) if config.copy_a else Plan()
+
+        panel, lane = Axis("panel", cost.ceil_div(n, config.columns)), Axis("lane", config.columns)
+        in_panels = problem.b.at({problem.column: panel * lane.size + lane})
+        packing, b = rewrites.packed("packed", in_panels, (*problem.batch, panel, *reading.depth, lane))
+        plan += side_plan(packing, device)
+
+        tensors = tuple(dict.fromkeys((a.tensor, b.tensor, *(e.tensor for e in problem.store_elements))))
+        outside = None
+        if a.bounds:
+            zeros = rewrites.zeros("zeros", a.tensor.dtype, (reading.run - 1) * reading.stride + 1)
+            [outside] = zeros.tensors
+            plan, tensors = plan + side_plan(zeros, device), (*tensors, outside)
+
+        variables = {"g": problem.batch, "m": problem.rows, "n": (problem.column,), "k": reading.depth}
+        source = KernelSource(problem, variables, config.width)
+        source.define_pointer("a_pointer", a, "g m k", outside)
+        source.define_finish("g m n", along="n")
+        tiles_per_item, items = _items(problem, config, device)
+        runs_per_block = max(1, _BLOCK_BYTES // (4 * config.columns * reading.run))
+        constants = {
+            "A_TYPE": c_type(a.tensor),
+            "B_TYPE": c_type(b.tensor),
+            "M": m,
+            "N": n,
+            "K": k,
+            "TILE_ROWS": config.rows,
+            "TILE_VECTORS": config.vectors,
+            "TILES_PER_ITEM": tiles_per_item,
+            "RUN": reading.run,
+            "RUN_STRIDE": reading.stride,
+            "BLOCK": _evened(k // reading.run, runs_per_block) * reading.run,
+            "PANELS_FASTEST": int(b.tensor.nbytes <= a.tensor.nbytes),
+        }
+        return plan + source.plan("register_tiles.cl", constants, items, 1, tensors)
+
+
+@lru_cache(maxsize=8)
+def _traits(problem: Contraction, copy_a: bool, width: int) -> tuple[Element, _Reading, int]:
+    """What all tile shapes share: `a`, how it is read, and the instructions that finish one vector."""
+    a = rewrites.bordered("bordered", problem.a)[1] if copy_a else problem.a
+    values = (store.value for store in problem.stores)
+    return (
+        a,
+        _reading(a, problem.folded),
+        4 + cost.instructions(problem.store_elements, values, (problem.column,), width),
+    )
+
+
+def _reading(a: Element, folded: Axes) -> _Reading:
+    checked = {axis for bound in a.bounds for axis, _ in bound.index.terms}
+    free = a.address.slowest_first(axis for axis in folded if axis not in checked)
+    length, stride = a.address.runs(free)[0]
+    if stride < 0:
+        length, stride = 1, 0
+    divisors = (run for run in range(min(length, _LONGEST_RUN), 31, -1) if length % run == 0)
+    return _Reading(
+        (*a.address.slowest_first(x for x in folded if x in checked), *free), next(divisors, length), stride
+    )
+
+
+def _items(problem: Contraction, tile: Tile, device: DeviceDescription) -> tuple[int, int]:
+    """The tiles in each work item, and the work items. Where possible, all cores get the same number."""
+    batch, m, n, _ = problem.sizes
+    tiles, panels = cost.ceil_div(m, tile.rows), batch * cost.ceil_div(n, tile.columns)
+    multiple = device.compute_units // math.gcd(panels, device.compute_units)
+    bands = cost.ceil_div(cost.ceil_div(tiles, _MOST_TILES_PER_ITEM), multiple) * multiple
+    per_item = cost.ceil_div(tiles, bands)
+    return per_item, panels * cost.ceil_div(tiles, per_item)
+
+
+def _evened(count: int, most: int) -> int:
+    """The size of the fewest, most equal pieces of `count` that are no larger than `most`."""
+    return cost.ceil_div(count, cost.ceil_div(count, most))

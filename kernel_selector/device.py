@@ -1,0 +1,47 @@
+"""What the selector knows about a device."""
+
+from dataclasses import dataclass
+
+# f32 multiply-adds per compute unit and clock, which OpenCL does not report. Vendors size a unit differently.
+_GPU_LANES = {
+    "nvidia": 128,
+    "apple": 128,
+    "amd": 64,
+    "advanced micro": 64,
+    "qualcomm": 64,
+    "arm": 16,
+    "intel": 8,
+}
+
+
+@dataclass(frozen=True)
+class DeviceDescription:
+    name: str
+    vendor: str
+    is_cpu: bool
+    compute_units: int
+    clock_hz: float
+    vector_width: int
+    """The floats in one of a CPU's vector registers. GPUs are given 4: one 16-byte access."""
+    vector_registers: int
+    max_work_group: int
+    local_memory: int
+    max_allocation: int
+    global_memory: int
+
+    @property
+    def lanes(self) -> int:
+        """Multiply-adds per compute unit and clock."""
+        if self.is_cpu:
+            return 2 * self.vector_width
+        return next((lanes for vendor, lanes in _GPU_LANES.items() if vendor in self.vendor.lower()), 32)
+
+    @property
+    def bandwidth(self) -> float:
+        """Bytes per second. Vendors keep it roughly in proportion to arithmetic."""
+        bytes_per_clock = 6 if self.is_cpu else self.lanes / 11
+        return bytes_per_clock * self.compute_units * self.clock_hz
+
+    @property
+    def launch_seconds(self) -> float:
+        return 5e-6 if self.is_cpu else 4e-6

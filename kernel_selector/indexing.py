@@ -1,0 +1,196 @@
+"""Loop axes, the affine indices made of them, and the tensor elements that those address."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TypeAlias
+
+from cldnn.primitives.dtypes import DType
+from cldnn.primitives.expression import Expr
+from cldnn.primitives.layout import Layout, Shape
+
+IndexLike: TypeAlias = "Axis | Index | int"
+
+
+class _Affine:
+    def as_index(self) -> "Index":
+        raise NotImplementedError
+
+    def __add__(self, other: IndexLike) -> "Index":
+        left, right = self.as_index(), index_of(other)
+        terms = dict(left.terms)
+        for axis, coefficient in right.terms:
+            terms[axis] = terms.get(axis, 0) + coefficient
+        return Index(tuple(term for term in terms.items() if term[1]), left.constant + right.constant)
+
+    def __mul__(self, factor: int) -> "Index":
+        index = self.as_index()
+        return Index(tuple((axis, c * factor) for axis, c in index.terms if factor), index.constant * factor)
+
+    def __sub__(self, other: IndexLike) -> "Index":
+        return self + index_of(other) * -1
+
+
+@dataclass(frozen=True)
+class Axis(_Affine):
+    """A loop variable that runs from 0 to `size - 1`."""
+
+    name: str
+    size: int
+
+    def as_index(self) -> "Index":
+        return Index(((self, 1),) if self.size > 1 else ())
+
+
+Axes: TypeAlias = tuple[Axis, ...]
+
+
+@dataclass(frozen=True)
+class Index(_Affine):
+    """`constant + sum(axis * coefficient)`."""
+
+    terms: tuple[tuple[Axis, int], ...] = ()
+    constant: int = 0
+
+    def as_index(self) -> "Index":
+        return self
+
+    def coefficient(self, axis: Axis) -> int:
+        return next((coefficient for found, coefficient in self.terms if found == axis), 0)
+
+    @property
+    def lowest(self) -> int:
+        return self.constant + sum(c * (axis.size - 1) for axis, c in self.terms if c < 0)
+
+    @property
+    def highest(self) -> int:
+        return self.constant + sum(c * (axis.size - 1) for axis, c in self.terms if c > 0)
+
+    def at(self, values: Mapping[Axis, IndexLike]) -> "Index":
+        terms = (index_of(values.get(axis, axis)) * c for axis, c in self.terms)
+        return sum(terms, Index(constant=self.constant))
+
+    def slowest_first(self, axes: Iterable[Axis]) -> Axes:
+        """`axes` in the order that walks this index most smoothly."""
+        return tuple(sorted(axes, key=lambda axis: -abs(self.coefficient(axis)) or -math.inf))
+
+    def runs(self, axes: Axes) -> list[tuple[int, int]]:
+        """The (length, stride) of each stretch of `axes` that acts as one axis, fastest first."""
+        runs: list[tuple[int, int]] = []
+        for axis in reversed(axes):
+            stride = self.coefficient(axis)
+            if runs and stride == math.prod(runs[-1]):
+                runs[-1] = (runs[-1][0] * axis.size, runs[-1][1])
+            elif axis.size > 1:
+                runs.append((axis.size, stride))
+        return runs or [(1, 0)]
+
+    def lane_stride(self, axes: Axes, width: int) -> int | None:
+        """The step between the lanes of a vector along `axes`, if all vectors have the same."""
+        (length, stride), *others = self.runs(axes)
+        return stride if length % width == 0 or not others else None
+
+
+def index_of(value: IndexLike) -> Index:
+    return Index(constant=value) if isinstance(value, int) else value.as_index()
+
+
+def extent(axes: Iterable[Axis]) -> int:
+    return math.prod(axis.size for axis in axes)
+
+
+def row_major(axes: Axes) -> Index:
+    """The position in `axes`, flattened."""
+    return sum((axis * extent(axes[after:]) for after, axis in enumerate(axes, start=1)), Index())
+
+
+def axes_over(shape: Shape, prefix: str = "i") -> Axes:
+    return tuple(Axis(f"{prefix}{position}", size) for position, size in enumerate(shape))
+
+
+@dataclass(frozen=True)
+class Bound:
+    """Holds where `0 <= index < limit`."""
+
+    index: Index
+    limit: int
+
+
+def bounds_of(indices: Iterable[Index], shape: Shape) -> tuple[Bound, ...]:
+    """The checks that keep `indices` inside `shape`, without those that always hold."""
+    pairs = zip(indices, shape, strict=True)
+    return tuple(Bound(index, limit) for index, limit in pairs if index.lowest < 0 or index.highest >= limit)
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """A kernel argument. Its name is the engine's own, never a user's id."""
+
+    name: str
+    dtype: DType
+    shape: Shape
+    strides: tuple[int, ...]
+    constant: bool = False
+
+    @classmethod
+    def of(cls, name: str, layout: Layout, constant: bool = False) -> "Tensor":
+        return cls(name, layout.dtype, layout.shape, layout.strides, constant)
+
+    @classmethod
+    def dense(cls, name: str, dtype: DType, shape: Shape, constant: bool = False) -> "Tensor":
+        strides = tuple(math.prod(shape[axis + 1 :]) if size > 1 else 0 for axis, size in enumerate(shape))
+        return cls(name, dtype, shape, strides, constant)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.numpy.itemsize
+
+    def __getitem__(self, indices: Iterable[IndexLike]) -> "Element":
+        return Element(self, tuple(map(index_of, indices)))
+
+    def broadcast(self, indices: Iterable[IndexLike]) -> "Element":
+        """The element at the first of `indices`, with each axis of size 1 repeated."""
+        return self[(index if size > 1 else 0 for size, index in zip(self.shape, indices, strict=False))]
+
+
+@dataclass(frozen=True)
+class Element(Expr):
+    """One element of a tensor. Outside the tensor it reads as `fill`, which is how padding is stated."""
+
+    tensor: Tensor
+    indices: tuple[Index, ...]
+    fill: float = 0.0
+
+    @cached_property
+    def address(self) -> Index:
+        return sum(
+            (index * stride for index, stride in zip(self.indices, self.tensor.strides, strict=True)), Index()
+        )
+
+    @cached_property
+    def bounds(self) -> tuple[Bound, ...]:
+        return bounds_of(self.indices, self.tensor.shape)
+
+    @cached_property
+    def axes(self) -> frozenset[Axis]:
+        return frozenset(axis for index in self.indices for axis, _ in index.terms)
+
+    def at(self, values: Mapping[Axis, IndexLike]) -> "Element":
+        return replace(self, indices=tuple(index.at(values) for index in self.indices))
+
+    def lane_stride(self, axes: Axes, width: int) -> int | None:
+        """0 if a vector along `axes` repeats one value, 1 if it is one load; otherwise it is gathered."""
+        if any(bound.index.lane_stride(axes, width) != 0 for bound in self.bounds):
+            return None
+        return self.address.lane_stride(axes, width)
+
+
+@dataclass(frozen=True)
+class Inside(Expr):
+    """1 where every bound holds, otherwise 0."""
+
+    bounds: tuple[Bound, ...]
+
+    def at(self, values: Mapping[Axis, IndexLike]) -> "Inside":
+        return Inside(tuple(Bound(bound.index.at(values), bound.limit) for bound in self.bounds))

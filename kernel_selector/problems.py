@@ -1,0 +1,161 @@
+"""The four problems that kernels solve. Each is a loop nest:
+
+    for every position of the kept axes:
+        each fold combines its term over the folded axes
+        each store writes an expression of the folds and of other tensors
+
+The classes differ in what a kernel may assume about that nest.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal, Self
+
+from cldnn.kernel_selector.indexing import Axes, Axis, Element, Tensor, extent
+from cldnn.primitives.expression import Call, Expr
+
+INDEX_LIMIT = 2**31
+"""Kernels count and address elements in 32 bits."""
+
+
+@dataclass(frozen=True)
+class Fold:
+    combine: Literal["add", "max"]
+    term: Expr
+
+
+@dataclass(frozen=True)
+class Folded(Expr):
+    """The outcome of a fold, for the stores and for later folds."""
+
+    position: int = 0
+
+
+@dataclass(frozen=True)
+class Store:
+    target: Element
+    value: Expr
+
+
+@dataclass(frozen=True)
+class Problem:
+    kept: Axes
+    stores: tuple[Store, ...]
+    folded: Axes = ()
+    folds: tuple[Fold, ...] = ()
+
+    def __post_init__(self) -> None:
+        for name in ("kept", "folded"):
+            object.__setattr__(self, name, tuple(axis for axis in getattr(self, name) if axis.size > 1))
+
+    @cached_property
+    def term_elements(self) -> tuple[Element, ...]:
+        return _elements(fold.term for fold in self.folds)
+
+    @cached_property
+    def store_elements(self) -> tuple[Element, ...]:
+        """What the stores write, then what they read."""
+        return (*(store.target for store in self.stores), *_elements(store.value for store in self.stores))
+
+    @property
+    def elements(self) -> tuple[Element, ...]:
+        return self.term_elements + self.store_elements
+
+    @property
+    def tensors(self) -> tuple[Tensor, ...]:
+        return tuple(dict.fromkeys(element.tensor for element in self.elements))
+
+    @property
+    def stores_every_step(self) -> bool:
+        """Whether the stores run along the folded axes too, as softmax's does."""
+        return any(store.target.axes.intersection(self.folded) for store in self.stores)
+
+    @property
+    def overflows(self) -> bool:
+        indices = (index for element in self.elements for index in (element.address, *element.indices))
+        return max(extent(self.kept), extent(self.folded)) >= INDEX_LIMIT or any(
+            max(-index.lowest, index.highest) >= INDEX_LIMIT for index in indices
+        )
+
+    def with_terms(self, change: Callable[[Expr], Expr]) -> Self:
+        """The same problem with `change` applied to each leaf of the folds' terms."""
+        return replace(self, folds=tuple(Fold(f.combine, f.term.map_leaves(change)) for f in self.folds))
+
+
+@dataclass(frozen=True)
+class Map(Problem):
+    """Nothing is folded: elementwise arithmetic and movement."""
+
+    @property
+    def is_identity(self) -> bool:
+        """Whether the output's bytes are exactly those of one input."""
+        target, source = self.stores[0].target, self.stores[0].value
+        return (
+            len(self.stores) == 1
+            and isinstance(source, Element)
+            and not source.bounds
+            and (source.tensor.dtype, source.tensor.nbytes) == (target.tensor.dtype, target.tensor.nbytes)
+            and source.address - target.address == source.address * 0
+        )
+
+
+@dataclass(frozen=True)
+class Reduction(Problem):
+    """Whole axes are folded: softmax, statistics, global pooling."""
+
+
+@dataclass(frozen=True)
+class Window(Problem):
+    """Each output folds a small neighbourhood of one feature: pooling and depthwise convolution."""
+
+
+@dataclass(frozen=True)
+class Contraction(Problem):
+    """One fold, `sum(a * b)`: for each position of `batch`, a `rows` x `column` matrix product."""
+
+    @property
+    def a(self) -> Element:
+        return self._factor(0)
+
+    @property
+    def b(self) -> Element:
+        return self._factor(1)
+
+    @cached_property
+    def column(self) -> Axis:
+        """The longest axis that only `b` depends on."""
+        own = (axis for axis in self.kept if axis in self.b.axes and axis not in self.a.axes)
+        return max(own, key=lambda axis: axis.size, default=Axis("column", 1))
+
+    @cached_property
+    def rows(self) -> Axes:
+        return self.a.address.slowest_first(axis for axis in self.kept if axis not in self.b.axes)
+
+    @cached_property
+    def batch(self) -> Axes:
+        return tuple(axis for axis in self.kept if axis in self.b.axes and axis != self.column)
+
+    @cached_property
+    def depth(self) -> Axes:
+        return self.a.address.slowest_first(self.folded)
+
+    @cached_property
+    def sizes(self) -> tuple[int, int, int, int]:
+        """The number of products, and each one's m, n and k."""
+        return extent(self.batch), extent(self.rows), self.column.size, extent(self.folded)
+
+    def with_factors(self, a: Element, b: Element) -> Self:
+        return replace(self, folds=(Fold("add", a * b),))
+
+    def _factor(self, position: int) -> Element:
+        product = self.folds[0].term
+        assert isinstance(product, Call)
+        factor = product.arguments[position]
+        assert isinstance(factor, Element)
+        return factor
+
+
+def _elements(expressions: Iterator[Expr]) -> tuple[Element, ...]:
+    leaves = (leaf for expression in expressions for leaf in expression.leaves())
+    return tuple(dict.fromkeys(leaf for leaf in leaves if isinstance(leaf, Element)))

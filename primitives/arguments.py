@@ -1,0 +1,40 @@
+"""Checks and normalises the numbers that configure layouts and primitives."""
+
+from collections.abc import Iterable
+from numbers import Integral, Real
+
+import numpy as np
+
+from cldnn.primitives.errors import Error
+
+
+def integer(value: object, name: str, least: int | None = None) -> int:
+    if not isinstance(value, Integral) or isinstance(value, bool):
+        raise Error(f"{name} takes whole numbers, not {value!r}")
+    if least is not None and int(value) < least:
+        raise Error(f"{name} takes numbers of {least} or more, not {value}")
+    return int(value)
+
+
+def real(value: object, name: str) -> float:
+    if not isinstance(value, Real) or np.isnan(float(value)):
+        raise Error(f"{name} takes a number, not {value!r}")
+    return float(value)
+
+
+def flag(value: object, name: str) -> bool:
+    if not isinstance(value, Integral | np.bool_) or int(value) not in (0, 1):
+        raise Error(f"{name} takes True or False, not {value!r}")
+    return bool(value)
+
+
+def sequence(values: object, name: str) -> tuple[object, ...]:
+    """The items of an ordered collection. A string is one value, and a set has no order."""
+    unsized = isinstance(values, np.ndarray) and values.ndim == 0
+    if not isinstance(values, Iterable) or isinstance(values, str | bytes | set | frozenset) or unsized:
+        raise Error(f"{name} takes a list or tuple, not {values!r}")
+    return tuple(values)
+
+
+def integers(values: object, name: str, least: int | None = None) -> tuple[int, ...]:
+    return tuple(integer(value, name, least) for value in sequence(values, name))

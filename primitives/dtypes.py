@@ -1,0 +1,49 @@
+"""Element types, and their NumPy counterparts."""
+
+from enum import auto
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cldnn.primitives.choice import Choice
+from cldnn.primitives.errors import Error
+
+Array: TypeAlias = NDArray[Any]
+
+
+class DType(Choice):
+    f32 = auto()
+    f16 = auto()
+    i8 = auto()
+    u8 = auto()
+    i16 = auto()
+    i32 = auto()
+    i64 = auto()
+    bool = auto()
+
+    @property
+    def numpy(self) -> np.dtype[Any]:
+        return _NUMPY[self]
+
+
+FLOATS = (DType.f32, DType.f16)
+
+_NUMPY: dict[DType, np.dtype[Any]] = {
+    DType.f32: np.dtype(np.float32),
+    DType.f16: np.dtype(np.float16),
+    DType.i8: np.dtype(np.int8),
+    DType.u8: np.dtype(np.uint8),
+    DType.i16: np.dtype(np.int16),
+    DType.i32: np.dtype(np.int32),
+    DType.i64: np.dtype(np.int64),
+    DType.bool: np.dtype(np.bool_),
+}
+_BY_NAME = {numpy.name: dtype for dtype, numpy in _NUMPY.items()} | {"float64": DType.f32}
+
+
+def dtype_of(array: Array) -> DType:
+    """The type that stores `array`. NumPy's default, float64, is stored as f32."""
+    if array.dtype.name not in _BY_NAME:
+        raise Error(f"an array of {array.dtype} cannot be stored; convert it to one of {', '.join(_BY_NAME)}")
+    return _BY_NAME[array.dtype.name]

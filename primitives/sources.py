@@ -1,0 +1,64 @@
+"""The primitives that read no other node."""
+
+from dataclasses import dataclass, field
+from typing import cast
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cldnn.primitives.arrays import as_array, convert
+from cldnn.primitives.dtypes import Array, dtype_of
+from cldnn.primitives.layout import Format, Layout
+from cldnn.primitives.primitive import Primitive
+
+
+@dataclass(frozen=True)
+class Source(Primitive):
+    input_fields = ()
+    takes_epilogue = False
+
+
+@dataclass(frozen=True)
+class InputLayout(Source):
+    """A tensor that the user gives for each run."""
+
+    layout: Layout
+
+    def normalise(self) -> None:
+        self.require(
+            isinstance(self.layout, Layout),
+            f"layout takes a Layout(dtype, format, shape), not {self.layout!r}",
+        )
+
+    def infer(self) -> Layout:
+        return self.layout
+
+
+@dataclass(frozen=True)
+class Stored(Source):
+    """A source with its own copy of an array, so that later changes to the caller's have no effect."""
+
+    array: ArrayLike = field(repr=False, compare=False)
+
+    def normalise(self) -> None:
+        given = as_array(self.array)
+        own = np.array(convert(given, dtype_of(given)), order="C")
+        own.flags.writeable = False
+        object.__setattr__(self, "array", own)
+
+    @property
+    def values(self) -> Array:
+        return cast(Array, self.array)
+
+    def infer(self) -> Layout:
+        return Layout(dtype_of(self.values), Format.bfyx, self.values.shape)
+
+
+@dataclass(frozen=True)
+class Data(Stored):
+    """A constant, such as a layer's weights."""
+
+
+@dataclass(frozen=True)
+class MutableData(Stored):
+    """A tensor that each network keeps between runs, starting from `array`."""
