@@ -1,0 +1,28 @@
+import os
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+import cldnn
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def engine():
+    """The best OpenCL device, or the one that $CLDNN_DEVICE names."""
+    return cldnn.Engine()
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def pytest_report_header():
+    return f"device: {cldnn.Engine().name}"

@@ -1,0 +1,64 @@
+"""Small, ragged uses of each primitive. The node under test is "y", and its first input is "x"."""
+
+from dataclasses import dataclass, field
+
+from cldnn import primitives as p
+
+
+@dataclass(frozen=True)
+class Sample:
+    primitive: object
+    inputs: dict
+    """Shapes, by id."""
+    constants: dict = field(default_factory=dict)
+
+
+IMAGE = (3, 19, 7, 5)
+FEATURES = (19,)
+
+# Each primitive's first sample runs under every key. All run on every candidate kernel.
+SAMPLES = [
+    Sample(
+        p.Convolution("y", "x", "w", "b", stride=(2, 1), padding=((1, 2), (0, 1)), dilation=(1, 2)),
+        {"x": IMAGE},
+        {"w": (21, 19, 3, 2), "b": (21,)},
+    ),
+    Sample(p.Convolution("y", "x", "w", padding=1, groups=2), {"x": (2, 16, 6, 9), "w": (24, 8, 3, 3)}),
+    Sample(p.Convolution("y", "x", "w", padding=1), {"x": (1, 136, 9, 15)}, {"w": (132, 136, 3, 3)}),
+    Sample(
+        p.Convolution("y", "x", "w", "b", stride=2, padding=1, groups=19),
+        {"x": IMAGE},
+        {"w": (19, 1, 3, 3), "b": FEATURES},
+    ),
+    Sample(p.Convolution("y", "x", "w", padding=2, groups=5), {"x": (2, 5, 11), "w": (15, 1, 4)}),
+    Sample(p.FullyConnected("y", "x", "w", "b"), {"x": IMAGE}, {"w": (37, 665), "b": (37,)}),
+    Sample(p.Gemm("y", "x", "b", transpose_b=True), {"x": (3, 1, 7, 13), "b": (2, 18, 13)}),
+    Sample(p.Gemm("y", "x", "b", transpose_a=True), {"x": (70, 133), "b": (70, 67)}),
+    Sample(p.Gemm("y", "x", "b"), {"x": (1, 1031)}, {"b": (1031, 1)}),
+    Sample(
+        p.BatchNorm("y", "x", "mean", "variance", "scale", "shift"),
+        {"x": IMAGE, "mean": FEATURES, "variance": FEATURES, "scale": FEATURES, "shift": FEATURES},
+    ),
+    Sample(p.Scale("y", "x", "scale", "bias"), {"x": IMAGE, "scale": FEATURES, "bias": FEATURES}),
+    Sample(p.Activation("y", "x", "leaky_relu", "slopes"), {"x": IMAGE}, {"slopes": FEATURES}),
+    Sample(p.Eltwise("y", ["x", "a", "b"], "max"), {"x": IMAGE, "a": (3, 1, 7, 5)}, {"b": (5,)}),
+    Sample(p.Pooling("y", "x", "max", size=3, stride=2, padding=1), {"x": IMAGE}),
+    Sample(
+        p.Pooling("y", "x", "average", size=(2, 3), stride=2, padding=1, ceil_mode=True), {"x": (2, 17, 7, 6)}
+    ),
+    Sample(p.Pooling("y", "x", "average_no_padding", size=3, stride=1, padding=1), {"x": IMAGE}),
+    Sample(p.Pooling("y", "x", "average"), {"x": (2, 19, 35, 39)}),
+    Sample(p.Pooling("y", "x", "max"), {"x": (2, 5, 9, 7)}),
+    Sample(p.Softmax("y", "x"), {"x": IMAGE}),
+    Sample(p.Softmax("y", "x", axis=-1), {"x": (3, 1031)}),
+    Sample(p.Concatenation("y", ["x", "a"]), {"x": IMAGE, "a": (3, 6, 7, 5)}),
+    Sample(p.Reshape("y", "x", (5, -1, 3)), {"x": IMAGE}),
+    Sample(p.Permute("y", "x", (2, 0, 3, 1)), {"x": IMAGE}),
+    Sample(p.Reorder("y", "x", "byxf", "f32"), {"x": IMAGE}),
+    Sample(p.Reorder("y", "x", "bfyx", "f16"), {"x": IMAGE}),
+]
+
+# For the keys of a dtype that a primitive's first sample does not take.
+SAMPLES_BY_DTYPE = {
+    (p.Eltwise, "bool"): Sample(p.Eltwise("y", ["x", "a"], "and"), {"x": IMAGE, "a": (7, 5)}),
+}

@@ -1,0 +1,78 @@
+"""Every key of the implementation map and every candidate kernel, against the NumPy meaning.
+
+The cases come from the registries, so an entry without a sample fails here.
+"""
+
+from functools import cache
+
+import numpy as np
+import pytest
+
+import cldnn
+from cldnn import primitives as p
+from cldnn.compiler import pipeline
+from cldnn.impls import IMPLEMENTATIONS
+from cldnn.kernel_selector.candidates import CANDIDATES
+from cldnn.primitives.dtypes import FLOATS
+from samples import SAMPLES, SAMPLES_BY_DTYPE
+from support import assert_close, normal, topology_of
+
+# Between them, each kernel meets both dtypes, and its vectors lie along and across each axis.
+VARIANTS = [("f32", "byxf"), ("f16", "bfyx"), ("f32", "yxfb")]
+
+
+def instantiate(sample, dtype, format):
+    rng = np.random.default_rng(0)
+
+    def values(id, shape):
+        if dtype not in FLOATS:
+            return rng.integers(-300, 300, shape).clip(0 if dtype == "bool" else None).astype(dtype.numpy)
+        return (
+            np.abs(normal(rng, *shape, dtype=dtype)) if id == "variance" else normal(rng, *shape, dtype=dtype)
+        )
+
+    inputs = {id: values(id, shape) for id, shape in sample.inputs.items()}
+    constants = [p.Data(id, values(id, shape)) for id, shape in sample.constants.items()]
+    return topology_of([*constants, sample.primitive], inputs, format), inputs
+
+
+def check(engine, sample, dtype, format, kernel=None):
+    topology, inputs = instantiate(sample, cldnn.DType(dtype), format)
+    network = cldnn.compile(topology, engine, format=format, kernels={"y": kernel} if kernel else None)
+    expected = cldnn.compile(topology, "reference").run(inputs)["y"]
+    actual = network.run(inputs)["y"]
+    assert kernel in (None, network.program.nodes["y"].kernel)
+    assert actual.dtype == expected.dtype
+    assert_close(actual, expected)
+
+
+@cache
+def candidates(description, position, dtype, format):
+    """The kernels that apply to a sample. Asking needs no build."""
+    topology, _ = instantiate(SAMPLES[position], cldnn.DType(dtype), format)
+    options = cldnn.BuildOptions(format=format)
+    schedule = pipeline.compile_graph(pipeline.checked_graph(list(topology), options), options, description)
+    return list(schedule.choices["y"].ranking.seconds)
+
+
+@pytest.mark.parametrize(
+    "key", IMPLEMENTATIONS, ids=lambda key: f"{key.primitive.__name__}-{key.dtype}-{key.format}"
+)
+def test_key(engine, key):
+    samples = [sample for sample in SAMPLES if type(sample.primitive) is key.primitive]
+    assert samples, "add a sample of this primitive"
+    check(engine, SAMPLES_BY_DTYPE.get((key.primitive, key.dtype), samples[0]), key.dtype, key.format)
+
+
+@pytest.mark.parametrize(("dtype", "format"), VARIANTS)
+@pytest.mark.parametrize("kernel", [candidate.name for candidate in CANDIDATES])
+def test_candidate(engine, kernel, dtype, format):
+    description = engine._device.description
+    if kernel == "contraction_registers" and not description.is_cpu:
+        pytest.skip("it is for CPUs")
+    served = [
+        sample for at, sample in enumerate(SAMPLES) if kernel in candidates(description, at, dtype, format)
+    ]
+    assert served, "add a sample that this kernel applies to"
+    for sample in served:
+        check(engine, sample, dtype, format, kernel)
