@@ -1,0 +1,310 @@
+"""Devices, the binary cache, and the life of a network's memory."""
+
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import numpy as np
+import pyopencl as cl
+import pytest
+from numpy.testing import assert_array_equal
+
+import cldnn
+from cldnn import primitives as p
+from cldnn.runtime import discovery
+from cldnn.runtime.binary_cache import BinaryCache
+from support import assert_close, normal, topology_of
+
+X = np.arange(-12, 12, dtype=np.float32).reshape(2, 3, 4)
+DOUBLING = topology_of([p.Activation("y", "x", "linear", 2)], {"x": X})
+
+
+@pytest.fixture(params=["device", "reference"])
+def either_engine(request, engine):
+    return engine if request.param == "device" else cldnn.Engine("reference")
+
+
+def fake_device(name, type, shares_memory=True, builds=True):
+    return SimpleNamespace(
+        name=name,
+        type=type,
+        host_unified_memory=shares_memory,
+        max_compute_units=64 if type == cl.device_type.CPU else 8,
+        platform=SimpleNamespace(version="OpenCL 3.0"),
+        builds=builds,
+    )
+
+
+CPU = fake_device("Ryzen", cl.device_type.CPU)
+INTEGRATED = fake_device("Iris Xe", cl.device_type.GPU)
+DISCRETE = fake_device("GeForce RTX", cl.device_type.GPU, shares_memory=False)
+BROKEN = fake_device("Old Radeon", cl.device_type.GPU, builds=False)
+
+
+@pytest.fixture
+def install(monkeypatch):
+    """Makes the given devices the only ones."""
+
+    def opened(device):
+        if not device.builds:
+            raise cldnn.Error(f"{device.name} has no compiler")
+        return SimpleNamespace(description=device)
+
+    monkeypatch.delenv("CLDNN_DEVICE", raising=False)
+    monkeypatch.setattr(discovery, "_opened", opened)
+    return lambda *devices: monkeypatch.setattr(discovery, "_devices", lambda: list(devices))
+
+
+@pytest.mark.parametrize(
+    ("present", "wanted", "chosen"),
+    [
+        ([CPU, INTEGRATED], None, INTEGRATED),
+        ([CPU, INTEGRATED, DISCRETE], None, DISCRETE),
+        ([CPU, INTEGRATED, DISCRETE], "GPU", DISCRETE),
+        ([DISCRETE, CPU], "cpu", CPU),
+        ([DISCRETE, INTEGRATED], "iris", INTEGRATED),
+        ([BROKEN, CPU], None, CPU),
+    ],
+)
+def test_device_choice(install, present, wanted, chosen):
+    install(*present)
+    assert cldnn.Engine(wanted).name == chosen.name
+
+
+def test_an_argument_overrides_the_environment(install, monkeypatch):
+    install(CPU, DISCRETE)
+    monkeypatch.setenv("CLDNN_DEVICE", "cpu")
+    assert [cldnn.Engine(wanted).name for wanted in (None, "gpu")] == [CPU.name, DISCRETE.name]
+
+
+@pytest.mark.parametrize(
+    ("present", "wanted", "message"),
+    [
+        ([], None, r"no OpenCL device was found.*[Ii]nstall"),
+        ([CPU], "gpu", r"matches 'gpu'.*Ryzen.*[Ii]nstall"),
+        ([BROKEN, CPU], "gpu", r"Old Radeon has no compiler.*[Ii]nstall"),
+    ],
+)
+def test_no_device_is_an_error_and_never_a_fallback(install, present, wanted, message):
+    install(*present)
+    with pytest.raises(cldnn.Error, match=message):
+        cldnn.Engine(wanted)
+    assert cldnn.Engine("reference").name == "reference"
+
+
+@pytest.mark.parametrize(
+    ("system", "machine", "advised", "not_advised"),
+    [
+        ("Linux", "x86_64", "pip install pocl-binary-distribution", "conda"),
+        ("Linux", "aarch64", "apt install pocl-opencl-icd", "pocl-binary-distribution"),
+        ("Darwin", "arm64", "conda-forge", "apt"),
+        ("Windows", "AMD64", "CPU Runtime", "apt"),
+    ],
+)
+def test_advice_fits_the_system(install, monkeypatch, system, machine, advised, not_advised):
+    install()
+    monkeypatch.setattr("platform.system", lambda: system)
+    monkeypatch.setattr("platform.machine", lambda: machine)
+    with pytest.raises(cldnn.Error, match=advised) as caught:
+        cldnn.Engine()
+    assert not_advised not in str(caught.value)
+
+
+SCRIPT = """
+import cldnn
+from cldnn import primitives as p
+
+x = p.InputLayout("x", cldnn.Layout("f32", "bfyx", (2,)))
+topology = cldnn.Topology(x, p.Activation("y", "x", "relu"))
+network = cldnn.compile(topology)
+assert network.run({"x": [-1, 2]})["y"].tolist() == [0, 2]
+"""
+
+
+def run_in_new_process(script, **environment):
+    """Gives what it printed, and what it warned of."""
+    environment = os.environ | {name: str(value) for name, value in environment.items()}
+    done = subprocess.run(
+        [sys.executable, "-c", script], env=environment, capture_output=True, text=True, timeout=120
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout, done.stderr
+
+
+def test_the_cache_is_reused_and_repaired(tmp_path):
+    def entries_after_a_run():
+        run_in_new_process(SCRIPT, CLDNN_CACHE_DIR=tmp_path)
+        return {path: path.stat() for path in tmp_path.rglob("*") if path.is_file()}
+
+    def write_times(entries):
+        return {path: status.st_mtime_ns for path, status in entries.items()}
+
+    first = entries_after_a_run()
+    assert first
+    assert write_times(entries_after_a_run()) == write_times(first)
+
+    for path, status in first.items():
+        os.truncate(path, status.st_size // 2)
+    repaired = entries_after_a_run()
+    assert all(repaired[path].st_size > status.st_size // 2 for path, status in first.items())
+
+
+def test_an_unwritable_cache_costs_one_warning(tmp_path):
+    # Nobody, not even root, can make a folder inside a file.
+    (tmp_path / "file").touch()
+    _, warnings = run_in_new_process(SCRIPT, CLDNN_CACHE_DIR=tmp_path / "file" / "cache")
+    assert warnings.count("UserWarning: kernels cannot be cached") == 1
+
+
+def test_an_unwritable_home_still_gives_the_output(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    for name in ("CLDNN_CACHE_DIR", "POCL_CACHE_DIR", "XDG_CACHE_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    printed, _ = run_in_new_process(SCRIPT + "print('right')", HOME=tmp_path / "file")
+    assert printed.split() == ["right"]
+
+
+def test_another_drivers_binary_is_never_loaded(tmp_path, monkeypatch):
+    monkeypatch.setenv("CLDNN_CACHE_DIR", str(tmp_path))
+    ours, theirs = BinaryCache("ours"), BinaryCache("theirs")
+    theirs.save("source", b"their binary")
+    assert ours.load("source") is None
+    [their_file] = tmp_path.glob("*/*")
+    ours.save("source", b"our binary")
+    assert ours.load("source") == b"our binary"
+    [our_file] = set(tmp_path.glob("*/*")) - {their_file}
+    our_file.write_bytes(their_file.read_bytes())
+    assert ours.load("source") is None
+
+
+FORKING = """
+import os, signal
+
+for attempt in (lambda: network.run({"x": [1, 2]}), network.execute, lambda: cldnn.compile(topology)):
+    if os.fork() == 0:
+        signal.alarm(20)
+        try:
+            attempt()
+        except cldnn.Error as error:
+            print(error, flush=True)
+        os._exit(0)
+    os.wait()
+assert network.run({"x": [3, -4]})["y"].tolist() == [3, 0]
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
+def test_a_forked_child_is_told_to_spawn():
+    printed, _ = run_in_new_process(SCRIPT + FORKING)
+    assert ["spawn" in line for line in printed.splitlines()] == [True] * 3
+
+
+def test_an_output_lasts_until_the_next_run(either_engine):
+    network = cldnn.compile(DOUBLING, either_engine)
+    network.set_input_data("x", X)
+    first = network.execute()["y"]
+    network.set_input_data("x", -X)
+    assert_array_equal(first.numpy(), 2 * X)
+    second = network.execute()["y"]
+    with pytest.raises(cldnn.Error, match=r"'y'.*later run"):
+        first.numpy()
+    either_engine.finish()
+    assert_array_equal(second.numpy(), -2 * X)
+
+
+def test_an_output_that_only_repeats_a_source_is_not_changed_with_it(either_engine):
+    views = [p.Reshape("flat", "x", (-1,)), p.Reshape("back", "flat", X.shape), p.Reorder("copy", "m")]
+    topology = topology_of([p.MutableData("m", X), *views], {"x": X})
+    network = cldnn.compile(topology, either_engine, outputs=["x", "back", "m", "copy"])
+    network.set_input_data("x", X)
+    outputs = network.execute()
+    network.set_input_data("x", -X)
+    network.write("m", -X)
+    assert_array_equal([output.numpy() for output in outputs.values()], [X] * 4)
+
+
+def test_the_callers_arrays_are_the_callers(either_engine):
+    x, w = X.copy(), X.copy()
+    topology = topology_of([p.Data("w", w), p.Eltwise("y", ["x", "w"], "sum")], {"x": x})
+    w[...] = 0
+    network = cldnn.compile(topology, either_engine, outputs=["y", "w"])
+    network.set_input_data("x", x)
+    x[...] = 0
+    for output in network.execute().values():
+        output.numpy()[...] = 0
+    kept = network.execute()["y"].numpy()
+    later = network.run({"x": x})
+    assert_array_equal(kept, 2 * X)
+    assert_array_equal([later["y"], later["w"], x], [X, X, 0 * X])
+
+
+def test_an_output_outlives_its_network(engine):
+    network = cldnn.compile(DOUBLING, engine)
+    network.set_input_data("x", X)
+    output = network.execute()["y"]
+    del network
+    assert_array_equal(output.numpy(), 2 * X)
+
+
+def test_each_network_owns_its_mutable_data(either_engine, rng):
+    x, first, second = normal(rng, 20, 6), normal(rng, 5, 6), normal(rng, 5, 6)
+    primitives = [
+        p.MutableData("w", first),
+        p.MutableData("gain", np.ones(5)),
+        p.FullyConnected("c", "x", "w"),
+    ]
+    program = cldnn.Program(either_engine, topology_of([*primitives, p.Scale("y", "c", "gain")], {"x": x}))
+    written, untouched = cldnn.Network(program), cldnn.Network(program)
+    written.run({"x": x})
+    written.write("w", second)
+    written.write("gain", [2] * 5)
+    for network, weights, gain in [
+        (written, second, 2),
+        (untouched, first, 1),
+        (cldnn.Network(program), first, 1),
+    ]:
+        network.read("w")[...] = 0
+        assert_array_equal(network.read("w"), weights, strict=True)
+        assert_close(network.run({"x": x})["y"], gain * x.astype(np.float64) @ weights.T)
+
+
+def test_only_mutable_data_can_be_read_and_written(either_engine):
+    topology = topology_of(
+        [p.MutableData("count", np.array(2**40 + 1)), p.Data("w", X), *list(DOUBLING)[1:]], {"x": X}
+    )
+    network = cldnn.compile(topology, either_engine, outputs=["y"])
+    with pytest.raises(cldnn.Error, match="no MutableData 'w'"):
+        network.write("w", X)
+    with pytest.raises(cldnn.Error, match="no MutableData 'y'"):
+        network.read("y")
+    with pytest.raises(cldnn.Error, match=r"'count'.*shape \(2,\)"):
+        network.write("count", [1, 2])
+    network.write("count", network.read("count") + 1)
+    assert network.read("count") == 2**40 + 2
+
+
+def test_threads_can_share_a_network(engine):
+    network = cldnn.compile(DOUBLING, engine)
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda n: network.run({"x": X + n})["y"], range(100)))
+    assert_array_equal(results, [2 * (X + n) for n in range(100)])
+
+
+def test_timings_cover_the_nodes_that_run_a_kernel(engine):
+    topology = cldnn.Topology(*DOUBLING, p.Reshape("view", "y", (6, 4)), p.Softmax("z", "view"))
+    network = cldnn.compile(topology, engine, profiling=True, format="bfyx")
+    with pytest.raises(cldnn.Error, match="run once"):
+        network.timings()
+    network.run({"x": X})
+    timings = network.timings()
+    assert list(timings) == ["y", "z"]
+    assert all(0 <= seconds < np.inf for seconds in timings.values())
+
+
+def test_timings_need_profiling(engine):
+    network = cldnn.compile(DOUBLING, engine)
+    network.run({"x": X})
+    with pytest.raises(cldnn.Error, match="profiling=True"):
+        network.timings()

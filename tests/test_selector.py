@@ -1,0 +1,144 @@
+"""Kernel selection for devices that are only described, so none needs to be present."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import cldnn
+from cldnn import primitives as p
+from cldnn.compiler import pipeline
+from cldnn.kernel_selector import selector
+from cldnn.kernel_selector.candidates import CANDIDATES
+from cldnn.kernel_selector.device import DeviceDescription
+
+NVIDIA = DeviceDescription(
+    name="NVIDIA A100",
+    vendor="NVIDIA Corporation",
+    is_cpu=False,
+    compute_units=108,
+    clock_hz=1.4e9,
+    vector_width=4,
+    vector_registers=16,
+    max_work_group=1024,
+    local_memory=48 * 2**10,
+    max_allocation=10 * 2**30,
+    global_memory=40 * 2**30,
+)
+MALI = replace(
+    NVIDIA,
+    name="Mali-G52",
+    vendor="ARM",
+    compute_units=2,
+    clock_hz=8e8,
+    max_work_group=64,
+    local_memory=16 * 2**10,
+    max_allocation=2**28,
+    global_memory=2**30,
+)
+AVX2 = replace(
+    NVIDIA, name="Core i5", vendor="GenuineIntel", is_cpu=True, compute_units=4, clock_hz=3e9, vector_width=8
+)
+GROUPS_OF_ONE = replace(MALI, name="groups of one", max_work_group=1)
+DEVICES = [NVIDIA, MALI, AVX2, GROUPS_OF_ONE]
+
+
+def layer(primitive, shape, weights=None):
+    constants = [p.Data("w", np.zeros(weights, np.float32))] if weights else []
+    return [p.InputLayout("x", cldnn.Layout("f32", "bfyx", shape)), *constants, primitive]
+
+
+LAYERS = {
+    "convolution": layer(p.Convolution("y", "x", "w", padding=1), (8, 64, 56, 56), (64, 64, 3, 3)),
+    "depthwise": layer(p.Convolution("y", "x", "w", padding=1, groups=96), (8, 96, 56, 56), (96, 1, 3, 3)),
+    "gemm": layer(p.Gemm("y", "x", "x"), (1024, 1024)),
+    "classifier": layer(p.FullyConnected("y", "x", "w"), (1, 2048), (1000, 2048)),
+    "relu": layer(p.Activation("y", "x", "relu"), (8, 64, 56, 56)),
+    "softmax": layer(p.Softmax("y", "x"), (4, 30000)),
+    "pooling": layer(p.Pooling("y", "x", "max", 3, 2, 1), (8, 64, 56, 56)),
+    "long average": layer(p.Pooling("y", "x", "average"), (1, 1, 2048, 2048)),
+    "prime average": layer(p.Pooling("y", "x", "average"), (1, 2, 1009)),
+    "scalar": layer(p.Activation("y", "x", "relu"), ()),
+}
+
+
+def schedule(name, device, **options):
+    options = cldnn.BuildOptions(**options)
+    return pipeline.compile_graph(pipeline.checked_graph(LAYERS[name], options), options, device)
+
+
+def ranking(name, device, **options):
+    return schedule(name, device, **options).choices["y"].ranking
+
+
+def label(value):
+    return getattr(value, "name", None)
+
+
+@pytest.mark.parametrize(
+    ("name", "device", "winners"),
+    [
+        ("convolution", NVIDIA, {"contraction_local"}),
+        ("convolution", MALI, {"contraction_local"}),
+        ("convolution", AVX2, {"contraction_registers"}),
+        ("convolution", GROUPS_OF_ONE, {"contraction_general"}),
+        ("gemm", NVIDIA, {"contraction_local"}),
+        ("gemm", MALI, {"contraction_local"}),
+        ("gemm", AVX2, {"contraction_registers"}),
+        ("classifier", NVIDIA, {"matrix_vector"}),
+        ("classifier", AVX2, {"matrix_vector", "contraction_registers"}),
+        ("depthwise", AVX2, {"depthwise"}),
+        ("relu", NVIDIA, {"map_vector"}),
+        ("relu", AVX2, {"map_vector"}),
+        ("softmax", NVIDIA, {"reduction_group"}),
+        ("long average", NVIDIA, {"reduction_split"}),
+    ],
+    ids=label,
+)
+def test_the_winner_suits_the_device(name, device, winners):
+    assert schedule(name, device).choices["y"].kernel in winners
+
+
+@pytest.mark.parametrize(
+    ("name", "device", "kernel", "reason"),
+    [
+        ("convolution", NVIDIA, "contraction_registers", "CPU"),
+        ("convolution", GROUPS_OF_ONE, "contraction_local", "work groups of 32"),
+        ("convolution", replace(MALI, local_memory=1024), "contraction_local", "local memory"),
+        ("gemm", AVX2, "matrix_vector", "1024 rows"),
+        ("pooling", AVX2, "depthwise", "no weights"),
+        ("softmax", NVIDIA, "reduction_split", "single fold"),
+        ("prime average", NVIDIA, "reduction_split", "1009 values"),
+        ("scalar", AVX2, "map_vector", "single position"),
+    ],
+    ids=label,
+)
+def test_a_refusal_gives_its_reason(name, device, kernel, reason):
+    assert reason in ranking(name, device).refusals[kernel]
+    with pytest.raises(cldnn.Error, match=f"node 'y'.*{kernel}.*{reason}.*use one of"):
+        schedule(name, device, kernels={"y": kernel})
+
+
+@pytest.mark.parametrize("device", DEVICES, ids=label)
+@pytest.mark.parametrize("name", LAYERS)
+def test_every_kernel_on_offer_keeps_to_the_work_group_limit(name, device):
+    seconds = ranking(name, device, format="bfyx").seconds
+    assert any(kernel.endswith("_general") for kernel in seconds)
+    assert list(seconds.values()) == sorted(seconds.values())
+    for kernel, estimate in seconds.items():
+        assert 0 < estimate < np.inf
+        steps = schedule(name, device, format="bfyx", kernels={"y": kernel}).steps
+        assert 1 <= max(step.launch.group_size for step in steps) <= device.max_work_group
+
+
+def test_the_order_of_the_candidates_is_not_a_cost(monkeypatch):
+    before = ranking("classifier", NVIDIA, format="bfyx")
+    monkeypatch.setattr(selector, "CANDIDATES", CANDIDATES[::-1])
+    after = ranking("classifier", replace(NVIDIA, name="not yet in any cache"), format="bfyx")
+    assert list(after.seconds.items()) == list(before.seconds.items())
+
+
+@pytest.mark.parametrize("device", [NVIDIA, AVX2], ids=label)
+def test_no_estimate_beats_the_arithmetic_peak(device):
+    peak = device.compute_units * device.lanes * device.clock_hz
+    assert 1 <= min(ranking("gemm", device).seconds.values()) / (1024**3 / peak) <= 4
