@@ -34,9 +34,6 @@ INLINE vec op_min(vec x, vec y) { return (x < y) | (x != x) ? x : y; }
 #define op_expm1 expm1
 #define op_log log
 #define op_log2 log2
-#define op_sin sin
-#define op_cos cos
-#define op_tan tan
 #define op_asin asin
 #define op_acos acos
 #define op_atan atan
@@ -46,9 +43,31 @@ INLINE vec op_min(vec x, vec y) { return (x < y) | (x != x) ? x : y; }
 #define op_erf erf
 #define op_erfc erfc
 
+// Lane by lane: in PoCL 3.0's vector forms, one huge argument spoils the small ones beside it.
+#define DEFINE_BY_LANE(function)                                                                  \
+    INLINE vec op_##function(vec x) {                                                             \
+        Lanes each = {x};                                                                         \
+        NO_UNROLL for (uint i = 0; i < WIDTH; i++) each.at[i] = function(each.at[i]);             \
+        return each.whole;                                                                        \
+    }
+DEFINE_BY_LANE(sin)
+DEFINE_BY_LANE(cos)
+DEFINE_BY_LANE(tan)
+
 #define op_relu(x) ((x) < 0.0f ? (vec)(0.0f) : (x))
 #define op_logistic(x) (1.0f / (1.0f + exp(-(x))))
 #define op_softrelu(x) (op_relu(x) + log1p(exp(-fabs(x))))
+
+INLINE uint scrambled(uint bits) {
+    bits = (bits ^ bits >> 16) * 0x85EBCA6Bu;
+    bits = (bits ^ bits >> 13) * 0xC2B2AE35u;
+    return bits ^ bits >> 16;
+}
+
+// Uniform in [0, 1), and the same on every device.
+INLINE float uniform_noise(uint seed, uint run, uint position) {
+    return (scrambled(scrambled(position) ^ scrambled(scrambled(run) + seed)) >> 8) * 0x1p-24f;
+}
 
 // A fold starts from its identity, and combines by max or by sum.
 #define IDENTITY(fold) (combines_by_max(fold) ? -INFINITY : 0.0f)

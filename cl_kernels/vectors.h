@@ -4,6 +4,7 @@
 //   read_T, write_T    one element
 //   load_T, store_T    `lanes` neighbouring elements; `aligned` promises a multiple of WIDTH
 //   GATHER, SCATTER    `lanes` elements at any addresses, which are written in terms of `lane`
+//                      (and SCATTER's write in terms of `lane_value`)
 
 #define PASTE(a, b) a##b
 #define JOIN(a, b) PASTE(a, b)
@@ -35,12 +36,12 @@ typedef union {
         name##_lanes.at[lane] = lane < (lanes) ? (value) : 0.0f;                                  \
     const vec name = name##_lanes.whole
 
-#define SCATTER(value, lanes, write, tensor, address)                                             \
-    do {                                                                                          \
+#define SCATTER(value, lanes, write_lane)                                                         \
+    UNROLL for (uint lane = 0; lane < WIDTH; lane++) {                                            \
         const Lanes scattered = {value};                                                          \
-        UNROLL for (uint lane = 0; lane < WIDTH; lane++)                                          \
-            if (lane < (lanes)) write(tensor, address, scattered.at[lane]);                       \
-    } while (0)
+        const float lane_value = scattered.at[lane];                                              \
+        if (lane < (lanes)) write_lane;                                                           \
+    }
 
 #define DEFINE_READ(T, value)                                                                     \
     INLINE float read_##T(const __global T* tensor, size_t at) { return value; }
@@ -52,9 +53,19 @@ DEFINE_READ(half, vload_half(at, tensor))
 DEFINE_READ(uchar, tensor[at])
 DEFINE_READ(char, tensor[at])
 DEFINE_READ(short, tensor[at])
+DEFINE_READ(int, tensor[at])
+DEFINE_READ(long, tensor[at])
 DEFINE_WRITE(float, tensor[at] = value)
 DEFINE_WRITE(half, vstore_half(value, at, tensor))
 DEFINE_WRITE(uchar, tensor[at] = value != 0.0f)
+
+// An index may be too large for a float, so kernels compute with its distance from `origin`.
+INLINE float read_index(const __global int* tensor, size_t at, uint origin) {
+    return as_int(as_uint(tensor[at]) - origin);
+}
+INLINE void write_index(__global int* tensor, size_t at, uint origin, float value) {
+    tensor[at] = as_int(origin + as_uint((int)value));
+}
 
 #if WIDTH > 1
 #define WIDE(name) JOIN(name, WIDTH)
@@ -67,7 +78,7 @@ DEFINE_WRITE(uchar, tensor[at] = value != 0.0f)
     }
 #define DEFINE_STORE(T, if_aligned, otherwise)                                                    \
     INLINE void store_##T(__global T* first, uint lanes, bool aligned, vec value) {               \
-        if (lanes < WIDTH) SCATTER(value, lanes, write_##T, first, lane);                         \
+        if (lanes < WIDTH) { SCATTER(value, lanes, write_##T(first, lane, lane_value)) }          \
         else if (aligned) if_aligned;                                                             \
         else otherwise;                                                                           \
     }
@@ -77,10 +88,12 @@ DEFINE_LOAD(half, aligned ? WIDE(vloada_half)(0, first) : WIDE(vload_half)(0, fi
 DEFINE_LOAD(uchar, WIDE(convert_float)(WIDE(vload)(0, first)))
 DEFINE_LOAD(char, WIDE(convert_float)(WIDE(vload)(0, first)))
 DEFINE_LOAD(short, WIDE(convert_float)(WIDE(vload)(0, first)))
+DEFINE_LOAD(int, WIDE(convert_float)(WIDE(vload)(0, first)))
+DEFINE_LOAD(long, WIDE(convert_float)(WIDE(vload)(0, first)))
 DEFINE_STORE(float, *(__global vec*)first = value, WIDE(vstore)(value, 0, first))
 DEFINE_STORE(half, WIDE(vstorea_half)(value, 0, first), WIDE(vstore_half)(value, 0, first))
 
 INLINE void store_uchar(__global uchar* first, uint lanes, bool aligned, vec value) {
-    SCATTER(value, lanes, write_uchar, first, lane);
+    SCATTER(value, lanes, write_uchar(first, lane, lane_value))
 }
 #endif

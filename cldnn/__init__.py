@@ -1,4 +1,4 @@
-"""Runs neural networks on any OpenCL device."""
+"""Runs and trains neural networks on any OpenCL device."""
 
 from cldnn import primitives
 from cldnn.engine import Engine
@@ -9,18 +9,27 @@ from cldnn.primitives.errors import Error
 from cldnn.primitives.layout import Format, Layout
 from cldnn.program import Program
 from cldnn.topology import Topology, validate
+from cldnn.training.losses import CrossEntropy, MeanSquaredError
+from cldnn.training.optimizers import SGD, Adam, AdamW
+from cldnn.training.trainer import Trainer
 
 __all__ = [
+    "SGD",
+    "Adam",
+    "AdamW",
     "BuildOptions",
+    "CrossEntropy",
     "DType",
     "Engine",
     "Error",
     "Format",
     "Layout",
+    "MeanSquaredError",
     "Network",
     "Precision",
     "Program",
     "Topology",
+    "Trainer",
     "compile",
     "primitives",
     "validate",

@@ -1,27 +1,67 @@
 """The reference engine: each primitive's NumPy meaning, one node after another."""
 
+from collections import ChainMap
+from dataclasses import dataclass
+
 import numpy as np
 
 from cldnn.compiler.graph import Graph
 from cldnn.primitives.dtypes import Array
+from cldnn.primitives.errors import Error
+from cldnn.primitives.layout import Layout
 from cldnn.primitives.primitive import NodeId
-from cldnn.primitives.sources import Source, Stored
+
+
+class HostState:
+    def __init__(self) -> None:
+        self.layouts: dict[NodeId, Layout] = {}
+        self._variables: dict[NodeId, Array] = {}
+
+    def declare(self, graph: Graph) -> None:
+        for node in graph:
+            if node.is_variable and node.id not in self.layouts:
+                self.layouts[node.id], self._variables[node.id] = node.layout, node.values
+
+    def read(self, id: NodeId) -> Array:
+        return np.array(self._variables[id], order="C")
+
+    def write(self, id: NodeId, array: Array) -> None:
+        self._variables[id] = np.array(array)
+
+    def load(self, graph: Graph, schedule: object) -> "Interpreter":
+        self.declare(graph)
+        return Interpreter(graph, self._variables)
+
+
+@dataclass(frozen=True)
+class _Arrived:
+    array: Array
+
+    def is_ready(self) -> bool:
+        return True
+
+    def result(self) -> Array:
+        return np.array(self.array, order="C")
 
 
 class Interpreter:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, variables: dict[NodeId, Array]) -> None:
         self._graph = graph
-        self._values = {
-            node.id: node.primitive.values for node in graph if isinstance(node.primitive, Stored)
-        }
+        self._layouts = {node.id: node.layout for node in graph}
+        self._variables = variables
+        self._values = ChainMap({node.id: node.values for node in graph if node.is_constant}, variables)
 
-    def write(self, id: NodeId, array: Array) -> None:
+    def set_input(self, id: NodeId, array: Array) -> None:
         self._values[id] = np.array(array)
-
-    def read(self, id: NodeId) -> Array:
-        return np.array(self._values[id], order="C")
 
     def execute(self) -> None:
         for node in self._graph:
-            if not isinstance(node.primitive, Source):
-                self._values[node.id] = node.primitive.reference(self._values, node.layout)
+            if not node.is_source:
+                outcomes = node.primitive.reference(self._values, self._layouts)
+                (self._variables if node.updated else self._values).update(outcomes)
+
+    def fetch(self, id: NodeId) -> _Arrived:
+        return _Arrived(self._values[id])
+
+    def timings(self) -> dict[NodeId, float]:
+        raise Error("the reference engine has no timings; profile on an OpenCL device")

@@ -2,41 +2,41 @@
 
 import threading
 from collections.abc import Mapping
-from dataclasses import fields
 from typing import Any
 
 from numpy.typing import ArrayLike
 
+from cldnn.backend import new_state
 from cldnn.compiler.graph import no_such
 from cldnn.engine import Engine
-from cldnn.interpreter import Interpreter
-from cldnn.options import BuildOptions
-from cldnn.primitives.arrays import as_array, convert
+from cldnn.feeding import checked_inputs, complete_inputs, fitted, require_inputs
+from cldnn.options import options_from
 from cldnn.primitives.dtypes import Array
 from cldnn.primitives.errors import Error, node_error
-from cldnn.primitives.layout import Layout
+from cldnn.primitives.sources import LEARNING_RATE, MOMENTUM, RUN, SETTINGS, WEIGHT_DECAY
 from cldnn.program import Program
-from cldnn.runtime.replay import Replay
-from cldnn.runtime.state import State
+from cldnn.settings import Setting, set_run_number
 from cldnn.topology import Topology
 
 
 class Network:
     """Owns the weights on the device, the `MutableData`, and the memory of a run."""
 
+    learning_rate = Setting(LEARNING_RATE)
+    momentum = Setting(MOMENTUM)
+    weight_decay = Setting(WEIGHT_DECAY)
+
     def __init__(self, program: Program) -> None:
         if not isinstance(program, Program):
             raise Error(f"a Network takes a Program, not a {type(program).__name__}; or use cldnn.compile")
         self._program = program
-        self._graph = graph = program._graph
-        self._missing = {id for id in graph.inputs if id in graph}
+        self._graph = program._graph
+        self._state = new_state(program._engine, program._options.profiling)
+        self._runner = self._state.load(self._graph, program._schedule)
+        self._given: set[str] = set()
         self._runs = 0
+        self._draws_noise = self._graph.is_read(RUN)
         self._lock = threading.RLock()
-        self._runner: Interpreter | Replay
-        if (device := program._engine._device) is None or program._schedule is None:
-            self._runner = Interpreter(graph)
-        else:
-            self._runner = Replay(program._schedule, State(device, program._options.profiling))
 
     @property
     def program(self) -> Program:
@@ -44,60 +44,55 @@ class Network:
 
     def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
         """Runs on one array for each input, and returns a new array for each output."""
-        if not isinstance(inputs, Mapping):
-            raise Error(f"run takes a dict from input id to array; the inputs are {list(self._graph.inputs)}")
-        arrays = {id: _checked(id, values, self._graph.inputs, "input") for id, values in inputs.items()}
-        self._require_inputs({id for id in self._graph.inputs if id in self._graph} - arrays.keys())
+        arrays = complete_inputs(inputs, self._graph)
         with self._lock:
-            for id, array in arrays.items():
-                self._set_input(id, array)
+            self._set_inputs(arrays)
             return {id: output.numpy() for id, output in self.execute().items()}
 
     def set_input_data(self, id: str, array: ArrayLike) -> None:
         """Sets an input for all later runs, without waiting. The array may be changed at once."""
-        checked = _checked(id, array, self._graph.inputs, "input")
+        arrays = checked_inputs({id: array}, self._graph)
         with self._lock:
-            self._set_input(id, checked)
+            self._set_inputs(arrays)
 
     def execute(self) -> dict[str, "Output"]:
         """Enqueues a run, without waiting. The outputs are valid until the next one."""
         with self._lock:
-            self._require_inputs(self._missing)
+            require_inputs(self._given, self._graph)
+            if self._draws_noise:
+                set_run_number(self._state, self._runs)
             self._runs += 1
             self._runner.execute()
             return {id: Output(self, id) for id in self._graph.outputs}
 
     def read(self, id: str) -> Array:
         """The current value of a `MutableData`."""
-        if id not in self._graph.variables:
-            raise no_such("MutableData", id, self._graph.variables)
+        self._require_variable(id)
         with self._lock:
-            return self._runner.read(id)
+            return self._state.read(id)
 
     def write(self, id: str, array: ArrayLike) -> None:
         """Replaces the value of a `MutableData` for all later runs."""
-        checked = _checked(id, array, self._graph.variables, "MutableData")
+        self._require_variable(id)
+        checked = fitted(id, array, self._state.layouts[id], self._graph.class_counts.get(id))
         with self._lock:
-            self._runner.write(id, checked)
+            self._state.write(id, checked)
 
     def timings(self) -> dict[str, float]:
-        """The seconds that each node took on the device in the last run."""
-        if not (self._program._options.profiling and isinstance(self._runner, Replay) and self._runs):
-            raise Error("there are no timings; build for an OpenCL device with profiling=True, and run once")
+        """The seconds that each node took on the device in the last run. It needs `profiling=True`."""
         with self._lock:
             return self._runner.timings()
 
-    def _set_input(self, id: str, array: Array) -> None:
-        if id in self._graph:
-            self._runner.write(id, array)
-            self._missing.discard(id)
+    def _set_inputs(self, arrays: Mapping[str, Array]) -> None:
+        for id, array in arrays.items():
+            self._runner.set_input(id, array)
+            self._given.add(id)
 
-    def _require_inputs(self, missing: set[str]) -> None:
-        if missing:
-            first, *others = sorted(missing)
-            also = f" (as are {others})" if others else ""
-            shape = self._graph.inputs[first].shape
-            raise node_error(first, f"the input is missing{also}; give it an array of shape {shape}")
+    def _require_variable(self, id: str) -> None:
+        if id not in self._state.layouts or id in SETTINGS:
+            raise no_such(
+                "MutableData", id, [known for known in self._state.layouts if known not in SETTINGS]
+            )
 
 
 class Output:
@@ -116,29 +111,10 @@ class Output:
                 raise node_error(
                     self._id, "a later run has replaced this output; call numpy() before running again"
                 )
-            return network._runner.read(network._graph.outputs[self._id])
+            return network._runner.fetch(network._graph.outputs[self._id]).result()
 
 
 def compile(topology: Topology, device: Engine | str | None = None, **build_options: Any) -> Network:
     """Builds a program and its network in one call. The keywords are those of `BuildOptions`."""
-    known = [field.name for field in fields(BuildOptions)]
-    for name in build_options.keys() - known:
-        raise no_such("build option", name, known)
-    options = BuildOptions(**build_options)
+    options = options_from(build_options)
     return Network(Program(device if isinstance(device, Engine) else Engine(device), topology, options))
-
-
-def _checked(id: str, values: ArrayLike, layouts: Mapping[str, Layout], kind: str) -> Array:
-    if id not in layouts:
-        raise no_such(kind, id, layouts)
-    layout = layouts[id]
-    try:
-        array = as_array(values)
-        if array.shape != layout.shape:
-            raise Error(
-                f"the array has shape {array.shape}; give one of shape {layout.shape}, "
-                "in logical order whatever the format"
-            )
-        return convert(array, layout.dtype)
-    except Error as cause:
-        raise node_error(id, str(cause)) from None

@@ -1,9 +1,11 @@
 """The choices that a user can make about a build."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from enum import auto
+from typing import Any
 
+from cldnn.compiler.graph import no_such
 from cldnn.primitives.arguments import flag, sequence
 from cldnn.primitives.choice import Choice
 from cldnn.primitives.errors import Error
@@ -32,7 +34,8 @@ class BuildOptions:
     profiling: bool = False
 
     def __post_init__(self) -> None:
-        if not isinstance(self.kernels, Mapping | None):
+        kernels = self.kernels or {}
+        if not (isinstance(kernels, Mapping) and all(isinstance(name, str) for name in kernels.values())):
             raise Error(f"kernels takes a dict from node id to kernel name, not {self.kernels!r}")
         outputs = [self.outputs] if isinstance(self.outputs, str) else self.outputs
         normalised = {
@@ -40,7 +43,7 @@ class BuildOptions:
             "precision": Precision(self.precision),
             "optimize": flag(self.optimize, "optimize"),
             "format": None if self.format is None else Format(self.format),
-            "kernels": dict(self.kernels or {}),
+            "kernels": dict(kernels),
             "profiling": flag(self.profiling, "profiling"),
         }
         for name, value in normalised.items():
@@ -49,3 +52,10 @@ class BuildOptions:
             self.outputs and all(isinstance(id, str) for id in self.outputs)
         ):
             raise Error(f"outputs takes one or more node ids, not {self.outputs!r}")
+
+
+def options_from(keywords: Mapping[str, Any]) -> BuildOptions:
+    known = [field.name for field in fields(BuildOptions)]
+    for name in keywords.keys() - known:
+        raise no_such("build option", name, known)
+    return BuildOptions(**keywords)

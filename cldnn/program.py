@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Self
 
 from cldnn.compiler import pipeline
+from cldnn.compiler.graph import Graph
 from cldnn.compiler.report import CompiledNode, explain, summarise
 from cldnn.compiler.schedule import Schedule
 from cldnn.engine import Engine
@@ -19,14 +21,14 @@ class Program:
     def __init__(self, engine: Engine, topology: Topology, options: BuildOptions | None = None) -> None:
         if not isinstance(engine, Engine) or not isinstance(options, BuildOptions | None):
             raise Error("a Program takes an Engine, a Topology and optionally BuildOptions, in that order")
-        self._engine = engine
-        self._options = options or BuildOptions()
-        device = engine._device
-        self._graph = pipeline.checked_graph(primitives_of(topology), self._options)
-        self._schedule = None if device is None else self._build(device)
-        if self._schedule is not None:
-            self._graph = self._schedule.graph
-        self._nodes = summarise(self._graph, self._schedule.choices if self._schedule else {})
+        options = options or BuildOptions()
+        self._compile(engine, pipeline.checked_graph(primitives_of(topology), options), options)
+
+    @classmethod
+    def _of_graph(cls, engine: Engine, graph: Graph, options: BuildOptions) -> Self:
+        program = cls.__new__(cls)
+        program._compile(engine, graph, options)
+        return program
 
     @property
     def nodes(self) -> Mapping[str, CompiledNode]:
@@ -45,12 +47,20 @@ class Program:
         )
         return "\n".join([heading, *map(explain, self.nodes.values())])
 
-    def _build(self, device: Device) -> Schedule:
-        description = device.description
-        while True:
-            schedule = pipeline.compile_graph(self._graph, self._options, description)
-            # A driver tells a kernel's own limit, which may be below the device's, only once it is built.
-            limit = device.build((step.node, step.launch) for step in schedule.steps)
-            if limit is None:
-                return schedule
-            description = replace(description, max_work_group=limit)
+    def _compile(self, engine: Engine, graph: Graph, options: BuildOptions) -> None:
+        self._engine = engine
+        self._options = options
+        self._schedule = None if engine._device is None else _build(graph, options, engine._device)
+        self._graph = graph if self._schedule is None else self._schedule.graph
+        self._nodes = summarise(self._graph, self._schedule.choices if self._schedule else {})
+
+
+def _build(graph: Graph, options: BuildOptions, device: Device) -> Schedule:
+    description = device.description
+    while True:
+        schedule = pipeline.compile_graph(graph, options, description)
+        # A driver tells a kernel's own limit, which may be below the device's, only once it is built.
+        limit = device.build((step.node, step.launch) for step in schedule.steps)
+        if limit is None:
+            return schedule
+        description = replace(description, max_work_group=limit)

@@ -1,8 +1,18 @@
 """The implementation map, and the factories that state each node as kernel problems."""
 
-from cldnn.impls import contractions, maps, reductions
+from cldnn.impls import contractions, maps, reductions, windows
 from cldnn.impls.registry import IMPLEMENTATIONS, EngineType, Key, look_up
 from cldnn.impls.site import Site
 
 # Importing a module of factories registers them.
-__all__ = ["IMPLEMENTATIONS", "EngineType", "Key", "Site", "contractions", "look_up", "maps", "reductions"]
+__all__ = [
+    "IMPLEMENTATIONS",
+    "EngineType",
+    "Key",
+    "Site",
+    "contractions",
+    "look_up",
+    "maps",
+    "reductions",
+    "windows",
+]

@@ -6,25 +6,43 @@ from cldnn.impls.registry import implements
 from cldnn.impls.site import Site
 from cldnn.kernel_selector.indexing import Tensor, axes_over
 from cldnn.kernel_selector.problems import Map, Store
-from cldnn.kernel_selector.source import C_TYPES
-from cldnn.primitives import Activation, BatchNorm, Concatenation, Eltwise, Permute, Reorder, Reshape, Scale
+from cldnn.primitives import (
+    Activation,
+    ActivationGrad,
+    ApplyAdam,
+    BatchNorm,
+    Concatenation,
+    Dropout,
+    Eltwise,
+    Permute,
+    Reorder,
+    Reshape,
+    Scale,
+    ScaleGradInput,
+    SoftmaxLossGrad,
+)
+from cldnn.primitives.batch_norm import NormaliseByBatch
 from cldnn.primitives.dtypes import FLOATS, DType
-from cldnn.primitives.errors import node_error
+from cldnn.primitives.formulas import Assign, Formula, Slice
 from cldnn.primitives.primitive import Primitive
 
 
-@implements(Activation, BatchNorm, Scale)
+@implements(Activation, ActivationGrad, BatchNorm, Dropout, Scale, ScaleGradInput, SoftmaxLossGrad)
+@implements(ApplyAdam, Assign, Formula, NormaliseByBatch)
 @implements(Eltwise, dtypes=(*FLOATS, DType.bool))
+# f32, which kernels compute in, holds every value of these types.
+@implements(Reorder, dtypes=(*FLOATS, DType.i8, DType.u8, DType.i16, DType.bool))
 def elementwise(primitive: Primitive, site: Site) -> Iterator[Map]:
+    for shape in dict.fromkeys(site[id].shape for id in site.writes):
+        axes = axes_over(shape)
+        yield Map(axes, site.stores(axes, only=[id for id in site.writes if site[id].shape == shape]))
+
+
+@implements(Slice)
+def slice_(primitive: Slice, site: Site) -> Iterator[Map]:
     axes = axes_over(site.output.shape)
-    yield Map(axes, site.stores(axes))
-
-
-@implements(Reorder, dtypes=C_TYPES)
-def reorder(primitive: Reorder, site: Site) -> Iterator[Map]:
-    if site.output.dtype not in (*FLOATS, DType.bool):
-        raise node_error(primitive.id, f"no kernel stores {site.output.dtype}; reorder to f32, f16 or bool")
-    return elementwise(primitive, site)
+    source = (axis + primitive.start if axis == axes[primitive.axis] else axis for axis in axes)
+    yield Map(axes, site.stores(axes, site[primitive.input][source]))
 
 
 @implements(Permute)

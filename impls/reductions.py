@@ -1,16 +1,17 @@
-"""Softmax and pooling, stated as reductions and windows."""
+"""Softmax, statistics and sums of gradients, stated as reductions."""
 
-import math
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Collection, Iterator
 
 from cldnn.impls.registry import implements
 from cldnn.impls.site import Site
-from cldnn.impls.sliding import slide_over
-from cldnn.kernel_selector.indexing import Inside, axes_over, bounds_of, extent
-from cldnn.kernel_selector.problems import Fold, Folded, Problem, Reduction, Window
-from cldnn.primitives import Pooling, PoolingMode, Softmax
+from cldnn.kernel_selector.indexing import Axes, axes_over, extent
+from cldnn.kernel_selector.problems import Fold, Folded, Reduction
+from cldnn.primitives import BatchNormGrad, ScaleGradWeights, Softmax
+from cldnn.primitives.batch_norm import input_gradient
 from cldnn.primitives.expression import Expr, call
+from cldnn.primitives.formulas import Reduce
+from cldnn.primitives.grad_weights import GradWeights
+from cldnn.primitives.primitive import NodeId
 
 
 @implements(Softmax)
@@ -26,24 +27,45 @@ def softmax(primitive: Softmax, site: Site) -> Iterator[Reduction]:
     )
 
 
-@implements(Pooling)
-def pooling(primitive: Pooling, site: Site) -> Iterator[Problem]:
-    input = site[primitive.input]
-    window = primitive.window(input.shape)
-    positions, taps, cells = slide_over(window)
-    axes = (*axes_over(input.shape[:2]), *positions)
-    value = input[*axes[:2], *cells]
+@implements(Reduce)
+def reduce(primitive: Reduce, site: Site) -> Iterator[Reduction]:
+    axes = axes_over(primitive.space)
+    folded = tuple(axes[axis] for axis in primitive.folded_axes)
+    yield Reduction(
+        kept=tuple(axis for axis in axes if axis not in folded),
+        stores=site.stores(0 if axes[axis] in folded else axes[axis] for axis in primitive.axes),
+        folded=folded,
+        folds=(Fold(primitive.combine, site.bind(primitive.term, axes, primitive.space)),),
+    )
 
-    result: Expr = Folded()
-    if primitive.mode == PoolingMode.max:
-        folds = [Fold("max", replace(value, fill=-math.inf))]
-    else:
-        counted = value.bounds
-        if primitive.mode == PoolingMode.average:
-            in_padded = (cell + slide.before for cell, slide in zip(cells, window, strict=True))
-            counted = bounds_of(in_padded, tuple(slide.padded_length for slide in window))
-        folds = [Fold("add", value), Fold("add", Inside(counted))] if counted else [Fold("add", value)]
-        result /= Folded(1) if counted else extent(taps)
 
-    kind = Reduction if extent(positions) == 1 else Window
-    yield kind(axes, site.stores(axes, result), taps, tuple(folds))
+@implements(BatchNormGrad)
+def batch_norm_grad(primitive: BatchNormGrad, site: Site) -> Iterator[Reduction]:
+    sample, feature, *space = axes = axes_over(site.output.shape)
+    input, grad, count = site[primitive.input][axes], site[primitive.grad][axes], extent((sample, *space))
+    centred = input - Folded(0) / count
+    spread = call("rsqrt", Folded(1) / count + primitive.epsilon)
+    result = input_gradient(grad, centred * spread, spread, Folded(2), Folded(3) * spread, count)
+    folds = tuple(Fold("add", term) for term in (input, centred * centred, grad, grad * centred))
+    yield Reduction((feature,), site.stores(axes, result), (sample, *space), folds)
+
+
+@implements(ScaleGradWeights)
+def scale_grad_weights(primitive: ScaleGradWeights, site: Site) -> Iterator[Reduction]:
+    input, grad = site[primitive.input], site[primitive.grad]
+    axes = axes_over(grad.shape)
+    yield _sum_per_feature(input[axes] * grad[axes], axes, site, site.writes.keys() - primitive.bias_state)
+    yield from bias_update(primitive, site)
+
+
+def bias_update(primitive: GradWeights, site: Site) -> Iterator[Reduction]:
+    if primitive.bias_state:
+        axes = axes_over(site[primitive.grad].shape)
+        yield _sum_per_feature(site[primitive.grad][axes], axes, site, primitive.bias_state)
+
+
+def _sum_per_feature(term: Expr, axes: Axes, site: Site, targets: Collection[NodeId]) -> Reduction:
+    sample, feature, *space = axes
+    return Reduction(
+        (feature,), site.stores((feature,), only=targets), (sample, *space), (Fold("add", term),)
+    )

@@ -34,21 +34,31 @@ class Key(NamedTuple):
         return f"({self.engine}, {self.dtype}, {self.format})"
 
 
-IMPLEMENTATIONS: dict[Key, Factory] = {}
+class Implementation(NamedTuple):
+    factory: Factory
+    output_dtypes: tuple[DType, ...]
+
+
+IMPLEMENTATIONS: dict[Key, Implementation] = {}
 
 
 def implements(
-    *primitives: type[Primitive], dtypes: Iterable[DType] = FLOATS, formats: Iterable[Format] = Format
+    *primitives: type[Primitive],
+    dtypes: Iterable[DType] = FLOATS,
+    formats: Iterable[Format] = Format,
+    output_dtypes: tuple[DType, ...] = (*FLOATS, DType.bool),
 ) -> Callable[[F], F]:
     def register(factory: F) -> F:
         for primitive, dtype, format in product(primitives, dtypes, formats):
-            IMPLEMENTATIONS[Key(primitive, EngineType.ocl, dtype, format)] = factory
+            IMPLEMENTATIONS[Key(primitive, EngineType.ocl, dtype, format)] = Implementation(
+                factory, output_dtypes
+            )
         return factory
 
     return register
 
 
-def look_up(primitive: Primitive, first_input: Layout) -> Factory:
+def look_up(primitive: Primitive, first_input: Layout, output: Layout) -> Factory:
     key = Key(type(primitive), EngineType.ocl, first_input.dtype, first_input.format)
     if key not in IMPLEMENTATIONS:
         known = ", ".join(str(other) for other in IMPLEMENTATIONS if other.primitive is key.primitive)
@@ -57,4 +67,9 @@ def look_up(primitive: Primitive, first_input: Layout) -> Factory:
             f"{primitive.kind} has no implementation for {key}; "
             f"give it an input that matches one of its keys: {known or 'it has none'}",
         )
-    return IMPLEMENTATIONS[key]
+    factory, output_dtypes = IMPLEMENTATIONS[key]
+    if output.dtype not in output_dtypes:
+        raise node_error(
+            primitive.id, f"no kernel stores {output.dtype}; use one of {', '.join(output_dtypes)}"
+        )
+    return factory

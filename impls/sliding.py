@@ -1,8 +1,11 @@
-"""A sliding window's axes and indices, for convolution and pooling alike."""
+"""A sliding window's axes and indices, for convolution, pooling and their adjoints."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
+from itertools import groupby, product
+from typing import NamedTuple
 
-from cldnn.kernel_selector.indexing import Axes, Index, axes_over
+from cldnn.kernel_selector.indexing import Axes, Axis, Index, axes_over
 from cldnn.primitives.window import Slide
 
 
@@ -15,3 +18,59 @@ def slide_over(window: Sequence[Slide]) -> tuple[Axes, Axes, tuple[Index, ...]]:
         for position, tap, slide in zip(positions, taps, window, strict=True)
     )
     return positions, taps, cells
+
+
+class Phase(NamedTuple):
+    """Input cells that the same taps reach, seen backwards: each sums over the windows that hold it."""
+
+    kept: Axes
+    folded: Axes
+    """Their extent is 0 if no window holds these cells."""
+    cells: tuple[Index, ...]
+    positions: tuple[Index, ...]
+    taps: tuple[Index, ...]
+
+
+def phases(window: Sequence[Slide]) -> list[Phase]:
+    """Splits the input by remainder modulo the stride, so that no sum has a term that is always zero.
+
+    Each cell is in exactly one phase, so nothing is scattered. Phases that no window holds come last.
+    """
+    per_axis = (list(_phases_along(slide, f"{axis}")) for axis, slide in enumerate(window))
+    joined = (Phase(*(sum(field, ()) for field in zip(*parts, strict=True))) for parts in product(*per_axis))
+    return sorted(joined, key=lambda phase: any(axis.size == 0 for axis in phase.folded))
+
+
+def _phases_along(slide: Slide, name: str) -> Iterator[Phase]:
+    """A cell lies at `block * stride + remainder` of the padded input."""
+    stride, period = slide.stride, slide.stride // math.gcd(slide.stride, slide.dilation)
+    first_taps = {tap * slide.dilation % stride: tap for tap in range(min(slide.size, period))}
+
+    def pattern(remainder: int) -> tuple[int, ...]:
+        """Neighbouring remainders with one pattern become one more axis, not several phases."""
+        first_block = -((remainder - slide.before) // stride)
+        blocks = (slide.before + slide.length - 1 - remainder) // stride - first_block + 1
+        if (tap := first_taps.get(remainder)) is None:
+            return first_block, blocks, 0, 0, 0
+        return (
+            first_block,
+            blocks,
+            len(range(tap, slide.size, period)),
+            tap - remainder,
+            tap * slide.dilation // stride,
+        )
+
+    used = sorted({(slide.before + cell) % stride for cell in range(min(stride, slide.length))})
+    for (_, first_block, blocks, taps, tap_offset, lag), run in groupby(
+        enumerate(used), key=lambda numbered: (numbered[1] - numbered[0], *pattern(numbered[1]))
+    ):
+        remainders = [remainder for _, remainder in run]
+        block, within = Axis(f"block{name}", blocks), Axis(f"within{name}", len(remainders))
+        step, remainder = Axis(f"tap{name}", taps), within + remainders[0]
+        yield Phase(
+            kept=(block, within),
+            folded=(step,),
+            cells=((block + first_block) * stride + remainder - slide.before,),
+            positions=(block + (first_block - lag) - step * (period * slide.dilation // stride),),
+            taps=(remainder + tap_offset + step * period,),
+        )

@@ -1,7 +1,7 @@
 """Loop axes, the affine indices made of them, and the tensor elements that those address."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeAlias
@@ -100,9 +100,10 @@ def extent(axes: Iterable[Axis]) -> int:
     return math.prod(axis.size for axis in axes)
 
 
-def row_major(axes: Axes) -> Index:
-    """The position in `axes`, flattened."""
-    return sum((axis * extent(axes[after:]) for after, axis in enumerate(axes, start=1)), Index())
+def flat_index(indices: Iterable[IndexLike], shape: Shape) -> Index:
+    """The position in `shape`, flattened in row-major order."""
+    terms = (index_of(index) * math.prod(shape[after:]) for after, index in enumerate(indices, start=1))
+    return sum(terms, Index())
 
 
 def axes_over(shape: Shape, prefix: str = "i") -> Axes:
@@ -161,6 +162,8 @@ class Element(Expr):
     tensor: Tensor
     indices: tuple[Index, ...]
     fill: float = 0.0
+    origin: Index | None = None
+    """For stored indices, which f32 cannot hold: the value is the stored integer less this."""
 
     @cached_property
     def address(self) -> Index:
@@ -177,20 +180,36 @@ class Element(Expr):
         return frozenset(axis for index in self.indices for axis, _ in index.terms)
 
     def at(self, values: Mapping[Axis, IndexLike]) -> "Element":
-        return replace(self, indices=tuple(index.at(values) for index in self.indices))
+        indices = tuple(index.at(values) for index in self.indices)
+        return replace(self, indices=indices, origin=self.origin and self.origin.at(values))
 
     def lane_stride(self, axes: Axes, width: int) -> int | None:
         """0 if a vector along `axes` repeats one value, 1 if it is one load; otherwise it is gathered."""
-        if any(bound.index.lane_stride(axes, width) != 0 for bound in self.bounds):
+        if self.origin or any(bound.index.lane_stride(axes, width) != 0 for bound in self.bounds):
             return None
         return self.address.lane_stride(axes, width)
 
 
 @dataclass(frozen=True)
-class Inside(Expr):
-    """1 where every bound holds, otherwise 0."""
+class Position(Expr):
+    """The value of an index."""
 
-    bounds: tuple[Bound, ...]
+    index: Index
 
-    def at(self, values: Mapping[Axis, IndexLike]) -> "Inside":
-        return Inside(tuple(Bound(bound.index.at(values), bound.limit) for bound in self.bounds))
+    def at(self, values: Mapping[Axis, IndexLike]) -> "Position":
+        return Position(self.index.at(values))
+
+
+@dataclass(frozen=True)
+class Uniform(Expr):
+    """In [0, 1): a hash of the seed, an index, and the integer in `run`."""
+
+    index: Index
+    seed: int
+    run: Element
+
+    def leaves(self) -> Iterator[Expr]:
+        yield from (self, self.run)
+
+    def at(self, values: Mapping[Axis, IndexLike]) -> "Uniform":
+        return replace(self, index=self.index.at(values))

@@ -5,7 +5,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import TypeVar
 
-from cldnn.kernel_selector.indexing import Axes, Axis, Element, IndexLike, Inside, Tensor, axes_over
+from cldnn.kernel_selector.indexing import (
+    Axes,
+    Axis,
+    Element,
+    IndexLike,
+    Position,
+    Tensor,
+    Uniform,
+    axes_over,
+)
 from cldnn.kernel_selector.problems import Fold, Folded, Map, Problem, Reduction, Store
 from cldnn.primitives.dtypes import DType
 from cldnn.primitives.expression import number
@@ -69,5 +78,7 @@ def split(problem: P, parts: int, order: Axes) -> tuple[P, Reduction]:
     axes = (*outer_axes, *order)
     partial = Tensor.dense("partials", DType.f32, tuple(axis.size for axis in axes))[axes]
     first = replace(problem, kept=axes, folded=tuple(inner_axes), stores=(Store(partial, Folded()),))
-    first = first.with_terms(lambda leaf: leaf.at(moved) if isinstance(leaf, Element | Inside) else leaf)
+    first = first.with_terms(
+        lambda leaf: leaf.at(moved) if isinstance(leaf, Element | Position | Uniform) else leaf
+    )
     return first, Reduction(problem.kept, problem.stores, tuple(outer_axes), (Fold(fold.combine, partial),))

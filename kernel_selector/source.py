@@ -5,12 +5,12 @@ on them is unsigned, so a negative index wraps and one comparison checks both en
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 
 from cldnn import cl_kernels
-from cldnn.kernel_selector.indexing import Axes, Bound, Element, Index, Inside, Tensor, extent
+from cldnn.kernel_selector.indexing import Axes, Bound, Element, Index, Position, Tensor, Uniform, extent
 from cldnn.kernel_selector.plan import Launch, Plan
 from cldnn.kernel_selector.problems import Folded, Problem, Store
 from cldnn.primitives.dtypes import DType
@@ -22,9 +22,10 @@ C_TYPES = {
     DType.i8: "char",
     DType.u8: "uchar",
     DType.i16: "short",
+    DType.i32: "int",
+    DType.i64: "long",
     DType.bool: "uchar",
 }
-"""The dtypes that kernels read. f32 holds each of their values exactly."""
 
 
 class KernelSource:
@@ -128,46 +129,46 @@ class KernelSource:
                     value = f"op_{expr.function}({', '.join(map(name_of, expr.arguments))})"
                     lines.append(f"const vec v{len(names)} = {value};")
                 else:
-                    assert isinstance(expr, Element | Inside)
+                    assert isinstance(expr, Element | Position | Uniform)
                     lines.append(self._load(f"v{len(names)}", expr, along))
                 names[expr] = f"v{len(names)}"
             return names[expr]
 
         return lines, [name_of(expression) for expression in expressions]
 
-    def _load(self, name: str, leaf: Element | Inside, along: str) -> str:
-        axes = self._variables[along]
+    def _load(self, name: str, leaf: Element | Position | Uniform, along: str) -> str:
+        index = leaf if isinstance(leaf, Element) else leaf.index
+        stride = 0 if self._width == 1 else index.lane_stride(self._variables[along], self._width)
+        if stride == 0:
+            return f"const vec {name} = (vec)({self._scalar(leaf, None)});"
+        if stride == 1 and isinstance(leaf, Element):
+            vector = f"load_{c_type(leaf.tensor)}({self._place(leaf, along)})"
+            if leaf.bounds:
+                vector = f"{self._inside(leaf.bounds)} ? {vector} : (vec)({literal(leaf.fill)})"
+            return f"const vec {name} = {vector};"
+        return f"GATHER({name}, lanes, {self._scalar(leaf, along)});"
 
-        def guarded(value: str, fill: str, lane: str | None = None) -> str:
-            return f"{self._inside(leaf.bounds, lane)} ? {value} : {fill}" if leaf.bounds else value
-
-        scalar: Callable[[str | None], str]
-        if isinstance(leaf, Inside):
-            uniform = all(bound.index.lane_stride(axes, self._width) == 0 for bound in leaf.bounds)
-            stride = 0 if uniform else None
-
-            def scalar(lane: str | None) -> str:
-                return guarded("1.0f", "0.0f", lane)
+    def _scalar(self, leaf: Element | Position | Uniform, lane: str | None) -> str:
+        if isinstance(leaf, Position):
+            return f"(float)as_int({self._index(leaf.index, lane)})"
+        if isinstance(leaf, Uniform):
+            return f"uniform_noise({leaf.seed}u, {leaf.run.tensor.name}[0], {self._index(leaf.index, lane)})"
+        place = f"{leaf.tensor.name}, {self._index(leaf.address, lane)}"
+        if leaf.origin:
+            value = f"read_index({place}, {self._index(leaf.origin, lane)})"
         else:
-            tensor, fill, stride = leaf.tensor, literal(leaf.fill), leaf.lane_stride(axes, self._width)
-
-            def scalar(lane: str | None) -> str:
-                return guarded(
-                    f"read_{c_type(tensor)}({tensor.name}, {self._index(leaf.address, lane)})", fill, lane
-                )
-
-            if stride == 1 and self._width > 1:
-                vector = f"load_{c_type(tensor)}({self._place(leaf, along)})"
-                return f"const vec {name} = {guarded(vector, f'(vec)({fill})')};"
-        if stride == 0 or self._width == 1:
-            return f"const vec {name} = (vec)({scalar(None)});"
-        return f"GATHER({name}, lanes, {scalar(along)});"
+            value = f"read_{c_type(leaf.tensor)}({place})"
+        return f"{self._inside(leaf.bounds, lane)} ? {value} : {literal(leaf.fill)}" if leaf.bounds else value
 
     def _store(self, store: Store, value: str, along: str) -> str:
         target, tensor = store.target, store.target.tensor
         if self._width > 1 and target.lane_stride(self._variables[along], self._width) == 1:
             return f"store_{c_type(tensor)}({self._place(target, along)}, {value});"
-        return f"SCATTER({value}, lanes, write_{c_type(tensor)}, {tensor.name}, {self._index(target.address, along)});"
+        place = f"{tensor.name}, {self._index(target.address, along)}"
+        if target.origin:
+            origin = self._index(target.origin, along)
+            return f"SCATTER({value}, lanes, write_index({place}, {origin}, lane_value))"
+        return f"SCATTER({value}, lanes, write_{c_type(tensor)}({place}, lane_value))"
 
     def _place(self, element: Element, along: str) -> str:
         """The arguments of a vector access: where, how many lanes, and whether it is aligned."""
@@ -196,7 +197,8 @@ class KernelSource:
                     terms.append(f"{'+' if stride > 0 else '-'} {text}")
         if index.constant or not terms:
             terms.append(f"{'-' if index.constant < 0 else '+'} {abs(index.constant)}u")
-        return " ".join(terms).removeprefix("+ ")
+        # A leading minus would bind tighter than a division.
+        return " ".join(["0u", *terms]).removeprefix("0u + ")
 
 
 def c_type(tensor: Tensor) -> str:

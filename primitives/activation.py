@@ -7,7 +7,8 @@ from functools import partial
 
 from cldnn.primitives.arguments import real
 from cldnn.primitives.choice import Choice
-from cldnn.primitives.expression import Expr, Operand, Read, call
+from cldnn.primitives.derivatives import differentiate
+from cldnn.primitives.expression import Expr, Operand, Read, call, select
 from cldnn.primitives.layout import Layout
 from cldnn.primitives.primitive import Elementwise, NodeId
 
@@ -65,11 +66,11 @@ def _gelu_tanh(x: Expr) -> Expr:
 # A function that is not listed is the scalar function of its name.
 _FORMULAS: dict[str, Callable[..., Expr]] = {
     "none": lambda x: x,
-    "leaky_relu": lambda x, a=0.01: call("select", call("gt", x, 0), x, x * a),
+    "leaky_relu": lambda x, a=0.01: select(call("gt", x, 0), x, x * a),
     "bounded_relu": lambda x, a: call("min", call("relu", x), a),
     "lu_bounded_relu": lambda x, a, b: _clamp(x, b, a),
     "clamp": lambda x, a=-math.inf, b=math.inf: _clamp(x, a, b),
-    "elu": lambda x, a=1.0: call("select", call("gt", x, 0), x, call("expm1", x) * a),
+    "elu": lambda x, a=1.0: select(call("gt", x, 0), x, call("expm1", x) * a),
     "tanh": lambda x, a=1.0, b=1.0: call("tanh", x * b) * a,
     "gelu": lambda x: 0.5 * x * call("erfc", x * -math.sqrt(0.5)),
     "gelu_tanh": _gelu_tanh,
@@ -122,3 +123,36 @@ class Activation(Elementwise):
         given = {name: value for name, value in (("a", a), ("b", self.b)) if value is not None}
         formula = _FORMULAS.get(self.function, partial(call, str(self.function)))
         return formula(Read(self.input), **given)
+
+
+@dataclass(frozen=True)
+class ActivationGrad(Elementwise):
+    """The gradient of an activation's input, from that input and the gradient of its output."""
+
+    input: NodeId
+    grad: NodeId
+    function: ActivationFunction | str
+    a: float | NodeId | None = None
+    b: float | None = None
+
+    @property
+    def input_fields(self) -> tuple[str, ...]:  # type: ignore[override]
+        return ("input", "grad", "a") if isinstance(self.a, str) else ("input", "grad")
+
+    @property
+    def _forward(self) -> Activation:
+        return Activation(self.id, self.input, self.function, self.a, self.b)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "function", self._forward.function)
+        super().__post_init__()
+
+    def normalise(self) -> None:
+        self.expression()  # It refuses a function that has no derivative.
+
+    def infer(self, input: Layout, grad: Layout, slopes: Layout | None = None) -> Layout:
+        self.require_gradient_of(input, grad)
+        return self._forward.infer(input, slopes)
+
+    def expression(self) -> Expr:
+        return differentiate(self._forward.expression(), Read(self.grad))[Read(self.input)]

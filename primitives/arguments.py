@@ -22,6 +22,18 @@ def real(value: object, name: str) -> float:
     return float(value)
 
 
+def non_negative(value: object, name: str) -> float:
+    if not 0 <= (number := real(value, name)) <= float(np.finfo(np.float32).max):
+        raise Error(f"{name} takes a finite number of 0 or more, not {number}")
+    return number
+
+
+def fraction(value: object, name: str) -> float:
+    if not 0 <= (number := real(value, name)) < 1:
+        raise Error(f"{name} takes a number from 0 up to, but not, 1; not {number}")
+    return number
+
+
 def flag(value: object, name: str) -> bool:
     if not isinstance(value, Integral | np.bool_) or int(value) not in (0, 1):
         raise Error(f"{name} takes True or False, not {value!r}")

@@ -29,3 +29,11 @@ def convert(array: Array, dtype: DType) -> Array:
     if lost.any():
         raise Error(f"{dtype} cannot hold the value {array[lost][0]}; rescale the data or use another dtype")
     return converted
+
+
+def check_labels(labels: Array, classes: int) -> None:
+    wrong = ~((labels >= 0) & (labels < classes) & (labels == np.trunc(labels)))
+    if wrong.any():
+        raise Error(
+            f"the label {labels[wrong][0]} is out of range; use whole numbers from 0 to {classes - 1}"
+        )

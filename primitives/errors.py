@@ -1,5 +1,8 @@
 """The root of every error that the engine raises on purpose."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class Error(Exception):
     """Names what is at fault, the cause and the fix."""
@@ -7,3 +10,28 @@ class Error(Exception):
 
 def node_error(node: str, problem: str) -> Error:
     return Error(f"node {node!r}: {problem}")
+
+
+class CombinedError(Error):
+    """Several errors, reported together."""
+
+    def __init__(self, errors: list[Error]) -> None:
+        super().__init__(errors)
+        self.errors = errors
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.errors))
+
+
+def raise_all(errors: list[Error]) -> None:
+    if errors:
+        raise errors[0] if len(errors) == 1 else CombinedError(errors)
+
+
+@contextmanager
+def blaming(node: str) -> Iterator[None]:
+    """Puts the node's id in front of any error."""
+    try:
+        yield
+    except Error as cause:
+        raise node_error(node, str(cause)) from None

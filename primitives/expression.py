@@ -1,14 +1,9 @@
 """Scalar expressions: what an elementwise primitive computes, and so the unit of fusion."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeAlias
-
-import numpy as np
-
-from cldnn.primitives.dtypes import Array
-from cldnn.primitives.functions import FUNCTIONS
 
 Operand: TypeAlias = "Expr | float"
 
@@ -75,14 +70,35 @@ class Result(Expr):
 
 @dataclass(frozen=True)
 class Read(Expr):
-    """Another node's value, broadcast as in NumPy or, if `per_feature`, along axis 1."""
+    """Another node's value. It is broadcast as in NumPy, unless a flag lines it up otherwise."""
 
     node: str
     per_feature: bool = False
+    """If it is a vector, it runs along axis 1."""
+    per_sample: bool = False
+    """It has every axis but 1, as labels do."""
 
-    def first_axis(self, rank: int, output_rank: int) -> int:
-        """The output axis that the node's axis 0 lines up with."""
-        return 1 if self.per_feature else output_rank - rank
+    def axes(self, rank: int, output_rank: int) -> tuple[int, ...]:
+        """The output axis that each of the node's axes lines up with."""
+        if self.per_feature and rank < output_rank:
+            return (1,)
+        return (
+            (0, *range(2, output_rank)) if self.per_sample else tuple(range(output_rank - rank, output_rank))
+        )
+
+
+@dataclass(frozen=True)
+class Noise(Read):
+    """Uniform in [0, 1): a hash of the seed, the position and the integer that `node` holds."""
+
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Coordinate(Expr):
+    """The position along one axis."""
+
+    axis: int
 
 
 @dataclass(frozen=True)
@@ -113,9 +129,17 @@ def call(function: str, *arguments: Operand) -> Expr:
     return Call(function, tuple(map(number, arguments)))
 
 
-def evaluate(expr: Expr, leaf_value: Callable[[Expr], Array]) -> Array:
-    """The NumPy meaning of an expression."""
-    if isinstance(expr, Call):
-        values = (evaluate(argument, leaf_value) for argument in expr.arguments)
-        return np.asarray(FUNCTIONS[expr.function](*values), np.float64)
-    return np.asarray(expr.value) if isinstance(expr, Number) else leaf_value(expr)
+def select(condition: Expr, chosen: Operand, otherwise: Operand) -> Expr:
+    return call("select", condition, chosen, otherwise)
+
+
+def nodes_read(*expressions: Expr) -> tuple[str, ...]:
+    leaves = (leaf for expression in expressions for leaf in expression.leaves())
+    return tuple(dict.fromkeys(leaf.node for leaf in leaves if isinstance(leaf, Read)))
+
+
+def renaming(expr: Expr, renamed: Mapping[str, str]) -> Expr:
+    def rename(leaf: Expr) -> Expr:
+        return replace(leaf, node=renamed.get(leaf.node, leaf.node)) if isinstance(leaf, Read) else leaf
+
+    return expr.map_leaves(rename)

@@ -1,13 +1,17 @@
-"""Matrix products."""
+"""Matrix products and their adjoints."""
 
 import math
 from dataclasses import dataclass, replace
 
 from cldnn.primitives.arguments import flag
+from cldnn.primitives.builder import Builder
 from cldnn.primitives.dtypes import Array
 from cldnn.primitives.eltwise import broadcast
+from cldnn.primitives.expression import Read
+from cldnn.primitives.grad_weights import GradWeights
 from cldnn.primitives.layout import Layout
-from cldnn.primitives.primitive import NodeId, Primitive, Weighted
+from cldnn.primitives.movement import Reshape
+from cldnn.primitives.primitive import Gradients, NodeId, Primitive, Weighted
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,60 @@ class FullyConnected(Weighted):
 
     def compute(self, input: Array, weights: Array, bias: Array | None) -> Array:
         product: Array = input.reshape(len(input), -1) @ weights.T
+        return product
+
+    def gradient(self, g: Builder, grad: NodeId) -> Gradients:
+        yield (
+            self.weights,
+            g.add(FullyConnectedGradWeights, self.input, grad, self.weights, output_gradient=True),
+        )
+        yield from self.bias_gradient(g, grad)
+        flat, shape = g.add(FullyConnectedGradInput, grad, self.weights), g[self.input].shape
+        yield self.input, flat if len(shape) == 2 else g.add(Reshape, flat, shape)
+
+
+@dataclass(frozen=True)
+class FullyConnectedGradInput(Primitive):
+    """`grad @ weights`: the gradient of a fully connected layer's input, flat, as `(b, in)`."""
+
+    grad: NodeId
+    weights: NodeId
+
+    input_fields = ("grad", "weights")
+
+    @property
+    def weight_ids(self) -> tuple[NodeId, ...]:
+        return (self.weights,)
+
+    def infer(self, grad: Layout, weights: Layout) -> Layout:
+        self.require(
+            grad.rank == weights.rank == 2 and grad.shape[1] == weights.shape[0],
+            f"grad {grad.shape} and the weights {weights.shape} do not fit; give (batch, out) and (out, in)",
+        )
+        self.require_parameter("weights", weights, grad)
+        return replace(grad, shape=(grad.shape[0], weights.shape[1]))
+
+    def compute(self, grad: Array, weights: Array) -> Array:
+        product: Array = grad @ weights
+        return product
+
+
+@dataclass(frozen=True)
+class FullyConnectedGradWeights(GradWeights):
+    """Updates a fully connected layer's weights and bias."""
+
+    weights: NodeId
+    bias: NodeId | None = None
+    prev_weights_grad: NodeId | None = None
+    prev_bias_grad: NodeId | None = None
+
+    input_fields = ("input", "grad", "weights", "bias", "prev_weights_grad", "prev_bias_grad")
+
+    def forward(self, input: Layout, weights: Layout, bias: Layout | None) -> Layout:
+        return FullyConnected(self.id, self.input, self.weights, self.bias).infer(input, weights, bias)
+
+    def compute(self, input: Array, grad: Array, weights: Array) -> Array:
+        product: Array = grad.T @ input.reshape(len(input), -1)
         return product
 
 
@@ -69,3 +127,10 @@ class Gemm(Primitive):
     def compute(self, a: Array, b: Array) -> Array:
         product: Array = (a.mT if self.transpose_a else a) @ (b.mT if self.transpose_b else b)
         return product
+
+    def gradient(self, g: Builder, grad: NodeId) -> Gradients:
+        a, b, flip_a, flip_b = self.a, self.b, self.transpose_a, self.transpose_b
+        of_a = g.add(Gemm, b, grad, flip_b, True) if flip_a else g.add(Gemm, grad, b, False, not flip_b)
+        of_b = g.add(Gemm, grad, a, True, flip_a) if flip_b else g.add(Gemm, a, grad, not flip_a, False)
+        for input, product in ((a, of_a), (b, of_b)):
+            yield input, g.gather_gradient(Read(input), Read(product), g[product].shape)

@@ -8,10 +8,12 @@ from functools import partial
 import numpy as np
 
 from cldnn.primitives.arguments import integer, integers, sequence
+from cldnn.primitives.builder import Builder
 from cldnn.primitives.dtypes import Array, DType
 from cldnn.primitives.expression import Expr, Read
+from cldnn.primitives.formulas import Slice
 from cldnn.primitives.layout import Format, Layout
-from cldnn.primitives.primitive import NodeId, Primitive
+from cldnn.primitives.primitive import Gradients, NodeId, Primitive
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,13 @@ class Concatenation(Primitive):
     def compute(self, *inputs: Array) -> Array:
         return np.concatenate(inputs, self.axis)
 
+    def gradient(self, g: Builder, grad: NodeId) -> Gradients:
+        start = 0
+        for id in self.inputs:
+            size = g[id].shape[self.axis]
+            yield id, g.add(Slice, grad, self.axis, start, size)
+            start += size
+
 
 @dataclass(frozen=True)
 class Reshape(Primitive):
@@ -75,6 +84,9 @@ class Reshape(Primitive):
     def compute(self, input: Array) -> Array:
         return input.reshape(self.shape)
 
+    def gradient(self, g: Builder, grad: NodeId) -> Gradients:
+        yield self.input, g.add(Reshape, grad, g[self.input].shape)
+
     def output_format(self, input_format: Format) -> Format:
         return Format.bfyx
 
@@ -98,6 +110,10 @@ class Permute(Primitive):
 
     def compute(self, input: Array) -> Array:
         return input.transpose(self.order)
+
+    def gradient(self, g: Builder, grad: NodeId) -> Gradients:
+        order = [axis % len(self.order) for axis in self.order]
+        yield self.input, g.add(Permute, grad, [order.index(axis) for axis in range(len(order))])
 
 
 @dataclass(frozen=True)
@@ -124,6 +140,9 @@ class Reorder(Primitive):
 
     def expression(self) -> Expr:
         return Read(self.input)
+
+    def gradient(self, g: Builder, grad: NodeId) -> Gradients:
+        yield self.input, g.gather_gradient(Read(self.input), Read(grad), g[grad].shape)
 
     def output_format(self, input_format: Format) -> Format:
         return Format(self.format or input_format)

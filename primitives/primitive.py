@@ -1,19 +1,26 @@
 """What every primitive declares: its inputs, its shape rule, its meaning and its traits."""
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 
 from cldnn.primitives.arguments import sequence
+from cldnn.primitives.derivatives import differentiate
 from cldnn.primitives.dtypes import FLOATS, Array, DType
-from cldnn.primitives.errors import Error, node_error
-from cldnn.primitives.expression import RESULT, Expr, Read, evaluate
+from cldnn.primitives.errors import Error, blaming
+from cldnn.primitives.evaluation import evaluate
+from cldnn.primitives.expression import RESULT, Expr, Read
 from cldnn.primitives.layout import Format, Layout
 
+if TYPE_CHECKING:
+    from cldnn.primitives.builder import Builder
+
 NodeId: TypeAlias = str
+Gradients: TypeAlias = Iterable[tuple[NodeId, NodeId]]
+"""Pairs of an input and a node that holds a part of its gradient."""
 
 
 @dataclass(frozen=True)
@@ -22,6 +29,7 @@ class Primitive:
 
     Its value is `expression()`, in which `RESULT` stands for what `compute()` gives. `infer` and
     `compute` take one argument per input, in the order of `input_ids`, with None for an absent one.
+    A primitive with `updates()` has no value: it changes `MutableData` instead.
     """
 
     id: NodeId
@@ -35,11 +43,9 @@ class Primitive:
     def __post_init__(self) -> None:
         if not isinstance(self.id, str) or not self.id:
             raise Error(f"a {self.kind}'s first argument is its id, a non-empty string, not {self.id!r}")
-        try:
+        with blaming(self.id):
             self.normalise()
             self._check_input_ids()
-        except Error as cause:
-            raise node_error(self.id, str(cause)) from None
 
     @property
     def kind(self) -> str:
@@ -60,8 +66,23 @@ class Primitive:
         return ()
 
     @property
+    def filter_ids(self) -> tuple[NodeId, ...]:
+        """The inputs shaped `(out, in, ...)`. As variables they are stored with `out` fastest."""
+        return ()
+
+    @property
+    def shape_ids(self) -> tuple[NodeId, ...]:
+        """The inputs that only lend their shape."""
+        return ()
+
+    @property
+    def untrained_ids(self) -> tuple[NodeId, ...]:
+        """The inputs that no optimiser may change."""
+        return ()
+
+    @property
     def fixes_dtype(self) -> bool:
-        """Whether the user chose the output's dtype, so that no precision may change it."""
+        """Whether the output keeps its dtype at any precision."""
         return False
 
     def normalise(self) -> None:
@@ -81,22 +102,40 @@ class Primitive:
     def output_format(self, input_format: Format) -> Format:
         return input_format
 
-    def reference(self, values: Mapping[NodeId, Array], output: Layout) -> Array:
-        """The primitive's value, computed in float64 and rounded once."""
+    def updates(self) -> Mapping[NodeId, Expr]:
+        """The new value of each variable that this primitive changes."""
+        return {}
 
-        def widened(id: NodeId) -> Array:
-            return values[id].astype(np.float64) if values[id].dtype.kind == "f" else values[id]
+    def class_counts(self, *inputs: Any, **unused: Any) -> Mapping[NodeId, int]:
+        """For each input that holds labels, the number of classes."""
+        return {}
 
-        def leaf_value(leaf: Expr) -> Array:
-            if not isinstance(leaf, Read):
-                return self.compute(*(None if id is None else widened(id) for id in self.input_ids))
-            value = widened(leaf.node)
-            trailing = output.rank - leaf.first_axis(value.ndim, output.rank) - value.ndim
-            return value.reshape(value.shape + (1,) * trailing)
+    def gradient(self, g: "Builder", grad: NodeId) -> Gradients:
+        """Adds the nodes that turn this primitive's gradient into those of its inputs."""
+        raise Error(f"{self.kind} has no gradient; keep it off the path from the weights to the loss")
 
-        with np.errstate(all="ignore"):
-            value = evaluate(self.expression(), leaf_value)
-            return np.broadcast_to(value, output.shape).astype(output.dtype.numpy, order="C")
+    def expand(self, g: "Builder") -> "Primitive":
+        """Adds the nodes that this primitive stands for, and returns the one that takes its id."""
+        return self
+
+    def for_inference(self) -> "Primitive":
+        return self
+
+    def reference(
+        self, values: Mapping[NodeId, Array], layouts: Mapping[NodeId, Layout]
+    ) -> dict[NodeId, Array]:
+        """The primitive's value, or the variables that it updates, computed in float64 and rounded once."""
+        inputs = [None if id is None else _widened(values[id]) for id in self.input_ids]
+        outcomes = {}
+        for id, expr in (self.updates() or {self.id: self.expression()}).items():
+            with np.errstate(all="ignore"):
+                result = self.compute_for(id, inputs) if RESULT in expr.leaves() else None
+                value = evaluate(expr, values, layouts[id].shape, result)
+                outcomes[id] = value.astype(layouts[id].dtype.numpy, order="C")
+        return outcomes
+
+    def compute_for(self, target: NodeId, inputs: list[Array | None]) -> Array:
+        return self.compute(*inputs)
 
     def reading(self, renamed: Mapping[NodeId, NodeId]) -> Self:
         """The same primitive on other inputs."""
@@ -126,6 +165,13 @@ class Primitive:
         self.require(
             len({input.dtype for input in inputs}) == 1,
             f"the inputs' dtypes differ ({found}); convert them to one with a Reorder",
+        )
+
+    def require_gradient_of(self, input: Layout, grad: Layout) -> None:
+        self.require_same_dtype(input, grad)
+        self.require(
+            grad.shape == input.shape,
+            f"grad has shape {grad.shape}; give it that of the input, {input.shape}",
         )
 
     def require_parameter(self, name: str, parameter: Layout, input: Layout) -> None:
@@ -172,6 +218,10 @@ class Primitive:
 class Elementwise(Primitive):
     """A primitive that is all `expression()`, and can therefore run as another's epilogue."""
 
+    def gradient(self, g: "Builder", grad: NodeId) -> Gradients:
+        for read, term in differentiate(self.expression(), Read(grad), Read(self.id)).items():
+            yield read.node, g.gather_gradient(read, term, g[self.id].shape)
+
 
 @dataclass(frozen=True)
 class Weighted(Primitive):
@@ -187,5 +237,17 @@ class Weighted(Primitive):
     def weight_ids(self) -> tuple[NodeId, ...]:
         return (self.weights,)
 
+    @property
+    def filter_ids(self) -> tuple[NodeId, ...]:
+        return (self.weights,)
+
+    def bias_gradient(self, g: "Builder", grad: NodeId) -> Iterator[tuple[NodeId, NodeId]]:
+        if self.bias is not None:
+            yield self.bias, g.sum_per_feature(Read(grad), g[grad].shape)
+
     def expression(self) -> Expr:
         return RESULT if self.bias is None else RESULT + Read(self.bias, per_feature=True)
+
+
+def _widened(array: Array) -> Array:
+    return array.astype(np.float64) if array.dtype.kind == "f" else array

@@ -1,14 +1,14 @@
 """Primitives that multiply and shift each feature."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from cldnn.primitives.arguments import real
 from cldnn.primitives.dtypes import Array
-from cldnn.primitives.expression import Expr, Read, call, evaluate, number
+from cldnn.primitives.evaluation import evaluate
+from cldnn.primitives.expression import Expr, Read, number
+from cldnn.primitives.grad_weights import GradWeights, sum_per_feature
 from cldnn.primitives.layout import Layout
 from cldnn.primitives.primitive import Elementwise, NodeId
 
@@ -24,14 +24,10 @@ class FeatureAffine(Elementwise):
 
     def coefficients(self, vectors: Mapping[NodeId, Array]) -> tuple[Array, Array]:
         """The factor and the offset, in float64."""
-
-        def vector(leaf: Expr) -> Array:
-            assert isinstance(leaf, Read)
-            return vectors[leaf.node].astype(np.float64)
-
+        shape = next(iter(vectors.values())).shape
         at_zero = self.expression().substitute(Read(self.input), number(0))
-        with np.errstate(all="ignore"):
-            return evaluate(self.factor(), vector), evaluate(at_zero, vector)
+        factor, offset = (evaluate(expr, vectors, (1, *shape))[0] for expr in (self.factor(), at_zero))
+        return factor.astype(np.float64), offset.astype(np.float64)
 
 
 @dataclass(frozen=True)
@@ -51,36 +47,47 @@ class Scale(FeatureAffine):
         return Read(self.scale, per_feature=True)
 
     def expression(self) -> Expr:
-        return _shifted(Read(self.input) * self.factor(), self.bias)
+        return shifted(Read(self.input) * self.factor(), self.bias)
 
 
 @dataclass(frozen=True)
-class BatchNorm(FeatureAffine):
-    """`(input - mean) / sqrt(variance + epsilon) * scale + shift`, with one of each per feature."""
+class ScaleGradInput(Elementwise):
+    """`grad * scale`. The scale has one value per feature, or the shape of `grad`."""
 
-    mean: NodeId
-    variance: NodeId
-    scale: NodeId | None = None
-    shift: NodeId | None = None
-    epsilon: float = 1e-5
+    grad: NodeId
+    scale: NodeId
 
-    input_fields = ("input", "mean", "variance", "scale", "shift")
+    input_fields = ("grad", "scale")
 
-    def normalise(self) -> None:
-        self._coerce("epsilon", real)
-        self.require(0 <= self.epsilon < math.inf, f"epsilon is {self.epsilon}; use a small positive number")
-
-    def infer(self, input: Layout, *vectors: Layout | None) -> Layout:
-        self.require_per_feature(input, **dict(zip(self.input_fields[1:], vectors, strict=True)))
-        return input
-
-    def factor(self) -> Expr:
-        spread = call("rsqrt", Read(self.variance, per_feature=True) + self.epsilon)
-        return spread if self.scale is None else spread * Read(self.scale, per_feature=True)
+    def infer(self, grad: Layout, scale: Layout) -> Layout:
+        if scale.shape == grad.shape:
+            self.require_parameter("scale", scale, grad)
+        else:
+            self.require_per_feature(grad, scale=scale)
+        return grad
 
     def expression(self) -> Expr:
-        return _shifted((Read(self.input) - Read(self.mean, per_feature=True)) * self.factor(), self.shift)
+        return Read(self.grad) * Read(self.scale, per_feature=True)
 
 
-def _shifted(value: Expr, shift: NodeId | None) -> Expr:
+@dataclass(frozen=True)
+class ScaleGradWeights(GradWeights):
+    """Updates the scale and bias of a `Scale`."""
+
+    scale: NodeId
+    bias: NodeId | None = None
+    prev_scale_grad: NodeId | None = None
+    prev_bias_grad: NodeId | None = None
+
+    input_fields = ("input", "grad", "scale", "bias", "prev_scale_grad", "prev_bias_grad")
+
+    def forward(self, input: Layout, weights: Layout, bias: Layout | None) -> Layout:
+        self.require_per_feature(input, scale=weights, bias=bias)
+        return input
+
+    def compute(self, input: Array, grad: Array, scale: Array) -> Array:
+        return sum_per_feature(input * grad)
+
+
+def shifted(value: Expr, shift: NodeId | None) -> Expr:
     return value if shift is None else value + Read(shift, per_feature=True)

@@ -1,11 +1,16 @@
+"""Softmax, and the gradient of the cross-entropy behind it."""
+
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from cldnn.primitives.arguments import integer
+from cldnn.primitives.builder import Builder
 from cldnn.primitives.dtypes import Array
+from cldnn.primitives.expression import Coordinate, Expr, Read, call
 from cldnn.primitives.layout import Layout
-from cldnn.primitives.primitive import NodeId, Primitive
+from cldnn.primitives.primitive import Elementwise, Gradients, NodeId, Primitive
 
 
 @dataclass(frozen=True)
@@ -25,3 +30,36 @@ class Softmax(Primitive):
     def compute(self, input: Array) -> Array:
         shifted = np.exp(input - input.max(self.axis, keepdims=True))
         return np.asarray(shifted / shifted.sum(self.axis, keepdims=True))
+
+    def gradient(self, g: Builder, grad: NodeId) -> Gradients:
+        mean = g.fold_axis("add", Read(grad) * Read(self.id), g[grad].shape, self.axis)
+        yield self.input, g.formula(Read(self.id) * (Read(grad) - Read(mean)), like=self.input)
+
+
+@dataclass(frozen=True)
+class SoftmaxLossGrad(Elementwise):
+    """Probabilities `(b, classes, ...)` minus the one-hot form of labels `(b, ...)`."""
+
+    input: NodeId
+    labels: NodeId
+
+    input_fields = ("input", "labels")
+
+    def infer(self, input: Layout, labels: Layout) -> Layout:
+        self.require_per_feature(input)
+        wanted = (input.shape[0], *input.shape[2:])
+        self.require(
+            labels.shape == wanted,
+            f"labels {self.labels!r} have shape {labels.shape}; give one class for each sample, as {wanted}",
+        )
+        return input
+
+    def class_counts(self, input: Layout, labels: Layout) -> Mapping[NodeId, int]:
+        return {self.labels: input.shape[1]}
+
+    def expression(self) -> Expr:
+        return Read(self.input) - one_hot(self.labels)
+
+
+def one_hot(labels: NodeId) -> Expr:
+    return call("eq", Read(labels, per_sample=True), Coordinate(1))

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cldnn.primitives.arrays import as_array, convert
-from cldnn.primitives.dtypes import Array, dtype_of
-from cldnn.primitives.layout import Format, Layout
+from cldnn.primitives.dtypes import Array, DType, dtype_of
+from cldnn.primitives.layout import Format, Layout, Shape
 from cldnn.primitives.primitive import Primitive
 
 
@@ -60,5 +60,48 @@ class Data(Stored):
 
 
 @dataclass(frozen=True)
-class MutableData(Stored):
-    """A tensor that each network keeps between runs, starting from `array`."""
+class Variable(Source):
+    """A tensor that each network keeps between runs."""
+
+    @property
+    def fixes_dtype(self) -> bool:
+        return True
+
+    @property
+    def values(self) -> Array:
+        """What it starts from."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class MutableData(Stored, Variable):
+    """A tensor that each network keeps between runs, starting from `array`. Training changes it."""
+
+
+@dataclass(frozen=True)
+class Filled(Variable):
+    """A variable of the engine's own, such as an optimiser's state."""
+
+    fill: float = 0
+    shape: Shape = ()
+    dtype: DType = DType.f32
+
+    @property
+    def values(self) -> Array:
+        return np.full(self.shape, self.fill, self.dtype.numpy)
+
+    def infer(self) -> Layout:
+        return Layout(self.dtype, Format.bfyx, self.shape)
+
+
+# Any expression may read these. They are data on the device, so changing one rebuilds nothing.
+LEARNING_RATE, MOMENTUM, WEIGHT_DECAY, RUN = "<learning rate>", "<momentum>", "<weight decay>", "<run>"
+SETTINGS = {
+    setting.id: setting
+    for setting in (
+        Filled(LEARNING_RATE, 1e-5),
+        Filled(MOMENTUM, 0.9),
+        Filled(WEIGHT_DECAY, 0.0005),
+        Filled(RUN, 0, dtype=DType.i32),
+    )
+}

@@ -1,6 +1,7 @@
 """The geometry of a window that slides over a tensor's spatial axes."""
 
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from typing import TypeAlias
@@ -53,6 +54,10 @@ class Slide:
 
 def per_axis(value: object, name: str) -> PerAxis:
     return integer(value, name, 1) if isinstance(value, Integral | float) else integers(value, name, 1)
+
+
+def optional_sizes(value: object, name: str) -> Shape | None:
+    return None if value is None else integers(value, name, 1)
 
 
 def paddings(value: object, name: str) -> Padding:
@@ -108,8 +113,43 @@ def taps(
     padded = np.pad(input, unpadded + [(s.before, s.after) for s in window], constant_values=padding)
     padded = np.pad(padded, unpadded + [(0, s.overhang) for s in window], constant_values=beyond)
     for tap in np.ndindex(*(s.size for s in window)):
-        cells = (
-            slice(k * s.dilation, k * s.dilation + s.positions * s.stride, s.stride)
-            for k, s in zip(tap, window, strict=True)
+        yield tap, padded[_cells(tap, window)]
+
+
+def spread(shape: Shape, window: Sequence[Slide], share: Callable[[tuple[int, ...]], Array]) -> Array:
+    """The adjoint of `taps`: adds each tap's `share` to the cells that it meets."""
+    padded = np.zeros((*shape[:2], *(s.padded_length + s.overhang for s in window)))
+    for tap in np.ndindex(*(s.size for s in window)):
+        padded[_cells(tap, window)] += share(tap)
+    return padded[spatial(slice(s.before, s.before + s.length) for s in window)]
+
+
+def source_window(
+    output: Shape, lengths: Sequence[int] | None, window_over: Callable[[Shape], tuple[Slide, ...]]
+) -> tuple[Slide, ...]:
+    """The window whose positions are `output`. By default, `lengths` are the least that fit."""
+    if lengths is None:
+        ample = window_over((sys.maxsize,) * len(output))
+        lengths = [
+            max(1, (n - 1) * s.stride + s.span - s.before - s.after)
+            for n, s in zip(output, ample, strict=True)
+        ]
+    window = window_over(tuple(lengths))
+    if (positions := tuple(slide.positions for slide in window)) != output:
+        raise Error(
+            f"an image of {tuple(lengths)} gives {positions} positions, not {output}; "
+            "use the size, stride and padding of the forward primitive"
         )
-        yield tap, padded[(..., *cells)]
+    return window
+
+
+def spatial(indices: Iterable[int | slice]) -> tuple[int | slice, ...]:
+    """Indexes the axes after the first two."""
+    return slice(None), slice(None), *indices
+
+
+def _cells(tap: tuple[int, ...], window: Sequence[Slide]) -> tuple[int | slice, ...]:
+    starts = (k * slide.dilation for k, slide in zip(tap, window, strict=True))
+    return spatial(
+        slice(at, at + s.positions * s.stride, s.stride) for at, s in zip(starts, window, strict=True)
+    )

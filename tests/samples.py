@@ -2,7 +2,11 @@
 
 from dataclasses import dataclass, field
 
+from cldnn import Layout
 from cldnn import primitives as p
+from cldnn.primitives.batch_norm import NormaliseByBatch
+from cldnn.primitives.expression import Coordinate, Read
+from cldnn.primitives.formulas import Assign, Formula, Reduce, Slice
 
 
 @dataclass(frozen=True)
@@ -11,6 +15,7 @@ class Sample:
     inputs: dict
     """Shapes, by id."""
     constants: dict = field(default_factory=dict)
+    variables: dict = field(default_factory=dict)
 
 
 IMAGE = (3, 19, 7, 5)
@@ -56,6 +61,64 @@ SAMPLES = [
     Sample(p.Permute("y", "x", (2, 0, 3, 1)), {"x": IMAGE}),
     Sample(p.Reorder("y", "x", "byxf", "f32"), {"x": IMAGE}),
     Sample(p.Reorder("y", "x", "bfyx", "f16"), {"x": IMAGE}),
+]
+
+FILTERS = (6, 19, 3, 2)
+STRIDED = {"stride": 2, "padding": ((1, 2), (0, 1)), "dilation": (1, 2)}
+OVERLAPPING = {"size": 3, "stride": 2, "padding": 1}
+POOLED = (3, 19, 4, 3)
+
+SAMPLES += [
+    Sample(
+        p.ScaleGradWeights("y", "x", "grad", "w", "b", "prev_w", "prev_b"),
+        {"x": IMAGE, "grad": IMAGE},
+        variables=dict.fromkeys(["w", "b", "prev_w", "prev_b"], FEATURES),
+    ),
+    Sample(
+        p.ConvolutionGradWeights("y", "x", "grad", "w", "b", "prev_w", **STRIDED),
+        {"x": IMAGE, "grad": (3, 6, 4, 2)},
+        variables={"w": FILTERS, "b": (6,), "prev_w": FILTERS},
+    ),
+    Sample(
+        p.ConvolutionGradWeights("y", "x", "grad", "w", padding=1, groups=19, output_gradient=True),
+        {"x": IMAGE, "grad": IMAGE},
+        {"w": (19, 1, 3, 3)},
+    ),
+    Sample(
+        p.ConvolutionGradInput("y", "x", "w", **STRIDED, input_size=(7, 5)),
+        {"x": (3, 6, 4, 2)},
+        variables={"w": FILTERS},
+    ),
+    Sample(p.ConvolutionGradInput("y", "x", "w", padding=1, groups=19), {"x": IMAGE}, {"w": (19, 1, 3, 3)}),
+    Sample(
+        p.FullyConnectedGradWeights("y", "x", "grad", "w", "b"),
+        {"x": IMAGE, "grad": (3, 7)},
+        variables={"w": (7, 665), "b": (7,)},
+    ),
+    Sample(p.FullyConnectedGradInput("y", "x", "w"), {"x": (5, 21)}, variables={"w": (21, 37)}),
+    Sample(p.ScaleGradInput("y", "x", "scale"), {"x": IMAGE}, {"scale": FEATURES}),
+    Sample(p.ActivationGrad("y", "x", "grad", "elu", 0.5), {"x": IMAGE, "grad": IMAGE}),
+    Sample(p.SoftmaxLossGrad("y", "x", "labels"), {"x": IMAGE, "labels": (3, 7, 5)}),
+    Sample(p.BatchNormGrad("y", "x", "grad", "scale"), {"x": IMAGE, "grad": IMAGE}, {"scale": FEATURES}),
+    Sample(p.PoolingArgmax("y", "x", **OVERLAPPING), {"x": IMAGE}),
+    Sample(p.MaxUnpooling("y", "x", "argmax", **OVERLAPPING), {"x": POOLED, "argmax": POOLED}),
+    Sample(p.AverageUnpooling("y", "x", **OVERLAPPING, mode="average_no_padding"), {"x": POOLED}),
+    Sample(p.Dropout("y", "x", 0.3, seed=7), {"x": IMAGE}),
+    Sample(
+        p.ApplyAdam("y", "x", "w", "m", "v", "step"),
+        {"x": FILTERS},
+        variables={"w": FILTERS, "m": FILTERS, "v": FILTERS, "step": ()},
+    ),
+    # Derived gradients and optimisers are written in these.
+    Sample(
+        Formula("y", ("x",), Read("x") * Coordinate(2), Layout("f32", "bfyx", IMAGE), False), {"x": IMAGE}
+    ),
+    Sample(Reduce("y", ("x",), Read("x") * Read("x"), IMAGE, (1,), FEATURES, "add"), {"x": IMAGE}),
+    Sample(Assign("y", ("x", "w"), {"w": Read("w") - Read("x")}), {"x": IMAGE}, variables={"w": IMAGE}),
+    Sample(Slice("y", "x", axis=1, start=2, size=9), {"x": IMAGE}),
+    Sample(
+        NormaliseByBatch("y", "x", "mean", "variance"), {"x": IMAGE, "mean": FEATURES, "variance": FEATURES}
+    ),
 ]
 
 # For the keys of a dtype that a primitive's first sample does not take.

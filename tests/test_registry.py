@@ -14,8 +14,8 @@ from cldnn.compiler import pipeline
 from cldnn.impls import IMPLEMENTATIONS
 from cldnn.kernel_selector.candidates import CANDIDATES
 from cldnn.primitives.dtypes import FLOATS
-from samples import SAMPLES, SAMPLES_BY_DTYPE
-from support import assert_close, normal, topology_of
+from samples import IMAGE, OVERLAPPING, SAMPLES, SAMPLES_BY_DTYPE
+from support import assert_close, normal, run, topology_of
 
 # Between them, each kernel meets both dtypes, and its vectors lie along and across each axis.
 VARIANTS = [("f32", "byxf"), ("f16", "bfyx"), ("f32", "yxfb")]
@@ -25,25 +25,35 @@ def instantiate(sample, dtype, format):
     rng = np.random.default_rng(0)
 
     def values(id, shape):
+        if id == "labels":
+            return rng.integers(0, sample.inputs["x"][1], shape)
+        if id == "argmax":
+            return run("reference", [p.PoolingArgmax("y", "x", **OVERLAPPING)], {"x": normal(rng, *IMAGE)})
         if dtype not in FLOATS:
             return rng.integers(-300, 300, shape).clip(0 if dtype == "bool" else None).astype(dtype.numpy)
-        return (
-            np.abs(normal(rng, *shape, dtype=dtype)) if id == "variance" else normal(rng, *shape, dtype=dtype)
-        )
+        array = normal(rng, *shape, dtype="f32" if id in ("m", "v", "step") else dtype)
+        return np.abs(array) if id in ("variance", "v", "step") else array
 
     inputs = {id: values(id, shape) for id, shape in sample.inputs.items()}
     constants = [p.Data(id, values(id, shape)) for id, shape in sample.constants.items()]
-    return topology_of([*constants, sample.primitive], inputs, format), inputs
+    variables = [p.MutableData(id, values(id, shape)) for id, shape in sample.variables.items()]
+    return topology_of([*constants, *variables, sample.primitive], inputs, format), inputs
+
+
+def outcomes(network, sample, inputs):
+    """The outputs and the variables after one run, at a rate that makes the updates large."""
+    network.learning_rate, network.weight_decay = 0.5, 0.25
+    return network.run(inputs) | {id: network.read(id) for id in sample.variables}
 
 
 def check(engine, sample, dtype, format, kernel=None):
     topology, inputs = instantiate(sample, cldnn.DType(dtype), format)
     network = cldnn.compile(topology, engine, format=format, kernels={"y": kernel} if kernel else None)
-    expected = cldnn.compile(topology, "reference").run(inputs)["y"]
-    actual = network.run(inputs)["y"]
     assert kernel in (None, network.program.nodes["y"].kernel)
-    assert actual.dtype == expected.dtype
-    assert_close(actual, expected)
+    actual = outcomes(network, sample, inputs)
+    for id, expected in outcomes(cldnn.compile(topology, "reference"), sample, inputs).items():
+        assert actual[id].dtype == expected.dtype
+        assert_close(actual[id], expected)
 
 
 @cache

@@ -13,6 +13,10 @@ from cldnn.primitives.layout import Format, Layout
 from cldnn.primitives.primitive import NodeId, Primitive, Weighted
 from cldnn.primitives.scaling import FeatureAffine, Scale
 
+_LARGEST_OFFSET = 100
+"""A larger one would cancel against the product, and cost the result more than 1e-5."""
+_LARGEST_F16 = 65504
+
 
 def fold_affines(graph: Graph) -> Graph:
     nodes: dict[NodeId, Node] = {}
@@ -41,12 +45,13 @@ def fold_affines(graph: Graph) -> Graph:
         producer = nodes[affine.input]
         layer, members = producer.primitive, node.members
         folded: Primitive
-        if not (np.isfinite(factor).all() and np.isfinite(offset).all()):
-            folded = affine  # Rearranged, an infinity would turn into NaN.
+        if not (np.isfinite(factor).all() and np.abs(offset).max() <= _LARGEST_OFFSET):
+            folded = affine
         elif (
             isinstance(layer, Weighted)
             and are_constant(layer.dependencies[1:])
             and graph.is_private(producer.id)
+            and _stay_in_f16(nodes[layer.weights].values, factor)
         ):
             folded, members = into_weights(node.id, layer, factor, offset), producer.members + members
         else:
@@ -55,5 +60,11 @@ def fold_affines(graph: Graph) -> Graph:
                 constant(f"{node.id}:bias", DType.f32, offset),
             )
             folded = Scale(node.id, affine.input, *vectors)
-        nodes[node.id] = replace(node, primitive=folded, epilogue=folded.expression(), members=members)
+        nodes[node.id] = replace(
+            node, primitive=folded, writes={node.id: folded.expression()}, members=members
+        )
     return graph.with_nodes(nodes.values())
+
+
+def _stay_in_f16(weights: Array, factor: Array) -> bool:
+    return bool(np.abs(factor).max() * float(max(weights.max(), -weights.min())) <= _LARGEST_F16)

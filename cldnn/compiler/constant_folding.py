@@ -15,6 +15,7 @@ def fold_constants(graph: Graph) -> Graph:
         if node.is_source or not all(input.is_constant for input in inputs):
             continue
         if node.layout.size <= _FREE_GROWTH + sum(input.layout.size for input in inputs):
-            values = node.primitive.reference({input.id: input.values for input in inputs}, node.layout)
+            known = {input.id: input.values for input in inputs}
+            values = node.primitive.reference(known, {node.id: node.layout})[node.id]
             nodes[node.id] = replace(Node.of(Constant(node.id, values), node.layout), members=node.members)
     return graph.with_nodes(nodes.values())

@@ -84,11 +84,13 @@ def _in_format(node: Node, format: Format) -> Node:
 
 def _inputs_in_its_format(node: Node, graph: Graph) -> list[NodeId]:
     """The first input, and the others that are walked alongside the output."""
-    weights = node.primitive.weight_ids
+    if node.is_source:
+        return []
+    ranks = node.layout.rank, graph[node.inputs[0]].layout.rank
     alongside = [
-        id for id in node.inputs[1:] if graph[id].layout.rank == node.layout.rank and id not in weights
+        id for id in node.inputs[1:] if graph[id].layout.rank in ranks and id not in node.primitive.weight_ids
     ]
-    return [*node.inputs[:1], *alongside]
+    return [id for id in (node.inputs[0], *alongside) if id not in node.updated]
 
 
 def _kernel_seconds(node: Node, graph: Graph, device: DeviceDescription, forced: str | None) -> float:

@@ -12,10 +12,10 @@ import numpy as np
 
 from cldnn.primitives.dtypes import Array
 from cldnn.primitives.errors import Error
-from cldnn.primitives.expression import Expr, Read
+from cldnn.primitives.expression import Expr, nodes_read, renaming
 from cldnn.primitives.layout import Format, Layout
 from cldnn.primitives.primitive import Elementwise, NodeId, Primitive
-from cldnn.primitives.sources import Data, Source, Stored
+from cldnn.primitives.sources import Data, Source, Variable
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +38,8 @@ class Node:
     primitive: Primitive
     layout: Layout
     """The output's."""
-    epilogue: Expr
+    writes: Mapping[NodeId, Expr]
+    """The expression for its own id or, if it is an update, for each variable that it changes."""
     members: tuple[NodeId, ...]
     """The primitives that this node computes, in order."""
     format: Format = Format.bfyx
@@ -46,12 +47,18 @@ class Node:
 
     @classmethod
     def of(cls, primitive: Primitive, layout: Layout) -> Self:
-        return cls(primitive.id, primitive, layout, primitive.expression(), (primitive.id,), layout.format)
+        writes = primitive.updates() or {primitive.id: primitive.expression()}
+        return cls(primitive.id, primitive, layout, writes, (primitive.id,), layout.format)
 
     @cached_property
     def inputs(self) -> tuple[NodeId, ...]:
-        read = (leaf.node for leaf in self.epilogue.leaves() if isinstance(leaf, Read))
-        return tuple(dict.fromkeys((*self.primitive.dependencies, *read)))
+        return tuple(
+            dict.fromkeys((*self.primitive.dependencies, *nodes_read(*self.writes.values()), *self.updated))
+        )
+
+    @property
+    def updated(self) -> tuple[NodeId, ...]:
+        return () if self.id in self.writes else tuple(self.writes)
 
     @property
     def is_source(self) -> bool:
@@ -66,17 +73,17 @@ class Node:
         return isinstance(self.primitive, Data | Constant)
 
     @property
+    def is_variable(self) -> bool:
+        return isinstance(self.primitive, Variable)
+
+    @property
     def values(self) -> Array:
-        assert isinstance(self.primitive, Stored | Constant)
+        assert isinstance(self.primitive, Data | Constant | Variable)
         return self.primitive.values
 
     def reading(self, renamed: Mapping[NodeId, NodeId]) -> Self:
-        def rename(leaf: Expr) -> Expr:
-            return replace(leaf, node=renamed.get(leaf.node, leaf.node)) if isinstance(leaf, Read) else leaf
-
-        return replace(
-            self, primitive=self.primitive.reading(renamed), epilogue=self.epilogue.map_leaves(rename)
-        )
+        writes = {id: renaming(expr, renamed) for id, expr in self.writes.items()}
+        return replace(self, primitive=self.primitive.reading(renamed), writes=writes)
 
 
 @dataclass(frozen=True)
@@ -87,7 +94,8 @@ class Graph:
     """The node that holds each result, by the id that the user asked for."""
     inputs: Mapping[NodeId, Layout]
     """Every input that the topology declares, needed or not."""
-    variables: Mapping[NodeId, Layout]
+    class_counts: Mapping[NodeId, int]
+    """For each source of labels, the number that they must stay below."""
     taken_ids: set[NodeId] = field(repr=False)
 
     def __iter__(self) -> Iterator[Node]:
@@ -109,6 +117,13 @@ class Graph:
     @cached_property
     def output_nodes(self) -> frozenset[NodeId]:
         return frozenset(self.outputs.values())
+
+    @cached_property
+    def updated(self) -> frozenset[NodeId]:
+        return frozenset(id for node in self for id in node.updated)
+
+    def is_read(self, id: NodeId) -> bool:
+        return bool(self.dag.succ[id])
 
     def is_private(self, id: NodeId) -> bool:
         """Whether exactly one node, and no user, sees this node's value."""

@@ -40,11 +40,10 @@ def cheapest_labels(own: Mapping[str, Costs], pairs: Iterable[tuple[str, str, Co
             (u, to_u), (v, to_v) = around.items()
             connect(u, v, (cost[:, None, None] + to_u[:, :, None] + to_v[:, None, :]).min(axis=0))
         else:
-            if len(around) > 2:
-                outlook = cost + sum((table + costs[other]).min(axis=1) for other, table in around.items())
-                cost = np.where(np.arange(len(cost)) == outlook.argmin(), cost, np.inf)
-            for neighbour, table in around.items():
-                costs[neighbour] = costs[neighbour] + (cost[:, None] + table).min(axis=0)
+            cost = cost if len(around) < 2 else _settled(cost, around, costs)
+            costs |= {
+                other: costs[other] + (cost[:, None] + table).min(axis=0) for other, table in around.items()
+            }
         removed.append((vertex, cost, around))
         pending += around
 
@@ -54,3 +53,9 @@ def cheapest_labels(own: Mapping[str, Costs], pairs: Iterable[tuple[str, str, Co
             (cost + sum(table[:, labels[other]] for other, table in around.items())).argmin()
         )
     return labels
+
+
+def _settled(cost: Costs, around: Mapping[str, Costs], costs: Mapping[str, Costs]) -> Costs:
+    """`cost` with every label ruled out but the one that suits the neighbours best."""
+    outlook = cost + sum((table + costs[other]).min(axis=1) for other, table in around.items())
+    return np.where(np.arange(len(cost)) == outlook.argmin(), cost, np.inf)

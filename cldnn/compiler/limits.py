@@ -1,7 +1,7 @@
 """Refuses what a device cannot hold, before anything is allocated."""
 
 from cldnn.compiler.graph import Graph
-from cldnn.compiler.schedule import Resident, Schedule
+from cldnn.compiler.schedule import Schedule
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.kernel_selector.problems import INDEX_LIMIT
 from cldnn.primitives.errors import node_error
@@ -30,7 +30,7 @@ def check_schedule(schedule: Schedule, device: DeviceDescription) -> None:
     largest = max(owners, key=lambda place: place.nbytes)
     if largest.nbytes > device.max_allocation:
         raise node_error(owners[largest], _too_large("its kernel's working copy", largest.nbytes, device))
-    total = sum(schedule.buffer_sizes) + sum(place.nbytes for place in owners if isinstance(place, Resident))
+    total = schedule.nbytes
     if total > device.global_memory:
         raise node_error(
             owners[largest],

@@ -14,6 +14,13 @@ def in_memory_order(array: Array, layout: Layout) -> Array:
     return array.transpose(layout.format.order(layout.rank))
 
 
+def in_logical_order(stored: Array, layout: Layout) -> Array:
+    """The row-major array whose values lie in memory as the flat `stored` does."""
+    order = layout.format.order(layout.rank)
+    shaped = stored.reshape([layout.shape[axis] for axis in order])
+    return np.asarray(shaped.transpose([order.index(axis) for axis in range(layout.rank)]), order="C")
+
+
 def pack(packing: Map, source: Array | None) -> Array:
     """The outcome of a map that copies from one constant, or that stores zeros."""
     target, element = packing.stores[0].target, packing.stores[0].value
@@ -38,5 +45,5 @@ def pack(packing: Map, source: Array | None) -> Array:
         )
         for axis in axes
     ]
-    view = as_strided(source[(*start, ...)], [axis.size for axis in axes], strides, writeable=False)
+    view = as_strided(source[tuple(start)], [axis.size for axis in axes], strides, writeable=False)
     return np.ascontiguousarray(view, target.tensor.dtype.numpy)

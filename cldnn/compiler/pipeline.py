@@ -11,25 +11,32 @@ from cldnn.compiler.graph import Graph
 from cldnn.compiler.outputs import copy_source_outputs
 from cldnn.compiler.precision import narrow_to_f16
 from cldnn.compiler.schedule import Schedule, make_schedule
+from cldnn.compiler.updates import order_updates
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.options import BuildOptions, Precision
+from cldnn.primitives.errors import raise_all
 from cldnn.primitives.layout import Format
 from cldnn.primitives.primitive import Primitive
 
 
 def checked_graph(primitives: Sequence[Primitive], options: BuildOptions) -> Graph:
     """The graph as the user wrote it, less its dead nodes. The reference engine runs this one."""
-    return copy_source_outputs(remove_dead_nodes(validation.build_graph(primitives, options.outputs)))
+    return trimmed(validation.build_graph(primitives, options.outputs))
+
+
+def trimmed(graph: Graph) -> Graph:
+    return copy_source_outputs(remove_dead_nodes(graph))
 
 
 def compile_graph(graph: Graph, options: BuildOptions, device: DeviceDescription) -> Schedule:
     # Before fusion, so that whether a topology builds does not depend on what happens to fuse.
-    validation.raise_all(list(validation.missing_implementations(graph.nodes)))
+    raise_all(list(validation.missing_implementations(graph.nodes)))
     if options.optimize:
-        for optimise in (fold_constants, fold_affines, remove_dead_nodes, fuse_epilogues):
-            graph = optimise(graph)
+        graph = remove_dead_nodes(fold_affines(fold_constants(graph)))
     if options.precision == Precision.f16:
         graph = narrow_to_f16(graph)
+    if options.optimize:
+        graph = order_updates(fuse_epilogues(graph))
     limits.check_tensors(graph, device)
 
     kernels = options.kernels or {}

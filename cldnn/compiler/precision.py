@@ -8,7 +8,9 @@ from cldnn.primitives.dtypes import DType
 
 def narrow_to_f16(graph: Graph) -> Graph:
     def may_narrow(node: Node) -> bool:
-        if node.layout.dtype != DType.f32 or node.id in graph.output_nodes:
+        if node.layout.dtype != DType.f32 or node.id in graph.output_nodes or node.updated:
+            return False
+        if node.id in graph.class_counts:
             return False
         if node.is_constant:
             # Biases and statistics are small, and often beyond f16's range.

@@ -47,6 +47,17 @@ class Schedule:
     buffers: Mapping[Transient, int]
     buffer_sizes: tuple[int, ...]
 
+    @property
+    def residents(self) -> list[Resident]:
+        arguments = (place for step in self.steps for place in step.arguments)
+        places = dict.fromkeys((*arguments, *(self.storage[id] for id in self.graph.output_nodes)))
+        return [place for place in places if isinstance(place, Resident)]
+
+    @property
+    def nbytes(self) -> int:
+        """All the device memory that a run uses."""
+        return sum(self.buffer_sizes) + sum(resident.nbytes for resident in self.residents)
+
 
 def make_schedule(graph: Graph, choices: Mapping[NodeId, Choice], device: DeviceDescription) -> Schedule:
     storage: dict[NodeId, Storage] = {}
@@ -57,7 +68,7 @@ def make_schedule(graph: Graph, choices: Mapping[NodeId, Choice], device: Device
             storage[node.id] = Resident(node.id, node.layout)
         elif choice and choice.kernel is None and choice.statement.copied:
             storage[node.id] = storage[choice.statement.copied]
-        else:
+        elif not node.updated:
             storage[node.id] = Transient(node.id, node.layout.nbytes)
         if choice and choice.kernel:
             steps += _steps(node, choice, choice.kernel, storage, device)

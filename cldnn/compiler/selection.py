@@ -21,7 +21,7 @@ class Choice:
 
 def hosted(graph: Graph, kernels: Mapping[str, str]) -> dict[NodeId, str]:
     """The user's kernels, by the node that each named primitive ended up in."""
-    forced = {}
+    forced: dict[NodeId, str] = {}
     for node in graph:
         wanted = {id: kernels[id] for id in node.members if id in kernels}
         if any(kernel != forced.setdefault(node.id, kernel) for kernel in wanted.values()):
@@ -37,13 +37,14 @@ def choose_kernels(
         raise no_such("node that runs a kernel named", id, sorted(running))
     forced = hosted(graph, kernels)
     choices = {}
-    # Users can overwrite these, so an output must not be a view of one.
+    # Users can overwrite these, so an output must not be a view of one. Nothing views what is updated.
     exposed = {node.id for node in graph if node.is_source}
     for node in graph:
         if node.is_source:
             continue
         statement = state(node, graph)
-        if statement.copied and not (statement.copied in exposed and node.id in graph.output_nodes):
+        could_change = statement.copied in (exposed if node.id in graph.output_nodes else graph.updated)
+        if statement.copied and not could_change:
             ranking = selector.Ranking({}, {})
             if statement.copied in exposed:
                 exposed.add(node.id)

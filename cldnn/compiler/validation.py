@@ -6,30 +6,62 @@ import networkx as nx
 
 from cldnn import impls
 from cldnn.compiler.graph import Graph, Node, no_such
-from cldnn.primitives.errors import Error, node_error
-from cldnn.primitives.layout import Layout
+from cldnn.compiler.updates import order_updates, update_errors
+from cldnn.compiler.variables import lay_out_variables
+from cldnn.primitives.arrays import check_labels
+from cldnn.primitives.builder import Builder
+from cldnn.primitives.errors import CombinedError, Error, blaming, node_error, raise_all
 from cldnn.primitives.primitive import NodeId, Primitive
-from cldnn.primitives.sources import InputLayout, MutableData
+from cldnn.primitives.sources import InputLayout
 
 
 def build_graph(primitives: Sequence[Primitive], outputs: Sequence[str] | None) -> Graph:
+    return graph_of(expanded(primitives), default_outputs(primitives) if outputs is None else outputs)
+
+
+def default_outputs(primitives: Sequence[Primitive]) -> list[NodeId]:
+    """The nodes that nothing reads. An unused input is one only where there is no other."""
+    read = {id for primitive in primitives for id in primitive.dependencies}
+    unread = [primitive for primitive in primitives if primitive.id not in read]
+    computed = [primitive for primitive in unread if not isinstance(primitive, InputLayout)]
+    return [primitive.id for primitive in computed or unread if not primitive.updates()]
+
+
+def inferred(primitives: Sequence[Primitive]) -> dict[NodeId, Node]:
+    """The primitives in order, with their layouts."""
     nodes, errors = _infer(primitives)
     raise_all(errors)
-    if outputs is None:
-        read = {input for node in nodes.values() for input in node.inputs}
-        outputs = [primitive.id for primitive in primitives if primitive.id not in read]
+    return nodes
+
+
+def expanded(primitives: Sequence[Primitive]) -> Builder:
+    """The primitives in order, each replaced by what it stands for."""
+    nodes = inferred(primitives)
+    builder = Builder(reserved=nodes)
+    for id, node in nodes.items():
+        builder.scope = id
+        builder.insert(node.primitive.expand(builder))
+    return builder
+
+
+def graph_of(builder: Builder, outputs: Sequence[str]) -> Graph:
+    nodes = {id: Node.of(primitive, builder[id]) for id, primitive in builder.primitives.items()}
     raise_all([no_such("node to output named", id, nodes) for id in outputs if id not in nodes])
-
-    def layouts_of(kind: type[Primitive]) -> dict[NodeId, Layout]:
-        return {id: node.layout for id, node in nodes.items() if isinstance(node.primitive, kind)}
-
-    return Graph(
-        nodes, {id: id for id in outputs}, layouts_of(InputLayout), layouts_of(MutableData), set(nodes)
-    )
+    raise_all(list(update_errors(nodes, outputs)))
+    inputs = {id: node.layout for id, node in nodes.items() if isinstance(node.primitive, InputLayout)}
+    graph = Graph(nodes, {id: id for id in outputs}, inputs, _class_counts(nodes), set(nodes))
+    return order_updates(lay_out_variables(graph))
 
 
 def find_errors(primitives: Sequence[Primitive]) -> list[Error]:
     nodes, errors = _infer(primitives)
+    if not errors:
+        try:
+            build_graph(primitives, None)
+        except CombinedError as found:
+            errors = found.errors
+        except Error as error:
+            errors = [error]
     return errors + list(missing_implementations(nodes))
 
 
@@ -37,14 +69,21 @@ def missing_implementations(nodes: Mapping[NodeId, Node]) -> Iterator[Error]:
     for node in nodes.values():
         if not node.is_source:
             try:
-                impls.look_up(node.primitive, nodes[node.inputs[0]].layout)
+                impls.look_up(node.primitive, nodes[node.inputs[0]].layout, node.layout)
             except Error as error:
                 yield error
 
 
-def raise_all(errors: Sequence[Error]) -> None:
-    if errors:
-        raise Error("\n".join(map(str, errors)))
+def _class_counts(nodes: Mapping[NodeId, Node]) -> dict[NodeId, int]:
+    counts: dict[NodeId, int] = {}
+    for node in nodes.values():
+        inputs = (None if id is None else nodes[id].layout for id in node.primitive.input_ids)
+        for id, count in node.primitive.class_counts(*inputs).items():
+            counts[id] = min(count, counts.get(id, count))
+            if nodes[id].is_constant or nodes[id].is_variable:
+                with blaming(id):
+                    check_labels(nodes[id].values, count)
+    return counts
 
 
 def _infer(primitives: Sequence[Primitive]) -> tuple[dict[NodeId, Node], list[Error]]:

@@ -1,12 +1,13 @@
 """Built kernels on disk. Each file is a checksum and a binary, and is named after all that it depends on."""
 
 import os
-import tempfile
 import warnings
 from hashlib import sha256
 from pathlib import Path
 
 from platformdirs import user_cache_path
+
+from cldnn.files import write_atomically
 
 _CHECKSUM_SIZE = sha256().digest_size
 
@@ -31,10 +32,7 @@ class BinaryCache:
         path = self._path(source)
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-                whole = Path(folder, path.name)
-                whole.write_bytes(_checksum(path, binary) + binary)
-                whole.replace(path)
+            write_atomically(path, _checksum(path, binary) + binary, durable=False)
         except OSError as cause:
             if not self._has_warned:
                 self._has_warned = True

@@ -2,15 +2,17 @@
 
 import os
 import platform
+import warnings
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
+from typing import cast
 
 import pyopencl as cl
 
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.kernel_selector.plan import Launch
-from cldnn.runtime import bundled_pocl
+from cldnn.runtime import pocl
 from cldnn.runtime.binary_cache import BinaryCache
 from cldnn.runtime.guards import driver_call
 from cldnn.runtime.queue import Queue
@@ -23,13 +25,16 @@ class Device:
         self._device = device
         self.description = _describe(device)
         self.driver = f"{device.platform.name} {device.driver_version}"
-        target = bundled_pocl.correct_target(device) if bundled_pocl.is_bundled(device) else ""
+        target = ""
+        if pocl.is_bundled(device):
+            pocl.require_linker()
+            target = pocl.correct_target(device)
         # Naming the target keeps PoCL's own cache from mixing up the CPUs that it calls "generic".
         self._options = ["-w", f"-DCOMPILED_FOR={target}"] if target else ["-w"]
         identity = (device.name, device.version, self.driver, device.platform.version, *self._options)
         self._cache = BinaryCache(repr((*identity, os.environ.get("PYOPENCL_BUILD_OPTIONS"))))
         self._programs: dict[str, cl.Program] = {}
-        with driver_call(f"build a kernel for {self.description.name}"):
+        with driver_call(f"build a kernel for {self.description.name}"), _without_build_logs():
             self._context = cl.Context([device])
             self._program(_PROBE)
             self._queues = {profiling: Queue(self._context, profiling) for profiling in (False, True)}
@@ -42,16 +47,16 @@ class Device:
             queue.finish()
 
     def build(self, launches: Iterable[tuple[str, Launch]]) -> int | None:
-        """Builds each node's launches. If any needs a larger work group than it may have, returns the limit."""
+        """Builds each node's launches. Returns the lowest work-group limit that any of them exceeds."""
 
         def exceeded_limit(node: str, launch: Launch) -> int | None:
             with driver_call(f"build the kernel of node {node!r}"):
                 info = cl.kernel_work_group_info.WORK_GROUP_SIZE
-                limit: int = self.kernel(launch.source).get_work_group_info(info, self._device)
+                limit = cast(int, self.kernel(launch.source).get_work_group_info(info, self._device))
                 return limit if limit < launch.group_size else None
 
         distinct = {launch.source: (node, launch) for node, launch in launches}
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
+        with _without_build_logs(), ThreadPoolExecutor(os.cpu_count()) as pool:
             return min(
                 filter(None, pool.map(lambda pair: exceeded_limit(*pair), distinct.values())), default=None
             )
@@ -69,15 +74,22 @@ class Device:
     def _from_cache(self, source: str) -> cl.Program | None:
         if binary := self._cache.load(source):
             with suppress(cl.Error):
-                return cl.Program(self._context, [self._device], [binary]).build(
-                    self._options, cache_dir=False
-                )
+                return self._built(cl.Program(self._context, [self._device], [binary]))
         return None
 
     def _from_source(self, source: str) -> cl.Program:
-        program = cl.Program(self._context, source).build(self._options, cache_dir=False)
+        program = self._built(cl.Program(self._context, source))
         self._cache.save(source, program.binaries[0])
         return program
+
+    def _built(self, program: cl.Program) -> cl.Program:
+        program.build(self._options, cache_dir=False)  # type: ignore[arg-type]
+        return program
+
+
+def _without_build_logs() -> AbstractContextManager[None]:
+    """NVIDIA's compiler writes a log for every kernel, which pyopencl turns into a warning."""
+    return warnings.catch_warnings(action="ignore", category=cl.CompilerWarning)
 
 
 def _describe(device: cl.Device) -> DeviceDescription:

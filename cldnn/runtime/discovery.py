@@ -7,7 +7,7 @@ from functools import cache
 import pyopencl as cl
 
 from cldnn.primitives.errors import Error
-from cldnn.runtime import bundled_pocl
+from cldnn.runtime import pocl
 from cldnn.runtime.device import Device
 from cldnn.runtime.guards import refuse_forked
 
@@ -45,12 +45,13 @@ def installation_advice(system: str, machine: str, wanted: str) -> str:
         "/etc/OpenCL/vendors/nvidia.icd), rocm-opencl-runtime, intel-opencl-icd, "
         "or mesa-opencl-icd with RUSTICL_ENABLE set."
     )
-    bundled = "`pip install pocl-binary-distribution` with binutils, or " if machine == "x86_64" else ""
-    cpu = f"For the CPU, use {bundled}your distribution's PoCL (`apt install pocl-opencl-icd`, `dnf install pocl`)."
+    pypi = "`pip install pocl-binary-distribution` with binutils, or " if machine == "x86_64" else ""
+    cpu = f"For the CPU, use {pypi}the system's PoCL (`apt install pocl-opencl-icd`, `dnf install pocl`)."
     return {"gpu": gpu, "cpu": cpu}.get(wanted, f"{cpu} {gpu}")
 
 
 def _devices() -> list[cl.Device]:
+    pocl.provide_cache_folder()
     devices: list[cl.Device] = []
     # OpenCL reports "no platforms" and "no devices" as errors.
     with suppress(cl.Error):
@@ -67,7 +68,7 @@ def _matches(device: cl.Device, wanted: str) -> bool:
 def _preference(device: cl.Device) -> tuple[bool, bool, bool, int]:
     is_gpu = bool(device.type & cl.device_type.GPU)
     has_own_memory = is_gpu and not device.host_unified_memory
-    return is_gpu, has_own_memory, not bundled_pocl.is_bundled(device), device.max_compute_units
+    return is_gpu, has_own_memory, not pocl.is_bundled(device), device.max_compute_units
 
 
 @cache

@@ -5,11 +5,13 @@ from cldnn.kernel_selector.candidates.loop_nest import Vectorised, Walk, side_pl
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.kernel_selector.plan import Plan
 from cldnn.kernel_selector.problems import Map, Problem
+from cldnn.primitives.expression import Call
 
 
 class Depthwise(Vectorised):
     def validate(self, problem: Problem, device: DeviceDescription) -> str | None:
-        if len(problem.term_elements) != 2:
+        term = problem.folds[0].term
+        if not (isinstance(term, Call) and term.function == "mul" and len(problem.term_elements) == 2):
             return "the window has no weights"
         return super().validate(problem, device)
 

@@ -88,11 +88,8 @@ class LocalTiles(Candidate[Contraction, Tiling]):
         each = (cost.ceil_div(k // parts, tile.k) + 1) * (tile.k * step + 20) + sums / _WIDTH * finish + 100
         groups = batch * parts * cost.ceil_div(m, tile.m) * cost.ceil_div(n, tile.n)
         items_per_unit = cost.ceil_div(groups, device.compute_units) * tile.group_size
-        if device.is_cpu:
-            clocks = items_per_unit * each
-        else:
-            # A unit needs about two items per lane to hide their waits.
-            clocks = each * (items_per_unit / device.lanes + 0.8)
+        # A GPU's unit needs about two items per lane to hide their waits. A CPU runs them one by one.
+        clocks = each * (items_per_unit if device.is_cpu else items_per_unit / device.lanes + 0.8)
         total = cost.launch_seconds(device, clocks, moved)
         if parts > 1:
             total += cost.copy_seconds(device, 4 * parts * batch * m * n)

@@ -1,0 +1,18 @@
+"""Chooses each variable's format from the topology alone, so that programs for all shapes agree on it."""
+
+from dataclasses import replace
+
+from cldnn.compiler.graph import Graph
+from cldnn.primitives.layout import Format
+
+
+def lay_out_variables(graph: Graph) -> Graph:
+    """Filters lie as `[y][x][in][out]`: forward and backward kernels read that, and write it, as it is."""
+    filters = {id for node in graph for id in node.primitive.filter_ids if graph[id].is_variable}
+    for node in graph:
+        if filters.intersection(node.updated):
+            filters.update(node.updated)  # An optimiser's state is walked alongside its weights.
+    return graph.with_nodes(
+        replace(node, layout=replace(node.layout, format=Format.yxfb)) if node.id in filters else node
+        for node in graph
+    )

@@ -1,0 +1,62 @@
+"""Checks the arrays that users give to a network or a trainer, before anything is enqueued."""
+
+from collections.abc import Collection, Mapping
+
+from numpy.typing import ArrayLike
+
+from cldnn.compiler.graph import Graph, no_such
+from cldnn.primitives.arrays import as_array, check_labels, convert
+from cldnn.primitives.dtypes import Array
+from cldnn.primitives.errors import Error, blaming, node_error
+from cldnn.primitives.layout import Layout
+
+
+def arrays_by_id(inputs: Mapping[str, ArrayLike], known: Collection[str]) -> dict[str, Array]:
+    if not isinstance(inputs, Mapping):
+        raise Error(
+            f"give a dict from input id to array, not a {type(inputs).__name__}; the ids are {list(known)}"
+        )
+    arrays = {}
+    for id, values in inputs.items():
+        if id not in known:
+            raise no_such("input", id, known)
+        with blaming(id):
+            arrays[id] = as_array(values)
+    return arrays
+
+
+def checked_inputs(inputs: Mapping[str, ArrayLike], graph: Graph) -> dict[str, Array]:
+    """The arrays for the inputs that the graph uses. The others are checked and left out."""
+    arrays = arrays_by_id(inputs, graph.inputs)
+    checked = {
+        id: fitted(id, array, graph.inputs[id], graph.class_counts.get(id)) for id, array in arrays.items()
+    }
+    return {id: array for id, array in checked.items() if id in graph}
+
+
+def complete_inputs(inputs: Mapping[str, ArrayLike], graph: Graph) -> dict[str, Array]:
+    arrays = checked_inputs(inputs, graph)
+    require_inputs(arrays, graph)
+    return arrays
+
+
+def require_inputs(given: Collection[str], graph: Graph) -> None:
+    if missing := [id for id in graph.inputs if id in graph and id not in given]:
+        first, *others = missing
+        also = f" (as are {others})" if others else ""
+        raise node_error(
+            first, f"the input is missing{also}; give it an array of shape {graph.inputs[first].shape}"
+        )
+
+
+def fitted(id: str, values: ArrayLike, layout: Layout, classes: int | None = None) -> Array:
+    with blaming(id):
+        array = as_array(values)
+        if array.shape != layout.shape:
+            raise Error(
+                f"the array has shape {array.shape}; give one of shape {layout.shape}, "
+                "in logical order whatever the format"
+            )
+        if classes is not None:
+            check_labels(array, classes)
+        return convert(array, layout.dtype)

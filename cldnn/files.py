@@ -1,0 +1,17 @@
+"""Writes a file whole or not at all."""
+
+import os
+import tempfile
+from pathlib import Path
+
+
+def write_atomically(path: Path, contents: bytes, durable: bool) -> None:
+    """`durable` also survives a power cut, at the price of waiting for the disk."""
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        draft = Path(folder, "draft")
+        with draft.open("wb") as file:
+            file.write(contents)
+            file.flush()
+            if durable:
+                os.fsync(file.fileno())
+        draft.replace(path)

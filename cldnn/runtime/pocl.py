@@ -1,0 +1,70 @@
+"""What PoCL, the CPU runtime, needs from us in order to work."""
+
+import atexit
+import ctypes
+import os
+import shutil
+import tempfile
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import pyopencl as cl
+
+from cldnn.primitives.errors import Error
+
+_PLATFORM_VERSION = "OpenCL 3.0 PoCL 3.0-rc2  Linux, Release, RELOC, LLVM 14.0.6, SLEEF, DISTRO, POCL_DEBUG"
+_TRIPLE_OFFSET, _CPU_OFFSET = 632, 640  # Of llvm_target_triplet and llvm_cpu, in struct _cl_device_id.
+
+# The targets that its libraries were compiled for, best first, with the features that each needs.
+_TARGETS = {
+    "skylake-avx512": {"avx512f", "avx512cd", "avx512bw", "avx512dq", "avx512vl"},
+    "haswell": {"avx2", "fma", "f16c", "bmi2"},
+}
+
+
+@cache
+def provide_cache_folder() -> None:
+    """PoCL reports no device at all if it cannot make its own cache folder."""
+    if "POCL_CACHE_DIR" in os.environ:
+        return
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path(os.environ.get("HOME", "/tmp"), ".cache"), "pocl")
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    if not os.access(folder, os.W_OK):
+        os.environ["POCL_CACHE_DIR"] = temporary = tempfile.mkdtemp(prefix="cldnn-pocl-")
+        atexit.register(shutil.rmtree, temporary, ignore_errors=True)
+
+
+def require_linker() -> None:
+    """The bundled build runs the system's linker, and aborts the process if there is none."""
+    if not (shutil.which("ld") or shutil.which("ld", path=os.defpath)):
+        raise Error("the bundled CPU runtime needs the linker `ld`: install binutils")
+
+
+def is_bundled(device: cl.Device) -> bool:
+    return device.platform.version == _PLATFORM_VERSION
+
+
+def correct_target(device: cl.Device) -> str:
+    """Makes the bundled build compile for the CPU that it runs on, and returns the target's name.
+
+    `pocl-binary-distribution` 3.0 picks its library of built-in functions by the CPU's features, but its
+    compiler's target by the CPU's model, and its LLVM 14 knows no AMD model after Zen 3. On Zen 4 it takes
+    the AVX-512 library with an AVX2 target, so built-in functions on 16 lanes crash or give wrong values.
+    On Zen 5 the target is "generic", and every build fails. No option or variable names the target, so we
+    replace the name in the device's record, for this one build only. Its version is pinned.
+    """
+    if ctypes.c_char_p.from_address(device.int_ptr + _TRIPLE_OFFSET).value != b"x86_64-unknown-linux-gnu":
+        return ""
+    field = ctypes.c_char_p.from_address(device.int_ptr + _CPU_OFFSET)
+    current = (field.value or b"").decode()
+    features = set(Path("/proc/cpuinfo").read_text().split())
+    matching = next((target for target, needs in _TARGETS.items() if needs <= features), None)
+    if matching and (current == "generic" or (current.startswith("znver") and "avx512f" in features)):
+        # PoCL owns the string and may free it, so it has to come from the C heap.
+        strdup = ctypes.CDLL(None).strdup
+        strdup.restype = ctypes.c_void_p
+        field.value = strdup(matching.encode())
+        return matching
+    return current

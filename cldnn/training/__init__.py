@@ -1,0 +1,1 @@
+"""Derived gradients, losses, optimisers, checkpoints, and the trainer that joins them."""

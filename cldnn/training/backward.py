@@ -1,0 +1,51 @@
+"""Derives the backward graph. It is made of ordinary nodes, so every pass treats it like the forward one."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
+from functools import reduce
+
+from cldnn.primitives.builder import Builder
+from cldnn.primitives.dtypes import FLOATS
+from cldnn.primitives.errors import blaming
+from cldnn.primitives.expression import Expr, Read
+from cldnn.primitives.primitive import NodeId, Primitive
+
+
+def derive_gradients(
+    g: Builder,
+    forward: list[Primitive],
+    output: NodeId,
+    output_gradient: NodeId,
+    parameters: Collection[NodeId],
+) -> dict[NodeId, NodeId]:
+    """The node that holds the gradient of each parameter that `output` depends on."""
+    # Only these need a gradient, which is why frozen layers cost nothing. Booleans and indices have none.
+    varying = set(parameters)
+    for primitive in forward:
+        if g[primitive.id].dtype in FLOATS and varying.intersection(primitive.dependencies):
+            varying.add(primitive.id)
+
+    parts: dict[NodeId, list[NodeId]] = defaultdict(list, {output: [output_gradient]})
+    gradients = {}
+    for primitive in reversed(forward):
+        if primitive.id not in varying or primitive.id not in parts:
+            continue
+        g.scope = f"{primitive.id}:grad"
+        grad = _sum(g, parts.pop(primitive.id), like=primitive.id)
+        if primitive.id in parameters:
+            gradients[primitive.id] = grad
+            continue
+        with blaming(primitive.id):
+            for input, part in primitive.gradient(g, grad):
+                parts[input].append(part)
+    return gradients
+
+
+def chained_sum(terms: Iterable[NodeId], store: Callable[[Expr], NodeId]) -> NodeId:
+    """Adds two at a time, and leaves it to fusion how many one kernel can take."""
+    return reduce(lambda total, term: store(Read(total) + Read(term)), terms)
+
+
+def _sum(g: Builder, parts: list[NodeId], like: NodeId) -> NodeId:
+    total = chained_sum(parts, lambda term: g.formula(term, like))
+    return total if g[total].dtype == g[like].dtype else g.formula(Read(total), like)

@@ -1,0 +1,92 @@
+"""Checkpoints: one safetensors file, whose format `docs/training.md` describes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+
+import safetensors
+import safetensors.numpy
+
+from cldnn.files import write_atomically
+from cldnn.primitives.arguments import integer, non_negative
+from cldnn.primitives.dtypes import Array
+from cldnn.primitives.errors import Error
+from cldnn.primitives.layout import Layout
+
+FORMAT, VERSION = "cldnn.checkpoint", 1
+_PREFIX = "variables/"  # safetensors keeps one bare name for itself.
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    variables: Mapping[str, Array]
+    optimizer: str
+    learning_rate: float
+    steps: int
+
+    def save(self, path: str | PathLike[str]) -> None:
+        metadata = {
+            "format": FORMAT,
+            "version": str(VERSION),
+            "optimizer": self.optimizer,
+            "learning_rate": repr(self.learning_rate),
+            "steps": str(self.steps),
+        }
+        contents = safetensors.numpy.save(
+            {_PREFIX + id: array for id, array in self.variables.items()}, metadata
+        )
+        try:
+            write_atomically(Path(path).resolve(), contents, durable=True)
+        except OSError as cause:
+            raise Error(
+                f"{str(path)!r} cannot be saved ({cause.strerror}), and any earlier file is as it was; "
+                "choose a file in a folder that exists, is writable and has room"
+            ) from cause
+
+    @classmethod
+    def load(cls, path: str | PathLike[str], layouts: Mapping[str, Layout], optimizer: str) -> "Checkpoint":
+        """The checkpoint at `path`, if it is whole and has exactly these variables and this optimiser."""
+        try:
+            checkpoint = cls._read(Path(path))
+            checkpoint._require_fit(layouts, optimizer)
+        except Error as cause:
+            raise Error(f"{str(path)!r} cannot be loaded: {cause}") from cause.__cause__
+        return checkpoint
+
+    @classmethod
+    def _read(cls, path: Path) -> "Checkpoint":
+        try:
+            with safetensors.safe_open(path, "numpy") as file:
+                metadata = file.metadata() or {}
+                if metadata.get("format") != FORMAT:
+                    raise Error("it is no cldnn checkpoint; use a file that Trainer.save wrote")
+                if int(metadata["version"]) != VERSION:
+                    raise Error(f"it has format version {metadata['version']}, not {VERSION}; upgrade cldnn")
+                variables = {name.removeprefix(_PREFIX): file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            rate = non_negative(float(metadata["learning_rate"]), "its learning rate")
+            return cls(
+                variables, metadata["optimizer"], rate, integer(int(metadata["steps"]), "its steps", 0)
+            )
+        except OSError as cause:
+            raise Error(f"{cause}; name a checkpoint file that exists and is readable") from cause
+        except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as cause:
+            raise Error(
+                f"it is truncated, damaged or no safetensors file ({cause}); use an earlier copy"
+            ) from cause
+
+    def _require_fit(self, layouts: Mapping[str, Layout], optimizer: str) -> None:
+        if self.optimizer != optimizer:
+            raise Error(
+                f"it was saved with {self.optimizer!r}, not {optimizer}; give the trainer that optimiser"
+            )
+        have = {id: f"{array.dtype} {array.shape}" for id, array in self.variables.items()}
+        want = {id: f"{layout.dtype.numpy} {layout.shape}" for id, layout in layouts.items()}
+        differing = [id for id in want | have if have.get(id) != want.get(id)]
+        if differing:
+            first = differing[0]
+            raise Error(
+                f"it is from another model or optimiser setting: {first!r} is {have.get(first, 'absent')} "
+                f"there and {want.get(first, 'absent')} here ({len(differing)} tensors differ); "
+                "build the trainer as it was when the file was saved"
+            )

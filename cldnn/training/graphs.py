@@ -1,0 +1,131 @@
+"""The graphs of a training step and of a prediction, for inputs of given shapes."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from cldnn.compiler import pipeline, validation
+from cldnn.compiler.graph import Graph, no_such
+from cldnn.primitives import InputLayout, MutableData, Reshape
+from cldnn.primitives.builder import Builder
+from cldnn.primitives.dtypes import FLOATS, DType
+from cldnn.primitives.errors import blaming, node_error
+from cldnn.primitives.expression import Expr, Read, call, select
+from cldnn.primitives.primitive import NodeId, Primitive
+from cldnn.primitives.sources import Filled
+from cldnn.training.backward import chained_sum, derive_gradients
+from cldnn.training.losses import LABELS, Loss
+from cldnn.training.optimizers import Optimizer
+
+LOSS = "loss"
+LOSS_SCALE, STEPS_AT_SCALE = "<loss scale>", "<steps at this scale>"
+
+_FIRST_LOSS_SCALE = 2.0**12
+_LOSS_SCALE_RANGE = 2.0**-14, 2.0**24
+_STEPS_BEFORE_GROWTH = 2000
+
+
+@dataclass(frozen=True)
+class Recipe:
+    loss: Loss
+    optimizer: Optimizer
+    clip_norm: float | None
+    scales_loss: bool
+
+
+def with_batch_sizes(primitives: Sequence[Primitive], sizes: Mapping[NodeId, int]) -> list[Primitive]:
+    """The primitives with new sizes for axis 0 of the inputs. A reshape that kept that axis still does."""
+    old, new = validation.inferred(primitives), Builder()
+    for id, node in old.items():
+        primitive = node.primitive
+        if isinstance(primitive, InputLayout) and id in sizes:
+            primitive = replace(
+                primitive, layout=replace(node.layout, shape=(sizes[id], *node.layout.shape[1:]))
+            )
+        elif (
+            isinstance(primitive, Reshape) and node.layout.shape[:1] == old[primitive.input].layout.shape[:1]
+        ):
+            primitive = replace(primitive, shape=(*new[primitive.input].shape[:1], *primitive.shape[1:]))
+        with blaming(id):
+            new.insert(primitive)
+    return [new.primitives[primitive.id] for primitive in primitives]
+
+
+def prediction_graph(primitives: Sequence[Primitive], outputs: Sequence[str]) -> Graph:
+    return pipeline.trimmed(validation.build_graph(primitives, outputs))
+
+
+def step_graph(primitives: Sequence[Primitive], recipe: Recipe) -> Graph:
+    """Its one output is `LOSS`. A step whose loss or scaled gradients are not finite changes no weight."""
+    g = validation.expanded(primitives)
+    output = recipe.loss.id
+    if output not in g.primitives:
+        raise no_such("node for the loss named", output, g.primitives)
+    if g[output].dtype not in FLOATS:
+        raise node_error(output, f"a loss on {g[output].dtype} values has no gradient; use a float node")
+    forward = list(g.primitives.values())
+    statistics = [g.primitives.pop(primitive.id).updates() for primitive in forward if primitive.updates()]
+
+    g.scope = LOSS
+    g.insert(Filled(LOSS_SCALE, _FIRST_LOSS_SCALE))
+    g.insert(Filled(STEPS_AT_SCALE))
+    objective = recipe.loss._add_to(g)
+    seed = objective.gradient * Read(LOSS_SCALE) if recipe.scales_loss else objective.gradient
+    parameters = _parameters(primitives)
+    nodes = derive_gradients(g, forward, output, g.formula(seed, like=output), parameters)
+    if not nodes:
+        raise node_error(
+            output, "it has no gradient for any weight; give the weights to train as MutableData"
+        )
+    for id in nodes:
+        if g[id].dtype != DType.f32:
+            raise node_error(id, "small updates vanish in f16; store it as f32, and use precision='f16'")
+
+    g.scope = "optimizer"
+    gradients, is_sound = _conditioned(g, nodes, objective.value, recipe)
+    for values in (*statistics, *recipe.optimizer._updates(g, gradients)):
+        g.scope = f"{next(iter(values))}:update"
+        g.assign({id: select(is_sound, value, Read(id)) for id, value in values.items()})
+    if recipe.scales_loss:
+        g.assign(_next_loss_scale(is_sound))
+
+    graph = validation.graph_of(g, [objective.value])
+    labels = {} if objective.classes is None else {LABELS: objective.classes}
+    return pipeline.trimmed(
+        replace(graph, outputs={LOSS: objective.value}, class_counts={**graph.class_counts, **labels})
+    )
+
+
+def _parameters(primitives: Sequence[Primitive]) -> set[NodeId]:
+    floats = {p.id for p in primitives if isinstance(p, MutableData) and p.infer().dtype in FLOATS}
+    return floats.difference(*(primitive.untrained_ids for primitive in primitives))
+
+
+def _conditioned(
+    g: Builder, nodes: Mapping[NodeId, NodeId], loss: NodeId, recipe: Recipe
+) -> tuple[dict[NodeId, Expr], Expr]:
+    """The gradients, unscaled and clipped, and whether the step may be taken."""
+    gradients: dict[NodeId, Expr] = {id: Read(node) for id, node in nodes.items()}
+    watched: Expr = Read(loss)
+    if recipe.scales_loss:
+        # A node of its own, so that updates do not read the scale while it changes.
+        unscale = Read(g.f32(1 / Read(LOSS_SCALE)))
+        gradients = {id: gradient * unscale for id, gradient in gradients.items()}
+    if recipe.scales_loss or recipe.clip_norm is not None:
+        squares = [g.total(gradient * gradient, g[id].shape) for id, gradient in gradients.items()]
+        norm = call("sqrt", Read(chained_sum(squares, g.f32)))
+        if recipe.scales_loss:
+            watched += norm
+        if recipe.clip_norm is not None:
+            shrink = Read(g.f32(call("min", recipe.clip_norm / (norm + 1e-6), 1)))
+            gradients = {id: gradient * shrink for id, gradient in gradients.items()}
+    return gradients, Read(g.f32(call("lt", call("abs", watched), math.inf)))
+
+
+def _next_loss_scale(is_sound: Expr) -> dict[NodeId, Expr]:
+    """It halves on an overflow, and doubles after a long run without one."""
+    steps = select(is_sound, Read(STEPS_AT_SCALE) + 1, 0)
+    grows = call("ge", steps, _STEPS_BEFORE_GROWTH)
+    scale = Read(LOSS_SCALE) * select(is_sound, select(grows, 2, 1), 0.5)
+    least, most = _LOSS_SCALE_RANGE
+    return {LOSS_SCALE: call("min", call("max", scale, least), most), STEPS_AT_SCALE: select(grows, 0, steps)}

@@ -1,0 +1,200 @@
+"""Trains the `MutableData` of a forward topology."""
+
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import lru_cache, partial
+from os import PathLike
+from typing import Any, NamedTuple
+
+from numpy.typing import ArrayLike
+
+from cldnn.backend import Runner, State, new_state
+from cldnn.compiler import validation
+from cldnn.compiler.graph import Graph, no_such
+from cldnn.engine import Engine
+from cldnn.feeding import arrays_by_id, complete_inputs, fitted
+from cldnn.options import BuildOptions, Precision, options_from
+from cldnn.primitives import InputLayout, MutableData
+from cldnn.primitives.arguments import real
+from cldnn.primitives.dtypes import Array, DType
+from cldnn.primitives.errors import Error, node_error
+from cldnn.primitives.primitive import Primitive
+from cldnn.primitives.sources import LEARNING_RATE, RUN, SETTINGS
+from cldnn.program import Program
+from cldnn.settings import Setting, set_run_number
+from cldnn.topology import Topology, primitives_of
+from cldnn.training import graphs
+from cldnn.training.checkpoint import Checkpoint
+from cldnn.training.losses import LABELS, Loss
+from cldnn.training.optimizers import Optimizer
+from cldnn.training.step_loss import StepLoss, Unseen
+
+_KEPT_BATCH_SIZES = 4
+
+BatchSizes = tuple[tuple[str, int], ...]
+
+
+class Trainer:
+    """Derives the gradients and updates, and keeps weights and optimiser state on the device.
+
+    Axis 0 of each input may have any size. The other keywords are those of `BuildOptions`.
+    """
+
+    learning_rate = Setting(LEARNING_RATE)
+
+    def __init__(
+        self,
+        engine: Engine,
+        topology: Topology,
+        loss: Loss,
+        optimizer: Optimizer,
+        clip_norm: float | None = None,
+        **build_options: Any,
+    ) -> None:
+        if not (isinstance(engine, Engine) and isinstance(loss, Loss) and isinstance(optimizer, Optimizer)):
+            raise Error(
+                "a Trainer takes an Engine, a Topology, a loss such as CrossEntropy(id), and an optimiser"
+            )
+        if clip_norm is not None and not real(clip_norm, "clip_norm") > 0:
+            raise Error(f"clip_norm takes a number above 0, or None; not {clip_norm}")
+        options, primitives = options_from(build_options), primitives_of(topology)
+        nodes = validation.inferred(primitives)
+        for node in nodes.values():
+            if node.updated:
+                raise node_error(
+                    node.id, "a Trainer derives its own updates; give it the forward primitives only"
+                )
+        has_f16 = any(node.layout.dtype == DType.f16 for node in nodes.values())
+        self._recipe = graphs.Recipe(
+            loss, optimizer, clip_norm, has_f16 or options.precision == Precision.f16
+        )
+        self._inputs = {p.id: p.layout for p in primitives if isinstance(p, InputLayout)}
+        self._mutable = [p.id for p in primitives if isinstance(p, MutableData)]
+
+        outputs = options.outputs or [*validation.default_outputs(primitives), loss.id]
+        step_graph = partial(graphs.step_graph, recipe=self._recipe)
+        prediction_graph = partial(graphs.prediction_graph, outputs=outputs)
+        inference = [primitive.for_inference() for primitive in primitives]
+        self._state = new_state(engine, options.profiling)
+        self._state.declare(step_graph(primitives))
+        prediction_graph(inference)  # Reports an unknown output now, not after the training.
+        self._stepper = _specialiser(engine, self._state, primitives, step_graph, options)
+        self._predictor = _specialiser(
+            engine, self._state, inference, prediction_graph, replace(options, kernels=None)
+        )
+
+        self._last_sizes = self._batch_sizes({})
+        self._steps = 0
+        self._unseen = Unseen()
+        self._lock = threading.RLock()
+        self.learning_rate = optimizer.lr
+
+    @property
+    def program(self) -> Program:
+        """That of a step, at the last batch size used."""
+        return self._stepper(self._last_sizes).program
+
+    def step(self, inputs: Mapping[str, ArrayLike], labels: ArrayLike) -> StepLoss:
+        """Enqueues one step, without waiting for the device."""
+        arrays = arrays_by_id(inputs, self._inputs)
+        with self._lock:
+            sizes = self._batch_sizes(arrays)
+            program, runner = self._stepper(sizes)
+            checked = complete_inputs({**arrays, LABELS: labels}, program._graph)
+            self._unseen.report()
+            for id, array in checked.items():
+                runner.set_input(id, array)
+            if program._graph.is_read(RUN):
+                set_run_number(self._state, self._steps)
+            runner.execute()
+            self._last_sizes = sizes
+            self._steps += 1
+            pending = runner.fetch(program._graph.outputs[graphs.LOSS])
+            loss = StepLoss(pending, self._recipe.loss.id, self._steps, self._recipe.scales_loss)
+            self._unseen.add(loss)
+            return loss
+
+    def predict(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
+        """The topology's outputs and the loss's input, with running statistics and without dropout."""
+        arrays = arrays_by_id(inputs, self._inputs)
+        with self._lock:
+            program, runner = self._predictor(self._batch_sizes(arrays))
+            for id, array in complete_inputs(arrays, program._graph).items():
+                runner.set_input(id, array)
+            runner.execute()
+            return {name: runner.fetch(id).result() for name, id in program._graph.outputs.items()}
+
+    def read(self, id: str) -> Array:
+        """The current value of a `MutableData`."""
+        self._require_mutable(id)
+        with self._lock:
+            return self._state.read(id)
+
+    def write(self, id: str, array: ArrayLike) -> None:
+        """Replaces the value of a `MutableData`."""
+        self._require_mutable(id)
+        checked = fitted(id, array, self._state.layouts[id])
+        with self._lock:
+            self._state.write(id, checked)
+
+    def timings(self) -> dict[str, float]:
+        """The seconds that each node took on the device in the last step. It needs `profiling=True`."""
+        with self._lock:
+            return self._stepper(self._last_sizes).runner.timings()
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Writes all that a later step depends on. An earlier file is replaced only by a whole new one."""
+        with self._lock:
+            variables = {id: self._state.read(id) for id in self._state.layouts if id not in SETTINGS}
+            checkpoint = Checkpoint(
+                variables, type(self._recipe.optimizer).__name__, self.learning_rate, self._steps
+            )
+        checkpoint.save(path)
+
+    def load(self, path: str | PathLike[str]) -> None:
+        """Continues from a checkpoint, with its learning rate. On an error nothing changes."""
+        layouts = {id: layout for id, layout in self._state.layouts.items() if id not in SETTINGS}
+        checkpoint = Checkpoint.load(path, layouts, type(self._recipe.optimizer).__name__)
+        with self._lock:
+            for id, array in checkpoint.variables.items():
+                self._state.write(id, array)
+            self.learning_rate, self._steps = checkpoint.learning_rate, checkpoint.steps
+            self._unseen.clear()
+
+    def _batch_sizes(self, arrays: Mapping[str, Array]) -> BatchSizes:
+        """The inputs whose axis 0 is not as declared. A wrong shape is left to the usual check."""
+        sizes = {}
+        for id, array in arrays.items():
+            declared = self._inputs[id].shape
+            if array.ndim == len(declared) and array.shape[1:] == declared[1:] and array.shape != declared:
+                if not len(array):
+                    raise node_error(id, "the batch is empty; give at least one sample")
+                sizes[id] = len(array)
+        return tuple(sorted(sizes.items()))
+
+    def _require_mutable(self, id: str) -> None:
+        if id not in self._mutable:
+            raise no_such("MutableData", id, self._mutable)
+
+
+class _Specialised(NamedTuple):
+    program: Program
+    runner: Runner
+
+
+def _specialiser(
+    engine: Engine,
+    state: State,
+    primitives: list[Primitive],
+    graph_of: Callable[[list[Primitive]], Graph],
+    options: BuildOptions,
+) -> Callable[[BatchSizes], _Specialised]:
+    @lru_cache(_KEPT_BATCH_SIZES)
+    def specialised(sizes: BatchSizes) -> _Specialised:
+        program = Program._of_graph(
+            engine, graph_of(graphs.with_batch_sizes(primitives, dict(sizes))), options
+        )
+        return _Specialised(program, state.load(program._graph, program._schedule))
+
+    return specialised

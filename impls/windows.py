@@ -1,0 +1,114 @@
+"""Pooling and its adjoints, stated as windows."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from cldnn.impls.registry import implements
+from cldnn.impls.site import Site
+from cldnn.impls.sliding import Phase, phases, slide_over
+from cldnn.kernel_selector.indexing import Axes, IndexLike, Position, axes_over, extent, flat_index, index_of
+from cldnn.kernel_selector.problems import Fold, Folded, Map, Problem, Reduction, Store, Window
+from cldnn.primitives import AverageUnpooling, MaxUnpooling, Pooling, PoolingArgmax, PoolingMode
+from cldnn.primitives.dtypes import DType
+from cldnn.primitives.errors import node_error
+from cldnn.primitives.expression import Expr, call, number, select
+from cldnn.primitives.window import Slide
+
+_EXACT_IN_F32 = 2**24
+
+
+@implements(Pooling)
+def pooling(primitive: Pooling, site: Site) -> Iterator[Problem]:
+    input = site[primitive.input]
+    window = primitive.window(input.shape)
+    positions, taps, cells = slide_over(window)
+    axes = (*axes_over(input.shape[:2]), *positions)
+    value = input[*axes[:2], *cells]
+    if primitive.mode == PoolingMode.max:
+        fold, stores = Fold("max", replace(value, fill=-math.inf)), site.stores(axes)
+    else:
+        fold, stores = (
+            Fold("add", value),
+            site.stores(axes, Folded() / _divisor(window, positions, primitive.mode)),
+        )
+    yield (Reduction if extent(positions) == 1 else Window)(axes, stores, taps, (fold,))
+
+
+@implements(PoolingArgmax, output_dtypes=(DType.i32,))
+def pooling_argmax(primitive: PoolingArgmax, site: Site) -> Iterator[Problem]:
+    input = site[primitive.input]
+    positions, taps, cells = slide_over(primitive.window(input.shape))
+    axes = (*axes_over(input.shape[:2]), *positions)
+    value = input[*axes[:2], *cells]
+
+    offset = flat_index((0, 0, *taps), input.shape)
+    if offset.highest >= _EXACT_IN_F32:
+        raise node_error(primitive.id, f"a window spans over {_EXACT_IN_F32:,} indices; pool in two steps")
+    lowest = replace(value, fill=-math.inf)
+    # Padding reads as 0 in the first test and as -inf in the second, so it never passes both.
+    wins = call(
+        "or",
+        call("ne", value, value),
+        call("and", call("eq", value, Folded(0)), call("eq", lowest, Folded(0))),
+    )
+    folds = Fold("max", lowest), Fold("max", select(wins, Position(offset * -1), -math.inf))
+    target = replace(site.output[axes], origin=flat_index(value.indices, input.shape) - offset)
+    yield (Reduction if extent(positions) == 1 else Window)(axes, (Store(target, -Folded(1)),), taps, folds)
+
+
+@implements(MaxUnpooling)
+def max_unpooling(primitive: MaxUnpooling, site: Site) -> Iterator[Problem]:
+    input, argmax = site[primitive.input], site[primitive.argmax]
+    shape, window = primitive.source(input.shape)
+
+    def share(image: Axes, phase: Phase) -> Expr:
+        distance = replace(argmax[*image, *phase.positions], origin=flat_index((*image, *phase.cells), shape))
+        return select(distance, 0, input[*image, *phase.positions])
+
+    return _unpooling(site, window, share)
+
+
+@implements(AverageUnpooling)
+def average_unpooling(primitive: AverageUnpooling, site: Site) -> Iterator[Problem]:
+    input = site[primitive.input]
+    _, window = primitive.source(input.shape)
+
+    def share(image: Axes, phase: Phase) -> Expr:
+        # A window outside the pooled image reads as zero, and may count no cells.
+        return input[*image, *phase.positions] / call(
+            "max", _divisor(window, phase.positions, primitive.mode), 1
+        )
+
+    return _unpooling(site, window, share)
+
+
+def _unpooling(
+    site: Site, window: Sequence[Slide], share: Callable[[Axes, Phase], Expr]
+) -> Iterator[Problem]:
+    image = axes_over(site.output.shape[:2])
+    for phase in phases(window):
+        kept = (*image, *phase.kept)
+        position: tuple[IndexLike, ...] = (*image, *phase.cells)
+        if extent(phase.folded) == 0:
+            yield Map(kept, site.stores(position, number(0)))
+        else:
+            yield Window(kept, site.stores(position), phase.folded, (Fold("add", share(image, phase)),))
+
+
+def _divisor(window: Sequence[Slide], positions: Sequence[IndexLike], mode: str) -> Expr:
+    """The cells that an average counts: the window, less what sticks out at either end."""
+    count = number(1)
+    for slide, position in zip(window, positions, strict=True):
+        start = index_of(position) * slide.stride
+        low, high = (
+            (0, slide.padded_length)
+            if mode == PoolingMode.average
+            else (slide.before, slide.before + slide.length)
+        )
+        cells = number(slide.size)
+        for excess in (index_of(low) - start, start + slide.size - high):
+            if excess.highest > 0:
+                cells -= call("relu", Position(excess))
+        count *= cells
+    return count
