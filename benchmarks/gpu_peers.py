@@ -20,11 +20,15 @@ def describe() -> str:
     )
 
 
-def contenders(model: torch.nn.Module, images: Array, precision: str, compiled: bool) -> list[Contender]:
+def configure() -> None:
     torch.backends.cudnn.benchmark = True
     # TF32 rounds operands to 10 bits, so it is not the same computation as f32.
     torch.backends.cudnn.allow_tf32 = False
     torch.backends.cuda.matmul.allow_tf32 = False
+
+
+def contenders(model: torch.nn.Module, images: Array, precision: str, compiled: bool) -> list[Contender]:
+    configure()
     # After a few recompilations torch.compile falls back to eager, so each batch size starts afresh.
     torch.compiler.reset()
 

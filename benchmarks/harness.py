@@ -22,6 +22,7 @@ TOLERANCES = {"f32": 1e-4, "f16": 2e-2}
 PAUSE_SECONDS = 0.2
 WARM_UP_RUNS_PER_TURN = 2
 TIMED_RUNS_PER_TURN = 5
+PROFILED_RUNS = 10
 
 console = Console(markup=False, emoji=False, highlight=False)
 
@@ -103,6 +104,22 @@ def print_results(title: str, results: Sequence[Result], tolerance: float) -> No
             f"{result.error:.1e}",
             style=None if result.agrees(tolerance) else "bold red",
         )
+    console.print(table)
+
+
+def print_profile(
+    program: cldnn.Program, run: Callable[[], object], timings: Callable[[], dict[str, float]]
+) -> None:
+    runs = []
+    for _ in range(PROFILED_RUNS):
+        run()
+        runs.append(timings())
+
+    medians = {node: float(np.median([run[node] for run in runs])) for node in runs[0]}
+    total = sum(medians.values())
+    table = new_table(f"cldnn by node, {total * 1e3:.2f} ms in all", ["node", "kernel"], ["ms", "share"])
+    for node, seconds in medians.items():
+        table.add_row(node, program.nodes[node].kernel, f"{seconds * 1e3:.3f}", f"{seconds / total:.1%}")
     console.print(table)
 
 

@@ -2,7 +2,6 @@
 
 import argparse
 import sys
-from statistics import median
 
 import torch
 
@@ -10,8 +9,6 @@ import cldnn
 import harness
 from harness import Array, Contender, console
 from models import MODELS, random_images, random_model, topology_of
-
-PROFILED_RUNS = 10
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -74,19 +71,7 @@ def print_profile(engine: cldnn.Engine, topology: cldnn.Topology, images: Array,
     """Builds a network of its own, because recording events would slow the timed one."""
     program = cldnn.Program(engine, topology, cldnn.BuildOptions(precision=precision, profiling=True))
     network = cldnn.Network(program)
-    runs = []
-    for _ in range(PROFILED_RUNS):
-        network.run({"image": images})
-        runs.append(network.timings())
-
-    medians = {node: median(run[node] for run in runs) for node in runs[0]}
-    total = sum(medians.values())
-    table = harness.new_table(
-        f"cldnn by node, {total * 1e3:.2f} ms in all", ["node", "kernel"], ["ms", "share"]
-    )
-    for node, seconds in medians.items():
-        table.add_row(node, program.nodes[node].kernel, f"{seconds * 1e3:.3f}", f"{seconds / total:.1%}")
-    console.print(table)
+    harness.print_profile(program, lambda: network.run({"image": images}), network.timings)
 
 
 def main() -> None:

@@ -46,6 +46,6 @@ def random_model(name: str) -> torch.nn.Module:
     return model.eval().requires_grad_(False)
 
 
-def topology_of(model: torch.nn.Module, batch: int) -> cldnn.Topology:
+def topology_of(model: torch.nn.Module, batch: int, training: bool = False) -> cldnn.Topology:
     weights = {name: tensor.numpy() for name, tensor in model.state_dict().items()}
-    return resnet(weights, batch, IMAGE_SIZE)
+    return resnet(weights, batch, IMAGE_SIZE, training)

@@ -40,6 +40,11 @@ class Program:
         """The device memory that a network needs beside its weights: inputs, outputs and all between."""
         return 0 if self._schedule is None else sum(self._schedule.buffer_sizes)
 
+    @property
+    def device_bytes(self) -> int:
+        """All the device memory that a run uses: activations, weights and variables."""
+        return 0 if self._schedule is None else self._schedule.nbytes
+
     def explain(self) -> str:
         """Each node's format, kernel and fusions, and why each other kernel lost or refused."""
         heading = (

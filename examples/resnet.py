@@ -12,13 +12,14 @@ from cldnn import primitives as p
 Weights = Mapping[str, NDArray[np.float32]]
 
 
-def resnet(weights: Weights, batch: int = 1, size: int = 224) -> cldnn.Topology:
+def resnet(weights: Weights, batch: int = 1, size: int = 224, training: bool = False) -> cldnn.Topology:
     """Returns a topology from "image", of shape (batch, 3, size, size), to "logits".
 
     The names in `weights` decide the depth, and whether blocks are basic or bottlenecks.
+    With `training`, the weights are mutable and batch norms use each batch's statistics.
     """
     topology = cldnn.Topology(p.InputLayout("image", cldnn.Layout("f32", "bfyx", (batch, 3, size, size))))
-    layers = Layers(topology, weights)
+    layers = Layers(topology, weights, training)
 
     x = layers.convolution("conv1", "image", stride=2)
     x = layers.relu("relu", layers.batch_norm("bn1", x))
@@ -44,9 +45,10 @@ def blocks(weights: Weights) -> Iterator[tuple[str, int]]:
 class Layers:
     """Adds layers and their parameters to a topology. Each method returns the id of its result."""
 
-    def __init__(self, topology: cldnn.Topology, weights: Weights) -> None:
+    def __init__(self, topology: cldnn.Topology, weights: Weights, training: bool) -> None:
         self.topology = topology
         self.weights = weights
+        self.training = training
 
     def residual_block(self, name: str, input: str, stride: int) -> str:
         bottleneck = f"{name}.conv3.weight" in self.weights
@@ -77,7 +79,7 @@ class Layers:
     def batch_norm(self, name: str, input: str) -> str:
         mean, variance = self.data(f"{name}.running_mean"), self.data(f"{name}.running_var")
         scale, shift = self.data(f"{name}.weight"), self.data(f"{name}.bias")
-        self.topology.add(p.BatchNorm(name, input, mean, variance, scale, shift))
+        self.topology.add(p.BatchNorm(name, input, mean, variance, scale, shift, training=self.training))
         return name
 
     def relu(self, name: str, input: str) -> str:
@@ -85,5 +87,5 @@ class Layers:
         return name
 
     def data(self, name: str) -> str:
-        self.topology.add(p.Data(name, self.weights[name]))
+        self.topology.add((p.MutableData if self.training else p.Data)(name, self.weights[name]))
         return name

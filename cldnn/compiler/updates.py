@@ -35,7 +35,7 @@ def update_errors(nodes: Mapping[NodeId, Node], outputs: Sequence[str]) -> Itera
 
 
 def order_updates(graph: Graph) -> Graph:
-    """Each update runs as early as it may, which frees its gradient."""
+    """Each update runs as early as it may, which frees its gradient. So do the scalars that it waits for."""
     if not graph.updated:
         return graph
     dag = graph.dag.copy()
@@ -44,7 +44,8 @@ def order_updates(graph: Graph) -> Graph:
             (reader, node.id) for id in node.updated for reader in graph.dag.succ[id] if reader != node.id
         )
     position = {
-        node.id: -1 if node.updated or node.is_source else number for number, node in enumerate(graph)
+        node.id: -1 if node.updated or node.is_source or node.layout.size == 1 else number
+        for number, node in enumerate(graph)
     }
     try:
         return graph.with_nodes(
