@@ -16,9 +16,9 @@ INLINE float combine_scalars(int fold, float x, float y) {
 
 INLINE vec share_of(TENSOR_PARAMETERS, uint row, int fold, const vec* folded) {
     vec share = IDENTITY(fold);
-    for (uint chunk = get_local_id(0) * WIDTH; chunk < STEPS; chunk += CHUNK) {
+    NO_UNROLL for (uint chunk = get_local_id(0) * WIDTH; chunk < STEPS; chunk += CHUNK) {
         vec part = IDENTITY(fold);
-        for (uint step = chunk; step < LESSER(chunk + CHUNK, STEPS); step += STRIDE) {
+        UNROLL_A_LITTLE for (uint step = chunk; step < LESSER(chunk + CHUNK, STEPS); step += STRIDE) {
             const uint lanes = LANES(step, STEPS);
             Lanes terms = {term(TENSORS, row, step, lanes, fold, folded)};
             if (lanes < WIDTH) {
@@ -57,7 +57,7 @@ KERNEL group_fold(TENSOR_PARAMETERS) {
     }
 
 #if STORES_EVERY_STEP
-    for (uint step = item * WIDTH; step < STEPS; step += STRIDE)
+    NO_UNROLL for (uint step = item * WIDTH; step < STEPS; step += STRIDE)
         finish(TENSORS, row, step, LANES(step, STEPS), folded);
 #else
     if (item == 0) finish(TENSORS, row, 0, 1, folded);

@@ -6,7 +6,7 @@
 // Expects  ROWS, COLUMNS, VECTORS_PER_ITEM, FOLDS
 //          STEPS            the terms of each fold
 //          STEPS_PER_CHUNK  terms combined apart first, so that long sums keep their accuracy
-//          UNROLL_STEPS     UNROLL, or nothing
+//          UNROLL_STEPS     UNROLL, UNROLL_A_LITTLE or NO_UNROLL
 //          STORE_STEPS      STEPS if the stores run along the folded axes, otherwise 1
 //          term(), combines_by_max(), finish()
 
@@ -23,7 +23,7 @@ KERNEL loop_nest(TENSOR_PARAMETERS) {
 
         vec folded[FOLDS + 1];
         UNROLL for (int fold = 0; fold < FOLDS; fold++) {
-            for (uint chunk = 0; chunk < STEPS; chunk += STEPS_PER_CHUNK) {
+            NO_UNROLL for (uint chunk = 0; chunk < STEPS; chunk += STEPS_PER_CHUNK) {
                 vec part = IDENTITY(fold);
                 UNROLL_STEPS for (uint step = chunk; step < chunk + STEPS_PER_CHUNK; step++) {
                     if (STEPS % STEPS_PER_CHUNK != 0 && step >= STEPS) break;
@@ -32,6 +32,7 @@ KERNEL loop_nest(TENSOR_PARAMETERS) {
                 folded[fold] = chunk == 0 ? part : COMBINE(fold, folded[fold], part);
             }
         }
-        for (uint step = 0; step < STORE_STEPS; step++) finish(TENSORS, row, column, step, lanes, folded);
+        NO_UNROLL for (uint step = 0; step < STORE_STEPS; step++)
+            finish(TENSORS, row, column, step, lanes, folded);
     }
 }

@@ -10,6 +10,7 @@
 #define JOIN(a, b) PASTE(a, b)
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("unroll")
+#define UNROLL_A_LITTLE _Pragma("unroll 4")  // Left to itself, a compiler may unroll for minutes.
 #define NO_UNROLL _Pragma("unroll 1")
 #define KERNEL __kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void
 

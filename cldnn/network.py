@@ -114,7 +114,7 @@ class Output:
             return network._runner.fetch(network._graph.outputs[self._id]).result()
 
 
-def compile(topology: Topology, device: Engine | str | None = None, **build_options: Any) -> Network:
+def compile(topology: Topology, /, device: Engine | str | None = None, **build_options: Any) -> Network:
     """Builds a program and its network in one call. The keywords are those of `BuildOptions`."""
     options = options_from(build_options)
     return Network(Program(device if isinstance(device, Engine) else Engine(device), topology, options))

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.kernel_selector.indexing import Axes, Element
+from cldnn.kernel_selector.problems import Problem
 from cldnn.primitives.expression import Expr
 
 _CPU_INSTRUCTIONS_PER_CLOCK = 3
@@ -26,6 +27,14 @@ def instructions(elements: Iterable[Element], expressions: Iterable[Expr], axes:
         for element in elements
     )
     return accesses + sum(expression.size for expression in expressions) // 2
+
+
+def term_instructions(problem: Problem, axes: Axes, width: int) -> int:
+    return instructions(problem.term_elements, (fold.term for fold in problem.folds), axes, width)
+
+
+def finish_instructions(problem: Problem, axes: Axes, width: int) -> int:
+    return instructions(problem.store_elements, (store.value for store in problem.stores), axes, width)
 
 
 def traffic(elements: Iterable[Element], axes: Axes) -> float:

@@ -1,7 +1,5 @@
-"""An in-order command queue, and the copies that go through it."""
+"""An in-order command queue: allocations, copies and launches."""
 
-import threading
-from collections import deque
 from collections.abc import Sequence
 from typing import NamedTuple, cast
 
@@ -12,8 +10,7 @@ from cldnn.compiler.packing import in_logical_order
 from cldnn.primitives.dtypes import Array
 from cldnn.primitives.layout import Layout
 from cldnn.runtime.guards import driver_call
-
-_MOST_BYTES_IN_FLIGHT = 2**28
+from cldnn.runtime.staging import Staging, is_over
 
 
 class BoundKernel(NamedTuple):
@@ -33,7 +30,7 @@ class Download:
         self._layout = layout
 
     def is_ready(self) -> bool:
-        return _is_over(self._event)
+        return is_over(self._event)
 
     def result(self) -> Array:
         with driver_call("finish a run"):
@@ -49,10 +46,7 @@ class Queue:
             cl.command_queue_properties, cl.command_queue_properties.PROFILING_ENABLE * profiling
         )
         self._queue = cl.CommandQueue(context, properties=properties)
-        # Dropping the event of an unfinished copy would wait for it.
-        self._copies: deque[tuple[cl.Event, int]] = deque()
-        self._bytes_in_flight = 0
-        self._lock = threading.Lock()
+        self._staging = Staging(self._queue)
 
     def allocate(self, nbytes: int) -> cl.Buffer:
         with driver_call(f"allocate {nbytes:,} bytes"):
@@ -64,18 +58,13 @@ class Queue:
             return cl.Buffer(self._context, flags, hostbuf=np.ascontiguousarray(array))
 
     def upload(self, buffer: cl.Buffer, array: Array) -> None:
-        """Copies from a snapshot of `array`. It waits only if the device has fallen far behind."""
-        snapshot = np.array(array, order="C", ndmin=1)
         with driver_call("copy to the device"):
-            self._keep(cl.enqueue_copy(self._queue, buffer, snapshot, is_blocking=False), snapshot.nbytes)
+            self._staging.upload(buffer, array)
 
     def download(self, buffer: cl.Buffer, layout: Layout) -> Download:
         stored = np.empty(layout.size, layout.dtype.numpy)
         with driver_call("copy from the device"):
-            event = cl.enqueue_copy(self._queue, stored, buffer, is_blocking=False)
-            self._keep(event, stored.nbytes)
-            self._queue.flush()
-        return Download(event, stored, layout)
+            return Download(self._staging.download(buffer, stored), stored, layout)
 
     def launch(self, kernels: Sequence[BoundKernel]) -> list[cl.Event]:
         queue, enqueue = self._queue, cl.enqueue_nd_range_kernel
@@ -87,18 +76,3 @@ class Queue:
     def finish(self) -> None:
         with driver_call("finish its work"):
             self._queue.finish()
-
-    def _keep(self, event: cl.Event, nbytes: int) -> None:
-        with self._lock:
-            while self._copies and (
-                self._bytes_in_flight > _MOST_BYTES_IN_FLIGHT or _is_over(self._copies[0][0])
-            ):
-                oldest, its_bytes = self._copies.popleft()
-                self._bytes_in_flight -= its_bytes
-                oldest.wait()
-            self._copies.append((event, nbytes))
-            self._bytes_in_flight += nbytes
-
-
-def _is_over(event: cl.Event) -> bool:
-    return event.command_execution_status <= cl.command_execution_status.COMPLETE

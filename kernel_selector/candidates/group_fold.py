@@ -37,8 +37,7 @@ class GroupFold(Candidate[P, Team]):
         axes, rows = _step_axes(problem), extent(problem.kept)
         along = axes, config.width
         rounds = cost.ceil_div(extent(axes), config.size * config.width)
-        term = cost.instructions(problem.term_elements, (fold.term for fold in problem.folds), *along)
-        finish = cost.instructions(problem.store_elements, (store.value for store in problem.stores), *along)
+        term, finish = cost.term_instructions(problem, *along), cost.finish_instructions(problem, *along)
         gathering = len(problem.folds) * (2 * config.width + 6 * config.size.bit_length())
         each = (
             rounds * (term + 3 * len(axes))

@@ -36,20 +36,14 @@ class Tile:
         return 2 * self.k * (self.m + self.n + 2 * _WIDTH) * 4
 
 
+# Larger tiles measured no faster: they leave a unit too few groups to overlap its barriers with.
 _TILES = (
-    Tile(128, 128, 8, 8, 8),
-    Tile(128, 128, 16, 8, 8),
-    Tile(256, 64, 8, 8, 8),
-    Tile(128, 64, 8, 8, 8),
-    Tile(128, 64, 16, 8, 8),
     Tile(64, 128, 16, 8, 8),
-    Tile(64, 64, 8, 8, 8),
-    Tile(128, 64, 16, 8, 4),
+    Tile(128, 64, 16, 8, 8),
     Tile(64, 64, 16, 8, 4),
     Tile(64, 64, 16, 4, 4),
     Tile(128, 32, 16, 8, 4),
     Tile(32, 64, 16, 4, 4),
-    Tile(32, 32, 16, 4, 4),
     Tile(16, 32, 8, 4, 4),
 )
 
@@ -168,11 +162,11 @@ def _packs_b(problem: Contraction) -> bool:
 def _traits(problem: Contraction) -> tuple[int, int, int, float]:
     """What all tilings share: the instructions for a vector of `a`, of `b` and of output, and the bytes."""
     a_axes = problem.depth if _along_k(problem)[0] else problem.rows
-    columns, values = (problem.column,), (store.value for store in problem.stores)
+    columns = (problem.column,)
     return (
         8 + 2 * cost.instructions([problem.a], (), a_axes, _WIDTH),
         8,
-        2 * cost.instructions(problem.store_elements, values, columns, _WIDTH),
+        2 * cost.finish_instructions(problem, columns, _WIDTH),
         cost.traffic([problem.a], a_axes)
         + problem.b.tensor.nbytes
         + cost.traffic(problem.store_elements, columns),

@@ -16,6 +16,7 @@ _CPU_ITEMS_PER_CORE = 8
 _LEAST_CPU_STEPS_PER_ITEM = 2048
 _GPU_GROUP_SIZE = 128
 _MOST_UNROLLED_STEPS = 25
+_MOST_UNROLLED_INSTRUCTIONS = 500  # Gathers are long; unrolled, they take seconds to build.
 
 
 @dataclass(frozen=True)
@@ -39,8 +40,7 @@ class General(Candidate[Problem, Walk]):
 
     def estimate(self, problem: Problem, config: Walk, device: DeviceDescription) -> float:
         along, steps = (config.columns, config.width), extent(problem.folded)
-        term = cost.instructions(problem.term_elements, (fold.term for fold in problem.folds), *along)
-        finish = cost.instructions(problem.store_elements, (store.value for store in problem.stores), *along)
+        term, finish = cost.term_instructions(problem, *along), cost.finish_instructions(problem, *along)
         addressing = 3 * len(problem.kept)
         each = addressing + steps * (term + 3 * len(problem.folded))
         each += finish * (steps if problem.stores_every_step else 1)
@@ -67,7 +67,7 @@ class General(Candidate[Problem, Walk]):
             "FOLDS": len(problem.folds),
             "STEPS": steps,
             "STEPS_PER_CHUNK": steps if steps <= 1024 else math.isqrt(steps),
-            "UNROLL_STEPS": "UNROLL" if steps <= _MOST_UNROLLED_STEPS else "",
+            "UNROLL_STEPS": _unrolling(problem, config),
             "STORE_STEPS": steps if problem.stores_every_step else 1,
         }
         return source.plan(
@@ -93,6 +93,15 @@ class _AnyWidth(Vectorised):
     def configs(self, problem: Problem, device: DeviceDescription) -> Iterator[Walk]:
         yield from General.configs(self, problem, device)
         yield from super().configs(problem, device)
+
+
+def _unrolling(problem: Problem, walk: Walk) -> str:
+    affordable = _MOST_UNROLLED_INSTRUCTIONS // max(
+        1, cost.term_instructions(problem, walk.columns, walk.width)
+    )
+    if extent(problem.folded) <= min(affordable, _MOST_UNROLLED_STEPS):
+        return "UNROLL"
+    return "UNROLL_A_LITTLE" if affordable >= 8 else "NO_UNROLL"
 
 
 def side_plan(problem: Map | Reduction, device: DeviceDescription) -> Plan:

@@ -122,12 +122,7 @@ class RegisterTiles(Candidate[Contraction, Tile]):
 def _traits(problem: Contraction, copy_a: bool, width: int) -> tuple[Element, _Reading, int]:
     """What all tile shapes share: `a`, how it is read, and the instructions that finish one vector."""
     a = rewrites.bordered("bordered", problem.a)[1] if copy_a else problem.a
-    values = (store.value for store in problem.stores)
-    return (
-        a,
-        _reading(a, problem.folded),
-        4 + cost.instructions(problem.store_elements, values, (problem.column,), width),
-    )
+    return a, _reading(a, problem.folded), 4 + cost.finish_instructions(problem, (problem.column,), width)
 
 
 def _reading(a: Element, folded: Axes) -> _Reading:
