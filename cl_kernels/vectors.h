@@ -71,17 +71,30 @@ INLINE void write_index(__global int* tensor, size_t at, uint origin, float valu
 #if WIDTH > 1
 #define WIDE(name) JOIN(name, WIDTH)
 
-#define DEFINE_LOAD(T, whole)                                                                     \
+// Unrolled, the short last vector stays in a GPU's registers; on a CPU it would take seconds to build.
+#if WIDTH <= 4
+#define EACH_USED_LANE UNROLL for (uint lane = 0; lane < WIDTH; lane++) if (lane < lanes)
+#else
+#define EACH_USED_LANE NO_UNROLL for (uint lane = 0; lane < lanes; lane++)
+#endif
+
+#define DEFINE_LOAD(T, full)                                                                      \
     INLINE vec load_##T(const __global T* first, uint lanes, bool aligned) {                      \
-        if (lanes == WIDTH) return whole;                                                         \
-        GATHER(ragged, lanes, read_##T(first, lane));                                             \
-        return ragged;                                                                            \
+        if (lanes == WIDTH) return full;                                                          \
+        Lanes ragged = {(vec)(0.0f)};                                                             \
+        EACH_USED_LANE ragged.at[lane] = read_##T(first, lane);                                   \
+        return ragged.whole;                                                                      \
     }
 #define DEFINE_STORE(T, if_aligned, otherwise)                                                    \
     INLINE void store_##T(__global T* first, uint lanes, bool aligned, vec value) {               \
-        if (lanes < WIDTH) { SCATTER(value, lanes, write_##T(first, lane, lane_value)) }          \
-        else if (aligned) if_aligned;                                                             \
-        else otherwise;                                                                           \
+        if (lanes < WIDTH) {                                                                      \
+            const Lanes ragged = {value};                                                         \
+            EACH_USED_LANE write_##T(first, lane, ragged.at[lane]);                               \
+        } else if (aligned) {                                                                     \
+            if_aligned;                                                                           \
+        } else {                                                                                  \
+            otherwise;                                                                            \
+        }                                                                                         \
     }
 
 DEFINE_LOAD(float, aligned ? *(const __global vec*)first : WIDE(vload)(0, first))

@@ -1,6 +1,7 @@
 """Writes a file whole or not at all."""
 
 import os
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -14,4 +15,6 @@ def write_atomically(path: Path, contents: bytes, durable: bool) -> None:
             file.flush()
             if durable:
                 os.fsync(file.fileno())
+        if path.exists():
+            shutil.copymode(path, draft)
         draft.replace(path)

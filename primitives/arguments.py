@@ -17,8 +17,11 @@ def integer(value: object, name: str, least: int | None = None) -> int:
 
 
 def real(value: object, name: str) -> float:
-    if not isinstance(value, Real) or np.isnan(float(value)):
-        raise Error(f"{name} takes a number, not {value!r}")
+    try:
+        if not isinstance(value, Real) or np.isnan(float(value)):
+            raise Error(f"{name} takes a number, not {value!r}")
+    except OverflowError:
+        raise Error(f"{name} is too large for a float; give a smaller number") from None
     return float(value)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any, Literal
 
-from cldnn.primitives.dtypes import DType
+from cldnn.primitives.dtypes import FLOATS, DType
 from cldnn.primitives.errors import node_error
 from cldnn.primitives.expression import Expr, Read, nodes_read
 from cldnn.primitives.formulas import Assign, Formula, Reduce
@@ -85,4 +85,7 @@ class Builder:
         return self.add(Assign, (*others, *values), dict(values))
 
     def _inputs(self, *terms: Expr) -> tuple[NodeId, ...]:
-        return tuple(sorted(nodes_read(*terms), key=lambda id: -self[id].size))
+        """The first one gives the node its map key, so it must not be labels or a counter."""
+        return tuple(
+            sorted(nodes_read(*terms), key=lambda id: (self[id].dtype not in FLOATS, -self[id].size))
+        )

@@ -9,12 +9,15 @@ from cldnn.primitives.errors import Error
 from cldnn.primitives.expression import Call, Expr, Number, Read, call, select
 
 
-def _extreme(beats: str) -> Callable[..., tuple[Expr, Expr]]:
+def _extreme(beats: str) -> Callable[..., tuple[Expr, Expr | None]]:
     """As in PyTorch, tensors that tie share the gradient, and a value at its bound gets none."""
 
-    def rule(g: Expr, _: Expr, x: Expr, y: Expr) -> tuple[Expr, Expr]:
-        tie = 0 if isinstance(y, Number) else select(call("eq", x, y), g * 0.5, 0)
-        return select(call(beats, x, y), g, tie), select(call(beats, y, x), g, tie)
+    def rule(g: Expr, _: Expr, x: Expr, y: Expr) -> tuple[Expr, Expr | None]:
+        if isinstance(y, Number):
+            return select(call(beats, x, y), g, 0), None
+        # Each gradient holds `g` once, or it would double in size with each input of an Eltwise.
+        share = g * select(call("eq", x, y), 0.5, 1)
+        return select(call(beats, y, x), 0, share), select(call(beats, x, y), 0, share)
 
     return rule
 

@@ -16,7 +16,7 @@ from cldnn.primitives.primitive import Elementwise, NodeId, Primitive
 @dataclass(frozen=True)
 class OverExpression(Primitive):
     inputs: tuple[NodeId, ...]
-    """What `term` reads, largest first."""
+    """What `term` reads, the largest float tensor first."""
     term: Expr
 
     input_fields = ("inputs",)

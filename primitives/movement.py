@@ -24,6 +24,7 @@ class Concatenation(Primitive):
     axis: int = 1
 
     input_fields = ("inputs",)
+    only_moves = True
 
     def normalise(self) -> None:
         self._coerce("axis", integer)
@@ -63,6 +64,7 @@ class Reshape(Primitive):
     shape: Sequence[int]
 
     takes_epilogue = False
+    only_moves = True
 
     def normalise(self) -> None:
         self._coerce("shape", partial(integers, least=-1))
@@ -98,6 +100,8 @@ class Permute(Primitive):
     input: NodeId
     order: Sequence[int]
 
+    only_moves = True
+
     def normalise(self) -> None:
         self._coerce("order", integers)
 
@@ -126,6 +130,7 @@ class Reorder(Primitive):
 
     # What it stores is the point of it, so it merges with neither neighbour.
     takes_epilogue = False
+    only_moves = True
 
     @property
     def fixes_dtype(self) -> bool:

@@ -40,6 +40,9 @@ class Primitive:
     takes_epilogue: ClassVar[bool] = True
     """Whether later elementwise primitives may be computed inside this one."""
 
+    only_moves: ClassVar[bool] = False
+    """Whether its values are those of its inputs, in other places."""
+
     def __post_init__(self) -> None:
         if not isinstance(self.id, str) or not self.id:
             raise Error(f"a {self.kind}'s first argument is its id, a non-empty string, not {self.id!r}")

@@ -76,9 +76,12 @@ def missing_implementations(nodes: Mapping[NodeId, Node]) -> Iterator[Error]:
 
 def _class_counts(nodes: Mapping[NodeId, Node]) -> dict[NodeId, int]:
     counts: dict[NodeId, int] = {}
-    for node in nodes.values():
+    for node in reversed(list(nodes.values())):
         inputs = (None if id is None else nodes[id].layout for id in node.primitive.input_ids)
-        for id, count in node.primitive.class_counts(*inputs).items():
+        limits = node.primitive.class_counts(*inputs)
+        if node.primitive.only_moves and node.id in counts:
+            limits = dict.fromkeys(node.inputs, counts[node.id])
+        for id, count in limits.items():
             counts[id] = min(count, counts.get(id, count))
             if nodes[id].is_constant or nodes[id].is_variable:
                 with blaming(id):

@@ -1,7 +1,9 @@
 """An open OpenCL device: its description, its compiler and its queues."""
 
+import linecache
 import os
 import platform
+import threading
 import warnings
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -18,6 +20,8 @@ from cldnn.runtime.guards import driver_call
 from cldnn.runtime.queue import Queue
 
 _PROBE = "__kernel void probe(__global float* x) { x[get_global_id(0)] = 0.0f; }"
+
+_NAMING_INVOKERS = threading.Lock()
 
 
 class Device:
@@ -63,7 +67,14 @@ class Device:
 
     def kernel(self, source: str) -> cl.Kernel:
         """A new kernel object, which has its own arguments."""
-        [kernel] = self._program(source).all_kernels()
+        program = self._program(source)
+        # pyopencl files generated code in linecache for each kernel object. It finds a free name by
+        # counting up, which races between threads, and gets slower with each one that is left there.
+        with _NAMING_INVOKERS:
+            [kernel] = program.all_kernels()
+            for name in list(linecache.cache):
+                if name.startswith("<generated: 'pyopencl invoker"):
+                    linecache.cache.pop(name, None)
         return kernel
 
     def _program(self, source: str) -> cl.Program:

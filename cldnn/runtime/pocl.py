@@ -38,8 +38,8 @@ def provide_cache_folder() -> None:
 
 def require_linker() -> None:
     """The bundled build runs the system's linker, and aborts the process if there is none."""
-    if not (shutil.which("ld") or shutil.which("ld", path=os.defpath)):
-        raise Error("the bundled CPU runtime needs the linker `ld`: install binutils")
+    if not shutil.which("ld"):
+        raise Error("the bundled CPU runtime needs the linker `ld` on the PATH: install binutils")
 
 
 def is_bundled(device: cl.Device) -> bool:

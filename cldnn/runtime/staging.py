@@ -62,9 +62,7 @@ class Staging:
         self._bytes_in_flight += nbytes
 
     def _retire(self) -> None:
-        while self._copies and (
-            self._bytes_in_flight > _MOST_BYTES_IN_FLIGHT or is_over(self._copies[0].event)
-        ):
+        while self._copies and (self._is_far_behind() or is_over(self._copies[0].event)):
             copy = self._copies.popleft()
             self._bytes_in_flight -= copy.nbytes
             copy.event.wait()

@@ -34,7 +34,10 @@ class Recipe:
 
 
 def with_batch_sizes(primitives: Sequence[Primitive], sizes: Mapping[NodeId, int]) -> list[Primitive]:
-    """The primitives with new sizes for axis 0 of the inputs. A reshape that kept that axis still does."""
+    """The primitives with new sizes for axis 0 of the inputs.
+
+    Where a reshape's axis 0 held a whole number of rows for each sample, it still does.
+    """
     old, new = validation.inferred(primitives), Builder()
     for id, node in old.items():
         primitive = node.primitive
@@ -42,10 +45,11 @@ def with_batch_sizes(primitives: Sequence[Primitive], sizes: Mapping[NodeId, int
             primitive = replace(
                 primitive, layout=replace(node.layout, shape=(sizes[id], *node.layout.shape[1:]))
             )
-        elif (
-            isinstance(primitive, Reshape) and node.layout.shape[:1] == old[primitive.input].layout.shape[:1]
-        ):
-            primitive = replace(primitive, shape=(*new[primitive.input].shape[:1], *primitive.shape[1:]))
+        elif isinstance(primitive, Reshape) and node.layout.rank:
+            before, after = old[primitive.input].layout.shape, new[primitive.input].shape
+            rows = node.layout.shape[0]
+            if before[:1] != after[:1] and any(rows % old[input].layout.shape[0] == 0 for input in sizes):
+                primitive = replace(primitive, shape=(rows * after[0] // before[0], *primitive.shape[1:]))
         with blaming(id):
             new.insert(primitive)
     return [new.primitives[primitive.id] for primitive in primitives]
@@ -87,7 +91,7 @@ def step_graph(primitives: Sequence[Primitive], recipe: Recipe) -> Graph:
         g.scope = f"{next(iter(values))}:update"
         g.assign({id: select(is_sound, value, Read(id)) for id, value in values.items()})
     if recipe.scales_loss:
-        g.assign(_next_loss_scale(is_sound))
+        g.assign(_next_loss_scale(is_sound, _is_finite(Read(objective.value))))
 
     graph = validation.graph_of(g, [objective.value])
     labels = {} if objective.classes is None else {LABELS: objective.classes}
@@ -119,13 +123,20 @@ def _conditioned(
         if recipe.clip_norm is not None:
             shrink = Read(g.f32(call("min", recipe.clip_norm / (norm + 1e-6), 1)))
             gradients = {id: gradient * shrink for id, gradient in gradients.items()}
-    return gradients, Read(g.f32(call("lt", call("abs", watched), math.inf)))
+    return gradients, Read(g.f32(_is_finite(watched)))
 
 
-def _next_loss_scale(is_sound: Expr) -> dict[NodeId, Expr]:
-    """It halves on an overflow, and doubles after a long run without one."""
+def _is_finite(value: Expr) -> Expr:
+    return call("lt", call("abs", value), math.inf)
+
+
+def _next_loss_scale(is_sound: Expr, loss_is_finite: Expr) -> dict[NodeId, Expr]:
+    """It halves when the gradients overflow, and doubles after a long run in which they do not.
+
+    A loss that is itself not finite is no fault of the scale, so bad batches do not wear it down.
+    """
     steps = select(is_sound, Read(STEPS_AT_SCALE) + 1, 0)
     grows = call("ge", steps, _STEPS_BEFORE_GROWTH)
-    scale = Read(LOSS_SCALE) * select(is_sound, select(grows, 2, 1), 0.5)
+    scale = Read(LOSS_SCALE) * select(is_sound, select(grows, 2, 1), select(loss_is_finite, 0.5, 1))
     least, most = _LOSS_SCALE_RANGE
     return {LOSS_SCALE: call("min", call("max", scale, least), most), STEPS_AT_SCALE: select(grows, 0, steps)}

@@ -26,6 +26,10 @@ class Objective(NamedTuple):
 class Loss:
     id: NodeId
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.id, str):
+            raise Error(f"a loss takes a node's id, not a {type(self.id).__name__}; labels go to step()")
+
     def _add_to(self, g: Builder) -> Objective:
         """Adds the input `LABELS`, and the nodes that compute the loss."""
         raise NotImplementedError
@@ -38,6 +42,7 @@ class CrossEntropy(Loss):
     label_smoothing: float = 0.0
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if not 0 <= real(self.label_smoothing, "label_smoothing") <= 1:
             raise Error(f"label_smoothing takes a number from 0 to 1, not {self.label_smoothing}")
 

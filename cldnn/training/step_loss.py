@@ -34,7 +34,7 @@ class StepLoss:
         return node_error(
             self._node,
             f"the loss of step {self._step} is {value}, which is not finite, so that step changed nothing; "
-            "check the inputs for NaN, or lower the learning rate",
+            "check the inputs and the weights for NaN, or lower the learning rate",
         )
 
 

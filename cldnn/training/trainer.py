@@ -72,7 +72,8 @@ class Trainer:
         self._inputs = {p.id: p.layout for p in primitives if isinstance(p, InputLayout)}
         self._mutable = [p.id for p in primitives if isinstance(p, MutableData)]
 
-        outputs = options.outputs or [*validation.default_outputs(primitives), loss.id]
+        computed = (id for id in validation.default_outputs(primitives) if not nodes[id].is_source)
+        outputs = options.outputs or [*computed, loss.id]
         step_graph = partial(graphs.step_graph, recipe=self._recipe)
         prediction_graph = partial(graphs.prediction_graph, outputs=outputs)
         inference = [primitive.for_inference() for primitive in primitives]
