@@ -188,6 +188,19 @@ def sample_trainer(engine):
     return cldnn.Trainer(engine, topology, cldnn.MeanSquaredError("y"), cldnn.SGD(0.25, momentum=0.5))
 
 
+def test_saving_again_keeps_a_private_file_private(saved):
+    saved.chmod(0o600)
+    trainer_of(cldnn.Engine("reference")).save(saved)
+    assert saved.stat().st_mode & 0o777 == 0o600
+
+
+def test_bad_batches_do_not_wear_down_the_loss_scale(engine, tmp_path):
+    trainer = trainer_of(engine, precision="f16")
+    assert np.isnan(float(trainer.step({"x": np.full((5, 2, 4, 4), np.nan)}, np.zeros(5))))
+    trainer.save(tmp_path / "after")
+    assert safetensors.numpy.load_file(tmp_path / "after")["variables/<loss scale>"] == 4096
+
+
 def test_the_saved_loss_scale_doubles_after_2000_sound_steps(tmp_path):
     topology = cldnn.Topology(p.MutableData("w", np.float32([1])))
     loss, engine = cldnn.MeanSquaredError("w"), cldnn.Engine("reference")
