@@ -9,6 +9,12 @@
 #define op_div(x, y) ((x) / (y))
 #define op_pow pow
 #define op_mod fmod
+#define op_floor_div(x, y) floor((x) / (y))
+
+INLINE vec op_floor_mod(vec x, vec y) {
+    const vec rest = fmod(x, y);
+    return (rest != 0.0f) & ((rest < 0.0f) != (y < 0.0f)) ? rest + y : rest;
+}
 
 INLINE vec op_max(vec x, vec y) { return (x > y) | (x != x) ? x : y; }
 INLINE vec op_min(vec x, vec y) { return (x < y) | (x != x) ? x : y; }
@@ -28,6 +34,8 @@ INLINE vec op_min(vec x, vec y) { return (x < y) | (x != x) ? x : y; }
 #define op_abs fabs
 #define op_floor floor
 #define op_ceil ceil
+#define op_round rint
+#define op_sign(x) ((x) != (x) ? (x) : op_gt(x, 0.0f) - op_lt(x, 0.0f))
 #define op_sqrt sqrt
 #define op_rsqrt rsqrt
 #define op_exp exp
@@ -40,15 +48,18 @@ INLINE vec op_min(vec x, vec y) { return (x < y) | (x != x) ? x : y; }
 #define op_sinh sinh
 #define op_cosh cosh
 #define op_tanh tanh
+#define op_asinh asinh
+#define op_acosh acosh
+#define op_atanh atanh
 #define op_erf erf
 #define op_erfc erfc
 
 // Lane by lane: in PoCL 3.0's vector forms, one huge argument spoils the small ones beside it.
 #define DEFINE_BY_LANE(function)                                                                  \
     INLINE vec op_##function(vec x) {                                                             \
-        Lanes each = {x};                                                                         \
+        vec_lanes each = {x};                                                                     \
         NO_UNROLL for (uint i = 0; i < WIDTH; i++) each.at[i] = function(each.at[i]);             \
-        return each.whole;                                                                        \
+        return each.all;                                                                          \
     }
 DEFINE_BY_LANE(sin)
 DEFINE_BY_LANE(cos)
@@ -57,6 +68,14 @@ DEFINE_BY_LANE(tan)
 #define op_relu(x) ((x) < 0.0f ? (vec)(0.0f) : (x))
 #define op_logistic(x) (1.0f / (1.0f + exp(-(x))))
 #define op_softrelu(x) (op_relu(x) + log1p(exp(-fabs(x))))
+
+// For bounds within 2^22 of zero: beside 1.5 * 2^23 a float has no fraction, so the addition rounds to even.
+INLINE vec op_round_into(vec x, vec low, vec high) {
+    x = x == x ? x : (vec)(0.0f);
+    x = x > low ? x : low;
+    x = x < high ? x : high;
+    return x + 0x1.8p23f - 0x1.8p23f;
+}
 
 INLINE uint scrambled(uint bits) {
     bits = (bits ^ bits >> 16) * 0x85EBCA6Bu;
@@ -68,7 +87,3 @@ INLINE uint scrambled(uint bits) {
 INLINE float uniform_noise(uint seed, uint run, uint position) {
     return (scrambled(scrambled(position) ^ scrambled(scrambled(run) + seed)) >> 8) * 0x1p-24f;
 }
-
-// A fold starts from its identity, and combines by max or by sum.
-#define IDENTITY(fold) (combines_by_max(fold) ? -INFINITY : 0.0f)
-#define COMBINE(fold, x, y) (combines_by_max(fold) ? op_max(x, y) : (x) + (y))

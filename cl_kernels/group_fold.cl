@@ -4,30 +4,31 @@
 // then combine their shares in a fixed order. On a CPU the group is a single item.
 //
 // Expects  FOLDS, STEPS (the terms of each fold), STORES_EVERY_STEP, GROUP_SIZE (a power of two)
-//          term(), combines_by_max(), finish()
+//          term(), identity(), combine(), finish()
 
 #define STRIDE (GROUP_SIZE * WIDTH)
 #define CHUNK (STRIDE * 1024u)  // Combined apart first, so that long sums keep their accuracy.
 
-INLINE float combine_scalars(int fold, float x, float y) {
-    if (combines_by_max(fold)) return x > y || x != x ? x : y;
-    return x + y;
+INLINE total_lane combine_scalars(int fold, total_lane x, total_lane y) {
+    const total_lanes combined = {combine(fold, x, y)};
+    return combined.at[0];
 }
 
-INLINE vec share_of(TENSOR_PARAMETERS, uint row, int fold, const vec* folded) {
-    vec share = IDENTITY(fold);
+INLINE total share_of(TENSOR_PARAMETERS, uint row, int fold, const total* folded) {
+    total share = identity(fold);
     NO_UNROLL for (uint chunk = get_local_id(0) * WIDTH; chunk < STEPS; chunk += CHUNK) {
-        vec part = IDENTITY(fold);
+        total part = identity(fold);
         UNROLL_A_LITTLE for (uint step = chunk; step < LESSER(chunk + CHUNK, STEPS); step += STRIDE) {
             const uint lanes = LANES(step, STEPS);
-            Lanes terms = {term(TENSORS, row, step, lanes, fold, folded)};
+            total_lanes terms = {term(TENSORS, row, step, lanes, fold, folded)};
             if (lanes < WIDTH) {
+                const total_lanes identities = {identity(fold)};
                 UNROLL for (uint lane = 0; lane < WIDTH; lane++)
-                    if (lane >= lanes) terms.at[lane] = IDENTITY(fold);
+                    if (lane >= lanes) terms.at[lane] = identities.at[lane];
             }
-            part = COMBINE(fold, part, terms.whole);
+            part = combine(fold, part, terms.all);
         }
-        share = COMBINE(fold, share, part);
+        share = combine(fold, share, part);
     }
     return share;
 }
@@ -35,25 +36,25 @@ INLINE vec share_of(TENSOR_PARAMETERS, uint row, int fold, const vec* folded) {
 KERNEL group_fold(TENSOR_PARAMETERS) {
     const uint row = get_group_id(0), item = get_local_id(0);
 #if GROUP_SIZE > 1
-    __local float shares[FOLDS][GROUP_SIZE];
+    __local total_lane shares[FOLDS][GROUP_SIZE];
 #endif
 
-    vec folded[FOLDS];
+    total folded[FOLDS];
     UNROLL for (int fold = 0; fold < FOLDS; fold++) {
-        const Lanes share = {share_of(TENSORS, row, fold, folded)};
-        float total = share.at[0];
-        UNROLL for (uint lane = 1; lane < WIDTH; lane++) total = combine_scalars(fold, total, share.at[lane]);
+        const total_lanes share = {share_of(TENSORS, row, fold, folded)};
+        total_lane sum = share.at[0];
+        UNROLL for (uint lane = 1; lane < WIDTH; lane++) sum = combine_scalars(fold, sum, share.at[lane]);
 #if GROUP_SIZE > 1
-        shares[fold][item] = total;
+        shares[fold][item] = sum;
         barrier(CLK_LOCAL_MEM_FENCE);
         for (uint reach = GROUP_SIZE / 2; reach > 0; reach /= 2) {
             if (item < reach)
                 shares[fold][item] = combine_scalars(fold, shares[fold][item], shares[fold][item + reach]);
             barrier(CLK_LOCAL_MEM_FENCE);
         }
-        total = shares[fold][0];
+        sum = shares[fold][0];
 #endif
-        folded[fold] = total;
+        folded[fold] = sum;
     }
 
 #if STORES_EVERY_STEP

@@ -6,7 +6,7 @@
 //
 // Expects  M, N, K, TILE_M, TILE_N, TILE_K, ITEM_M, ITEM_N, WIDTH = 4
 //          A_ALONG_K, B_ALONG_K  whether an operand's vectors run along k, or else along m or n
-//          load_a(), load_b(), finish()
+//          load_a(), load_b(), MULTIPLY_ADD(), finish()
 
 #define ITEMS_M (TILE_M / ITEM_M)
 #define ITEMS_N (TILE_N / ITEM_N)
@@ -39,17 +39,17 @@ INLINE Place place_of(uint fetch, uint tile, bool along_k) {
         const Place place = place_of(fetch, tile, along_k);                                       \
         const uint k = (slice) * TILE_K + place.down;                                             \
         const uint at = count % tile == 0 || first + place.across < count ? first + place.across : 0; \
-        fetched[fetch] = 0.0f;                                                                    \
+        fetched[fetch] = 0;                                                                       \
         if (place.exists && (K % TILE_K == 0 || k < K))                                           \
             fetched[fetch] = load(TENSORS, g, at, k, along_k ? LANES(k, K) : LANES(at, count));   \
     }
 
-INLINE void publish(const float4* fetched, __local float4* slice, uint tile, bool along_k) {
+INLINE void publish(const total* fetched, __local total* slice, uint tile, bool along_k) {
     UNROLL for (uint fetch = 0; fetch < FETCHES(tile); fetch++) {
         const Place place = place_of(fetch, tile, along_k);
         if (!place.exists) continue;
         if (along_k) {
-            __local float* first = (__local float*)(slice + place.down * PITCH(tile)) + place.across;
+            __local total_lane* first = (__local total_lane*)(slice + place.down * PITCH(tile)) + place.across;
             first[0] = fetched[fetch].x;
             first[4 * PITCH(tile)] = fetched[fetch].y;
             first[8 * PITCH(tile)] = fetched[fetch].z;
@@ -60,24 +60,24 @@ INLINE void publish(const float4* fetched, __local float4* slice, uint tile, boo
     }
 }
 
-INLINE void multiply(const __local float4* a, const __local float4* b, float4 sums[ITEM_M][ITEM_N / 4]) {
+INLINE void multiply(const __local total* a, const __local total* b, total sums[ITEM_M][ITEM_N / 4]) {
     UNROLL for (uint k = 0; k < TILE_K; k++) {
-        float4 columns[ITEM_N / 4];
+        total columns[ITEM_N / 4];
         UNROLL for (uint j = 0; j < ITEM_N / 4; j++) columns[j] = b[k * PITCH(TILE_N) + j * ITEMS_N];
         UNROLL for (uint i = 0; i < ITEM_M / 4; i++) {
-            const float4 rows = a[k * PITCH(TILE_M) + i * ITEMS_M];
+            const total rows = a[k * PITCH(TILE_M) + i * ITEMS_M];
             UNROLL for (uint j = 0; j < ITEM_N / 4; j++) {
-                sums[4 * i + 0][j] += rows.x * columns[j];
-                sums[4 * i + 1][j] += rows.y * columns[j];
-                sums[4 * i + 2][j] += rows.z * columns[j];
-                sums[4 * i + 3][j] += rows.w * columns[j];
+                MULTIPLY_ADD(sums[4 * i + 0][j], rows.x, columns[j]);
+                MULTIPLY_ADD(sums[4 * i + 1][j], rows.y, columns[j]);
+                MULTIPLY_ADD(sums[4 * i + 2][j], rows.z, columns[j]);
+                MULTIPLY_ADD(sums[4 * i + 3][j], rows.w, columns[j]);
             }
         }
     }
 }
 
 KERNEL local_tiles(TENSOR_PARAMETERS) {
-    __local float4 a_slices[2][TILE_K * PITCH(TILE_M)], b_slices[2][TILE_K * PITCH(TILE_N)];
+    __local total a_slices[2][TILE_K * PITCH(TILE_M)], b_slices[2][TILE_K * PITCH(TILE_N)];
 
     const uint group = get_group_id(0), g = group / (TILES_M * TILES_N);
     const uint first_m = group / TILES_N % TILES_M * TILE_M, first_n = group % TILES_N * TILE_N;
@@ -87,10 +87,10 @@ KERNEL local_tiles(TENSOR_PARAMETERS) {
     const uint item_m = patch / (ITEMS_N / 8) * 4 + item / 8 % 4;
     const uint item_n = patch % (ITEMS_N / 8) * 8 + item % 8;
 
-    float4 sums[ITEM_M][ITEM_N / 4];
-    UNROLL for (uint i = 0; i < ITEM_M; i++) UNROLL for (uint j = 0; j < ITEM_N / 4; j++) sums[i][j] = 0.0f;
+    total sums[ITEM_M][ITEM_N / 4];
+    UNROLL for (uint i = 0; i < ITEM_M; i++) UNROLL for (uint j = 0; j < ITEM_N / 4; j++) sums[i][j] = 0;
 
-    float4 a_fetched[FETCHES(TILE_M)], b_fetched[FETCHES(TILE_N)];
+    total a_fetched[FETCHES(TILE_M)], b_fetched[FETCHES(TILE_N)];
     FETCH(a_fetched, load_a, first_m, M, TILE_M, A_ALONG_K, 0)
     FETCH(b_fetched, load_b, first_n, N, TILE_N, B_ALONG_K, 0)
 

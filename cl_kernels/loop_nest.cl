@@ -8,7 +8,7 @@
 //          STEPS_PER_CHUNK  terms combined apart first, so that long sums keep their accuracy
 //          UNROLL_STEPS     UNROLL, UNROLL_A_LITTLE or NO_UNROLL
 //          STORE_STEPS      STEPS if the stores run along the folded axes, otherwise 1
-//          term(), combines_by_max(), finish()
+//          term(), identity(), combine(), finish()
 
 #define ROW_VECTORS CEIL_DIV(COLUMNS, (uint)WIDTH)
 
@@ -21,15 +21,15 @@ KERNEL loop_nest(TENSOR_PARAMETERS) {
         const uint column = vector % ROW_VECTORS * WIDTH;
         const uint lanes = LANES(column, COLUMNS);
 
-        vec folded[FOLDS + 1];
+        total folded[FOLDS + 1];
         UNROLL for (int fold = 0; fold < FOLDS; fold++) {
             NO_UNROLL for (uint chunk = 0; chunk < STEPS; chunk += STEPS_PER_CHUNK) {
-                vec part = IDENTITY(fold);
+                total part = identity(fold);
                 UNROLL_STEPS for (uint step = chunk; step < chunk + STEPS_PER_CHUNK; step++) {
                     if (STEPS % STEPS_PER_CHUNK != 0 && step >= STEPS) break;
-                    part = COMBINE(fold, part, term(TENSORS, row, column, step, lanes, fold, folded));
+                    part = combine(fold, part, term(TENSORS, row, column, step, lanes, fold, folded));
                 }
-                folded[fold] = chunk == 0 ? part : COMBINE(fold, folded[fold], part);
+                folded[fold] = chunk == 0 ? part : combine(fold, folded[fold], part);
             }
         }
         NO_UNROLL for (uint step = 0; step < STORE_STEPS; step++)

@@ -2,14 +2,14 @@
 //
 // A tile of TILE_ROWS x TILE_VECTORS sums lives in registers. Each step broadcasts one value of `a`
 // per row against a few vectors of `b`, which is packed in panels one tile wide: [g][panel][k][column].
-// `a` is read where it lies, in runs of RUN steps. Where a run is padding, its pointer leads to zeros.
+// `a` is read where it lies, in runs of RUN steps. Where a run is padding, its pointer leads to a run of that.
 //
 // A work item takes a band of TILES_PER_ITEM tiles of one panel, BLOCK steps at a time, so that the
 // block of `b` comes from memory once and then from the cache.
 //
 // Expects  M, N, K, TILE_ROWS, TILE_VECTORS, TILES_PER_ITEM, RUN, RUN_STRIDE, BLOCK, A_TYPE, B_TYPE
 //          PANELS_FASTEST  whether neighbouring work items share their rows, or else their panel
-//          a_pointer(), finish(), and the tensor `packed`
+//          PACKED, the tensor that holds `b`; READ_A(), LOAD_B(), MULTIPLY_ADD(), a_pointer(), finish()
 
 #define TILE_COLUMNS (TILE_VECTORS * WIDTH)
 #define PANELS CEIL_DIV(N, TILE_COLUMNS)
@@ -19,11 +19,11 @@
 #define EACH_ROW UNROLL for (int i = 0; i < TILE_ROWS; i++)
 #define EACH_VECTOR UNROLL for (int j = 0; j < TILE_VECTORS; j++)
 
-typedef vec Tile[TILE_ROWS][TILE_VECTORS];
+typedef total Tile[TILE_ROWS][TILE_VECTORS];
 
 INLINE void accumulate(TENSOR_PARAMETERS, uint g, uint m, uint block, const __global B_TYPE* b, Tile kept) {
     Tile sums;
-    EACH_ROW EACH_VECTOR sums[i][j] = 0.0f;
+    EACH_ROW EACH_VECTOR sums[i][j] = 0;
 
     NO_UNROLL for (uint k = block; k < LESSER(block + BLOCK, K); k += RUN) {
         // Rows past the end repeat the last one, and are never stored.
@@ -31,11 +31,11 @@ INLINE void accumulate(TENSOR_PARAMETERS, uint g, uint m, uint block, const __gl
         EACH_ROW a[i] = a_pointer(TENSORS, g, M % TILE_ROWS ? LESSER(m + i, M - 1) : m + i, k);
 
         NO_UNROLL for (size_t step = 0; step < RUN; step++, b += TILE_COLUMNS) {
-            vec weights[TILE_VECTORS];
-            EACH_VECTOR weights[j] = JOIN(load_, B_TYPE)(b + j * WIDTH, WIDTH, true);
+            total weights[TILE_VECTORS];
+            EACH_VECTOR weights[j] = LOAD_B(b + j * WIDTH, WIDTH, true);
             EACH_ROW {
-                const vec value = JOIN(read_, A_TYPE)(a[i], step * RUN_STRIDE);
-                EACH_VECTOR sums[i][j] += value * weights[j];
+                const total value = READ_A(a[i], step * RUN_STRIDE);
+                EACH_VECTOR MULTIPLY_ADD(sums[i][j], value, weights[j]);
             }
         }
     }
@@ -51,7 +51,7 @@ KERNEL register_tiles(TENSOR_PARAMETERS) {
 
     Tile kept[BLOCK < K ? TILES_PER_ITEM : 1];
     NO_UNROLL for (uint block = 0; block < K; block += BLOCK) {
-        const __global B_TYPE* b = packed + ((size_t)(g * PANELS + panel) * K + block) * TILE_COLUMNS;
+        const __global B_TYPE* b = PACKED + ((size_t)(g * PANELS + panel) * K + block) * TILE_COLUMNS;
 
         NO_UNROLL for (uint tile = 0; tile < tiles; tile++) {
             const uint m = first_row + tile * TILE_ROWS, slot = BLOCK < K ? tile : 0;

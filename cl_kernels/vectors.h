@@ -1,7 +1,8 @@
-// `vec`, the WIDTH floats that a kernel computes with, and its traffic to and from each stored type.
-// Whatever is stored, arithmetic is in f32, so f16 needs no extension.
+// The WIDTH values that a kernel computes with, and their traffic to and from each stored type.
+// A `vec` is real: f32 whatever is stored, so f16 needs no extension. A `whole` is of WHOLE_BITS-bit integers.
+// A `total`, which folds are made of, is one or the other. Integer types are written from a `whole`.
 //
-//   read_T, write_T    one element
+//   read_T, write_T    one element; read_whole_T gives an integer
 //   load_T, store_T    `lanes` neighbouring elements; `aligned` promises a multiple of WIDTH
 //   GATHER, SCATTER    `lanes` elements at any addresses, which are written in terms of `lane`
 //                      (and SCATTER's write in terms of `lane_value`)
@@ -21,56 +22,62 @@
 #define LANES(first, count) ((count) % WIDTH == 0 ? WIDTH : LESSER((uint)WIDTH, (count) - (first)))
 
 #if WIDTH == 1
-typedef float vec;
+#define WIDE(name) name
 #else
-typedef JOIN(float, WIDTH) vec;
+#define WIDE(name) JOIN(name, WIDTH)
 #endif
 
-typedef union {
-    vec whole;
-    float at[WIDTH];
-} Lanes;
+#if WHOLE_BITS == 64
+#define WHOLE long
+#else
+#define WHOLE int
+#endif
 
-#define GATHER(name, lanes, value)                                                                \
-    Lanes name##_lanes;                                                                           \
+#define DEFINE_VECTOR(name, T)                                                                    \
+    typedef T name##_lane;                                                                        \
+    typedef WIDE(T) name;                                                                         \
+    typedef union {                                                                               \
+        name all;                                                                                 \
+        T at[WIDTH];                                                                              \
+    } name##_lanes;
+
+DEFINE_VECTOR(vec, float)
+DEFINE_VECTOR(whole, WHOLE)
+#if TOTALS_ARE_WHOLE
+DEFINE_VECTOR(total, WHOLE)
+#else
+DEFINE_VECTOR(total, float)
+#endif
+
+#define TO_REAL WIDE(convert_float)
+#define TO_WHOLE WIDE(JOIN(convert_, WHOLE))
+
+#define GATHER(type, name, lanes, value)                                                          \
+    type##_lanes name##_lanes;                                                                    \
     UNROLL for (uint lane = 0; lane < WIDTH; lane++)                                              \
-        name##_lanes.at[lane] = lane < (lanes) ? (value) : 0.0f;                                  \
-    const vec name = name##_lanes.whole
+        name##_lanes.at[lane] = lane < (lanes) ? (value) : 0;                                     \
+    const type name = name##_lanes.all
 
-#define SCATTER(value, lanes, write_lane)                                                         \
+#define SCATTER(type, value, lanes, write_lane)                                                   \
     UNROLL for (uint lane = 0; lane < WIDTH; lane++) {                                            \
-        const Lanes scattered = {value};                                                          \
-        const float lane_value = scattered.at[lane];                                              \
+        const type##_lanes scattered = {value};                                                   \
+        const type##_lane lane_value = scattered.at[lane];                                        \
         if (lane < (lanes)) write_lane;                                                           \
     }
 
-#define DEFINE_READ(T, value)                                                                     \
-    INLINE float read_##T(const __global T* tensor, size_t at) { return value; }
-#define DEFINE_WRITE(T, statement)                                                                \
-    INLINE void write_##T(__global T* tensor, size_t at, float value) { statement; }
+INLINE float read_float(const __global float* tensor, size_t at) { return tensor[at]; }
+INLINE float read_half(const __global half* tensor, size_t at) { return vload_half(at, tensor); }
+INLINE void write_float(__global float* tensor, size_t at, float value) { tensor[at] = value; }
+INLINE void write_half(__global half* tensor, size_t at, float value) { vstore_half(value, at, tensor); }
 
-DEFINE_READ(float, tensor[at])
-DEFINE_READ(half, vload_half(at, tensor))
-DEFINE_READ(uchar, tensor[at])
-DEFINE_READ(char, tensor[at])
-DEFINE_READ(short, tensor[at])
-DEFINE_READ(int, tensor[at])
-DEFINE_READ(long, tensor[at])
-DEFINE_WRITE(float, tensor[at] = value)
-DEFINE_WRITE(half, vstore_half(value, at, tensor))
-DEFINE_WRITE(uchar, tensor[at] = value != 0.0f)
-
-// An index may be too large for a float, so kernels compute with its distance from `origin`.
-INLINE float read_index(const __global int* tensor, size_t at, uint origin) {
-    return as_int(as_uint(tensor[at]) - origin);
-}
-INLINE void write_index(__global int* tensor, size_t at, uint origin, float value) {
-    tensor[at] = as_int(origin + as_uint((int)value));
-}
+#define EACH_INTEGER(define) define(uchar) define(char) define(short) define(int) define(long)
+#define DEFINE_SCALAR_ACCESS(T)                                                                   \
+    INLINE float read_##T(const __global T* tensor, size_t at) { return tensor[at]; }             \
+    INLINE WHOLE read_whole_##T(const __global T* tensor, size_t at) { return tensor[at]; }       \
+    INLINE void write_##T(__global T* tensor, size_t at, WHOLE value) { tensor[at] = value; }
+EACH_INTEGER(DEFINE_SCALAR_ACCESS)
 
 #if WIDTH > 1
-#define WIDE(name) JOIN(name, WIDTH)
-
 // Unrolled, the short last vector stays in a GPU's registers; on a CPU it would take seconds to build.
 #if WIDTH <= 4
 #define EACH_USED_LANE UNROLL for (uint lane = 0; lane < WIDTH; lane++) if (lane < lanes)
@@ -78,36 +85,31 @@ INLINE void write_index(__global int* tensor, size_t at, uint origin, float valu
 #define EACH_USED_LANE NO_UNROLL for (uint lane = 0; lane < lanes; lane++)
 #endif
 
-#define DEFINE_LOAD(T, full)                                                                      \
-    INLINE vec load_##T(const __global T* first, uint lanes, bool aligned) {                      \
+#define DEFINE_LOAD(type, name, T, full)                                                          \
+    INLINE type load_##name(const __global T* first, uint lanes, bool aligned) {                  \
         if (lanes == WIDTH) return full;                                                          \
-        Lanes ragged = {(vec)(0.0f)};                                                             \
-        EACH_USED_LANE ragged.at[lane] = read_##T(first, lane);                                   \
-        return ragged.whole;                                                                      \
+        type##_lanes ragged = {(type)(0)};                                                        \
+        EACH_USED_LANE ragged.at[lane] = read_##name(first, lane);                                \
+        return ragged.all;                                                                        \
     }
-#define DEFINE_STORE(T, if_aligned, otherwise)                                                    \
-    INLINE void store_##T(__global T* first, uint lanes, bool aligned, vec value) {               \
-        if (lanes < WIDTH) {                                                                      \
-            const Lanes ragged = {value};                                                         \
-            EACH_USED_LANE write_##T(first, lane, ragged.at[lane]);                               \
-        } else if (aligned) {                                                                     \
-            if_aligned;                                                                           \
-        } else {                                                                                  \
-            otherwise;                                                                            \
-        }                                                                                         \
+#define DEFINE_STORE(type, T, full)                                                               \
+    INLINE void store_##T(__global T* first, uint lanes, bool aligned, type value) {              \
+        const type##_lanes ragged = {value};                                                      \
+        if (lanes == WIDTH) full;                                                                 \
+        else EACH_USED_LANE write_##T(first, lane, ragged.at[lane]);                              \
     }
 
-DEFINE_LOAD(float, aligned ? *(const __global vec*)first : WIDE(vload)(0, first))
-DEFINE_LOAD(half, aligned ? WIDE(vloada_half)(0, first) : WIDE(vload_half)(0, first))
-DEFINE_LOAD(uchar, WIDE(convert_float)(WIDE(vload)(0, first)))
-DEFINE_LOAD(char, WIDE(convert_float)(WIDE(vload)(0, first)))
-DEFINE_LOAD(short, WIDE(convert_float)(WIDE(vload)(0, first)))
-DEFINE_LOAD(int, WIDE(convert_float)(WIDE(vload)(0, first)))
-DEFINE_LOAD(long, WIDE(convert_float)(WIDE(vload)(0, first)))
-DEFINE_STORE(float, *(__global vec*)first = value, WIDE(vstore)(value, 0, first))
-DEFINE_STORE(half, WIDE(vstorea_half)(value, 0, first), WIDE(vstore_half)(value, 0, first))
+#define LOADED(T) (aligned ? *(const __global WIDE(T)*)first : WIDE(vload)(0, first))
+#define STORED(T, vector) (aligned ? (void)(*(__global WIDE(T)*)first = vector) : WIDE(vstore)(vector, 0, first))
 
-INLINE void store_uchar(__global uchar* first, uint lanes, bool aligned, vec value) {
-    SCATTER(value, lanes, write_uchar(first, lane, lane_value))
-}
+DEFINE_LOAD(vec, float, float, LOADED(float))
+DEFINE_LOAD(vec, half, half, aligned ? WIDE(vloada_half)(0, first) : WIDE(vload_half)(0, first))
+DEFINE_STORE(vec, float, STORED(float, value))
+DEFINE_STORE(vec, half, aligned ? WIDE(vstorea_half)(value, 0, first) : WIDE(vstore_half)(value, 0, first))
+
+#define DEFINE_VECTOR_ACCESS(T)                                                                   \
+    DEFINE_LOAD(vec, T, T, TO_REAL(LOADED(T)))                                                    \
+    DEFINE_LOAD(whole, whole_##T, T, TO_WHOLE(LOADED(T)))                                         \
+    DEFINE_STORE(whole, T, STORED(T, WIDE(convert_##T)(value)))
+EACH_INTEGER(DEFINE_VECTOR_ACCESS)
 #endif

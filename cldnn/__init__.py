@@ -7,6 +7,7 @@ from cldnn.options import BuildOptions, Precision
 from cldnn.primitives.dtypes import DType
 from cldnn.primitives.errors import Error
 from cldnn.primitives.layout import Format, Layout
+from cldnn.primitives.quantization import Quantization
 from cldnn.program import Program
 from cldnn.topology import Topology, validate
 from cldnn.training.losses import CrossEntropy, MeanSquaredError
@@ -28,6 +29,7 @@ __all__ = [
     "Network",
     "Precision",
     "Program",
+    "Quantization",
     "Topology",
     "Trainer",
     "compile",

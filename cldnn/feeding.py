@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from numpy.typing import ArrayLike
 
 from cldnn.compiler.graph import Graph, no_such
-from cldnn.primitives.arrays import as_array, check_labels, convert
+from cldnn.primitives.arrays import as_array, check_indices, convert
 from cldnn.primitives.dtypes import Array
 from cldnn.primitives.errors import Error, blaming, node_error
 from cldnn.primitives.layout import Layout
@@ -29,7 +29,7 @@ def checked_inputs(inputs: Mapping[str, ArrayLike], graph: Graph) -> dict[str, A
     """The arrays for the inputs that the graph uses. The others are checked and left out."""
     arrays = arrays_by_id(inputs, graph.inputs)
     checked = {
-        id: fitted(id, array, graph.inputs[id], graph.class_counts.get(id)) for id, array in arrays.items()
+        id: fitted(id, array, graph.inputs[id], graph.index_ranges.get(id)) for id, array in arrays.items()
     }
     return {id: array for id, array in checked.items() if id in graph}
 
@@ -49,7 +49,7 @@ def require_inputs(given: Collection[str], graph: Graph) -> None:
         )
 
 
-def fitted(id: str, values: ArrayLike, layout: Layout, classes: int | None = None) -> Array:
+def fitted(id: str, values: ArrayLike, layout: Layout, allowed: range | None = None) -> Array:
     with blaming(id):
         array = as_array(values)
         if array.shape != layout.shape:
@@ -57,6 +57,6 @@ def fitted(id: str, values: ArrayLike, layout: Layout, classes: int | None = Non
                 f"the array has shape {array.shape}; give one of shape {layout.shape}, "
                 "in logical order whatever the format"
             )
-        if classes is not None:
-            check_labels(array, classes)
+        if allowed is not None:
+            check_indices(array, allowed)
         return convert(array, layout.dtype)

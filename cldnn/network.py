@@ -74,7 +74,7 @@ class Network:
     def write(self, id: str, array: ArrayLike) -> None:
         """Replaces the value of a `MutableData` for all later runs."""
         self._require_variable(id)
-        checked = fitted(id, array, self._state.layouts[id], self._graph.class_counts.get(id))
+        checked = fitted(id, array, self._state.layouts[id], self._graph.index_ranges.get(id))
         with self._lock:
             self._state.write(id, checked)
 

@@ -57,7 +57,7 @@ class Program:
         self._options = options
         self._schedule = None if engine._device is None else _build(graph, options, engine._device)
         self._graph = graph if self._schedule is None else self._schedule.graph
-        self._nodes = summarise(self._graph, self._schedule.choices if self._schedule else {})
+        self._nodes = summarise(self._graph, self._schedule)
 
 
 def _build(graph: Graph, options: BuildOptions, device: Device) -> Schedule:

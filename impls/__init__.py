@@ -1,7 +1,7 @@
 """The implementation map, and the factories that state each node as kernel problems."""
 
 from cldnn.impls import contractions, maps, reductions, windows
-from cldnn.impls.registry import IMPLEMENTATIONS, EngineType, Key, look_up
+from cldnn.impls.registry import IMPLEMENTATIONS, EngineType, Key, is_implemented, look_up
 from cldnn.impls.site import Site
 
 # Importing a module of factories registers them.
@@ -11,6 +11,7 @@ __all__ = [
     "Key",
     "Site",
     "contractions",
+    "is_implemented",
     "look_up",
     "maps",
     "reductions",

@@ -17,6 +17,7 @@ from cldnn.primitives import (
     FullyConnectedGradWeights,
     Gemm,
 )
+from cldnn.primitives.dtypes import REALS, SMALL_INTEGERS, WIDE_INTEGERS
 from cldnn.primitives.expression import number
 
 
@@ -34,7 +35,14 @@ class _Features:
         self.is_depthwise = groups > 1 and self.feature.size == 1
 
 
-@implements(Convolution)
+def _weighted_sum(input: Element, weights: Element) -> Fold:
+    """Integers are summed as they are stored. The compiler has put scales and zero points in the epilogue."""
+    if weights.tensor.dtype in SMALL_INTEGERS:
+        return Fold("add", input.as_stored() * weights.as_stored())
+    return Fold("add", input * weights)
+
+
+@implements(Convolution, dtypes=REALS)
 def convolution(primitive: Convolution, site: Site) -> Iterator[Problem]:
     input, weights = site[primitive.input], site[primitive.weights]
     positions, taps, cells = slide_over(primitive.window(input.shape, weights.shape))
@@ -43,7 +51,7 @@ def convolution(primitive: Convolution, site: Site) -> Iterator[Problem]:
         kept=(f.sample, f.group, f.filter, *positions),
         stores=site.stores((f.sample, f.output, *positions)),
         folded=(f.feature, *taps),
-        folds=(Fold("add", input[f.sample, f.input, *cells] * weights[f.output, f.feature, *taps]),),
+        folds=(_weighted_sum(input[f.sample, f.input, *cells], weights[f.output, f.feature, *taps]),),
     )
 
 
@@ -76,13 +84,13 @@ def convolution_grad_weights(primitive: ConvolutionGradWeights, site: Site) -> I
     yield from bias_update(primitive, site)
 
 
-@implements(FullyConnected)
+@implements(FullyConnected, dtypes=REALS)
 def fully_connected(primitive: FullyConnected, site: Site) -> Iterator[Contraction]:
     input, weights = site[primitive.input], site[primitive.weights]
     sample, unit = axes_over(site.output.shape)
     depth = axes_over(input.shape[1:], "depth")
-    term = input[sample, *depth] * weights[unit, flat_index(depth, input.shape[1:])]
-    yield Contraction((sample, unit), site.stores((sample, unit)), depth, (Fold("add", term),))
+    fold = _weighted_sum(input[sample, *depth], weights[unit, flat_index(depth, input.shape[1:])])
+    yield Contraction((sample, unit), site.stores((sample, unit)), depth, (fold,))
 
 
 @implements(FullyConnectedGradInput)
@@ -109,7 +117,7 @@ def fully_connected_grad_weights(primitive: FullyConnectedGradWeights, site: Sit
     yield from bias_update(primitive, site)
 
 
-@implements(Gemm)
+@implements(Gemm, dtypes=(*REALS, *WIDE_INTEGERS))
 def gemm(primitive: Gemm, site: Site) -> Iterator[Contraction]:
     a, b = site[primitive.a], site[primitive.b]
     *batch, row, column = axes = axes_over(site.output.shape)

@@ -1,12 +1,15 @@
 """Elementwise and movement primitives, stated as maps."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from cldnn.impls.registry import implements
 from cldnn.impls.site import Site
-from cldnn.kernel_selector.indexing import Tensor, axes_over
+from cldnn.kernel_selector.indexing import Tensor, axes_over, extent
 from cldnn.kernel_selector.problems import Map, Store
+from cldnn.kernel_selector.rewrites import as_columns
 from cldnn.primitives import (
+    AccumulateBiases,
     Activation,
     ActivationGrad,
     ApplyAdam,
@@ -20,47 +23,58 @@ from cldnn.primitives import (
     Scale,
     ScaleGradInput,
     SoftmaxLossGrad,
+    WeightsReshape,
 )
 from cldnn.primitives.batch_norm import NormaliseByBatch
-from cldnn.primitives.dtypes import FLOATS, DType
-from cldnn.primitives.formulas import Assign, Formula, Slice
+from cldnn.primitives.dtypes import REALS, SMALL_INTEGERS, DType
+from cldnn.primitives.formulas import Assign, Formula, Reinterpret
 from cldnn.primitives.primitive import Primitive
 
 
-@implements(Activation, ActivationGrad, BatchNorm, Dropout, Scale, ScaleGradInput, SoftmaxLossGrad)
-@implements(ApplyAdam, Assign, Formula, NormaliseByBatch)
-@implements(Eltwise, dtypes=(*FLOATS, DType.bool))
-# f32, which kernels compute in, holds every value of these types.
-@implements(Reorder, dtypes=(*FLOATS, DType.i8, DType.u8, DType.i16, DType.bool))
+@implements(ActivationGrad, ApplyAdam, Assign, Dropout, NormaliseByBatch, ScaleGradInput, SoftmaxLossGrad)
+@implements(AccumulateBiases, Activation, BatchNorm, Scale, dtypes=REALS)
+@implements(Eltwise, Formula, Reorder, dtypes=DType)
 def elementwise(primitive: Primitive, site: Site) -> Iterator[Map]:
     for shape in dict.fromkeys(site[id].shape for id in site.writes):
         axes = axes_over(shape)
         yield Map(axes, site.stores(axes, only=[id for id in site.writes if site[id].shape == shape]))
 
 
-@implements(Slice)
-def slice_(primitive: Slice, site: Site) -> Iterator[Map]:
+@implements(Reinterpret, dtypes=(*SMALL_INTEGERS, DType.i32))
+def reinterpret(primitive: Reinterpret, site: Site) -> Iterator[Map]:
     axes = axes_over(site.output.shape)
-    source = (axis + primitive.start if axis == axes[primitive.axis] else axis for axis in axes)
-    yield Map(axes, site.stores(axes, site[primitive.input][source]))
+    target, source = (replace(tensor[axes], stored=True) for tensor in (site.output, site[primitive.input]))
+    yield Map(axes, (Store(target, source),))
 
 
-@implements(Permute)
+@implements(WeightsReshape)
+def weights_reshape(primitive: WeightsReshape, site: Site) -> Iterator[Map]:
+    weights = site[primitive.weights]
+    axes = axes_over(weights.shape)
+    matrices, filter, depth = axes[:-4], axes[-4], axes[-3:]
+    yield Map(axes, site.stores(as_columns(site.output, matrices, depth, filter).indices, weights[axes]))
+    if primitive.bias is not None:
+        bias = site[primitive.bias][*matrices, filter]
+        yield Map((*matrices, filter), site.stores((*matrices, extent(depth), filter), bias))
+
+
+@implements(Permute, dtypes=DType)
 def permute(primitive: Permute, site: Site) -> Iterator[Map]:
     input = site[primitive.input]
     axes = axes_over(input.shape)
     yield Map(axes, site.stores((axes[axis] for axis in primitive.order), input[axes]))
 
 
-@implements(Reshape)
+@implements(Reshape, dtypes=DType)
 def reshape(primitive: Reshape, site: Site) -> Iterator[Map]:
     input = site[primitive.input]
     axes = axes_over(input.shape)
-    row_major = Tensor.dense(site.output.name, site.output.dtype, input.shape)
+    dense = Tensor.dense(site.output.name, site.output.dtype, input.shape)
+    row_major = replace(dense, quantization=site.output.quantization)
     yield Map(axes, (Store(row_major[axes], input[axes]),))
 
 
-@implements(Concatenation)
+@implements(Concatenation, dtypes=DType)
 def concatenation(primitive: Concatenation, site: Site) -> Iterator[Map]:
     offset = 0
     for id in primitive.inputs:

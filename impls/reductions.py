@@ -4,17 +4,18 @@ from collections.abc import Collection, Iterator
 
 from cldnn.impls.registry import implements
 from cldnn.impls.site import Site
-from cldnn.kernel_selector.indexing import Axes, axes_over, extent
-from cldnn.kernel_selector.problems import Fold, Folded, Reduction
+from cldnn.kernel_selector.indexing import Axes, Element, axes_over, extent
+from cldnn.kernel_selector.problems import Contraction, Fold, Folded, Problem, Reduction
 from cldnn.primitives import BatchNormGrad, ScaleGradWeights, Softmax
 from cldnn.primitives.batch_norm import input_gradient
-from cldnn.primitives.expression import Expr, call
+from cldnn.primitives.dtypes import FLOATS, REALS, DType
+from cldnn.primitives.expression import Call, Expr, call
 from cldnn.primitives.formulas import Reduce
 from cldnn.primitives.grad_weights import GradWeights
 from cldnn.primitives.primitive import NodeId
 
 
-@implements(Softmax)
+@implements(Softmax, dtypes=REALS)
 def softmax(primitive: Softmax, site: Site) -> Iterator[Reduction]:
     axes = axes_over(site.output.shape)
     along, value = axes[primitive.axis], site[primitive.input][axes]
@@ -27,16 +28,30 @@ def softmax(primitive: Softmax, site: Site) -> Iterator[Reduction]:
     )
 
 
-@implements(Reduce)
-def reduce(primitive: Reduce, site: Site) -> Iterator[Reduction]:
+@implements(Reduce, dtypes=DType)
+def reduce(primitive: Reduce, site: Site) -> Iterator[Problem]:
     axes = axes_over(primitive.space)
     folded = tuple(axes[axis] for axis in primitive.folded_axes)
-    yield Reduction(
-        kept=tuple(axis for axis in axes if axis not in folded),
-        stores=site.stores(0 if axes[axis] in folded else axes[axis] for axis in primitive.axes),
-        folded=folded,
-        folds=(Fold(primitive.combine, site.bind(primitive.term, axes, primitive.space)),),
+    kept, term = (
+        tuple(axis for axis in axes if axis not in folded),
+        site.bind(primitive.term, axes, primitive.space),
     )
+    stores = site.stores(0 if axes[axis] in folded else axes[axis] for axis in primitive.axes)
+    kind = Contraction if primitive.combine == "add" and _is_matrix_product(term, kept, folded) else Reduction
+    yield kind(kept, stores, folded, (Fold(primitive.combine, term),))
+
+
+def _is_matrix_product(term: Expr, kept: Axes, folded: Axes) -> bool:
+    match term:
+        case Call("mul", (Element() as a, Element() as b)) if not (a.bounds or b.bounds):
+            is_plain = all(x.tensor.dtype in FLOATS for x in (a, b))
+            shares_the_sum = all(axis in a.axes & b.axes for axis in folded if axis.size > 1)
+            return (
+                is_plain
+                and shares_the_sum
+                and all(own.intersection(kept) for own in (a.axes - b.axes, b.axes - a.axes))
+            )
+    return False
 
 
 @implements(BatchNormGrad)

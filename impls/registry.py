@@ -34,31 +34,23 @@ class Key(NamedTuple):
         return f"({self.engine}, {self.dtype}, {self.format})"
 
 
-class Implementation(NamedTuple):
-    factory: Factory
-    output_dtypes: tuple[DType, ...]
-
-
-IMPLEMENTATIONS: dict[Key, Implementation] = {}
+IMPLEMENTATIONS: dict[Key, Factory] = {}
 
 
 def implements(
     *primitives: type[Primitive],
     dtypes: Iterable[DType] = FLOATS,
     formats: Iterable[Format] = Format,
-    output_dtypes: tuple[DType, ...] = (*FLOATS, DType.bool),
 ) -> Callable[[F], F]:
     def register(factory: F) -> F:
         for primitive, dtype, format in product(primitives, dtypes, formats):
-            IMPLEMENTATIONS[Key(primitive, EngineType.ocl, dtype, format)] = Implementation(
-                factory, output_dtypes
-            )
+            IMPLEMENTATIONS[Key(primitive, EngineType.ocl, dtype, format)] = factory
         return factory
 
     return register
 
 
-def look_up(primitive: Primitive, first_input: Layout, output: Layout) -> Factory:
+def look_up(primitive: Primitive, first_input: Layout) -> Factory:
     key = Key(type(primitive), EngineType.ocl, first_input.dtype, first_input.format)
     if key not in IMPLEMENTATIONS:
         known = ", ".join(str(other) for other in IMPLEMENTATIONS if other.primitive is key.primitive)
@@ -67,9 +59,8 @@ def look_up(primitive: Primitive, first_input: Layout, output: Layout) -> Factor
             f"{primitive.kind} has no implementation for {key}; "
             f"give it an input that matches one of its keys: {known or 'it has none'}",
         )
-    factory, output_dtypes = IMPLEMENTATIONS[key]
-    if output.dtype not in output_dtypes:
-        raise node_error(
-            primitive.id, f"no kernel stores {output.dtype}; use one of {', '.join(output_dtypes)}"
-        )
-    return factory
+    return IMPLEMENTATIONS[key]
+
+
+def is_implemented(primitive: Primitive, first_input: Layout) -> bool:
+    return Key(type(primitive), EngineType.ocl, first_input.dtype, first_input.format) in IMPLEMENTATIONS

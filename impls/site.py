@@ -1,12 +1,22 @@
 """A node's place in the compiled graph, as a factory sees it."""
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from cldnn.kernel_selector.indexing import IndexLike, Position, Tensor, Uniform, flat_index, index_of
+from cldnn.kernel_selector.indexing import (
+    Index,
+    IndexLike,
+    Lookup,
+    Position,
+    Tensor,
+    Uniform,
+    flat_index,
+    index_of,
+)
 from cldnn.kernel_selector.problems import Folded, Store
-from cldnn.primitives.expression import RESULT, Coordinate, Expr, Noise, Read
+from cldnn.primitives.expression import RESULT, At, Coordinate, Expr, Noise, Read
 from cldnn.primitives.layout import Shape
+from cldnn.primitives.linear import Linear, linear_form
 from cldnn.primitives.primitive import NodeId
 
 _FIRST_FOLD = Folded()
@@ -46,6 +56,8 @@ class Site:
             match leaf:
                 case Noise():
                     return Uniform(flat_index(indices, shape), leaf.seed, self[leaf.node][()])
+                case At():
+                    return self._at(leaf)
                 case Read():
                     tensor = self[leaf.node]
                     return tensor.broadcast(
@@ -56,3 +68,15 @@ class Site:
             return leaf
 
         return expr.map_leaves(bound)
+
+    def _at(self, read: At) -> Expr:
+        """Its indices are bound already."""
+        lines = [linear_form(index, Position) for index in read.indices]
+        element = replace(self[read.node][(_index(line) if line else 0 for line in lines)], fill=read.fill)
+        computed = tuple((axis, read.indices[axis]) for axis, line in enumerate(lines) if line is None)
+        return Lookup(element, computed) if computed else element
+
+
+def _index(line: Linear) -> Index:
+    terms = (leaf.index * factor for leaf, factor in line.terms.items() if isinstance(leaf, Position))
+    return sum(terms, Index(constant=line.constant))

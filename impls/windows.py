@@ -8,17 +8,17 @@ from cldnn.impls.registry import implements
 from cldnn.impls.site import Site
 from cldnn.impls.sliding import Phase, phases, slide_over
 from cldnn.kernel_selector.indexing import Axes, IndexLike, Position, axes_over, extent, flat_index, index_of
-from cldnn.kernel_selector.problems import Fold, Folded, Map, Problem, Reduction, Store, Window
+from cldnn.kernel_selector.problems import Fold, Folded, Map, Problem, Reduction, Window
 from cldnn.primitives import AverageUnpooling, MaxUnpooling, Pooling, PoolingArgmax, PoolingMode
-from cldnn.primitives.dtypes import DType
+from cldnn.primitives.dtypes import REALS
 from cldnn.primitives.errors import node_error
-from cldnn.primitives.expression import Expr, call, number, select
+from cldnn.primitives.expression import Expr, call, number, select, whole
 from cldnn.primitives.window import Slide
 
 _EXACT_IN_F32 = 2**24
 
 
-@implements(Pooling)
+@implements(Pooling, dtypes=REALS)
 def pooling(primitive: Pooling, site: Site) -> Iterator[Problem]:
     input = site[primitive.input]
     window = primitive.window(input.shape)
@@ -35,7 +35,7 @@ def pooling(primitive: Pooling, site: Site) -> Iterator[Problem]:
     yield (Reduction if extent(positions) == 1 else Window)(axes, stores, taps, (fold,))
 
 
-@implements(PoolingArgmax, output_dtypes=(DType.i32,))
+@implements(PoolingArgmax, dtypes=REALS)
 def pooling_argmax(primitive: PoolingArgmax, site: Site) -> Iterator[Problem]:
     input = site[primitive.input]
     positions, taps, cells = slide_over(primitive.window(input.shape))
@@ -53,8 +53,8 @@ def pooling_argmax(primitive: PoolingArgmax, site: Site) -> Iterator[Problem]:
         call("and", call("eq", value, Folded(0)), call("eq", lowest, Folded(0))),
     )
     folds = Fold("max", lowest), Fold("max", select(wins, Position(offset * -1), -math.inf))
-    target = replace(site.output[axes], origin=flat_index(value.indices, input.shape) - offset)
-    yield (Reduction if extent(positions) == 1 else Window)(axes, (Store(target, -Folded(1)),), taps, folds)
+    index = Position(flat_index(value.indices, input.shape) - offset) - whole(Folded(1))
+    yield (Reduction if extent(positions) == 1 else Window)(axes, site.stores(axes, index), taps, folds)
 
 
 @implements(MaxUnpooling)
@@ -63,8 +63,8 @@ def max_unpooling(primitive: MaxUnpooling, site: Site) -> Iterator[Problem]:
     shape, window = primitive.source(input.shape)
 
     def share(image: Axes, phase: Phase) -> Expr:
-        distance = replace(argmax[*image, *phase.positions], origin=flat_index((*image, *phase.cells), shape))
-        return select(distance, 0, input[*image, *phase.positions])
+        here = Position(flat_index((*image, *phase.cells), shape))
+        return select(call("eq", argmax[*image, *phase.positions], here), input[*image, *phase.positions], 0)
 
     return _unpooling(site, window, share)
 

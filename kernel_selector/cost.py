@@ -55,7 +55,8 @@ def seconds(
     else:
         # A GPU splits vector arithmetic into lanes, but shares the addressing between them.
         throughput = items * instructions_each * width**0.5 / (device.compute_units * device.lanes)
-        clocks = max(throughput, instructions_each * _GPU_CLOCKS_PER_DEPENDENT_INSTRUCTION)
+        latency = instructions_each * _GPU_CLOCKS_PER_DEPENDENT_INSTRUCTION
+        clocks = max(throughput, latency) + 0.01 * min(throughput, latency)
     return launch_seconds(device, clocks, moved)
 
 

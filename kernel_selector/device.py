@@ -1,6 +1,8 @@
 """What the selector knows about a device."""
 
+import re
 from dataclasses import dataclass
+from enum import StrEnum, auto
 
 # f32 multiply-adds per compute unit and clock, which OpenCL does not report. Vendors size a unit differently.
 _GPU_LANES = {
@@ -12,6 +14,20 @@ _GPU_LANES = {
     "arm": 16,
     "intel": 8,
 }
+
+# The lanes of a map, on the GPUs that have a count of their own: Arm's Midgard, then Bifrost.
+_MAP_WIDTHS = {r"Mali-T[678]\d\d": 16, r"Mali-G(31|51|52|71|72|76)(?!\d)": 8}
+ACCESS_BYTES = 16
+
+
+class DotProduct(StrEnum):
+    """How a device adds four products of bytes. `cl_kernels/products.h` has each."""
+
+    shifts = auto()
+    khr = auto()
+    dp4a = auto()
+    pmaddwd = auto()
+    vnni = auto()
 
 
 @dataclass(frozen=True)
@@ -28,6 +44,14 @@ class DeviceDescription:
     local_memory: int
     max_allocation: int
     global_memory: int
+    dot_product: DotProduct = DotProduct.shifts
+
+    def map_width(self, itemsize: int) -> int:
+        """The lanes for walking values of `itemsize` bytes."""
+        own = (width for pattern, width in _MAP_WIDTHS.items() if re.search(pattern, self.name))
+        return (
+            self.vector_width if self.is_cpu else next(own, max(self.vector_width, ACCESS_BYTES // itemsize))
+        )
 
     @property
     def lanes(self) -> int:

@@ -1,14 +1,15 @@
 """Loop axes, the affine indices made of them, and the tensor elements that those address."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeAlias
 
-from cldnn.primitives.dtypes import DType
+from cldnn.primitives.dtypes import WIDE_INTEGERS, DType
 from cldnn.primitives.expression import Expr
 from cldnn.primitives.layout import Layout, Shape
+from cldnn.primitives.quantization import UNIT, Quantization
 
 IndexLike: TypeAlias = "Axis | Index | int"
 
@@ -133,10 +134,14 @@ class Tensor:
     shape: Shape
     strides: tuple[int, ...]
     constant: bool = False
+    quantization: Quantization | None = None
+    """Kernels dequantise as they read, and quantise as they write."""
+    view_of: str | None = None
+    """The tensor whose bytes this one reads as another type."""
 
     @classmethod
     def of(cls, name: str, layout: Layout, constant: bool = False) -> "Tensor":
-        return cls(name, layout.dtype, layout.shape, layout.strides, constant)
+        return cls(name, layout.dtype, layout.shape, layout.strides, constant, layout.quantization)
 
     @classmethod
     def dense(cls, name: str, dtype: DType, shape: Shape, constant: bool = False) -> "Tensor":
@@ -162,8 +167,16 @@ class Element(Expr):
     tensor: Tensor
     indices: tuple[Index, ...]
     fill: float = 0.0
-    origin: Index | None = None
-    """For stored indices, which f32 cannot hold: the value is the stored integer less this."""
+    stored: bool = False
+    """Whether it is the stored integer itself, as a whole number."""
+
+    @property
+    def is_whole(self) -> bool:
+        return self.stored or (self.tensor.dtype in WIDE_INTEGERS and self.tensor.quantization is None)
+
+    def as_stored(self) -> "Element":
+        """Padding still means real zero."""
+        return replace(self, stored=True, fill=(self.tensor.quantization or UNIT).scalars[1])
 
     @cached_property
     def address(self) -> Index:
@@ -180,14 +193,36 @@ class Element(Expr):
         return frozenset(axis for index in self.indices for axis, _ in index.terms)
 
     def at(self, values: Mapping[Axis, IndexLike]) -> "Element":
-        indices = tuple(index.at(values) for index in self.indices)
-        return replace(self, indices=indices, origin=self.origin and self.origin.at(values))
+        return replace(self, indices=tuple(index.at(values) for index in self.indices))
 
     def lane_stride(self, axes: Axes, width: int) -> int | None:
         """0 if a vector along `axes` repeats one value, 1 if it is one load; otherwise it is gathered."""
-        if self.origin or any(bound.index.lane_stride(axes, width) != 0 for bound in self.bounds):
+        if any(bound.index.lane_stride(axes, width) != 0 for bound in self.bounds):
             return None
         return self.address.lane_stride(axes, width)
+
+
+@dataclass(frozen=True)
+class Lookup(Expr):
+    """An element of which some indices are computed. `element` has 0 in their places."""
+
+    element: Element
+    computed: tuple[tuple[int, Expr], ...]
+    """Pairs of the tensor's axis and its index."""
+
+    @cached_property
+    def size(self) -> int:
+        return 8 + sum(4 + index.size for _, index in self.computed)
+
+    def leaves(self) -> Iterator[Expr]:
+        yield self.element
+        for _, index in self.computed:
+            yield from index.leaves()
+
+    def map_leaves(self, change: Callable[[Expr], Expr]) -> Expr:
+        element = change(self.element)
+        assert isinstance(element, Element)
+        return Lookup(element, tuple((axis, index.map_leaves(change)) for axis, index in self.computed))
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,12 @@ The classes differ in what a kernel may assume about that nest.
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal, Self
+from typing import Self
 
-from cldnn.kernel_selector.indexing import Axes, Axis, Element, Tensor, extent
-from cldnn.primitives.expression import Call, Expr
+from cldnn.kernel_selector.indexing import Axes, Axis, Element, Lookup, Position, Tensor, extent
+from cldnn.primitives.expression import Call, Expr, Number
+from cldnn.primitives.formulas import Combine
+from cldnn.primitives.functions import TESTS, computes_whole
 
 INDEX_LIMIT = 2**31
 """Kernels count and address elements in 32 bits."""
@@ -21,7 +23,7 @@ INDEX_LIMIT = 2**31
 
 @dataclass(frozen=True)
 class Fold:
-    combine: Literal["add", "max"]
+    combine: Combine
     term: Expr
 
 
@@ -64,7 +66,13 @@ class Problem:
 
     @property
     def tensors(self) -> tuple[Tensor, ...]:
-        return tuple(dict.fromkeys(element.tensor for element in self.elements))
+        """One for each buffer: a store in place may give its input's buffer another quantisation."""
+        return tuple({element.tensor.name: element.tensor for element in self.elements}.values())
+
+    @cached_property
+    def folds_whole(self) -> bool:
+        """Whether the folds are of whole numbers. The first one decides for all."""
+        return bool(self.folds) and _is_whole(self.folds[0].term)
 
     @property
     def stores_every_step(self) -> bool:
@@ -96,6 +104,7 @@ class Map(Problem):
             and isinstance(source, Element)
             and not source.bounds
             and (source.tensor.dtype, source.tensor.nbytes) == (target.tensor.dtype, target.tensor.nbytes)
+            and (source.stored or source.tensor.quantization == target.tensor.quantization)
             and source.address - target.address == source.address * 0
         )
 
@@ -113,6 +122,9 @@ class Window(Problem):
 @dataclass(frozen=True)
 class Contraction(Problem):
     """One fold, `sum(a * b)`: for each position of `batch`, a `rows` x `column` matrix product."""
+
+    byte: Axis | None = None
+    """If given, `a` holds words of four bytes, and each step is their dot product with `b` along this axis."""
 
     @property
     def a(self) -> Element:
@@ -154,6 +166,14 @@ class Contraction(Problem):
         factor = product.arguments[position]
         assert isinstance(factor, Element)
         return factor
+
+
+def _is_whole(expr: Expr) -> bool:
+    if isinstance(expr, Call):
+        return expr.function not in TESTS and computes_whole(expr.function, [*map(_is_whole, expr.arguments)])
+    if isinstance(expr, Lookup):
+        return expr.element.is_whole
+    return expr.is_whole if isinstance(expr, Element | Number) else isinstance(expr, Position)
 
 
 def _elements(expressions: Iterator[Expr]) -> tuple[Element, ...]:

@@ -14,8 +14,10 @@ from cldnn.kernel_selector.indexing import (
     Tensor,
     Uniform,
     axes_over,
+    flat_index,
 )
-from cldnn.kernel_selector.problems import Fold, Folded, Map, Problem, Reduction, Store
+from cldnn.kernel_selector.problems import Contraction, Fold, Folded, Map, Problem, Reduction, Store
+from cldnn.kernel_selector.source import whole_dtype
 from cldnn.primitives.dtypes import DType
 from cldnn.primitives.expression import number
 
@@ -25,12 +27,22 @@ P = TypeVar("P", bound=Problem)
 def packed(name: str, element: Element, axes: Axes) -> tuple[Map, Element]:
     """A dense copy of `element` along `axes`, and the same element in that copy."""
     source = element.tensor
-    copy = Tensor.dense(name, source.dtype, tuple(axis.size for axis in axes), source.constant)[axes]
+    dense = Tensor.dense(name, source.dtype, tuple(axis.size for axis in axes), source.constant)
+    copy = replace(replace(dense, quantization=source.quantization)[axes], stored=element.stored)
     return Map(axes, (Store(copy, element),)), copy
 
 
+def packed_b(problem: Contraction, b: Element, axes: Axes) -> tuple[Map, Element]:
+    """`packed`, for a contraction's second factor. Where the first holds words, so does the copy."""
+    if problem.byte is None:
+        return packed("packed", b, axes)
+    packing, _ = packed("packed", b, (*axes, problem.byte))
+    words = Tensor.dense("words", DType.i32, tuple(axis.size for axis in axes), b.tensor.constant)
+    return packing, replace(words, view_of="packed")[axes]
+
+
 def bordered(name: str, element: Element) -> tuple[Map, Element]:
-    """An f32 copy with its padding written out, and the same element in it, which needs no bounds."""
+    """A 32-bit copy with its padding written out, and the same element in it, which needs no bounds."""
     source, indices = element.tensor, element.indices
     shape = tuple(index.highest - index.lowest + 1 for index in indices)
     strides = tuple(
@@ -39,14 +51,23 @@ def bordered(name: str, element: Element) -> tuple[Map, Element]:
         )
         for axis, stride in enumerate(source.strides)
     )
-    copy, axes = Tensor(name, DType.f32, shape, strides, source.constant), axes_over(shape)
-    original = source[(axis + index.lowest for axis, index in zip(axes, indices, strict=True))]
+    dtype = DType.i32 if element.is_whole else DType.f32
+    copy, axes = Tensor(name, dtype, shape, strides, source.constant), axes_over(shape)
+    original = replace(
+        element, indices=tuple(x + index.lowest for x, index in zip(axes, indices, strict=True))
+    )
     return Map(axes, (Store(copy[axes], original),)), copy[(index - index.lowest for index in indices)]
 
 
-def zeros(name: str, dtype: DType, size: int) -> Map:
-    axis = Axis("i", size)
-    return Map((axis,), (Store(Tensor.dense(name, dtype, (size,), constant=True)[axis,], number(0)),))
+def padding_of(element: Element, size: int) -> Map:
+    """A constant that holds `size` times what the element reads as outside its tensor."""
+    axis, tensor = Axis("i", size), Tensor.dense("padding", element.tensor.dtype, (size,), constant=True)
+    return Map((axis,), (Store(tensor[axis,], number(element.fill)),))
+
+
+def as_columns(target: Tensor, matrices: Axes, depth: Axes, column: Axis) -> Element:
+    """The place of a weight in a matrix that has a column for each filter and a row for each step."""
+    return target[*matrices, flat_index(depth, tuple(axis.size for axis in depth)), column]
 
 
 def split_counts(steps: int, least_steps: int) -> Iterator[int]:
@@ -75,8 +96,8 @@ def split(problem: P, parts: int, order: Axes) -> tuple[P, Reduction]:
         outer_axes.append(outer)
         inner_axes.append(inner)
 
-    axes = (*outer_axes, *order)
-    partial = Tensor.dense("partials", DType.f32, tuple(axis.size for axis in axes))[axes]
+    axes, dtype = (*outer_axes, *order), whole_dtype(problem) if problem.folds_whole else DType.f32
+    partial = Tensor.dense("partials", dtype, tuple(axis.size for axis in axes))[axes]
     first = replace(problem, kept=axes, folded=tuple(inner_axes), stores=(Store(partial, Folded()),))
     first = first.with_terms(
         lambda leaf: leaf.at(moved) if isinstance(leaf, Element | Position | Uniform) else leaf

@@ -3,6 +3,7 @@
 from cldnn.primitives.activation import Activation, ActivationFunction, ActivationGrad
 from cldnn.primitives.adam import ApplyAdam
 from cldnn.primitives.batch_norm import BatchNorm, BatchNormGrad
+from cldnn.primitives.columns import AccumulateBiases, WeightsReshape
 from cldnn.primitives.convolution import Convolution, ConvolutionGradInput, ConvolutionGradWeights
 from cldnn.primitives.dropout import Dropout
 from cldnn.primitives.eltwise import Eltwise, EltwiseMode
@@ -14,6 +15,7 @@ from cldnn.primitives.softmax import Softmax, SoftmaxLossGrad
 from cldnn.primitives.sources import Data, InputLayout, MutableData
 
 __all__ = [
+    "AccumulateBiases",
     "Activation",
     "ActivationFunction",
     "ActivationGrad",
@@ -47,4 +49,5 @@ __all__ = [
     "ScaleGradWeights",
     "Softmax",
     "SoftmaxLossGrad",
+    "WeightsReshape",
 ]

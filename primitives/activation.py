@@ -8,9 +8,9 @@ from functools import partial
 from cldnn.primitives.arguments import real
 from cldnn.primitives.choice import Choice
 from cldnn.primitives.derivatives import differentiate
-from cldnn.primitives.expression import Expr, Operand, Read, call, select
+from cldnn.primitives.expression import Expr, Read, call, clamp, select
 from cldnn.primitives.layout import Layout
-from cldnn.primitives.primitive import Elementwise, NodeId
+from cldnn.primitives.primitive import Elementwise, NodeId, Requantizing
 
 
 class ActivationFunction(Choice):
@@ -47,14 +47,15 @@ class ActivationFunction(Choice):
     atan = auto()
     sinh = auto()
     cosh = auto()
+    asinh = auto()
+    acosh = auto()
+    atanh = auto()
     erf = auto()
+    sign = auto()
+    round = auto()
     floor = auto()
     ceil = auto()
     not_ = "not"
-
-
-def _clamp(x: Expr, low: Operand, high: Operand) -> Expr:
-    return call("min", call("max", x, low), high)
 
 
 def _gelu_tanh(x: Expr) -> Expr:
@@ -68,23 +69,23 @@ _FORMULAS: dict[str, Callable[..., Expr]] = {
     "none": lambda x: x,
     "leaky_relu": lambda x, a=0.01: select(call("gt", x, 0), x, x * a),
     "bounded_relu": lambda x, a: call("min", call("relu", x), a),
-    "lu_bounded_relu": lambda x, a, b: _clamp(x, b, a),
-    "clamp": lambda x, a=-math.inf, b=math.inf: _clamp(x, a, b),
+    "lu_bounded_relu": lambda x, a, b: clamp(x, b, a),
+    "clamp": lambda x, a=-math.inf, b=math.inf: clamp(x, a, b),
     "elu": lambda x, a=1.0: select(call("gt", x, 0), x, call("expm1", x) * a),
     "tanh": lambda x, a=1.0, b=1.0: call("tanh", x * b) * a,
     "gelu": lambda x: 0.5 * x * call("erfc", x * -math.sqrt(0.5)),
     "gelu_tanh": _gelu_tanh,
     "silu": lambda x: x * call("logistic", x),
     "mish": lambda x: x * call("tanh", call("softrelu", x)),
-    "hard_sigmoid": lambda x, a=0.2, b=0.5: _clamp(x * a + b, 0, 1),
-    "hard_swish": lambda x: x * _clamp(x * (1 / 6) + 0.5, 0, 1),
+    "hard_sigmoid": lambda x, a=0.2, b=0.5: clamp(x * a + b, 0, 1),
+    "hard_swish": lambda x: x * clamp(x * (1 / 6) + 0.5, 0, 1),
     "linear": lambda x, a=1.0, b=0.0: x * a + b,
     "square": lambda x: x * x,
 }
 
 
 @dataclass(frozen=True)
-class Activation(Elementwise):
+class Activation(Elementwise, Requantizing):
     """Applies one function to every element. For `leaky_relu`, `a` may name a vector of slopes."""
 
     input: NodeId
@@ -155,4 +156,6 @@ class ActivationGrad(Elementwise):
         return self._forward.infer(input, slopes)
 
     def expression(self) -> Expr:
-        return differentiate(self._forward.expression(), Read(self.grad))[Read(self.input)]
+        gradients = differentiate(self._forward.expression(), Read(self.grad))
+        self.require(Read(self.input) in gradients, f"{self.function} has no gradient; use another function")
+        return gradients[Read(self.input)]

@@ -31,9 +31,10 @@ def convert(array: Array, dtype: DType) -> Array:
     return converted
 
 
-def check_labels(labels: Array, classes: int) -> None:
-    wrong = ~((labels >= 0) & (labels < classes) & (labels == np.trunc(labels)))
+def check_indices(indices: Array, allowed: range) -> None:
+    wrong = ~((indices >= allowed.start) & (indices < allowed.stop) & (indices == np.trunc(indices)))
     if wrong.any():
         raise Error(
-            f"the label {labels[wrong][0]} is out of range; use whole numbers from 0 to {classes - 1}"
+            f"the {'index' if allowed.start else 'label'} {indices[wrong][0]} is out of range; "
+            f"use whole numbers from {allowed.start} to {allowed.stop - 1}"
         )

@@ -10,13 +10,13 @@ from cldnn.primitives.builder import Builder
 from cldnn.primitives.dtypes import Array
 from cldnn.primitives.expression import RESULT, Expr, Read, call
 from cldnn.primitives.layout import Layout
-from cldnn.primitives.primitive import Gradients, NodeId, Primitive
+from cldnn.primitives.primitive import Gradients, NodeId, Primitive, Requantizing
 from cldnn.primitives.scaling import FeatureAffine, shifted
 from cldnn.primitives.sources import Variable
 
 
 @dataclass(frozen=True)
-class BatchNorm(FeatureAffine):
+class BatchNorm(FeatureAffine, Requantizing):
     """`(input - mean) / sqrt(variance + epsilon) * scale + shift`, with one of each per feature.
 
     With `training`, the batch's own mean and biased variance are used. Where `mean` and `variance`
@@ -79,7 +79,8 @@ class BatchNorm(FeatureAffine):
         }
         if running:
             g.assign(running)
-        return NormaliseByBatch(self.id, self.input, mean, variance, self.scale, self.shift, self.epsilon)
+        arguments = self.input, mean, variance, self.scale, self.shift, self.epsilon
+        return NormaliseByBatch(self.id, *arguments, output_quantization=self.output_quantization)
 
     @property
     def _centred(self) -> Expr:

@@ -6,7 +6,8 @@ from functools import reduce
 from operator import add
 
 from cldnn.primitives.errors import Error
-from cldnn.primitives.expression import Call, Expr, Number, Read, call, select
+from cldnn.primitives.expression import Call, Expr, Number, Read, call, nodes_read, select
+from cldnn.primitives.functions import TESTS
 
 
 def _extreme(beats: str) -> Callable[..., tuple[Expr, Expr | None]]:
@@ -41,6 +42,8 @@ _RULES: dict[str, Callable[..., tuple[Expr | None, ...]]] = {
     "min": _extreme("lt"),
     "pow": _power,
     "mod": lambda g, out, x, y: (g, g * (out - x) / y),
+    "floor_mod": lambda g, out, x, y: (g, g * (out - x) / y),
+    "real": lambda g, out, x: (g,),
     "select": lambda g, out, condition, x, y: (None, select(condition, g, 0), select(condition, 0, g)),
     "negative": lambda g, out, x: (-g,),
     "abs": lambda g, out, x: (g * (call("gt", x, 0) - call("lt", x, 0)),),
@@ -59,12 +62,17 @@ _RULES: dict[str, Callable[..., tuple[Expr | None, ...]]] = {
     "sinh": lambda g, out, x: (g * call("cosh", x),),
     "cosh": lambda g, out, x: (g * call("sinh", x),),
     "tanh": lambda g, out, x: (g * (1 - out * out),),
+    "asinh": lambda g, out, x: (g * call("rsqrt", x * x + 1),),
+    "acosh": lambda g, out, x: (g * call("rsqrt", x * x - 1),),
+    "atanh": lambda g, out, x: (g / (1 - x * x),),
     "erf": lambda g, out, x: (g * _bell(x),),
     "erfc": lambda g, out, x: (-g * _bell(x),),
     "relu": lambda g, out, x: (select(call("le", out, 0), 0, g),),
     "logistic": lambda g, out, x: (g * out * (1 - out),),
     "softrelu": lambda g, out, x: (g * call("logistic", x),),
 }
+_CONSTANT = {*TESTS, "sign", "whole"} - {"not"}
+"""Masks and indices count as constants."""
 
 
 def differentiate(expr: Expr, grad: Expr, value: Expr | None = None) -> dict[Read, Expr]:
@@ -74,7 +82,7 @@ def differentiate(expr: Expr, grad: Expr, value: Expr | None = None) -> dict[Rea
     def descend(expr: Expr, grad: Expr, value: Expr) -> None:
         if isinstance(expr, Read):
             found.setdefault(expr, []).append(grad)
-        elif isinstance(expr, Call):
+        elif isinstance(expr, Call) and expr.function not in _CONSTANT and nodes_read(expr):
             if expr.function not in _RULES:
                 raise Error(f"{expr.function} has no gradient; use a differentiable function")
             for argument, inner in zip(

@@ -26,8 +26,18 @@ class DType(Choice):
     def numpy(self) -> np.dtype[Any]:
         return _NUMPY[self]
 
+    @property
+    def limits(self) -> tuple[int, int]:
+        """The lowest and the highest value of an integer type."""
+        return int(np.iinfo(self.numpy).min), int(np.iinfo(self.numpy).max)
+
 
 FLOATS = (DType.f32, DType.f16)
+SMALL_INTEGERS = (DType.u8, DType.i8, DType.i16)
+"""Computed on as reals, then rounded and saturated."""
+WIDE_INTEGERS = (DType.i32, DType.i64)
+"""Computed on exactly."""
+REALS = (*FLOATS, *SMALL_INTEGERS)
 
 _NUMPY: dict[DType, np.dtype[Any]] = {
     DType.f32: np.dtype(np.float32),

@@ -4,12 +4,14 @@ from enum import auto
 from itertools import zip_longest
 
 from cldnn.primitives.arguments import real, sequence
+from cldnn.primitives.builder import Builder
 from cldnn.primitives.choice import Choice
-from cldnn.primitives.dtypes import DType
+from cldnn.primitives.dtypes import WIDE_INTEGERS, DType
 from cldnn.primitives.errors import Error
 from cldnn.primitives.expression import Expr, Read, call
+from cldnn.primitives.formulas import Formula
 from cldnn.primitives.layout import Layout, Shape
-from cldnn.primitives.primitive import Elementwise, NodeId
+from cldnn.primitives.primitive import Elementwise, NodeId, Primitive, Requantizing
 
 MAX_INPUTS = 64
 """Each input is a kernel argument, and OpenCL promises room for 128 pointers."""
@@ -39,7 +41,7 @@ _GIVE_BOOL = ("eq", "ne", "lt", "le", "gt", "ge", "and", "or")
 
 
 @dataclass(frozen=True)
-class Eltwise(Elementwise):
+class Eltwise(Elementwise, Requantizing):
     """Combines tensors element by element, broadcasting as in NumPy. A sum may weigh its inputs."""
 
     inputs: Sequence[NodeId]
@@ -72,6 +74,15 @@ class Eltwise(Elementwise):
         )
         dtype = DType.bool if self.mode in _GIVE_BOOL else inputs[0].dtype
         return replace(inputs[0], dtype=dtype, shape=broadcast(*(input.shape for input in inputs)))
+
+    def expand(self, g: Builder) -> Primitive:
+        exact = {"div": "quotient", "pow": "int_pow"}.get(self.mode)
+        if exact is None or not all(
+            g[id].dtype in WIDE_INTEGERS and not g[id].quantization for id in self.inputs
+        ):
+            return self
+        layout = self.infer(*(g[id] for id in self.inputs))
+        return Formula(self.id, tuple(self.inputs), call(exact, *map(Read, self.inputs)), layout, True)
 
     def expression(self) -> Expr:
         terms: list[Expr] = [Read(id) for id in self.inputs]

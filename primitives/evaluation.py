@@ -6,13 +6,13 @@ from collections.abc import Mapping
 import numpy as np
 
 from cldnn.primitives.dtypes import Array
-from cldnn.primitives.expression import Call, Coordinate, Expr, Noise, Number, Read
-from cldnn.primitives.functions import FUNCTIONS
+from cldnn.primitives.expression import At, Call, Coordinate, Expr, Noise, Number, Read
+from cldnn.primitives.functions import FUNCTIONS, computes_whole, truncated
 from cldnn.primitives.layout import Shape
 
 
 def evaluate(expr: Expr, values: Mapping[str, Array], shape: Shape, result: Array | None = None) -> Array:
-    """The value of `expr` at each position of `shape`. Functions are computed in float64."""
+    """The value of `expr` at each position of `shape`. Reals are float64, and whole numbers int64."""
 
     def along(array: Array, axes: tuple[int, ...]) -> Array:
         return np.expand_dims(array, tuple(axis for axis in range(len(shape)) if axis not in axes))
@@ -20,21 +20,48 @@ def evaluate(expr: Expr, values: Mapping[str, Array], shape: Shape, result: Arra
     def value_of(expr: Expr) -> Array:
         match expr:
             case Call():
-                arguments = (np.asarray(value_of(argument), np.float64) for argument in expr.arguments)
-                return FUNCTIONS[expr.function](*arguments)
+                return _applied(expr.function, [value_of(argument) for argument in expr.arguments])
             case Number():
                 return np.asarray(expr.value)
             case Noise():
                 return _noise(expr.seed, int(values[expr.node]), shape)
+            case At():
+                return _looked_up(
+                    values[expr.node], [truncated(value_of(i)) for i in expr.indices], expr.fill
+                )
             case Read():
-                return along(values[expr.node], expr.axes(values[expr.node].ndim, len(shape)))
+                return along(widened(values[expr.node]), expr.axes(values[expr.node].ndim, len(shape)))
             case Coordinate():
                 return along(np.arange(shape[expr.axis]), (expr.axis,))
         assert result is not None
-        return result
+        return widened(np.asarray(result))
 
     with np.errstate(all="ignore"):
         return np.broadcast_to(value_of(expr), shape)
+
+
+def widened(array: Array) -> Array:
+    """Only i32 and i64 are whole: f32, which kernels compute in, holds every value of the other types."""
+    return np.asarray(array, np.int64 if array.dtype.kind == "i" and array.itemsize >= 4 else np.float64)
+
+
+def _applied(function: str, arguments: list[Array]) -> Array:
+    if function == "select":
+        arguments[0] = arguments[0] != 0
+    is_whole = computes_whole(function, [argument.dtype.kind == "i" for argument in arguments])
+    converted = (truncated(x) if is_whole else x.astype(np.float64, copy=False) for x in arguments)
+    return widened(np.asarray(FUNCTIONS[function](*converted)))
+
+
+def _looked_up(array: Array, indices: list[Array], fill: float) -> Array:
+    clipped = tuple(index.clip(0, size - 1) for index, size in zip(indices, array.shape, strict=True))
+    found = widened(np.asarray(array[clipped]))
+    if found.dtype.kind == "i":
+        fill = int(truncated(np.asarray(fill)))
+    for index, inside in zip(indices, clipped, strict=True):
+        if (outside := index != inside).any():
+            found = np.where(outside, fill, found)
+    return found
 
 
 def _noise(seed: int, run: int, shape: Shape) -> Array:

@@ -1,8 +1,13 @@
-"""Scalar expressions: what an elementwise primitive computes, and so the unit of fusion."""
+"""Scalar expressions: what an elementwise primitive computes, and so the unit of fusion.
 
-from collections.abc import Callable, Iterator, Mapping
+A value is real (f32 in a kernel) or whole (exact, and wrapping). Python ints, coordinates and plain i32 and
+i64 tensors are whole. `functions.py` says which functions keep them so.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
+from numbers import Integral
 from typing import TypeAlias
 
 Operand: TypeAlias = "Expr | float"
@@ -48,19 +53,29 @@ class Expr:
     def __rtruediv__(self, other: float) -> "Expr":
         return call("div", other, self)
 
+    def __floordiv__(self, other: Operand) -> "Expr":
+        return call("floor_div", self, other)
+
+    def __mod__(self, other: Operand) -> "Expr":
+        return call("floor_mod", self, other)
+
     def __neg__(self) -> "Expr":
         return call("negative", self)
 
 
 @dataclass(frozen=True)
 class Number(Expr):
-    """Held as `float.hex` text, so that 0.0 and -0.0 stay two different numbers."""
+    """Held as text, so that 0, 0.0 and -0.0 stay three different numbers."""
 
-    hex: str
+    text: str
+
+    @property
+    def is_whole(self) -> bool:
+        return self.text.lstrip("-").isdigit()
 
     @property
     def value(self) -> float:
-        return float.fromhex(self.hex)
+        return int(self.text) if self.is_whole else float.fromhex(self.text)
 
 
 @dataclass(frozen=True)
@@ -95,6 +110,29 @@ class Noise(Read):
 
 
 @dataclass(frozen=True)
+class At(Read):
+    """Another node's value at one whole index for each of its axes. Outside the node it is `fill`.
+
+    Indices that are linear in the coordinates cost no more than a `Read`.
+    """
+
+    indices: tuple[Expr, ...] = ()
+    fill: float = 0
+
+    @cached_property
+    def size(self) -> int:
+        return 1 + sum(index.size for index in self.indices)
+
+    def leaves(self) -> Iterator[Expr]:
+        yield self
+        for index in self.indices:
+            yield from index.leaves()
+
+    def map_leaves(self, change: Callable[[Expr], Expr]) -> Expr:
+        return change(replace(self, indices=tuple(index.map_leaves(change) for index in self.indices)))
+
+
+@dataclass(frozen=True)
 class Coordinate(Expr):
     """The position along one axis."""
 
@@ -105,6 +143,13 @@ class Coordinate(Expr):
 class Call(Expr):
     function: str
     arguments: tuple[Expr, ...]
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.function, self.arguments))
 
     @cached_property
     def size(self) -> int:
@@ -122,7 +167,9 @@ RESULT = Result()
 
 
 def number(value: Operand) -> Expr:
-    return value if isinstance(value, Expr) else Number(float(value).hex())
+    if isinstance(value, Expr):
+        return value
+    return Number(str(int(value)) if isinstance(value, Integral) else float(value).hex())
 
 
 def call(function: str, *arguments: Operand) -> Expr:
@@ -131,6 +178,36 @@ def call(function: str, *arguments: Operand) -> Expr:
 
 def select(condition: Expr, chosen: Operand, otherwise: Operand) -> Expr:
     return call("select", condition, chosen, otherwise)
+
+
+def clamp(x: Operand, low: Operand, high: Operand) -> Expr:
+    return call("min", call("max", x, low), high)
+
+
+def whole(x: Operand) -> Expr:
+    """Cut towards zero. NaN gives 0."""
+    return call("whole", x)
+
+
+def real(x: Operand) -> Expr:
+    return call("real", x)
+
+
+def all_of(conditions: Iterable[Expr]) -> Expr:
+    first, *others = list(conditions) or [number(1)]
+    return reduce(lambda so_far, condition: call("and", so_far, condition), others, first)
+
+
+def is_within(index: Expr, size: Operand) -> Expr:
+    return call("and", call("ge", index, 0), call("lt", index, size))
+
+
+def at(node: str, indices: Iterable[Operand], fill: float = 0) -> At:
+    return At(node, indices=tuple(map(number, indices)), fill=fill)
+
+
+def coordinates(rank: int) -> list[Expr]:
+    return [Coordinate(axis) for axis in range(rank)]
 
 
 def nodes_read(*expressions: Expr) -> tuple[str, ...]:

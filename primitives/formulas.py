@@ -1,16 +1,25 @@
-"""The primitives that gradients, losses and optimisers are written in. Users do not build these."""
+"""The primitives that composites, gradients and optimisers are written in. Users do not build these."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Literal, Self, TypeAlias
 
 import numpy as np
 
+from cldnn.primitives.derivatives import differentiate
 from cldnn.primitives.dtypes import Array, DType
 from cldnn.primitives.evaluation import evaluate
-from cldnn.primitives.expression import Expr, renaming
+from cldnn.primitives.expression import Coordinate, Expr, at, call, renaming, select
 from cldnn.primitives.layout import Format, Layout, Shape
-from cldnn.primitives.primitive import Elementwise, NodeId, Primitive
+from cldnn.primitives.primitive import Elementwise, Gradients, NodeId, Primitive
+from cldnn.primitives.quantization import Quantization
+
+if TYPE_CHECKING:
+    from cldnn.primitives.builder import Builder
+
+Combine: TypeAlias = Literal["add", "mul", "max", "min"]
+_FOLDS: dict[Combine, Callable[..., Array]] = {"add": np.sum, "mul": np.prod, "max": np.max, "min": np.min}
 
 
 @dataclass(frozen=True)
@@ -36,7 +45,7 @@ class Formula(OverExpression, Elementwise):
     def fixes_dtype(self) -> bool:
         return self.keeps_dtype
 
-    def infer(self, *inputs: Layout) -> Layout:
+    def output_layout(self, *inputs: Layout) -> Layout:
         return self.layout
 
     def expression(self) -> Expr:
@@ -45,28 +54,49 @@ class Formula(OverExpression, Elementwise):
 
 @dataclass(frozen=True)
 class Reduce(OverExpression):
-    """Folds `term` over `space`, in f32. Output axis `i` is the space's `axes[i]`, whole or folded to 1."""
+    """Folds `term` over `space`. Output axis `i` is the space's `axes[i]`, whole or folded to 1."""
 
     space: Shape
     axes: tuple[int, ...]
     shape: Shape
-    combine: Literal["add", "max"]
+    combine: Combine
+    dtype: DType = DType.f32
 
     @property
     def fixes_dtype(self) -> bool:
         return True
 
     @property
+    def terms(self) -> int:
+        return math.prod(self.space)
+
+    @property
     def folded_axes(self) -> tuple[int, ...]:
         kept = {axis for axis, size in zip(self.axes, self.shape, strict=True) if size > 1}
         return tuple(axis for axis in range(len(self.space)) if axis not in kept)
 
-    def infer(self, *inputs: Layout) -> Layout:
-        return Layout(DType.f32, Format.bfyx, self.shape)
+    def output_layout(self, *inputs: Layout) -> Layout:
+        return Layout(self.dtype, Format.bfyx, self.shape)
 
     def compute(self, *inputs: Array) -> Array:
         terms = evaluate(self.term, dict(zip(self.inputs, inputs, strict=True)), self.space)
-        return np.reshape((terms.sum if self.combine == "add" else terms.max)(self.folded_axes), self.shape)
+        return np.reshape(_FOLDS[self.combine](terms, self.folded_axes), self.shape)
+
+    def gradient(self, g: "Builder", grad: NodeId) -> Gradients:
+        def spread(id: NodeId) -> Expr:
+            return at(id, (0 if axis in self.folded_axes else Coordinate(axis) for axis in self.axes))
+
+        def folded(combine: Combine, term: Expr) -> Expr:
+            return spread(g.add(Reduce, g.inputs_of(term), term, self.space, self.axes, self.shape, combine))
+
+        share = spread(grad)
+        if self.combine == "mul":
+            is_zero, nonzero = call("eq", self.term, 0), select(self.term, self.term, 1)
+            share *= select(folded("add", is_zero) - is_zero, 0, folded("mul", nonzero) / nonzero)
+        elif self.combine != "add":
+            wins = call("eq", self.term, spread(self.id))
+            share = select(wins, share / folded("add", wins), 0)
+        return g.gather_gradients(differentiate(self.term, share), self.space)
 
 
 @dataclass(frozen=True)
@@ -86,18 +116,18 @@ class Assign(Elementwise):
 
 
 @dataclass(frozen=True)
-class Slice(Primitive):
-    """`size` cells of one axis, from `start`."""
+class Reinterpret(Primitive):
+    """The same stored integers, under another quantisation or none."""
 
     input: NodeId
-    axis: int
-    start: int
-    size: int
+    quantization: Quantization | None
 
-    def infer(self, input: Layout) -> Layout:
-        shape = list(input.shape)
-        shape[self.axis] = self.size
-        return replace(input, shape=tuple(shape))
+    takes_epilogue = False
 
-    def compute(self, input: Array) -> Array:
-        return input.take(range(self.start, self.start + self.size), self.axis)
+    def output_layout(self, input: Layout) -> Layout:
+        return replace(input, quantization=self.quantization)
+
+    def reference(
+        self, values: Mapping[NodeId, Array], layouts: Mapping[NodeId, Layout]
+    ) -> dict[NodeId, Array]:
+        return {self.id: values[self.input]}

@@ -10,6 +10,7 @@ from cldnn.primitives.arguments import integers
 from cldnn.primitives.choice import Choice
 from cldnn.primitives.dtypes import DType
 from cldnn.primitives.errors import Error
+from cldnn.primitives.quantization import Quantization
 
 Shape: TypeAlias = tuple[int, ...]
 
@@ -39,14 +40,25 @@ class Layout:
     dtype: DType
     format: Format
     shape: Shape
+    quantization: Quantization | None
 
-    def __init__(self, dtype: DType | str, format: Format | str, shape: Sequence[int]) -> None:
+    def __init__(
+        self,
+        dtype: DType | str,
+        format: Format | str,
+        shape: Sequence[int],
+        quantization: Quantization | None = None,
+    ) -> None:
         sizes = integers(shape, "a shape", least=1)
         if len(sizes) > MAX_RANK:
             raise Error(f"a shape has {len(sizes)} axes; merge axes until at most {MAX_RANK} remain")
         object.__setattr__(self, "dtype", DType(dtype))
         object.__setattr__(self, "format", Format(format))
         object.__setattr__(self, "shape", sizes)
+        object.__setattr__(self, "quantization", optional_quantization(quantization, "quantization"))
+        if quantization is not None:
+            quantization.check(self.dtype)
+            quantization.vectors(sizes)
 
     @property
     def rank(self) -> int:
@@ -69,5 +81,15 @@ class Layout:
             step *= self.shape[axis]
         return tuple(strides)
 
+    @property
+    def is_quantized_per_feature(self) -> bool:
+        return self.quantization is not None and self.quantization.is_per_feature
+
     def __str__(self) -> str:
-        return f"{self.dtype} {self.format} {self.shape}"
+        return f"{self.dtype} {self.format} {self.shape} {self.quantization or ''}".rstrip()
+
+
+def optional_quantization(value: object, name: str) -> Quantization | None:
+    if not isinstance(value, Quantization | None):
+        raise Error(f"{name} takes a Quantization(scale, zero_point), not {value!r}")
+    return value

@@ -133,4 +133,4 @@ class Gemm(Primitive):
         of_a = g.add(Gemm, b, grad, flip_b, True) if flip_a else g.add(Gemm, grad, b, False, not flip_b)
         of_b = g.add(Gemm, grad, a, True, flip_a) if flip_b else g.add(Gemm, a, grad, not flip_a, False)
         for input, product in ((a, of_a), (b, of_b)):
-            yield input, g.gather_gradient(Read(input), Read(product), g[product].shape)
+            yield from g.gather_gradients({Read(input): Read(product)}, g[product].shape)

@@ -9,11 +9,10 @@ import numpy as np
 
 from cldnn.primitives.arguments import integer, integers, sequence
 from cldnn.primitives.builder import Builder
-from cldnn.primitives.dtypes import Array, DType
-from cldnn.primitives.expression import Expr, Read
-from cldnn.primitives.formulas import Slice
+from cldnn.primitives.dtypes import SMALL_INTEGERS, Array, DType
+from cldnn.primitives.expression import Expr, Read, at, coordinates
 from cldnn.primitives.layout import Format, Layout
-from cldnn.primitives.primitive import Gradients, NodeId, Primitive
+from cldnn.primitives.primitive import Gradients, NodeId, Primitive, Requantizing
 
 
 @dataclass(frozen=True)
@@ -51,9 +50,10 @@ class Concatenation(Primitive):
     def gradient(self, g: Builder, grad: NodeId) -> Gradients:
         start = 0
         for id in self.inputs:
-            size = g[id].shape[self.axis]
-            yield id, g.add(Slice, grad, self.axis, start, size)
-            start += size
+            indices = coordinates(g[id].rank)
+            indices[self.axis] += start
+            yield id, g.formula(at(grad, indices), like=id)
+            start += g[id].shape[self.axis]
 
 
 @dataclass(frozen=True)
@@ -121,16 +121,20 @@ class Permute(Primitive):
 
 
 @dataclass(frozen=True)
-class Reorder(Primitive):
-    """Stores the same values in another format, another dtype, or both."""
+class Reorder(Requantizing):
+    """Stores the same values in another format, dtype or quantisation. A float dtype dequantises."""
 
     input: NodeId
     format: Format | str | None = None
     dtype: DType | str | None = None
 
-    # What it stores is the point of it, so it merges with neither neighbour.
+    # What it stores is the point of it.
     takes_epilogue = False
     only_moves = True
+
+    @property
+    def is_epilogue(self) -> bool:
+        return self.output_quantization is not None and self.format is None
 
     @property
     def fixes_dtype(self) -> bool:
@@ -140,14 +144,17 @@ class Reorder(Primitive):
         self._coerce("format", lambda format, _: None if format is None else Format(format))
         self._coerce("dtype", lambda dtype, _: None if dtype is None else DType(dtype))
 
-    def infer(self, input: Layout) -> Layout:
-        return Layout(self.dtype or input.dtype, self.format or input.format, input.shape)
+    def output_layout(self, input: Layout) -> Layout:
+        dtype = self.dtype or input.dtype
+        inherited = input.quantization if dtype in (*SMALL_INTEGERS, DType.i32) else None
+        quantization = inherited if self.output_quantization is None else self.output_quantization
+        return Layout(dtype, self.format or input.format, input.shape, quantization)
 
     def expression(self) -> Expr:
         return Read(self.input)
 
     def gradient(self, g: Builder, grad: NodeId) -> Gradients:
-        yield self.input, g.gather_gradient(Read(self.input), Read(grad), g[grad].shape)
+        return g.gather_gradients({Read(self.input): Read(grad)}, g[grad].shape)
 
     def output_format(self, input_format: Format) -> Format:
         return Format(self.format or input_format)

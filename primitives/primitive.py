@@ -2,18 +2,20 @@
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 
 from cldnn.primitives.arguments import sequence
 from cldnn.primitives.derivatives import differentiate
-from cldnn.primitives.dtypes import FLOATS, Array, DType
+from cldnn.primitives.dtypes import SMALL_INTEGERS, Array, DType
 from cldnn.primitives.errors import Error, blaming
 from cldnn.primitives.evaluation import evaluate
-from cldnn.primitives.expression import RESULT, Expr, Read
-from cldnn.primitives.layout import Format, Layout
+from cldnn.primitives.expression import RESULT, Expr, Read, nodes_read
+from cldnn.primitives.layout import Format, Layout, optional_quantization
+from cldnn.primitives.quantization import UNIT, Quantization
+from cldnn.primitives.storing import meaning_of, stored_as
 
 if TYPE_CHECKING:
     from cldnn.primitives.builder import Builder
@@ -42,6 +44,9 @@ class Primitive:
 
     only_moves: ClassVar[bool] = False
     """Whether its values are those of its inputs, in other places."""
+
+    is_composite: ClassVar[bool] = False
+    """Whether it only stands for other primitives, and so needs no implementation."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.id, str) or not self.id:
@@ -88,8 +93,39 @@ class Primitive:
         """Whether the output keeps its dtype at any precision."""
         return False
 
+    @property
+    def terms(self) -> int:
+        """The values that its NumPy meaning holds at once, if those may outnumber its inputs and output."""
+        return 0
+
+    @property
+    def is_epilogue(self) -> bool:
+        """Whether it may be computed inside the producer of an input."""
+        return False
+
     def normalise(self) -> None:
         """Checks the arguments that need no other node, and brings them into one form."""
+
+    def output_layout(self, *inputs: Any, **unused: Any) -> Layout:
+        """`infer`, which sees quantised inputs as f32. A real output is stored as the first input is."""
+        if not any(input is not None and input.quantization for input in inputs):
+            return self.infer(*inputs)
+        return self.infer_on_reals(*inputs)
+
+    def infer_on_reals(self, *inputs: Any, quantization: Quantization | None = None) -> Layout:
+        output, first = self.infer(*map(_as_real, inputs)), inputs[0]
+        if output.dtype != DType.f32 or self.fixes_dtype or _as_real(first) == first:
+            self.require(
+                quantization is None,
+                "output_quantization needs an integer input and a numeric output; quantise with a Reorder",
+            )
+            return output
+        self.require(
+            quantization is not None or not first.is_quantized_per_feature,
+            f"{self.input_ids[0]!r} has a scale for each feature, which its output cannot share; "
+            "dequantise it with a Reorder",
+        )
+        return replace(output, dtype=first.dtype, quantization=quantization or first.quantization)
 
     def infer(self, *inputs: Any, **unused: Any) -> Layout:
         """The output's dtype and shape, or an error that says why the inputs do not fit."""
@@ -109,8 +145,8 @@ class Primitive:
         """The new value of each variable that this primitive changes."""
         return {}
 
-    def class_counts(self, *inputs: Any, **unused: Any) -> Mapping[NodeId, int]:
-        """For each input that holds labels, the number of classes."""
+    def index_ranges(self, *inputs: Any, **unused: Any) -> Mapping[NodeId, range]:
+        """The values allowed in each input that holds labels or indices."""
         return {}
 
     def gradient(self, g: "Builder", grad: NodeId) -> Gradients:
@@ -128,13 +164,15 @@ class Primitive:
         self, values: Mapping[NodeId, Array], layouts: Mapping[NodeId, Layout]
     ) -> dict[NodeId, Array]:
         """The primitive's value, or the variables that it updates, computed in float64 and rounded once."""
-        inputs = [None if id is None else _widened(values[id]) for id in self.input_ids]
+        expressions = self.updates() or {self.id: self.expression()}
+        read = {*self.dependencies, *nodes_read(*expressions.values())}
+        meanings = {id: meaning_of(values[id], layouts[id]) for id in read}
+        inputs = [None if id is None else meanings[id] for id in self.input_ids]
         outcomes = {}
-        for id, expr in (self.updates() or {self.id: self.expression()}).items():
+        for id, expr in expressions.items():
             with np.errstate(all="ignore"):
                 result = self.compute_for(id, inputs) if RESULT in expr.leaves() else None
-                value = evaluate(expr, values, layouts[id].shape, result)
-                outcomes[id] = value.astype(layouts[id].dtype.numpy, order="C")
+                outcomes[id] = stored_as(evaluate(expr, meanings, layouts[id].shape, result), layouts[id])
         return outcomes
 
     def compute_for(self, target: NodeId, inputs: list[Array | None]) -> Array:
@@ -149,6 +187,11 @@ class Primitive:
                 tuple(renamed.get(id, id) for id in old) if isinstance(old, tuple) else renamed.get(old, old)
             )
             object.__setattr__(changed, name, new)
+        return changed
+
+    def named(self, id: NodeId) -> Self:
+        changed = copy.copy(self)
+        object.__setattr__(changed, "id", id)
         return changed
 
     def require(self, condition: bool, problem: str) -> None:
@@ -178,9 +221,8 @@ class Primitive:
         )
 
     def require_parameter(self, name: str, parameter: Layout, input: Layout) -> None:
-        allowed = {input.dtype, DType.f32} if input.dtype in FLOATS else {input.dtype}
         self.require(
-            parameter.dtype in allowed,
+            parameter.dtype in (input.dtype, DType.f32),
             f"{name} {getattr(self, name)!r} is {parameter.dtype} but the input is {input.dtype}; "
             f"convert it to {input.dtype}",
         )
@@ -221,13 +263,30 @@ class Primitive:
 class Elementwise(Primitive):
     """A primitive that is all `expression()`, and can therefore run as another's epilogue."""
 
+    @property
+    def is_epilogue(self) -> bool:
+        return True
+
     def gradient(self, g: "Builder", grad: NodeId) -> Gradients:
-        for read, term in differentiate(self.expression(), Read(grad), Read(self.id)).items():
-            yield read.node, g.gather_gradient(read, term, g[self.id].shape)
+        terms = differentiate(self.expression(), Read(grad), Read(self.id))
+        return g.gather_gradients(terms, g[self.id].shape)
 
 
 @dataclass(frozen=True)
-class Weighted(Primitive):
+class Requantizing(Primitive):
+    """A primitive whose quantised output may have another scale and zero point than its input."""
+
+    _: KW_ONLY
+    output_quantization: Quantization | None = None
+
+    def output_layout(self, *inputs: Any, **unused: Any) -> Layout:
+        if optional_quantization(self.output_quantization, "output_quantization") is None:
+            return super().output_layout(*inputs)
+        return self.infer_on_reals(*inputs, quantization=self.output_quantization)
+
+
+@dataclass(frozen=True)
+class Weighted(Requantizing):
     """A primitive whose output feature `i` is linear in `weights[i]`, plus `bias[i]`."""
 
     input: NodeId
@@ -244,6 +303,22 @@ class Weighted(Primitive):
     def filter_ids(self) -> tuple[NodeId, ...]:
         return (self.weights,)
 
+    def output_layout(self, input: Layout, weights: Layout, bias: Layout | None) -> Layout:
+        if input.dtype not in SMALL_INTEGERS:
+            return super().output_layout(input, weights, bias)
+        if bias is not None and bias.dtype == DType.i32:
+            bias = replace(bias, quantization=UNIT)
+        return self.infer_on_reals(input, weights, bias, quantization=self.output_quantization)
+
+    def expand(self, g: "Builder") -> Primitive:
+        """An i32 bias without a quantisation counts in the steps of the sums that it is added to."""
+        if self.bias is None or (g[self.bias].dtype, g[self.bias].quantization) != (DType.i32, None):
+            return self
+        input, weights = (g[id].quantization or UNIT for id in (self.input, self.weights))
+        self.require(not input.is_per_feature, "an i32 bias needs one scale for the input; give an f32 bias")
+        steps = Quantization(np.multiply(input.scale, weights.scale))
+        return replace(self, bias=g.reinterpret(self.bias, steps))
+
     def bias_gradient(self, g: "Builder", grad: NodeId) -> Iterator[tuple[NodeId, NodeId]]:
         if self.bias is not None:
             yield self.bias, g.sum_per_feature(Read(grad), g[grad].shape)
@@ -252,5 +327,7 @@ class Weighted(Primitive):
         return RESULT if self.bias is None else RESULT + Read(self.bias, per_feature=True)
 
 
-def _widened(array: Array) -> Array:
-    return array.astype(np.float64) if array.dtype.kind == "f" else array
+def _as_real(layout: Layout | None) -> Layout | None:
+    if layout is None or not (layout.quantization or layout.dtype in SMALL_INTEGERS):
+        return layout
+    return replace(layout, dtype=DType.f32, quantization=None)

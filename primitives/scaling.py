@@ -25,7 +25,7 @@ class FeatureAffine(Elementwise):
     def coefficients(self, vectors: Mapping[NodeId, Array]) -> tuple[Array, Array]:
         """The factor and the offset, in float64."""
         shape = next(iter(vectors.values())).shape
-        at_zero = self.expression().substitute(Read(self.input), number(0))
+        at_zero = self.expression().substitute(Read(self.input), number(0.0))
         factor, offset = (evaluate(expr, vectors, (1, *shape))[0] for expr in (self.factor(), at_zero))
         return factor.astype(np.float64), offset.astype(np.float64)
 

@@ -32,7 +32,7 @@ class Softmax(Primitive):
         return np.asarray(shifted / shifted.sum(self.axis, keepdims=True))
 
     def gradient(self, g: Builder, grad: NodeId) -> Gradients:
-        mean = g.fold_axis("add", Read(grad) * Read(self.id), g[grad].shape, self.axis)
+        mean = g.fold("add", Read(grad) * Read(self.id), g[grad].shape, [self.axis], keep_axes=True)
         yield self.input, g.formula(Read(self.id) * (Read(grad) - Read(mean)), like=self.input)
 
 
@@ -54,8 +54,8 @@ class SoftmaxLossGrad(Elementwise):
         )
         return input
 
-    def class_counts(self, input: Layout, labels: Layout) -> Mapping[NodeId, int]:
-        return {self.labels: input.shape[1]}
+    def index_ranges(self, input: Layout, labels: Layout) -> Mapping[NodeId, range]:
+        return {self.labels: range(input.shape[1])}
 
     def expression(self) -> Expr:
         return Read(self.input) - one_hot(self.labels)

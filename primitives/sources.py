@@ -1,6 +1,6 @@
 """The primitives that read no other node."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import cast
 
 import numpy as np
@@ -10,6 +10,7 @@ from cldnn.primitives.arrays import as_array, convert
 from cldnn.primitives.dtypes import Array, DType, dtype_of
 from cldnn.primitives.layout import Format, Layout, Shape
 from cldnn.primitives.primitive import Primitive
+from cldnn.primitives.quantization import Quantization
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,17 @@ class Stored(Source):
 
 @dataclass(frozen=True)
 class Data(Stored):
-    """A constant, such as a layer's weights."""
+    """A constant, such as a layer's weights. With a quantisation, `array` holds the stored integers."""
+
+    quantization: Quantization | None = None
+
+    def normalise(self) -> None:
+        super().normalise()
+        if self.quantization is not None:
+            self.infer()
+
+    def infer(self) -> Layout:
+        return replace(super().infer(), quantization=self.quantization)
 
 
 @dataclass(frozen=True)

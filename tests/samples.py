@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, field
 
-from cldnn import Layout
+from cldnn import Layout, Quantization
 from cldnn import primitives as p
 from cldnn.primitives.batch_norm import NormaliseByBatch
-from cldnn.primitives.expression import Coordinate, Read
-from cldnn.primitives.formulas import Assign, Formula, Reduce, Slice
+from cldnn.primitives.expression import Coordinate, Read, at
+from cldnn.primitives.formulas import Assign, Formula, Reduce, Reinterpret
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,7 @@ SAMPLES = [
 FILTERS = (6, 19, 3, 2)
 STRIDED = {"stride": 2, "padding": ((1, 2), (0, 1)), "dilation": (1, 2)}
 OVERLAPPING = {"size": 3, "stride": 2, "padding": 1}
+GATHERED = at("x", (Coordinate(0), at("labels", [Coordinate(1)]), Coordinate(2) - 1, Coordinate(3)), fill=2.5)
 POOLED = (3, 19, 4, 3)
 
 SAMPLES += [
@@ -115,7 +116,13 @@ SAMPLES += [
     ),
     Sample(Reduce("y", ("x",), Read("x") * Read("x"), IMAGE, (1,), FEATURES, "add"), {"x": IMAGE}),
     Sample(Assign("y", ("x", "w"), {"w": Read("w") - Read("x")}), {"x": IMAGE}, variables={"w": IMAGE}),
-    Sample(Slice("y", "x", axis=1, start=2, size=9), {"x": IMAGE}),
+    Sample(
+        Formula("y", ("x", "labels"), GATHERED, Layout("f32", "bfyx", (3, 4, 9, 5)), False),
+        {"x": IMAGE, "labels": (4,)},
+    ),
+    Sample(Reinterpret("y", "x", Quantization(0.5, 3)), {"x": IMAGE}),
+    Sample(p.WeightsReshape("y", "x", "b"), {"x": (2, 19, 3, 7, 5), "b": (2, 19)}),
+    Sample(p.AccumulateBiases("y", "x", "b"), {"x": (7, 37), "b": (37,)}),
     Sample(
         NormaliseByBatch("y", "x", "mean", "variance"), {"x": IMAGE, "mean": FEATURES, "variance": FEATURES}
     ),

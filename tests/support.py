@@ -19,6 +19,14 @@ def assert_close(actual, expected, tolerance=None):
     np.testing.assert_allclose(actual.astype(np.float64), expected, rtol=0, atol=tolerance * scale)
 
 
+def assert_within_one_step(actual, expected):
+    """Of stored integers. A value near a tie may round either way, but rounding has no bias."""
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    steps = np.abs(actual.astype(np.int64) - expected)
+    assert steps.max() <= 1
+    assert abs(np.mean(actual.astype(np.int64) - expected)) < 0.2
+
+
 def normal(rng, *shape, dtype="f32"):
     return rng.standard_normal(shape).astype(cldnn.DType(dtype).numpy)
 

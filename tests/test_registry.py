@@ -13,12 +13,12 @@ from cldnn import primitives as p
 from cldnn.compiler import pipeline
 from cldnn.impls import IMPLEMENTATIONS
 from cldnn.kernel_selector.candidates import CANDIDATES
-from cldnn.primitives.dtypes import FLOATS
+from cldnn.primitives.dtypes import FLOATS, SMALL_INTEGERS, dtype_of
 from samples import IMAGE, OVERLAPPING, SAMPLES, SAMPLES_BY_DTYPE
-from support import assert_close, normal, run, topology_of
+from support import assert_close, assert_within_one_step, normal, run
 
-# Between them, each kernel meets both dtypes, and its vectors lie along and across each axis.
-VARIANTS = [("f32", "byxf"), ("f16", "bfyx"), ("f32", "yxfb")]
+# Between them, each kernel meets floats and integers, and its vectors lie along and across each axis.
+VARIANTS = [("f32", "byxf"), ("f16", "bfyx"), ("f32", "yxfb"), ("u8", "byxf")]
 
 
 def instantiate(sample, dtype, format):
@@ -29,15 +29,30 @@ def instantiate(sample, dtype, format):
             return rng.integers(0, sample.inputs["x"][1], shape)
         if id == "argmax":
             return run("reference", [p.PoolingArgmax("y", "x", **OVERLAPPING)], {"x": normal(rng, *IMAGE)})
-        if dtype not in FLOATS:
-            return rng.integers(-300, 300, shape).clip(0 if dtype == "bool" else None).astype(dtype.numpy)
-        array = normal(rng, *shape, dtype="f32" if id in ("m", "v", "step") else dtype)
+        if dtype in FLOATS:
+            array = normal(rng, *shape, dtype="f32" if id in ("m", "v", "step") else dtype)
+        elif dtype == "bool":
+            array = rng.random(shape) < 0.5
+        else:
+            array = rng.integers(0 if dtype == "u8" else -100, 100, shape).astype(dtype.numpy)
         return np.abs(array) if id in ("variance", "v", "step") else array
 
+    def quantization(id):
+        """Weights are small, so that their sums stay in the input's range."""
+        if dtype not in SMALL_INTEGERS or id in ("labels", "argmax"):
+            return None
+        return (
+            cldnn.Quantization(0.001, 128 * (dtype == "u8")) if id == "w" else cldnn.Quantization(0.043, 37)
+        )
+
+    def layout(id, array):
+        return cldnn.Layout(dtype_of(array), format, array.shape, quantization(id))
+
     inputs = {id: values(id, shape) for id, shape in sample.inputs.items()}
-    constants = [p.Data(id, values(id, shape)) for id, shape in sample.constants.items()]
+    constants = [p.Data(id, values(id, shape), quantization(id)) for id, shape in sample.constants.items()]
     variables = [p.MutableData(id, values(id, shape)) for id, shape in sample.variables.items()]
-    return topology_of([*constants, *variables, sample.primitive], inputs, format), inputs
+    sources = [p.InputLayout(id, layout(id, array)) for id, array in inputs.items()]
+    return cldnn.Topology(*sources, *constants, *variables, sample.primitive), inputs
 
 
 def outcomes(network, sample, inputs):
@@ -53,7 +68,10 @@ def check(engine, sample, dtype, format, kernel=None):
     actual = outcomes(network, sample, inputs)
     for id, expected in outcomes(cldnn.compile(topology, "reference"), sample, inputs).items():
         assert actual[id].dtype == expected.dtype
-        assert_close(actual[id], expected)
+        if expected.dtype.kind in "iu" and expected.itemsize < 4:
+            assert_within_one_step(actual[id], expected)
+        else:
+            assert_close(actual[id], expected)
 
 
 @cache
@@ -61,6 +79,8 @@ def candidates(description, position, dtype, format):
     """The kernels that apply to a sample. Asking needs no build."""
     topology, _ = instantiate(SAMPLES[position], cldnn.DType(dtype), format)
     options = cldnn.BuildOptions(format=format)
+    if cldnn.validate(topology):
+        return []
     schedule = pipeline.compile_graph(pipeline.checked_graph(list(topology), options), options, description)
     return list(schedule.choices["y"].ranking.seconds)
 
@@ -78,8 +98,10 @@ def test_key(engine, key):
 @pytest.mark.parametrize("kernel", [candidate.name for candidate in CANDIDATES])
 def test_candidate(engine, kernel, dtype, format):
     description = engine._device.description
-    if kernel == "contraction_registers" and not description.is_cpu:
+    if kernel.endswith("_registers") and not description.is_cpu:
         pytest.skip("it is for CPUs")
+    if kernel.startswith("int8_"):
+        dtype = "i8" if dtype == "f16" else "u8"
     served = [
         sample for at, sample in enumerate(SAMPLES) if kernel in candidates(description, at, dtype, format)
     ]

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from cldnn.compiler.graph import Constant, Graph, Node
-from cldnn.primitives.dtypes import Array, DType
+from cldnn.primitives.dtypes import FLOATS, Array, DType
 from cldnn.primitives.layout import Format, Layout
 from cldnn.primitives.primitive import NodeId, Primitive, Weighted
 from cldnn.primitives.scaling import FeatureAffine, Scale
@@ -32,7 +32,7 @@ def fold_affines(graph: Graph) -> Graph:
     def into_weights(id: NodeId, layer: Weighted, factor: Array, offset: Array) -> Primitive:
         weights = nodes[layer.weights]
         if layer.bias is not None:
-            offset = offset + factor * nodes[layer.bias].values
+            offset = offset + factor * nodes[layer.bias].real_values
         scaled = constant(f"{id}:weights", weights.layout.dtype, weights.values, factor)
         return replace(layer, weights=scaled, bias=constant(f"{id}:bias", DType.f32, offset))
 
@@ -41,7 +41,7 @@ def fold_affines(graph: Graph) -> Graph:
         if not (isinstance(affine, FeatureAffine) and are_constant(affine.dependencies[1:])):
             nodes[node.id] = node
             continue
-        factor, offset = affine.coefficients({id: nodes[id].values for id in affine.dependencies[1:]})
+        factor, offset = affine.coefficients({id: nodes[id].real_values for id in affine.dependencies[1:]})
         producer = nodes[affine.input]
         layer, members = producer.primitive, node.members
         folded: Primitive
@@ -50,6 +50,7 @@ def fold_affines(graph: Graph) -> Graph:
         elif (
             isinstance(layer, Weighted)
             and are_constant(layer.dependencies[1:])
+            and all(nodes[id].layout.dtype in FLOATS for id in (producer.id, layer.weights))
             and graph.is_private(producer.id)
             and _stay_in_f16(nodes[layer.weights].values, factor)
         ):

@@ -50,9 +50,8 @@ def impose_format(graph: Graph, format: Format | None) -> Graph:
     """Every node in `format` or, with None, in that of its first input."""
     nodes: dict[NodeId, Node] = {}
     for node in graph:
-        nodes[node.id] = (
-            node if node.is_source else _in_format(node, format or nodes[node.inputs[0]].layout.format)
-        )
+        first = nodes[node.inputs[0]] if node.inputs else node
+        nodes[node.id] = node if node.is_source else _in_format(node, format or first.layout.format)
     return graph.with_nodes(nodes.values())
 
 
@@ -84,7 +83,7 @@ def _in_format(node: Node, format: Format) -> Node:
 
 def _inputs_in_its_format(node: Node, graph: Graph) -> list[NodeId]:
     """The first input, and the others that are walked alongside the output."""
-    if node.is_source:
+    if not node.inputs:
         return []
     ranks = node.layout.rank, graph[node.inputs[0]].layout.rank
     alongside = [

@@ -3,8 +3,10 @@
 from dataclasses import replace
 
 from cldnn.compiler.graph import Graph, Node
-from cldnn.primitives.expression import Read, nodes_read
+from cldnn.primitives.dtypes import FLOATS, SMALL_INTEGERS, DType
+from cldnn.primitives.expression import Expr, Read, call, nodes_read, real
 from cldnn.primitives.primitive import NodeId
+from cldnn.primitives.quantization import steps_from_zero
 
 _LARGEST_EPILOGUE = 256
 _MOST_INPUTS = 32
@@ -40,9 +42,10 @@ def _may_join(producer: Node, reader: Node, graph: Graph) -> bool:
 
 
 def _fused(producer: Node, reader: Node) -> Node | None:
-    if not (reader.is_elementwise and producer.primitive.takes_epilogue):
+    if not (
+        reader.primitive.is_epilogue and producer.primitive.takes_epilogue and (value := _as_read(producer))
+    ):
         return None
-    value = producer.writes[producer.id]
     writes = {id: expr.substitute(Read(producer.id), value) for id, expr in reader.writes.items()}
     fused = replace(
         reader, primitive=producer.primitive, writes=writes, members=producer.members + reader.members
@@ -52,3 +55,16 @@ def _fused(producer: Node, reader: Node) -> Node | None:
     )
     # It is still read where the reader lines it up with other axes, as with labels.
     return fused if small and producer.id not in fused.inputs else None
+
+
+def _as_read(producer: Node) -> Expr | None:
+    """The value that a reader would find in the producer's tensor: rounded and saturated, if quantised."""
+    value, layout = producer.writes[producer.id], producer.layout
+    if layout.dtype in FLOATS:
+        return real(value)
+    if layout.dtype == DType.bool:
+        return call("ne", value, 0)
+    if layout.quantization is None or layout.dtype not in SMALL_INTEGERS:
+        return None
+    scale, zero_point = layout.quantization.scalars
+    return steps_from_zero(value * (1 / scale), zero_point, layout.dtype) * scale

@@ -1,20 +1,21 @@
 """The compiler's view of a network."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import cached_property
-from itertools import count
+from itertools import count, islice
 from typing import Self
 
 import networkx as nx
 import numpy as np
 
+from cldnn.primitives.builder import Builder
 from cldnn.primitives.dtypes import Array
 from cldnn.primitives.errors import Error
 from cldnn.primitives.expression import Expr, nodes_read, renaming
 from cldnn.primitives.layout import Format, Layout
-from cldnn.primitives.primitive import Elementwise, NodeId, Primitive
+from cldnn.primitives.primitive import NodeId, Primitive
 from cldnn.primitives.sources import Data, Source, Variable
 
 
@@ -65,8 +66,9 @@ class Node:
         return isinstance(self.primitive, Source)
 
     @property
-    def is_elementwise(self) -> bool:
-        return isinstance(self.primitive, Elementwise)
+    def is_as_stated(self) -> bool:
+        """Whether its primitive's meaning is still its own."""
+        return self.writes == {self.id: self.primitive.expression()}
 
     @property
     def is_constant(self) -> bool:
@@ -81,6 +83,15 @@ class Node:
         assert isinstance(self.primitive, Data | Constant | Variable)
         return self.primitive.values
 
+    @property
+    def real_values(self) -> Array:
+        quantization = self.layout.quantization
+        return self.values if quantization is None else quantization.dequantize(self.values)
+
+    def first_input(self, layouts: Mapping[NodeId, Layout]) -> Layout:
+        """What its map key is taken from. A formula of coordinates alone has only its own layout."""
+        return layouts[self.inputs[0]] if self.inputs else self.layout
+
     def reading(self, renamed: Mapping[NodeId, NodeId]) -> Self:
         writes = {id: renaming(expr, renamed) for id, expr in self.writes.items()}
         return replace(self, primitive=self.primitive.reading(renamed), writes=writes)
@@ -94,8 +105,8 @@ class Graph:
     """The node that holds each result, by the id that the user asked for."""
     inputs: Mapping[NodeId, Layout]
     """Every input that the topology declares, needed or not."""
-    class_counts: Mapping[NodeId, int]
-    """For each source of labels, the number that they must stay below."""
+    index_ranges: Mapping[NodeId, range]
+    """The values allowed in each source of labels or indices."""
     taken_ids: set[NodeId] = field(repr=False)
 
     def __iter__(self) -> Iterator[Node]:
@@ -115,6 +126,10 @@ class Graph:
         return dag
 
     @cached_property
+    def layouts(self) -> dict[NodeId, Layout]:
+        return {node.id: node.layout for node in self}
+
+    @cached_property
     def output_nodes(self) -> frozenset[NodeId]:
         return frozenset(self.outputs.values())
 
@@ -131,6 +146,18 @@ class Graph:
 
     def with_nodes(self, nodes: Iterable[Node]) -> Self:
         return replace(self, nodes={node.id: node for node in nodes})
+
+    def rewritten(self, rule: Callable[[Node, Builder], Node]) -> Self:
+        """Each node replaced by `rule`'s, after whatever that adds to the builder."""
+        g, nodes = Builder(reserved=self.taken_ids), []
+        for node in self:
+            g.scope, known = node.id, len(g.primitives)
+            node = rule(node, g)
+            added = [*islice(reversed(g.primitives), len(g.primitives) - known)][::-1]
+            nodes += [*(Node.of(g.primitives[id], g[id]) for id in added), node]
+            g.primitives[node.id], g.layouts[node.id] = node.primitive, node.layout
+        self.taken_ids.update(g.primitives)
+        return self.with_nodes(nodes)
 
     def fresh_id(self, wanted: str) -> NodeId:
         """An id that neither the user nor any pass has used."""

@@ -6,6 +6,7 @@ from numpy.lib.stride_tricks import as_strided
 from cldnn.kernel_selector.indexing import Element
 from cldnn.kernel_selector.problems import Map
 from cldnn.primitives.dtypes import Array
+from cldnn.primitives.expression import Number
 from cldnn.primitives.layout import Layout
 
 
@@ -22,17 +23,18 @@ def in_logical_order(stored: Array, layout: Layout) -> Array:
 
 
 def pack(packing: Map, source: Array | None) -> Array:
-    """The outcome of a map that copies from one constant, or that stores zeros."""
+    """The outcome of a map that copies from one constant, or that stores one number."""
     target, element = packing.stores[0].target, packing.stores[0].value
     if source is None:
-        return np.zeros(target.tensor.shape, target.tensor.dtype.numpy)
+        assert isinstance(element, Number)
+        return np.full(target.tensor.shape, element.value, target.tensor.dtype.numpy)
     assert isinstance(element, Element)
     margins = [
         (max(0, -index.lowest), max(0, index.highest + 1 - size))
         for index, size in zip(element.indices, source.shape, strict=True)
     ]
     if element.bounds:
-        source = np.pad(source, margins)
+        source = np.pad(source, margins, constant_values=element.fill)
     start = (
         slice(index.constant + before, None)
         for index, (before, _) in zip(element.indices, margins, strict=True)

@@ -10,7 +10,7 @@ def narrow_to_f16(graph: Graph) -> Graph:
     def may_narrow(node: Node) -> bool:
         if node.layout.dtype != DType.f32 or node.id in graph.output_nodes or node.updated:
             return False
-        if node.id in graph.class_counts:
+        if node.id in graph.index_ranges:
             return False
         if node.is_constant:
             # Biases and statistics are small, and often beyond f16's range.

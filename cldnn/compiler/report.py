@@ -1,10 +1,11 @@
 """What the compiler made of each node, for users to inspect."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from cldnn.compiler.graph import Graph
-from cldnn.compiler.selection import Choice
+from cldnn.compiler.schedule import Schedule
 from cldnn.kernel_selector.selector import Ranking
 from cldnn.primitives.layout import Format, Layout
 
@@ -19,6 +20,8 @@ class CompiledNode:
     """The ids of the primitives that it computes, in order."""
     _kind: str
     _ranking: Ranking
+    _launches: int
+    _overwritten: str | None
 
     @property
     def format(self) -> Format:
@@ -38,14 +41,16 @@ class _Nodes(dict[str, CompiledNode]):
         raise KeyError(id)
 
 
-def summarise(graph: Graph, choices: Mapping[str, Choice]) -> Mapping[str, CompiledNode]:
+def summarise(graph: Graph, schedule: Schedule | None) -> Mapping[str, CompiledNode]:
     nodes = _Nodes()
+    launches = Counter(step.node for step in schedule.steps) if schedule else Counter()
     for node in graph:
         if not node.is_source or node.id in graph.inputs:
-            choice = choices.get(node.id)
+            choice = schedule.choices.get(node.id) if schedule else None
             kernel, ranking = (choice.kernel, choice.ranking) if choice else (None, Ranking({}, {}))
+            details = ranking, launches[node.id], choice.statement.overwritten if choice else None
             nodes[node.id] = CompiledNode(
-                node.id, node.layout, kernel, node.members, node.primitive.kind, ranking
+                node.id, node.layout, kernel, node.members, node.primitive.kind, *details
             )
     return nodes
 
@@ -54,6 +59,10 @@ def explain(node: CompiledNode) -> str:
     lines = [f"{node.id!r}: {node._kind}, {node.layout}"]
     if len(node.fused) > 1:
         lines.append(f"  fuses    {' + '.join(map(repr, node.fused))}")
+    if node._launches:
+        launches = "one launch" if node._launches == 1 else f"{node._launches} launches"
+        place = "" if node._overwritten is None else f", in place of {node._overwritten!r}"
+        lines.append(f"  runs as  {launches}{place}")
     for name, seconds in sorted(node._ranking.seconds.items(), key=lambda item: item[0] != node.kernel):
         lines.append(
             f"  {'kernel' if name == node.kernel else 'or':8} {name}, estimated {seconds * 1e6:,.0f} us"

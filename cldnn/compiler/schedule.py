@@ -68,6 +68,8 @@ def make_schedule(graph: Graph, choices: Mapping[NodeId, Choice], device: Device
             storage[node.id] = Resident(node.id, node.layout)
         elif choice and choice.kernel is None and choice.statement.copied:
             storage[node.id] = storage[choice.statement.copied]
+        elif choice and choice.statement.overwritten:
+            storage[node.id] = storage[choice.statement.overwritten]
         elif not node.updated:
             storage[node.id] = Transient(node.id, node.layout.nbytes)
         if choice and choice.kernel:
@@ -102,4 +104,4 @@ def _steps(
 
 
 def _place(node: Node, tensor: Tensor, places: dict[str, Storage]) -> Storage:
-    return places.setdefault(tensor.name, Transient(node.id, tensor.nbytes))
+    return places.setdefault(tensor.view_of or tensor.name, Transient(node.id, tensor.nbytes))

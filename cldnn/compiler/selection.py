@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from cldnn.compiler.graph import Graph, no_such
-from cldnn.compiler.statement import Statement, state
+from cldnn.compiler.statement import Statement, in_place, state
 from cldnn.kernel_selector import selector
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.primitives.errors import node_error
@@ -39,6 +39,7 @@ def choose_kernels(
     choices = {}
     # Users can overwrite these, so an output must not be a view of one. Nothing views what is updated.
     exposed = {node.id for node in graph if node.is_source}
+    spare: set[NodeId] = set()  # Buffers that one node reads, and nothing else sees.
     for node in graph:
         if node.is_source:
             continue
@@ -49,6 +50,7 @@ def choose_kernels(
             if statement.copied in exposed:
                 exposed.add(node.id)
         else:
+            statement = in_place(node, graph, statement, spare)
             ranking = selector.rank(statement.problems, device)
         kernel = forced.get(node.id, next(iter(ranking.seconds), None))
         if kernel is not None and kernel not in ranking.seconds:
@@ -57,4 +59,6 @@ def choose_kernels(
             named = ", fused with ".join(map(repr, node.members[:2]))
             raise node_error(node.id, f"the kernel {kernel!r} does not apply to {named}: {reason}; {fix}")
         choices[node.id] = Choice(statement, ranking, kernel)
+        if graph.is_private(node.id) and (kernel is not None or statement.copied in spare):
+            spare.add(node.id)
     return choices

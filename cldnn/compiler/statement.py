@@ -1,11 +1,11 @@
 """States a node as kernel problems, through the implementation map."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 
 from cldnn import impls
 from cldnn.compiler.graph import Graph, Node
-from cldnn.kernel_selector.indexing import Tensor
+from cldnn.kernel_selector.indexing import Element, Tensor
 from cldnn.kernel_selector.problems import Map, Problem
 from cldnn.primitives.errors import node_error
 from cldnn.primitives.layout import Layout
@@ -17,6 +17,8 @@ class Statement:
     problems: tuple[Problem, ...]
     nodes: Mapping[str, NodeId]
     """The node behind each tensor's name."""
+    overwritten: NodeId | None = None
+    """The input whose buffer the output takes."""
 
     @property
     def copied(self) -> NodeId | None:
@@ -27,15 +29,34 @@ class Statement:
         return None
 
 
-def state(node: Node, graph: Graph, layouts: Mapping[NodeId, Layout] | None = None) -> Statement:
-    """`layouts` stand in for those of the inputs, to ask what the node would be like with them."""
+def state(
+    node: Node, graph: Graph, layouts: Mapping[NodeId, Layout] | None = None, over: NodeId | None = None
+) -> Statement:
+    """`layouts` stand in for those of the inputs. With `over`, the output takes that input's buffer."""
     layouts = layouts or {id: graph[id].layout for id in node.inputs}
     inputs = {id: Tensor.of(f"in{n}", layouts[id], graph[id].is_constant) for n, id in enumerate(node.inputs)}
-    tensors = inputs if node.updated else inputs | {node.id: Tensor.of("out", node.layout)}
+    output = "out" if over is None else inputs[over].name
+    tensors = inputs if node.updated else inputs | {node.id: Tensor.of(output, node.layout)}
     site = impls.Site(tensors, node.writes)
-    problems = tuple(
-        impls.look_up(node.primitive, layouts[node.inputs[0]], node.layout)(node.primitive, site)
-    )
+    problems = tuple(impls.look_up(node.primitive, node.first_input(layouts))(node.primitive, site))
     if any(problem.overflows for problem in problems):
         raise node_error(node.id, "its indices do not fit in 31 bits; use a smaller batch, stride or padding")
-    return Statement(problems, {tensor.name: id for id, tensor in tensors.items()})
+    return Statement(problems, {tensor.name: id for id, tensor in tensors.items()}, over)
+
+
+def in_place(node: Node, graph: Graph, statement: Statement, spare: Collection[NodeId]) -> Statement:
+    """The same map over the buffer of a `spare` input, if each value is read only where it is replaced."""
+    problem, *others = statement.problems
+    if others or not isinstance(problem, Map) or node.updated:
+        return statement
+    target = problem.stores[0].target
+    for name, id in statement.nodes.items():
+        reads = [element for element in problem.elements if element.tensor.name == name]
+        if id in spare and reads and all(_coincide(read, target) for read in reads):
+            return state(node, graph, over=id)
+    return statement
+
+
+def _coincide(read: Element, target: Element) -> bool:
+    ours, theirs = (replace(x.tensor, name="", quantization=None) for x in (read, target))
+    return ours == theirs and read.indices == target.indices

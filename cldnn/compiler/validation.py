@@ -8,7 +8,7 @@ from cldnn import impls
 from cldnn.compiler.graph import Graph, Node, no_such
 from cldnn.compiler.updates import order_updates, update_errors
 from cldnn.compiler.variables import lay_out_variables
-from cldnn.primitives.arrays import check_labels
+from cldnn.primitives.arrays import check_indices
 from cldnn.primitives.builder import Builder
 from cldnn.primitives.errors import CombinedError, Error, blaming, node_error, raise_all
 from cldnn.primitives.primitive import NodeId, Primitive
@@ -40,7 +40,8 @@ def expanded(primitives: Sequence[Primitive]) -> Builder:
     builder = Builder(reserved=nodes)
     for id, node in nodes.items():
         builder.scope = id
-        builder.insert(node.primitive.expand(builder))
+        with blaming(id):
+            builder.insert(node.primitive)
     return builder
 
 
@@ -49,7 +50,7 @@ def graph_of(builder: Builder, outputs: Sequence[str]) -> Graph:
     raise_all([no_such("node to output named", id, nodes) for id in outputs if id not in nodes])
     raise_all(list(update_errors(nodes, outputs)))
     inputs = {id: node.layout for id, node in nodes.items() if isinstance(node.primitive, InputLayout)}
-    graph = Graph(nodes, {id: id for id in outputs}, inputs, _class_counts(nodes), set(nodes))
+    graph = Graph(nodes, {id: id for id in outputs}, inputs, _index_ranges(nodes, builder), set(nodes))
     return order_updates(lay_out_variables(graph))
 
 
@@ -57,7 +58,7 @@ def find_errors(primitives: Sequence[Primitive]) -> list[Error]:
     nodes, errors = _infer(primitives)
     if not errors:
         try:
-            build_graph(primitives, None)
+            nodes = dict(build_graph(primitives, None).nodes)
         except CombinedError as found:
             errors = found.errors
         except Error as error:
@@ -66,27 +67,33 @@ def find_errors(primitives: Sequence[Primitive]) -> list[Error]:
 
 
 def missing_implementations(nodes: Mapping[NodeId, Node]) -> Iterator[Error]:
+    layouts = {id: node.layout for id, node in nodes.items()}
     for node in nodes.values():
-        if not node.is_source:
+        if not (node.is_source or node.primitive.is_composite):
             try:
-                impls.look_up(node.primitive, nodes[node.inputs[0]].layout, node.layout)
+                impls.look_up(node.primitive, node.first_input(layouts))
             except Error as error:
                 yield error
 
 
-def _class_counts(nodes: Mapping[NodeId, Node]) -> dict[NodeId, int]:
-    counts: dict[NodeId, int] = {}
+def _index_ranges(nodes: Mapping[NodeId, Node], builder: Builder) -> dict[NodeId, range]:
+    """What the primitives allow, traced back to the sources through the nodes that only move values."""
+    ranges: dict[NodeId, range] = {}
+
+    def narrow(id: NodeId, allowed: range) -> None:
+        so_far = ranges.get(id, allowed)
+        ranges[id] = range(max(allowed.start, so_far.start), min(allowed.stop, so_far.stop))
+
+    for id, allowed in builder.index_ranges:
+        narrow(id, allowed)
     for node in reversed(list(nodes.values())):
-        inputs = (None if id is None else nodes[id].layout for id in node.primitive.input_ids)
-        limits = node.primitive.class_counts(*inputs)
-        if node.primitive.only_moves and node.id in counts:
-            limits = dict.fromkeys(node.inputs, counts[node.id])
-        for id, count in limits.items():
-            counts[id] = min(count, counts.get(id, count))
-            if nodes[id].is_constant or nodes[id].is_variable:
-                with blaming(id):
-                    check_labels(nodes[id].values, count)
-    return counts
+        if node.id in ranges and node.primitive.only_moves:
+            for id in node.inputs:
+                narrow(id, ranges[node.id])
+        elif node.id in ranges and (node.is_constant or node.is_variable):
+            with blaming(node.id):
+                check_indices(node.values, ranges[node.id])
+    return ranges
 
 
 def _infer(primitives: Sequence[Primitive]) -> tuple[dict[NodeId, Node], list[Error]]:
@@ -110,7 +117,7 @@ def _infer(primitives: Sequence[Primitive]) -> tuple[dict[NodeId, Node], list[Er
         if all(input in nodes for input in primitive.dependencies):
             try:
                 inputs = (None if input is None else nodes[input].layout for input in primitive.input_ids)
-                nodes[id] = Node.of(primitive, primitive.infer(*inputs))
+                nodes[id] = Node.of(primitive, primitive.output_layout(*inputs))
             except Error as cause:
                 errors.append(node_error(id, str(cause)))
     return nodes, errors

@@ -12,7 +12,7 @@ from typing import cast
 
 import pyopencl as cl
 
-from cldnn.kernel_selector.device import DeviceDescription
+from cldnn.kernel_selector.device import DeviceDescription, DotProduct
 from cldnn.kernel_selector.plan import Launch
 from cldnn.runtime import pocl
 from cldnn.runtime.binary_cache import BinaryCache
@@ -35,6 +35,9 @@ class Device:
             target = pocl.correct_target(device)
         # Naming the target keeps PoCL's own cache from mixing up the CPUs that it calls "generic".
         self._options = ["-w", f"-DCOMPILED_FOR={target}"] if target else ["-w"]
+        if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
+            # Otherwise floor(6 / 3) may be 1.
+            self._options.append("-cl-fp32-correctly-rounded-divide-sqrt")
         identity = (device.name, device.version, self.driver, device.platform.version, *self._options)
         self._cache = BinaryCache(repr((*identity, os.environ.get("PYOPENCL_BUILD_OPTIONS"))))
         self._programs: dict[str, cl.Program] = {}
@@ -118,4 +121,15 @@ def _describe(device: cl.Device) -> DeviceDescription:
         local_memory=device.local_mem_size,
         max_allocation=device.max_mem_alloc_size,
         global_memory=device.global_mem_size,
+        dot_product=_dot_product(device, is_cpu),
     )
+
+
+def _dot_product(device: cl.Device, is_cpu: bool) -> DotProduct:
+    extensions = device.extensions.split()
+    if "cl_nv_device_attribute_query" in extensions and device.platform.name == "NVIDIA CUDA":
+        capability = device.compute_capability_major_nv, device.compute_capability_minor_nv
+        return DotProduct.dp4a if capability >= (6, 1) else DotProduct.shifts
+    if is_cpu and (instruction := pocl.dot_product(device)):
+        return instruction
+    return DotProduct.khr if "cl_khr_integer_dot_product" in extensions else DotProduct.shifts

@@ -4,6 +4,7 @@ import atexit
 import ctypes
 import os
 import shutil
+import sys
 import tempfile
 from contextlib import suppress
 from functools import cache
@@ -11,6 +12,7 @@ from pathlib import Path
 
 import pyopencl as cl
 
+from cldnn.kernel_selector.device import DotProduct
 from cldnn.primitives.errors import Error
 
 _PLATFORM_VERSION = "OpenCL 3.0 PoCL 3.0-rc2  Linux, Release, RELOC, LLVM 14.0.6, SLEEF, DISTRO, POCL_DEBUG"
@@ -59,7 +61,7 @@ def correct_target(device: cl.Device) -> str:
         return ""
     field = ctypes.c_char_p.from_address(device.int_ptr + _CPU_OFFSET)
     current = (field.value or b"").decode()
-    features = set(Path("/proc/cpuinfo").read_text().split())
+    features = _cpu_features()
     matching = next((target for target, needs in _TARGETS.items() if needs <= features), None)
     if matching and (current == "generic" or (current.startswith("znver") and "avx512f" in features)):
         # PoCL owns the string and may free it, so it has to come from the C heap.
@@ -68,3 +70,17 @@ def correct_target(device: cl.Device) -> str:
         field.value = strdup(matching.encode())
         return matching
     return current
+
+
+def dot_product(device: cl.Device) -> DotProduct | None:
+    """PoCL compiles for the host with Clang, so a kernel may name the host's instructions."""
+    if device.platform.name != "Portable Computing Language" or sys.platform != "linux":
+        return None
+    if {"avx512_vnni", *_TARGETS["skylake-avx512"]} <= _cpu_features():
+        return DotProduct.vnni
+    return DotProduct.pmaddwd if "avx2" in _cpu_features() else None
+
+
+@cache
+def _cpu_features() -> set[str]:
+    return set(Path("/proc/cpuinfo").read_text().split())

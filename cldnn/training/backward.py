@@ -6,7 +6,7 @@ from functools import reduce
 
 from cldnn.primitives.builder import Builder
 from cldnn.primitives.dtypes import FLOATS
-from cldnn.primitives.errors import blaming
+from cldnn.primitives.errors import blaming, node_error
 from cldnn.primitives.expression import Expr, Read
 from cldnn.primitives.primitive import NodeId, Primitive
 
@@ -22,7 +22,8 @@ def derive_gradients(
     # Only these need a gradient, which is why frozen layers cost nothing. Booleans and indices have none.
     varying = set(parameters)
     for primitive in forward:
-        if g[primitive.id].dtype in FLOATS and varying.intersection(primitive.dependencies):
+        is_real = g[primitive.id].dtype in FLOATS or g[primitive.id].quantization is not None
+        if is_real and varying.intersection(primitive.dependencies):
             varying.add(primitive.id)
 
     parts: dict[NodeId, list[NodeId]] = defaultdict(list, {output: [output_gradient]})
@@ -30,6 +31,8 @@ def derive_gradients(
     for primitive in reversed(forward):
         if primitive.id not in varying or primitive.id not in parts:
             continue
+        if g[primitive.id].quantization:
+            raise node_error(primitive.id, "a quantised node has no gradient; train the float topology")
         g.scope = f"{primitive.id}:grad"
         grad = _sum(g, parts.pop(primitive.id), like=primitive.id)
         if primitive.id in parameters:

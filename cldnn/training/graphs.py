@@ -38,7 +38,7 @@ def with_batch_sizes(primitives: Sequence[Primitive], sizes: Mapping[NodeId, int
 
     Where a reshape's axis 0 held a whole number of rows for each sample, it still does.
     """
-    old, new = validation.inferred(primitives), Builder()
+    old, new = validation.inferred(primitives), Builder(expands=False)
     for id, node in old.items():
         primitive = node.primitive
         if isinstance(primitive, InputLayout) and id in sizes:
@@ -94,9 +94,9 @@ def step_graph(primitives: Sequence[Primitive], recipe: Recipe) -> Graph:
         g.assign(_next_loss_scale(is_sound, _is_finite(Read(objective.value))))
 
     graph = validation.graph_of(g, [objective.value])
-    labels = {} if objective.classes is None else {LABELS: objective.classes}
+    labels = {} if objective.classes is None else {LABELS: range(objective.classes)}
     return pipeline.trimmed(
-        replace(graph, outputs={LOSS: objective.value}, class_counts={**graph.class_counts, **labels})
+        replace(graph, outputs={LOSS: objective.value}, index_ranges={**graph.index_ranges, **labels})
     )
 
 

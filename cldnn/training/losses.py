@@ -56,8 +56,8 @@ class CrossEntropy(Loss):
         g.insert(InputLayout(LABELS, Layout("i32", "bfyx", (batch, *space))))
         share = 1 / g[LABELS].size
 
-        shifted = Read(self.id) - Read(g.fold_axis("max", Read(self.id), shape, 1))
-        total = Read(g.fold_axis("add", call("exp", shifted), shape, 1))
+        shifted = Read(self.id) - Read(g.fold("max", Read(self.id), shape, [1], keep_axes=True))
+        total = Read(g.fold("add", call("exp", shifted), shape, [1], keep_axes=True))
         target = one_hot(LABELS) * (1 - self.label_smoothing) + self.label_smoothing / classes
         # A class masked with -inf costs nothing unless it is a target.
         terms = select(target, target * (call("log", total) - shifted), 0)

@@ -8,8 +8,11 @@ from cldnn.kernel_selector.candidates.group_fold import GroupFold, MatrixVector
 from cldnn.kernel_selector.candidates.local_tiles import LocalTiles
 from cldnn.kernel_selector.candidates.loop_nest import General, Vectorised
 from cldnn.kernel_selector.candidates.register_tiles import RegisterTiles
+from cldnn.kernel_selector.candidates.restated import DotProducts, Im2Col
 from cldnn.kernel_selector.candidates.split_reduction import SplitReduction
 from cldnn.kernel_selector.problems import Contraction, Map, Reduction, Window
+
+_TILED = RegisterTiles("contraction_registers", Contraction), LocalTiles("contraction_local", Contraction)
 
 CANDIDATES: list[Candidate[Any, Any]] = [
     General("map_general", Map),
@@ -22,7 +25,9 @@ CANDIDATES: list[Candidate[Any, Any]] = [
     Vectorised("window_vector", Window),
     Depthwise("depthwise", Window),
     General("contraction_general", Contraction),
-    RegisterTiles("contraction_registers", Contraction),
-    LocalTiles("contraction_local", Contraction),
+    *_TILED,
+    DotProducts("int8_registers", Contraction, _TILED[:1]),
+    DotProducts("int8_local", Contraction, _TILED[1:]),
+    Im2Col("im2col_gemm", Contraction, _TILED),
     MatrixVector("matrix_vector", Contraction),
 ]

@@ -6,6 +6,7 @@ from functools import lru_cache
 
 from cldnn.kernel_selector import cost, rewrites
 from cldnn.kernel_selector.candidate import Candidate
+from cldnn.kernel_selector.candidates import products
 from cldnn.kernel_selector.candidates.loop_nest import side_plan
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.kernel_selector.indexing import Axis
@@ -58,7 +59,7 @@ class Tiling:
 class LocalTiles(Candidate[Contraction, Tiling]):
     def validate(self, problem: Contraction, device: DeviceDescription) -> str | None:
         if _fitting(device):
-            return None
+            return products.refusal(problem)
         least = _TILES[-1]
         return f"it needs work groups of {least.group_size} and {least.local_bytes} bytes of local memory"
 
@@ -75,7 +76,7 @@ class LocalTiles(Candidate[Contraction, Tiling]):
         load_a, load_b, finish, moved = _traits(problem)
         sums = tile.item_m * tile.item_n
         step = (
-            sums
+            sums * products.cost_of_step(problem, device)
             + 1.5 * (tile.item_m + tile.item_n)
             + (tile.m * load_a + tile.n * load_b) / _WIDTH / tile.group_size
         )
@@ -96,8 +97,8 @@ class LocalTiles(Candidate[Contraction, Tiling]):
         if _packs_b(problem):
             column = problem.column
             padded = Axis("padded", cost.ceil_div(column.size, _WIDTH) * _WIDTH)
-            packing, b = rewrites.packed(
-                "packed", problem.b.at({column: padded}), (*problem.batch, *problem.depth, padded)
+            packing, b = rewrites.packed_b(
+                problem, problem.b.at({column: padded}), (*problem.batch, *problem.depth, padded)
             )
             before, problem = (
                 side_plan(packing, device),
@@ -108,10 +109,10 @@ class LocalTiles(Candidate[Contraction, Tiling]):
                 problem, config.parts, (*problem.batch, *problem.rows, problem.column)
             )
             after = side_plan(total, device)
-        return before + _product_plan(problem, config.tile) + after
+        return before + _product_plan(problem, config.tile, device) + after
 
 
-def _product_plan(problem: Contraction, tile: Tile) -> Plan:
+def _product_plan(problem: Contraction, tile: Tile, device: DeviceDescription) -> Plan:
     batch, m, n, k = problem.sizes
     a_along_k, b_along_k = _along_k(problem)
     variables = {"g": problem.batch, "m": problem.rows, "n": (problem.column,), "k": problem.depth}
@@ -120,6 +121,7 @@ def _product_plan(problem: Contraction, tile: Tile) -> Plan:
     source.define_load("load_b", problem.b, "g n k", along="k" if b_along_k else "n")
     source.define_finish("g m n", along="n")
     constants = {
+        **products.constants(problem, device),
         "M": m,
         "N": n,
         "K": k,
@@ -132,7 +134,7 @@ def _product_plan(problem: Contraction, tile: Tile) -> Plan:
         "B_ALONG_K": int(b_along_k),
     }
     groups = batch * cost.ceil_div(m, tile.m) * cost.ceil_div(n, tile.n)
-    return source.plan("local_tiles.cl", constants, groups, tile.group_size)
+    return source.plan(["products.h", "local_tiles.cl"], constants, groups, tile.group_size)
 
 
 def _fitting(device: DeviceDescription) -> list[Tile]:
@@ -153,8 +155,10 @@ def _along_k(problem: Contraction) -> tuple[bool, bool]:
 @lru_cache(maxsize=8)
 def _packs_b(problem: Contraction) -> bool:
     b = problem.b
-    return b.tensor.constant or all(
-        b.lane_stride(axes, _WIDTH) != 1 for axes in (problem.depth, (problem.column,))
+    return (
+        b.tensor.constant
+        or problem.byte is not None
+        or all(b.lane_stride(axes, _WIDTH) != 1 for axes in (problem.depth, (problem.column,)))
     )
 
 

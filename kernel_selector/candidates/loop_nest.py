@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from cldnn.kernel_selector import cost
 from cldnn.kernel_selector.candidate import Candidate
-from cldnn.kernel_selector.device import DeviceDescription
+from cldnn.kernel_selector.device import ACCESS_BYTES, DeviceDescription
 from cldnn.kernel_selector.indexing import Axes, extent
 from cldnn.kernel_selector.plan import Plan
 from cldnn.kernel_selector.problems import Map, Problem, Reduction
@@ -59,7 +59,9 @@ class General(Candidate[Problem, Walk]):
             share = cost.ceil_div(config.vectors, _CPU_ITEMS_PER_CORE * device.compute_units)
             per_item, group_size = max(share, _LEAST_CPU_STEPS_PER_ITEM // steps), 1
         else:
-            per_item, group_size = 1, min(_GPU_GROUP_SIZE, device.max_work_group)
+            is_wide_map = isinstance(problem, Map) and config.width > 4
+            per_item = cost.ceil_div(ACCESS_BYTES, config.width * _itemsize(problem)) if is_wide_map else 1
+            group_size = min(_GPU_GROUP_SIZE, device.max_work_group)
         constants = {
             "ROWS": extent(config.rows),
             "COLUMNS": extent(config.columns),
@@ -71,7 +73,7 @@ class General(Candidate[Problem, Walk]):
             "STORE_STEPS": steps if problem.stores_every_step else 1,
         }
         return source.plan(
-            "loop_nest.cl", constants, cost.ceil_div(config.vectors, per_item * group_size), group_size
+            ["loop_nest.cl"], constants, cost.ceil_div(config.vectors, per_item * group_size), group_size
         )
 
 
@@ -83,9 +85,10 @@ class Vectorised(General):
 
     def configs(self, problem: Problem, device: DeviceDescription) -> Iterator[Walk]:
         leading = (problem.stores[0].target, *problem.term_elements[:1])
+        widest = device.map_width(_itemsize(problem)) if isinstance(problem, Map) else device.vector_width
         for order in dict.fromkeys(element.address.slowest_first(problem.kept) for element in leading):
             for cut in range(len(order)):
-                for width in dict.fromkeys((device.vector_width, 4)):
+                for width in dict.fromkeys((widest, 4)):
                     yield Walk(order[:cut], order[cut:], width)
 
 
@@ -93,6 +96,10 @@ class _AnyWidth(Vectorised):
     def configs(self, problem: Problem, device: DeviceDescription) -> Iterator[Walk]:
         yield from General.configs(self, problem, device)
         yield from super().configs(problem, device)
+
+
+def _itemsize(problem: Problem) -> int:
+    return problem.stores[0].target.tensor.dtype.numpy.itemsize
 
 
 def _unrolling(problem: Problem, walk: Walk) -> str:

@@ -8,13 +8,14 @@ from itertools import product
 
 from cldnn.kernel_selector import cost, rewrites
 from cldnn.kernel_selector.candidate import Candidate
+from cldnn.kernel_selector.candidates import products
 from cldnn.kernel_selector.candidates.loop_nest import side_plan
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.kernel_selector.indexing import Axes, Axis, Element
 from cldnn.kernel_selector.plan import Plan
 from cldnn.kernel_selector.problems import Contraction
-from cldnn.kernel_selector.source import KernelSource, c_type
-from cldnn.primitives.dtypes import DType
+from cldnn.kernel_selector.source import KernelSource
+from cldnn.kernel_selector.statements import c_type
 
 _MOST_ROWS = 8  # Each row's pointer stays in a general register.
 _BUSY_ACCUMULATORS = 10  # Fewer leave two FMA units waiting for their own results.
@@ -29,7 +30,7 @@ class Tile:
     vectors: int
     width: int
     copy_a: bool
-    """Whether `a` is first copied to f32 with its padding written out."""
+    """Whether `a` is first copied to 32 bits with its padding written out."""
 
     @property
     def columns(self) -> int:
@@ -47,12 +48,12 @@ class _Reading:
 
 class RegisterTiles(Candidate[Contraction, Tile]):
     def validate(self, problem: Contraction, device: DeviceDescription) -> str | None:
-        return None if device.is_cpu else "it needs a CPU's vector registers"
+        return products.refusal(problem) if device.is_cpu else "it needs a CPU's vector registers"
 
     def configs(self, problem: Contraction, device: DeviceDescription) -> Iterator[Tile]:
         _, m, n, _ = problem.sizes
         width = min(device.vector_width, max(4, 1 << (n - 1).bit_length()))
-        copy_may_pay = problem.a.bounds or problem.a.tensor.dtype != DType.f32
+        copy_may_pay = problem.a.bounds or problem.a.tensor.dtype.numpy.itemsize != 4
         for rows, vectors in product(
             range(1, min(m, _MOST_ROWS) + 1), range(1, min(cost.ceil_div(n, width), 4) + 1)
         ):
@@ -65,9 +66,10 @@ class RegisterTiles(Candidate[Contraction, Tile]):
         batch, m, n, k = problem.sizes
         a, reading, finish = _traits(problem, config.copy_a, config.width)
         sums = config.rows * config.vectors
-        conversions = config.rows * 3 * (a.tensor.dtype != DType.f32)
+        conversions = config.rows * 3 * (a.tensor.dtype.numpy.itemsize != 4)
+        arithmetic = sums * products.cost_of_step(problem, device) + conversions
         loads = (config.rows + config.vectors) * (1 if reading.stride == 1 else 1.5)
-        step = (max(sums + conversions, _BUSY_ACCUMULATORS, loads) + 0.25 * loads + 0.5) / 2
+        step = (max(arithmetic, _BUSY_ACCUMULATORS, loads) + 0.25 * loads + 0.5) / 2
         tile = k * step + k // reading.run * (8 + config.rows * (1 + len(a.bounds))) + sums * finish / 3
         tiles_per_item, items = _items(problem, config, device)
         clocks = cost.ceil_div(items, device.compute_units) * tiles_per_item * tile
@@ -85,15 +87,15 @@ class RegisterTiles(Candidate[Contraction, Tile]):
 
         panel, lane = Axis("panel", cost.ceil_div(n, config.columns)), Axis("lane", config.columns)
         in_panels = problem.b.at({problem.column: panel * lane.size + lane})
-        packing, b = rewrites.packed("packed", in_panels, (*problem.batch, panel, *reading.depth, lane))
+        packing, b = rewrites.packed_b(problem, in_panels, (*problem.batch, panel, *reading.depth, lane))
         plan += side_plan(packing, device)
 
-        tensors = tuple(dict.fromkeys((a.tensor, b.tensor, *(e.tensor for e in problem.store_elements))))
+        tensors = problem.with_factors(a, b).tensors
         outside = None
         if a.bounds:
-            zeros = rewrites.zeros("zeros", a.tensor.dtype, (reading.run - 1) * reading.stride + 1)
-            [outside] = zeros.tensors
-            plan, tensors = plan + side_plan(zeros, device), (*tensors, outside)
+            padding = rewrites.padding_of(a, (reading.run - 1) * reading.stride + 1)
+            [outside] = padding.tensors
+            plan, tensors = plan + side_plan(padding, device), (*tensors, outside)
 
         variables = {"g": problem.batch, "m": problem.rows, "n": (problem.column,), "k": reading.depth}
         source = KernelSource(problem, variables, config.width)
@@ -101,7 +103,12 @@ class RegisterTiles(Candidate[Contraction, Tile]):
         source.define_finish("g m n", along="n")
         tiles_per_item, items = _items(problem, config, device)
         runs_per_block = max(1, _BLOCK_BYTES // (4 * config.columns * reading.run))
+        kind = "whole_" if problem.folds_whole else ""
         constants = {
+            **products.constants(problem, device),
+            "PACKED": b.tensor.name,
+            "READ_A": f"read_{kind}{c_type(a.tensor)}",
+            "LOAD_B": f"load_{kind}{c_type(b.tensor)}",
             "A_TYPE": c_type(a.tensor),
             "B_TYPE": c_type(b.tensor),
             "M": m,
@@ -115,7 +122,7 @@ class RegisterTiles(Candidate[Contraction, Tile]):
             "BLOCK": _evened(k // reading.run, runs_per_block) * reading.run,
             "PANELS_FASTEST": int(b.tensor.nbytes <= a.tensor.nbytes),
         }
-        return plan + source.plan("register_tiles.cl", constants, items, 1, tensors)
+        return plan + source.plan(["products.h", "register_tiles.cl"], constants, items, 1, tensors)
 
 
 @lru_cache(maxsize=8)

@@ -1,0 +1,66 @@
+"""Keeps quantised tensors in their integers from one kernel to the next."""
+
+from dataclasses import replace
+
+from cldnn import impls
+from cldnn.compiler.graph import Graph, Node
+from cldnn.primitives import Reorder
+from cldnn.primitives.dtypes import FLOATS, DType
+from cldnn.primitives.formulas import Reinterpret
+from cldnn.primitives.layout import Layout
+from cldnn.primitives.primitive import NodeId, Weighted
+from cldnn.primitives.quantization import UNIT, Quantization
+
+
+def skip_dequantizers(graph: Graph) -> Graph:
+    """Any kernel dequantises as it reads, so it can read what a dequantising Reorder reads."""
+    sources = {node.id: graph[node.inputs[0]] for node in graph if _dequantizes(node, graph)}
+
+    def skips(reader: Node, id: NodeId) -> bool:
+        primitive, source = reader.primitive, sources[id]
+        if isinstance(primitive, Weighted):
+            return id != primitive.bias and {primitive.input, primitive.weights} <= sources.keys()
+        return not (
+            reader.updated
+            or primitive.weight_ids
+            or source.is_constant
+            or source.layout.is_quantized_per_feature
+            or (id == reader.inputs[0] and not impls.is_implemented(primitive, source.layout))
+        )
+
+    def skipping(node: Node) -> Node:
+        renamed = {id: sources[id].id for id in node.inputs if id in sources and skips(node, id)}
+        return node.reading(renamed) if renamed else node
+
+    return graph.with_nodes(map(skipping, graph))
+
+
+def store_unsigned(graph: Graph) -> Graph:
+    """Dot-product instructions want unsigned inputs, and no one sees how an inner tensor is stored."""
+    exposed = {
+        id for node in graph if isinstance(node.primitive, Reinterpret) for id in (node.id, *node.inputs)
+    }
+
+    def may_change(node: Node) -> bool:
+        layout = node.layout
+        is_signed = layout.dtype == DType.i8 and layout.quantization and not layout.is_quantized_per_feature
+        return bool(is_signed) and not (node.is_source or node.id in exposed or node.id in graph.output_nodes)
+
+    return graph.with_nodes(
+        replace(node, layout=unsigned(node.layout)) if may_change(node) else node for node in graph
+    )
+
+
+def unsigned(layout: Layout) -> Layout:
+    """The u8 layout that holds the same reals as an i8 one."""
+    scale, zero_point = (layout.quantization or UNIT).scalars
+    return replace(layout, dtype=DType.u8, quantization=Quantization(scale, zero_point + 128))
+
+
+def _dequantizes(node: Node, graph: Graph) -> bool:
+    return (
+        isinstance(node.primitive, Reorder)
+        and node.primitive.format is None
+        and node.layout.dtype in FLOATS
+        and graph[node.inputs[0]].layout.quantization is not None
+    )

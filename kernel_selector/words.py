@@ -1,0 +1,89 @@
+"""Restates a contraction of bytes so that each step takes four of them, as dot-product instructions do."""
+
+from dataclasses import replace
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from cldnn.kernel_selector.cost import ceil_div
+from cldnn.kernel_selector.indexing import Axis, Element, Index, Tensor, axes_over
+from cldnn.kernel_selector.problems import Contraction, Map, Store
+from cldnn.primitives.dtypes import DType
+
+BYTE = Axis("byte", 4)
+
+
+class InWords(NamedTuple):
+    copy: Map | None
+    """Of `a`, if its bytes do not lie in words already."""
+    problem: Contraction
+
+
+def word_axes(problem: Contraction) -> list[Axis]:
+    """The folded axes that can be taken four steps at a time."""
+    checked = {axis for bound in problem.a.bounds for axis, _ in bound.index.terms}
+
+    def ends_in_zeros(axis: Axis) -> bool:
+        pairs = zip(problem.b.indices, problem.b.tensor.shape, strict=True)
+        return any(index.lowest + index.coefficient(axis) * axis.size >= size for index, size in pairs)
+
+    return [
+        axis
+        for axis in problem.folded
+        if axis not in checked
+        and [c for index in problem.a.indices if (c := index.coefficient(axis))] == [1]
+        and (axis.size % BYTE.size == 0 or ends_in_zeros(axis))
+    ]
+
+
+@lru_cache(maxsize=16)
+def in_words(problem: Contraction) -> InWords:
+    a, copy = problem.a, None
+    axis = max(word_axes(problem), key=lambda axis: (_lies_in_words(a, axis), axis.size))
+    word = Axis(axis.name, ceil_div(axis.size, BYTE.size))
+    if not _lies_in_words(a, axis):
+        copy, a = _with_axis_last(a, axis, word.size * BYTE.size)
+    restated = replace(problem, folded=tuple(word if x == axis else x for x in problem.folded), byte=BYTE)
+    return InWords(copy, restated.with_factors(_viewed(a, axis, word), problem.b.at({axis: word * 4 + BYTE})))
+
+
+def _place_of(a: Element, axis: Axis) -> int:
+    return next(place for place, index in enumerate(a.indices) if index.coefficient(axis))
+
+
+def _lies_in_words(a: Element, axis: Axis) -> bool:
+    place = _place_of(a, axis)
+    others = a.indices[place] - axis
+    counts = (axis.size, a.tensor.shape[place], others.constant, *(c for _, c in others.terms))
+    return a.tensor.strides[place] == 1 and all(count % BYTE.size == 0 for count in counts)
+
+
+def _with_axis_last(a: Element, axis: Axis, size: int) -> tuple[Map, Element]:
+    """A copy in which `axis` is the fastest, and is lengthened to `size`. What it gains meets zeros in `b`."""
+    place = _place_of(a, axis)
+    groups = tuple(other for other, _ in (a.indices[place] - axis).terms)
+    longer, spread = Axis("longer", size), axes_over(a.tensor.shape, "copied")
+    others = [other for other in range(len(spread)) if other != place]
+    axes = (*(spread[other] for other in others), *groups, longer)
+    tensor = Tensor.dense("bytes", a.tensor.dtype, tuple(axis.size for axis in axes))
+    source = a.tensor[*spread[:place], a.indices[place].at({axis: longer}), *spread[place + 1 :]]
+    store = Store(replace(tensor[axes], stored=True), replace(source, stored=True))
+    element = tensor[*(a.indices[other] for other in others), *groups, axis]
+    return Map(axes, (store,)), replace(element, stored=True, fill=a.fill)
+
+
+def _viewed(a: Element, axis: Axis, word: Axis) -> Element:
+    place, source = _place_of(a, axis), a.tensor
+    shape, indices = list(source.shape), list(a.indices)
+    others = indices[place] - axis
+    shape[place] //= BYTE.size
+    indices[place] = (
+        Index(tuple((x, c // BYTE.size) for x, c in others.terms), others.constant // BYTE.size) + word
+    )
+    strides = tuple(
+        1 if other == place else stride // BYTE.size for other, stride in enumerate(source.strides)
+    )
+    words = Tensor(f"{source.name}_words", DType.i32, tuple(shape), strides, view_of=source.name)
+    fill = np.full(BYTE.size, a.fill, np.uint8).view(np.int32).item()
+    return replace(words[indices], fill=fill)
