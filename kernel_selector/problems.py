@@ -124,7 +124,7 @@ class Contraction(Problem):
     """One fold, `sum(a * b)`: for each position of `batch`, a `rows` x `column` matrix product."""
 
     byte: Axis | None = None
-    """If given, `a` holds words of four bytes, and each step is their dot product with `b` along this axis."""
+    """If given, `a` holds words of four bytes, and a step is their dot product with `b` along this axis."""
 
     @property
     def a(self) -> Element:

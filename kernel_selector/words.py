@@ -60,7 +60,7 @@ def _lies_in_words(a: Element, axis: Axis) -> bool:
 
 
 def _with_axis_last(a: Element, axis: Axis, size: int) -> tuple[Map, Element]:
-    """A copy in which `axis` is the fastest, and is lengthened to `size`. What it gains meets zeros in `b`."""
+    """A copy with `axis` fastest, and lengthened to `size`. What it gains meets zeros in `b`."""
     place = _place_of(a, axis)
     groups = tuple(other for other, _ in (a.indices[place] - axis).terms)
     longer, spread = Axis("longer", size), axes_over(a.tensor.shape, "copied")

@@ -88,7 +88,7 @@ class Quantization:
                 )
 
     def quantize(self, values: ArrayLike, dtype: DType | str) -> Array:
-        """The integers that stand for `values`: rounded half to even, and saturated. NaN becomes real zero."""
+        """The integers for `values`: rounded half to even, and saturated. NaN becomes real zero."""
         reals, dtype = as_array(values), DType(dtype)
         self.check(dtype)
         (scale, point), (low, high) = self.vectors(reals.shape), dtype.limits

@@ -1,4 +1,4 @@
-"""Writes out the conversions of tensors that have a scale for each feature: kernels know only one a tensor."""
+"""Writes out the conversions of tensors with a scale for each feature: kernels know only one a tensor."""
 
 from dataclasses import replace
 

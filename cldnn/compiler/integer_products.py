@@ -16,7 +16,7 @@ from cldnn.compiler.quantized_reads import unsigned
 from cldnn.primitives import Reorder
 from cldnn.primitives.builder import Builder
 from cldnn.primitives.dtypes import SMALL_INTEGERS, DType
-from cldnn.primitives.expression import RESULT, Read, whole
+from cldnn.primitives.expression import RESULT, Expr, Read, whole
 from cldnn.primitives.layout import Layout
 from cldnn.primitives.primitive import NodeId, Weighted
 from cldnn.primitives.quantization import UNIT
@@ -54,7 +54,8 @@ def _in_integers(node: Node, layer: Weighted, g: Builder) -> Node:
     if g[input].dtype == DType.i8:
         input = g.add(Reorder, input, dtype=DType.u8, output_quantization=unsigned(g[input]).quantization)
     scale, zero_point = (g[input].quantization or UNIT).scalars
-    centred, total = _centred(layer.weights, g), RESULT
+    centred = _centred(layer.weights, g)
+    total: Expr = RESULT
     if zero_point:
         terms = whole(Read(centred)) * -zero_point
         offsets = g.fold("add", terms, weights.shape, range(1, weights.rank), dtype=DType.i32)
