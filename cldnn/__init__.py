@@ -9,6 +9,7 @@ from cldnn.primitives.errors import Error
 from cldnn.primitives.layout import Format, Layout
 from cldnn.primitives.quantization import Quantization
 from cldnn.program import Program
+from cldnn.quantizing.calibration import quantize
 from cldnn.topology import Topology, validate
 from cldnn.training.losses import CrossEntropy, MeanSquaredError
 from cldnn.training.optimizers import SGD, Adam, AdamW
@@ -34,5 +35,6 @@ __all__ = [
     "Trainer",
     "compile",
     "primitives",
+    "quantize",
     "validate",
 ]

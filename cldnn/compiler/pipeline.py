@@ -12,7 +12,7 @@ from cldnn.compiler.graph import Graph
 from cldnn.compiler.integer_products import lower_products
 from cldnn.compiler.outputs import copy_source_outputs
 from cldnn.compiler.precision import narrow_to_f16
-from cldnn.compiler.quantized_reads import skip_dequantizers, store_unsigned
+from cldnn.compiler.quantized_reads import reshape_integers, skip_dequantizers, store_unsigned
 from cldnn.compiler.schedule import Schedule, make_schedule
 from cldnn.compiler.updates import order_updates
 from cldnn.kernel_selector.device import DeviceDescription
@@ -35,7 +35,7 @@ def compile_graph(graph: Graph, options: BuildOptions, device: DeviceDescription
     # Before fusion, so that whether a topology builds does not depend on what happens to fuse.
     raise_all(list(validation.missing_implementations(graph.nodes)))
     if options.optimize:
-        graph = store_unsigned(remove_dead_nodes(skip_dequantizers(graph)))
+        graph = store_unsigned(remove_dead_nodes(reshape_integers(skip_dequantizers(graph))))
     graph = lower_feature_scales(lower_products(graph))
     if options.optimize:
         graph = remove_dead_nodes(fold_affines(fold_constants(graph)))

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from cldnn import impls
 from cldnn.compiler.graph import Graph, Node
-from cldnn.primitives import Reorder
+from cldnn.primitives import Reorder, Reshape
 from cldnn.primitives.dtypes import FLOATS, DType
 from cldnn.primitives.formulas import Reinterpret
 from cldnn.primitives.layout import Layout
@@ -33,6 +33,21 @@ def skip_dequantizers(graph: Graph) -> Graph:
         return node.reading(renamed) if renamed else node
 
     return graph.with_nodes(map(skipping, graph))
+
+
+def reshape_integers(graph: Graph) -> Graph:
+    """A reshape takes no epilogue, but between equal quantisations it needs none: it is a view."""
+
+    def shortened(node: Node) -> Node:
+        if isinstance(node.primitive, Reorder) and node.primitive.is_epilogue:
+            inner = graph[node.primitive.input].primitive
+            if isinstance(inner, Reshape) and not node.layout.is_quantized_per_feature:
+                source = graph[inner.input].layout
+                if (source.dtype, source.quantization) == (node.layout.dtype, node.layout.quantization):
+                    return Node.of(inner.named(node.id), node.layout)
+        return node
+
+    return graph.with_nodes(map(shortened, graph))
 
 
 def store_unsigned(graph: Graph) -> Graph:

@@ -1,0 +1,41 @@
+"""Chooses a tensor's scale and zero point from the values that it took."""
+
+import numpy as np
+
+from cldnn.primitives.dtypes import Array
+from cldnn.primitives.errors import Error
+from cldnn.primitives.quantization import Quantization
+
+_STEPS = 255
+_SHRINKINGS = np.geomspace(1, 1 / 32, 81)
+_LEAST_SCALE = 2.0**-60
+
+# A bin is the upper half of an f32's bits, so no range has to be known beforehand.
+_BINS = np.arange(2**16, dtype=np.uint32)
+_CENTRES = (_BINS << 16 | 0x8000).view(np.float32)
+
+
+class Histogram:
+    def __init__(self) -> None:
+        self._counts = np.zeros(len(_BINS), np.int64)
+        self._low = self._high = 0.0
+
+    def add(self, values: Array) -> None:
+        if not np.isfinite(values).all():
+            raise Error("it holds NaN or infinity in a calibration batch; check the batches and the weights")
+        self._low, self._high = min(self._low, float(values.min())), max(self._high, float(values.max()))
+        inexact = values[values != 0].astype(np.float32)
+        self._counts += np.bincount(inexact.view(np.uint32) >> 16, minlength=len(_BINS))
+
+    def quantization(self) -> Quantization:
+        """For u8: the range with the least squared error. Clipping rare values buys finer steps for all."""
+        seen = self._counts > 0
+        values, counts = _CENTRES[seen].astype(np.float64).clip(self._low, self._high), self._counts[seen]
+        lows, highs = self._low * _SHRINKINGS, self._high * _SHRINKINGS
+        below = (lows[:, None] - values).clip(0) ** 2 @ counts
+        above = (values - highs[:, None]).clip(0) ** 2 @ counts
+        scales = (highs - lows[:, None]) / _STEPS
+        errors = below[:, None] + above + counts.sum() * scales**2 / 12
+        low, high = np.unravel_index(errors.argmin(), errors.shape)
+        scale = max(scales[low, high], _LEAST_SCALE)
+        return Quantization(scale, round(-lows[low] / scale))
