@@ -37,5 +37,5 @@ class Histogram:
         scales = (highs - lows[:, None]) / _STEPS
         errors = below[:, None] + above + counts.sum() * scales**2 / 12
         low, high = np.unravel_index(errors.argmin(), errors.shape)
-        scale = max(scales[low, high], _LEAST_SCALE)
+        scale = max(float(scales[low, high]), _LEAST_SCALE)
         return Quantization(scale, round(-lows[low] / scale))

@@ -1,0 +1,76 @@
+"""Post-training quantisation."""
+
+import runpy
+
+import numpy as np
+import pytest
+
+import cldnn
+from cldnn import primitives as p
+from cldnn.quantizing.histogram import Histogram
+from support import normal
+from test_bad_input import refused
+
+SHAPE = (4, 3, 17, 15)
+
+
+@pytest.fixture
+def floats(rng):
+    return cldnn.Topology(
+        p.InputLayout("x", cldnn.Layout("f32", "bfyx", SHAPE)),
+        p.Data("w1", normal(rng, 24, 3, 3, 3) / 5),
+        p.MutableData("w2", normal(rng, 24, 1, 3, 3) / 3),
+        p.Data("w3", normal(rng, 30, 48 * 4 * 3) / 24),
+        p.Data("mean", normal(rng, 24) / 4),
+        p.Data("variance", rng.uniform(0.2, 3, 24)),
+        p.Convolution("conv", "x", "w1", padding=1),
+        p.BatchNorm("norm", "conv", "mean", "variance"),
+        p.Activation("relu", "norm", "relu"),
+        p.Convolution("depthwise", "relu", "w2", padding=1, groups=24),
+        p.Eltwise("sum", ["depthwise", "relu"], "sum"),
+        p.Concatenation("joined", ["sum", "relu"]),
+        p.Pooling("pool", "joined", "max", 4),
+        p.Reshape("flat", "pool", (4, -1)),
+        p.FullyConnected("y", "flat", "w3"),
+    )
+
+
+def correlation(a, b):
+    return np.corrcoef(a.ravel(), b.ravel())[0, 1]
+
+
+def test_the_whole_network_stays_in_8_bits(engine, rng, floats):
+    quantized = cldnn.quantize(floats, ({"x": normal(rng, *SHAPE)} for _ in range(3)), engine)
+    network, unseen = cldnn.compile(quantized, engine), {"x": normal(rng, *SHAPE)}
+    assert {node.id for node in network.program.nodes.values() if node.layout.dtype != "u8"} == {"x", "y"}
+    actual = network.run(unseen)["y"]
+    assert correlation(actual, cldnn.compile(floats, "reference").run(unseen)["y"]) > 0.999
+    assert correlation(actual, cldnn.compile(quantized, "reference").run(unseen)["y"]) > 0.99999
+
+
+def test_a_rare_outlier_does_not_set_the_range(rng):
+    histogram = Histogram()
+    histogram.add(np.append(rng.uniform(0, 1, 10**6), 8))
+    scale, zero_point = histogram.quantization().scalars
+    assert (1 <= 255 * scale < 4, zero_point) == (True, 0)
+
+
+def test_bad_batches(floats):
+    for batches, *phrases in (
+        ([], "no calibration batches"),
+        ({"x": np.zeros(SHAPE)}, "in a list"),
+        ([{"x": np.zeros(3)}], "'x'", "(3,)"),
+        ([{"x": np.full(SHAPE, np.nan)}], "'x'", "NaN"),
+    ):
+        with refused(*phrases):
+            cldnn.quantize(floats, batches, "reference")
+
+
+def test_a_network_without_layers_is_refused():
+    topology = cldnn.Topology(p.InputLayout("x", cldnn.Layout("f32", "bfyx", (3,))), p.Softmax("y", "x", 0))
+    with refused("nothing to quantise"):
+        cldnn.quantize(topology, [{"x": np.zeros(3)}], "reference")
+
+
+def test_the_example():
+    assert runpy.run_module("quantized")["correlation"] > 0.999
