@@ -7,8 +7,8 @@ import pytest
 
 import cldnn
 from cldnn import primitives as p
-from cldnn.quantizing.histogram import Histogram
-from support import normal
+from cldnn.quantizing.statistics import Statistics
+from support import normal, topology_of
 from test_bad_input import refused
 
 SHAPE = (4, 3, 17, 15)
@@ -48,10 +48,35 @@ def test_the_whole_network_stays_in_8_bits(engine, rng, floats):
     assert correlation(actual, cldnn.compile(quantized, "reference").run(unseen)["y"]) > 0.99999
 
 
+def test_small_features_keep_their_precision(rng):
+    sizes = np.geomspace(1, 1 / 50, 16)
+    floats = cldnn.Topology(
+        p.InputLayout("x", cldnn.Layout("f32", "bfyx", SHAPE)),
+        p.Data("w1", normal(rng, 16, 3, 3, 3) * sizes[:, None, None, None]),
+        p.Data("bias", normal(rng, 16) * sizes),
+        p.Data("w2", normal(rng, 16, 1, 3, 3) / sizes[:, None, None, None]),
+        p.Convolution("conv", "x", "w1", "bias"),
+        p.Activation("relu", "conv", "relu"),
+        p.Convolution("y", "relu", "w2", groups=16),
+    )
+    quantized = cldnn.quantize(floats, [{"x": normal(rng, *SHAPE)} for _ in range(3)], "reference")
+    unseen = {"x": normal(rng, *SHAPE)}
+    actual, expected = (cldnn.compile(t, "reference").run(unseen)["y"][:, -1] for t in (quantized, floats))
+    assert np.std(actual - expected) < 0.05 * np.std(expected)
+
+
+def test_the_bias_makes_up_for_rounded_weights(rng):
+    # Beside the first weight, all the others round to zero.
+    weights, x = np.append(1, np.full(499, 0.003))[None], {"x": rng.uniform(0, 1, (64, 500))}
+    floats = topology_of([p.Data("w", weights), p.FullyConnected("y", "x", "w")], x)
+    actual = cldnn.compile(cldnn.quantize(floats, [x], "reference"), "reference").run(x)["y"]
+    assert abs(np.mean(actual - x["x"] @ weights.T)) < 0.01
+
+
 def test_a_rare_outlier_does_not_set_the_range(rng):
-    histogram = Histogram()
-    histogram.add(np.append(rng.uniform(0, 1, 10**6), 8))
-    scale, zero_point = histogram.quantization().scalars
+    statistics = Statistics()
+    statistics.add(np.append(rng.uniform(0, 1, 10**6), 8))
+    scale, zero_point = statistics.quantization().scalars
     assert (1 <= 255 * scale < 4, zero_point) == (True, 0)
 
 

@@ -1,14 +1,17 @@
 """Runs the float network on the user's batches, and quantises it to the ranges that it showed."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from copy import deepcopy
 
 from numpy.typing import ArrayLike
 
 from cldnn.engine import Engine
 from cldnn.network import compile
 from cldnn.primitives.errors import Error, blaming
-from cldnn.quantizing.histogram import Histogram
-from cldnn.quantizing.rewriting import Rewriting
+from cldnn.primitives.primitive import NodeId
+from cldnn.quantizing.balancing import balanced
+from cldnn.quantizing.rewriting import Rewriting, for_inference
+from cldnn.quantizing.statistics import Statistics
 from cldnn.topology import Topology, primitives_of
 
 
@@ -21,19 +24,27 @@ def quantize(
     """
     if isinstance(batches, Mapping) or not isinstance(batches, Iterable):
         raise Error("batches takes a list of dicts from input id to array; put a single batch in a list")
-    rewriting = Rewriting(primitives_of(topology), None)
-    histograms = {id: Histogram() for id in rewriting.observed.values()}
-    if not histograms:
+    # They are run twice, and a loader may fill one array again and again.
+    kept = [deepcopy(batch) for batch in batches]
+    if not kept:
+        raise Error("there are no calibration batches; give at least one")
+    graph = for_inference(primitives_of(topology))
+    peaks = {id: seen.peaks for id, seen in _observe(Rewriting(graph), kept, device).items()}
+    rewriting = Rewriting(balanced(graph, peaks))
+    return Topology(*rewriting.quantized(_observe(rewriting, kept, device)))
+
+
+def _observe(
+    rewriting: Rewriting, batches: Sequence[Mapping[str, ArrayLike]], device: Engine | str | None
+) -> dict[NodeId, Statistics]:
+    statistics = {id: Statistics() for id in reversed(rewriting.observed.values())}
+    if not statistics:
         raise Error(
             "there is nothing to quantise: no float Convolution or FullyConnected has constant weights"
         )
-    network = compile(Topology(*rewriting.floats()), device, outputs=list(histograms))
-    count = 0
+    network = compile(Topology(*rewriting.floats()), device, outputs=list(statistics))
     for batch in batches:
-        count += 1
-        for id, values in reversed(network.run(batch).items()):
+        for id, values in network.run(batch).items():
             with blaming(id):
-                histograms[id].add(values)
-    if not count:
-        raise Error("there are no calibration batches; give at least one")
-    return Topology(*rewriting.quantized({id: seen.quantization() for id, seen in histograms.items()}))
+                statistics[id].add(values)
+    return statistics

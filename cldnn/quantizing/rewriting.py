@@ -4,6 +4,7 @@ The compiler then fuses the first into the kernel before it, and the second into
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,23 +15,27 @@ from cldnn.compiler.dead_nodes import remove_dead_nodes
 from cldnn.compiler.fusion import fuse_epilogues
 from cldnn.compiler.graph import Graph, Node
 from cldnn.primitives import Activation, Data, Eltwise, InputLayout, MutableData, Pooling, Reorder
-from cldnn.primitives.dtypes import FLOATS, DType
+from cldnn.primitives.dtypes import FLOATS, Array, DType
 from cldnn.primitives.errors import node_error
 from cldnn.primitives.primitive import NodeId, Primitive, Weighted
 from cldnn.primitives.quantization import Quantization
+from cldnn.quantizing.layers import beside_weights, layers_of
+from cldnn.quantizing.statistics import Statistics
+
+
+def for_inference(primitives: Sequence[Primitive]) -> Graph:
+    """With its variables as constants, and its batch norms folded."""
+    frozen = [Data(p.id, p.values) if isinstance(p, MutableData) else p.for_inference() for p in primitives]
+    for primitive in frozen:
+        if primitive.updates():
+            raise node_error(primitive.id, "an update cannot be quantised; give the forward primitives only")
+    return fold_affines(fold_constants(validation.build_graph(frozen, None)))
 
 
 class Rewriting:
-    def __init__(self, primitives: Sequence[Primitive], outputs: Sequence[str] | None) -> None:
-        frozen = [
-            Data(p.id, p.values) if isinstance(p, MutableData) else p.for_inference() for p in primitives
-        ]
-        for primitive in frozen:
-            if primitive.updates():
-                raise node_error(
-                    primitive.id, "an update cannot be quantised; give the forward primitives only"
-                )
-        self._graph = remove_dead_nodes(fold_affines(fold_constants(validation.build_graph(frozen, outputs))))
+    def __init__(self, graph: Graph) -> None:
+        self._graph = remove_dead_nodes(graph)
+        self._layers = layers_of(self._graph)
         self.observed: dict[NodeId, NodeId] = {}
         """For each tensor to quantise, the one whose values decide its range."""
         self._reads: dict[NodeId, list[NodeId]] = {}
@@ -44,36 +49,34 @@ class Rewriting:
         inputs = (InputLayout(id, layout) for id, layout in self._graph.inputs.items())
         return [*inputs, *(_restated(node) for node in self._graph if node.is_constant or not node.is_source)]
 
-    def quantized(self, ranges: Mapping[NodeId, Quantization]) -> list[Primitive]:
+    def quantized(self, statistics: Mapping[NodeId, Statistics]) -> list[Primitive]:
         added: list[Primitive] = []
         copies: dict[NodeId, NodeId] = {}
         for id, observed in self.observed.items():
-            if observed in ranges:
-                integers = Reorder(
-                    self._id(id, "u8"), id, dtype=DType.u8, output_quantization=ranges[observed]
-                )
-                added += self._and_back(id, integers, copies)
-        layers = (node.primitive for node in self._graph if self._is_layer(node))
-        for id in dict.fromkeys(layer.weight_ids[0] for layer in layers):
-            added += self._and_back(id, self._filters(id), copies)
+            steps = statistics[observed].quantization()
+            integers = Reorder(self._id(id, "u8"), id, dtype=DType.u8, output_quantization=steps)
+            added += self._and_back(id, integers, copies)
+        filters = {layer.weights: self._filters(layer.weights) for layer in self._layers.values()}
+        for id, stored in filters.items():
+            added += self._and_back(id, stored, copies)
 
-        kept = [
-            primitive.reading({id: copies[id] for id in self._reads.get(primitive.id, ()) if id in copies})
-            for primitive in self.floats()
-        ]
+        kept = []
+        for primitive in self.floats():
+            layer = self._layers.get(primitive.id)
+            if layer is not None and (layer.bias is None or self._graph[layer.bias].is_constant):
+                added.append(
+                    self._corrected_bias(layer, filters[layer.weights], statistics[layer.input].means)
+                )
+                primitive = replace(layer, id=primitive.id, bias=added[-1].id)
+            kept.append(primitive.reading({id: copies[id] for id in self._reads.get(primitive.id, ())}))
         needed = {
             *self._graph.outputs,
             *(id for primitive in (*kept, *added) for id in primitive.dependencies),
         }
         return [p for p in (*kept, *added) if p.id in needed or isinstance(p, InputLayout)]
 
-    def _is_layer(self, node: Node) -> bool:
-        layer = node.primitive
-        return (
-            isinstance(layer, Weighted)
-            and self._graph[layer.weights].is_constant
-            and all(self._graph[id].layout.dtype in FLOATS for id in (layer.input, layer.weights))
-        )
+    def _is_layer(self, fused: Node) -> bool:
+        return any(id in self._layers for id in fused.members)
 
     def _quantize_inputs_of(self, node: Node, fused: Graph) -> None:
         primitive = node.primitive
@@ -100,6 +103,14 @@ class Rewriting:
             raise node_error(id, "the weights hold NaN or infinity, which 8 bits cannot; correct them")
         steps = Quantization(np.maximum(peaks / 127, 2.0**-60))
         return Data(self._id(id, "i8"), steps.quantize(values, DType.i8), steps)
+
+    def _corrected_bias(self, layer: Weighted, filters: Data, means: Array) -> Data:
+        """Rounding a filter shifts its mean output, and the bias can shift it back."""
+        assert filters.quantization is not None
+        lost = self._graph[layer.weights].values - filters.quantization.dequantize(filters.values)
+        shift = (lost * beside_weights(means, layer, self._graph)).reshape(len(lost), -1).sum(axis=1)
+        bias = 0 if layer.bias is None else self._graph[layer.bias].real_values
+        return Data(self._id(layer.id, "bias"), bias + shift)
 
     def _and_back(self, id: NodeId, integers: Primitive, copies: dict[NodeId, NodeId]) -> Iterator[Primitive]:
         copies[id] = self._id(id, "real")

@@ -1,4 +1,4 @@
-"""Chooses a tensor's scale and zero point from the values that it took."""
+"""What calibration learns about a tensor, and the scale and zero point that follow."""
 
 import numpy as np
 
@@ -15,15 +15,29 @@ _BINS = np.arange(2**16, dtype=np.uint32)
 _CENTRES = (_BINS << 16 | 0x8000).view(np.float32)
 
 
-class Histogram:
+class Statistics:
     def __init__(self) -> None:
         self._counts = np.zeros(len(_BINS), np.int64)
         self._low = self._high = 0.0
+        self._peaks: list[Array] = []
+        self._means: list[Array] = []
+
+    @property
+    def peaks(self) -> Array:
+        """Each feature's largest magnitude."""
+        return np.asarray(np.max(self._peaks, axis=0), np.float64)
+
+    @property
+    def means(self) -> Array:
+        return np.asarray(np.mean(self._means, axis=0))
 
     def add(self, values: Array) -> None:
         if not np.isfinite(values).all():
             raise Error("it holds NaN or infinity in a calibration batch; check the batches and the weights")
         self._low, self._high = min(self._low, float(values.min())), max(self._high, float(values.max()))
+        others = tuple(axis for axis in range(values.ndim) if axis != 1)
+        self._peaks.append(np.abs(values).max(others))
+        self._means.append(values.mean(others, np.float64))
         inexact = values[values != 0].astype(np.float32)
         self._counts += np.bincount(inexact.view(np.uint32) >> 16, minlength=len(_BINS))
 
@@ -38,4 +52,4 @@ class Histogram:
         errors = below[:, None] + above + counts.sum() * scales**2 / 12
         low, high = np.unravel_index(errors.argmin(), errors.shape)
         scale = max(float(scales[low, high]), _LEAST_SCALE)
-        return Quantization(scale, round(-lows[low] / scale))
+        return Quantization(scale, np.rint(-lows[low] / scale))
