@@ -13,7 +13,7 @@
 
 INLINE vec op_floor_mod(vec x, vec y) {
     const vec rest = fmod(x, y);
-    return (rest != 0.0f) & ((rest < 0.0f) != (y < 0.0f)) ? rest + y : rest;
+    return rest == 0.0f ? copysign(rest, y) : (rest < 0.0f) != (y < 0.0f) ? rest + y : rest;
 }
 
 INLINE vec op_max(vec x, vec y) { return (x > y) | (x != x) ? x : y; }
@@ -41,6 +41,7 @@ INLINE vec op_min(vec x, vec y) { return (x < y) | (x != x) ? x : y; }
 #define op_exp exp
 #define op_expm1 expm1
 #define op_log log
+#define op_log1p log1p
 #define op_log2 log2
 #define op_asin asin
 #define op_acos acos

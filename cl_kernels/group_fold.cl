@@ -8,6 +8,11 @@
 
 #define STRIDE (GROUP_SIZE * WIDTH)
 #define CHUNK (STRIDE * 1024u)  // Combined apart first, so that long sums keep their accuracy.
+#if HAS_SHORT_LOOP
+#define UNROLL_STEPS NO_UNROLL
+#else
+#define UNROLL_STEPS UNROLL_A_LITTLE
+#endif
 
 INLINE total_lane combine_scalars(int fold, total_lane x, total_lane y) {
     const total_lanes combined = {combine(fold, x, y)};
@@ -15,18 +20,16 @@ INLINE total_lane combine_scalars(int fold, total_lane x, total_lane y) {
 }
 
 INLINE total share_of(TENSOR_PARAMETERS, uint row, int fold, const total* folded) {
+    total_lanes lane_numbers;
+    UNROLL for (uint lane = 0; lane < WIDTH; lane++) lane_numbers.at[lane] = lane;
+
     total share = identity(fold);
     NO_UNROLL for (uint chunk = get_local_id(0) * WIDTH; chunk < STEPS; chunk += CHUNK) {
         total part = identity(fold);
-        UNROLL_A_LITTLE for (uint step = chunk; step < LESSER(chunk + CHUNK, STEPS); step += STRIDE) {
+        UNROLL_STEPS for (uint step = chunk; step < LESSER(chunk + CHUNK, STEPS); step += STRIDE) {
             const uint lanes = LANES(step, STEPS);
-            total_lanes terms = {term(TENSORS, row, step, lanes, fold, folded)};
-            if (lanes < WIDTH) {
-                const total_lanes identities = {identity(fold)};
-                UNROLL for (uint lane = 0; lane < WIDTH; lane++)
-                    if (lane >= lanes) terms.at[lane] = identities.at[lane];
-            }
-            part = combine(fold, part, terms.all);
+            const total terms = term(TENSORS, row, step, lanes, fold, folded);
+            part = combine(fold, part, lane_numbers.all < (total)(lanes) ? terms : identity(fold));
         }
         share = combine(fold, share, part);
     }

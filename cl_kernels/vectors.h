@@ -52,17 +52,25 @@ DEFINE_VECTOR(total, float)
 #define TO_REAL WIDE(convert_float)
 #define TO_WHOLE WIDE(JOIN(convert_, WHOLE))
 
+// Unrolled, a short last vector stays in a GPU's registers; on a CPU it would take seconds to build.
+#if HAS_SHORT_LOOP
+#define EACH_LANE(lanes) NO_UNROLL for (uint lane = 0; lane < (lanes); lane++)
+#else
+#define EACH_LANE(lanes) UNROLL for (uint lane = 0; lane < WIDTH; lane++) if (lane < (lanes))
+#endif
+
 #define GATHER(type, name, lanes, value)                                                          \
-    type##_lanes name##_lanes;                                                                    \
-    UNROLL for (uint lane = 0; lane < WIDTH; lane++)                                              \
-        name##_lanes.at[lane] = lane < (lanes) ? (value) : 0;                                     \
+    type##_lanes name##_lanes = {(type)(0)};                                                      \
+    EACH_LANE(lanes) name##_lanes.at[lane] = (value);                                             \
     const type name = name##_lanes.all
 
 #define SCATTER(type, value, lanes, write_lane)                                                   \
-    UNROLL for (uint lane = 0; lane < WIDTH; lane++) {                                            \
+    {                                                                                             \
         const type##_lanes scattered = {value};                                                   \
-        const type##_lane lane_value = scattered.at[lane];                                        \
-        if (lane < (lanes)) write_lane;                                                           \
+        EACH_LANE(lanes) {                                                                        \
+            const type##_lane lane_value = scattered.at[lane];                                    \
+            write_lane;                                                                           \
+        }                                                                                         \
     }
 
 INLINE float read_float(const __global float* tensor, size_t at) { return tensor[at]; }
@@ -78,25 +86,18 @@ INLINE void write_half(__global half* tensor, size_t at, float value) { vstore_h
 EACH_INTEGER(DEFINE_SCALAR_ACCESS)
 
 #if WIDTH > 1
-// Unrolled, the short last vector stays in a GPU's registers; on a CPU it would take seconds to build.
-#if WIDTH <= 4
-#define EACH_USED_LANE UNROLL for (uint lane = 0; lane < WIDTH; lane++) if (lane < lanes)
-#else
-#define EACH_USED_LANE NO_UNROLL for (uint lane = 0; lane < lanes; lane++)
-#endif
-
 #define DEFINE_LOAD(type, name, T, full)                                                          \
     INLINE type load_##name(const __global T* first, uint lanes, bool aligned) {                  \
         if (lanes == WIDTH) return full;                                                          \
         type##_lanes ragged = {(type)(0)};                                                        \
-        EACH_USED_LANE ragged.at[lane] = read_##name(first, lane);                                \
+        EACH_LANE(lanes) ragged.at[lane] = read_##name(first, lane);                              \
         return ragged.all;                                                                        \
     }
 #define DEFINE_STORE(type, T, full)                                                               \
     INLINE void store_##T(__global T* first, uint lanes, bool aligned, type value) {              \
         const type##_lanes ragged = {value};                                                      \
         if (lanes == WIDTH) full;                                                                 \
-        else EACH_USED_LANE write_##T(first, lane, ragged.at[lane]);                              \
+        else EACH_LANE(lanes) write_##T(first, lane, ragged.at[lane]);                            \
     }
 
 #define LOADED(T) (aligned ? *(const __global WIDE(T)*)first : WIDE(vload)(0, first))

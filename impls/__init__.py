@@ -1,6 +1,6 @@
 """The implementation map, and the factories that state each node as kernel problems."""
 
-from cldnn.impls import contractions, maps, reductions, windows
+from cldnn.impls import contractions, handwritten, maps, reductions, windows
 from cldnn.impls.registry import IMPLEMENTATIONS, EngineType, Key, is_implemented, look_up
 from cldnn.impls.site import Site
 
@@ -11,6 +11,7 @@ __all__ = [
     "Key",
     "Site",
     "contractions",
+    "handwritten",
     "is_implemented",
     "look_up",
     "maps",

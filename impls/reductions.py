@@ -6,7 +6,7 @@ from cldnn.impls.registry import implements
 from cldnn.impls.site import Site
 from cldnn.kernel_selector.indexing import Axes, Element, axes_over, extent
 from cldnn.kernel_selector.problems import Contraction, Fold, Folded, Problem, Reduction
-from cldnn.primitives import BatchNormGrad, ScaleGradWeights, Softmax
+from cldnn.primitives import BatchNormGrad, Mvn, ScaleGradWeights, Softmax
 from cldnn.primitives.batch_norm import input_gradient
 from cldnn.primitives.dtypes import FLOATS, REALS, DType
 from cldnn.primitives.expression import Call, Expr, call
@@ -26,6 +26,17 @@ def softmax(primitive: Softmax, site: Site) -> Iterator[Reduction]:
         folded=(along,),
         folds=(Fold("max", value), Fold("add", shifted)),
     )
+
+
+@implements(Mvn)
+def mvn(primitive: Mvn, site: Site) -> Iterator[Reduction]:
+    axes = axes_over(site.output.shape)
+    folded, value = tuple(axes[axis] for axis in primitive.axes), site[primitive.input][axes]
+    centred = value - Folded(0) / extent(folded) if primitive.centre else value
+    terms = (value, centred * centred) if primitive.centre else (centred * centred,)
+    spread = call("rsqrt", Folded(len(terms) - 1) / extent(folded) + primitive.epsilon)
+    kept = tuple(axis for axis in axes if axis not in folded)
+    yield Reduction(kept, site.stores(axes, centred * spread), folded, tuple(Fold("add", t) for t in terms))
 
 
 @implements(Reduce, dtypes=DType)

@@ -107,8 +107,9 @@ def _divisor(window: Sequence[Slide], positions: Sequence[IndexLike], mode: str)
             else (slide.before, slide.before + slide.length)
         )
         cells = number(slide.size)
-        for excess in (index_of(low) - start, start + slide.size - high):
+        for excess in (index_of(low) - start, start + slide.span - high):
             if excess.highest > 0:
-                cells -= call("relu", Position(excess))
+                beyond = call("relu", Position(excess))
+                cells -= beyond if slide.dilation == 1 else -(-beyond // slide.dilation)
         count *= cells
     return count

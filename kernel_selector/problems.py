@@ -168,6 +168,18 @@ class Contraction(Problem):
         return factor
 
 
+@dataclass(frozen=True, kw_only=True)
+class Handwritten(Problem):
+    """The exception: no loop nest, but the source of a kernel for `items` work items."""
+
+    kept: Axes = ()
+    stores: tuple[Store, ...] = ()
+    source: str
+    inputs: tuple[Tensor, ...]
+    output: Tensor
+    items: int
+
+
 def _is_whole(expr: Expr) -> bool:
     if isinstance(expr, Call):
         return expr.function not in TESTS and computes_whole(expr.function, [*map(_is_whole, expr.arguments)])

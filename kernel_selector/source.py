@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from cldnn import cl_kernels
 from cldnn.kernel_selector.addressing import Addressing
-from cldnn.kernel_selector.indexing import Axes, Element, Tensor
+from cldnn.kernel_selector.indexing import Axes, Element, Tensor, extent
 from cldnn.kernel_selector.plan import Launch, Plan
 from cldnn.kernel_selector.problems import Problem
 from cldnn.kernel_selector.statements import Statements, c_type, literal
@@ -20,6 +20,7 @@ class KernelSource:
         self._problem = problem
         self._addressing = Addressing(variables, width)
         self._functions: list[str] = []
+        self._has_short_loop = False
 
     def define_terms(self, along: str) -> None:
         """`term(fold, ...)`, `identity(fold)` and `combine(fold, x, y)`."""
@@ -74,6 +75,7 @@ class KernelSource:
         )
         macros = {
             "WIDTH": self._addressing.width,
+            "HAS_SHORT_LOOP": int(self._has_short_loop),
             "GROUP_SIZE": group_size,
             "WHOLE_BITS": 64 if whole_dtype(self._problem) == DType.i64 else 32,
             "TOTALS_ARE_WHOLE": int(self._problem.folds_whole),
@@ -90,6 +92,7 @@ class KernelSource:
         return Plan((Launch("\n\n".join(sections), tensors, groups, group_size),))
 
     def _statements(self, along: str) -> Statements:
+        self._has_short_loop |= has_short_loop(self._addressing.variables[along], self._addressing.width)
         return Statements(self._addressing, along, self._problem.folds_whole)
 
     def _define(self, head: str, variables: Iterable[str], others: str, body: list[str]) -> None:
@@ -98,6 +101,11 @@ class KernelSource:
 
     def _function(self, signature: str, body: list[str]) -> None:
         self._functions.append("\n".join([f"INLINE {signature} {{", *_indented(body), "}"]))
+
+
+def has_short_loop(axes: Axes, width: int) -> bool:
+    """Whether the last vector along `axes` is ragged, and too wide for its lanes to be unrolled."""
+    return width > 4 and extent(axes) % width != 0
 
 
 def whole_dtype(problem: Problem) -> DType:

@@ -4,15 +4,33 @@ from cldnn.primitives.activation import Activation, ActivationFunction, Activati
 from cldnn.primitives.adam import ApplyAdam
 from cldnn.primitives.batch_norm import BatchNorm, BatchNormGrad
 from cldnn.primitives.columns import AccumulateBiases, WeightsReshape
+from cldnn.primitives.composites.attention import Attention
+from cldnn.primitives.composites.boxes import DetectionOutput, PriorBox, Proposal
+from cldnn.primitives.composites.cast import Cast
+from cldnn.primitives.composites.choosing import Condition, Select
+from cldnn.primitives.composites.deconvolution import Deconvolution
+from cldnn.primitives.composites.gathering import Gather, GatherElements, OneHot
+from cldnn.primitives.composites.norms import GroupNorm, LayerNorm, Lrn, Normalize, RmsNorm
+from cldnn.primitives.composites.ranking import TopK
+from cldnn.primitives.composites.recurrent import Lstm
+from cldnn.primitives.composites.reducing import Contract, Cumulative
+from cldnn.primitives.composites.regions import PyramidRoiAlign, RoiAlign, RoiPooling
+from cldnn.primitives.composites.resize import Resize
+from cldnn.primitives.composites.scatter import Scatter
+from cldnn.primitives.composites.slicing import Border, Broadcast, Crop, Tile
+from cldnn.primitives.composites.yolo import RegionYolo, ReorgYolo
 from cldnn.primitives.convolution import Convolution, ConvolutionGradInput, ConvolutionGradWeights
+from cldnn.primitives.custom import CustomKernel
 from cldnn.primitives.dropout import Dropout
 from cldnn.primitives.eltwise import Eltwise, EltwiseMode
 from cldnn.primitives.matrices import FullyConnected, FullyConnectedGradInput, FullyConnectedGradWeights, Gemm
 from cldnn.primitives.movement import Concatenation, Permute, Reorder, Reshape
+from cldnn.primitives.mvn import Mvn
 from cldnn.primitives.pooling import AverageUnpooling, MaxUnpooling, Pooling, PoolingArgmax, PoolingMode
 from cldnn.primitives.scaling import Scale, ScaleGradInput, ScaleGradWeights
 from cldnn.primitives.softmax import Softmax, SoftmaxLossGrad
 from cldnn.primitives.sources import Data, InputLayout, MutableData
+from cldnn.primitives.suppression import NonMaxSuppression
 
 __all__ = [
     "AccumulateBiases",
@@ -20,34 +38,68 @@ __all__ = [
     "ActivationFunction",
     "ActivationGrad",
     "ApplyAdam",
+    "Attention",
     "AverageUnpooling",
     "BatchNorm",
     "BatchNormGrad",
+    "Border",
+    "Broadcast",
+    "Cast",
     "Concatenation",
+    "Condition",
+    "Contract",
     "Convolution",
     "ConvolutionGradInput",
     "ConvolutionGradWeights",
+    "Crop",
+    "Cumulative",
+    "CustomKernel",
     "Data",
+    "Deconvolution",
+    "DetectionOutput",
     "Dropout",
     "Eltwise",
     "EltwiseMode",
     "FullyConnected",
     "FullyConnectedGradInput",
     "FullyConnectedGradWeights",
+    "Gather",
+    "GatherElements",
     "Gemm",
+    "GroupNorm",
     "InputLayout",
+    "LayerNorm",
+    "Lrn",
+    "Lstm",
     "MaxUnpooling",
     "MutableData",
+    "Mvn",
+    "NonMaxSuppression",
+    "Normalize",
+    "OneHot",
     "Permute",
     "Pooling",
     "PoolingArgmax",
     "PoolingMode",
+    "PriorBox",
+    "Proposal",
+    "PyramidRoiAlign",
+    "RegionYolo",
     "Reorder",
+    "ReorgYolo",
     "Reshape",
+    "Resize",
+    "RmsNorm",
+    "RoiAlign",
+    "RoiPooling",
     "Scale",
     "ScaleGradInput",
     "ScaleGradWeights",
+    "Scatter",
+    "Select",
     "Softmax",
     "SoftmaxLossGrad",
+    "Tile",
+    "TopK",
     "WeightsReshape",
 ]

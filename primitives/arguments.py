@@ -53,3 +53,18 @@ def sequence(values: object, name: str) -> tuple[object, ...]:
 
 def integers(values: object, name: str, least: int | None = None) -> tuple[int, ...]:
     return tuple(integer(value, name, least) for value in sequence(values, name))
+
+
+def optional_integers(values: object, name: str) -> tuple[int, ...] | None:
+    return None if values is None else integers(values, name)
+
+
+def scalar(value: object, name: str) -> float:
+    """Any value that a tensor can hold: an integer stays exact, and NaN is allowed."""
+    if not isinstance(value, Real | np.bool_):
+        raise Error(f"{name} takes a number, not {value!r}")
+    return int(value) if isinstance(value, Integral | np.bool_) else float(value)
+
+
+def reals(values: object, name: str) -> tuple[float, ...]:
+    return tuple(real(value, name) for value in sequence(values, name))

@@ -35,10 +35,13 @@ class Builder:
     def __getitem__(self, id: NodeId) -> Layout:
         return self.layouts[id]
 
+    def optional(self, id: NodeId | None) -> Layout | None:
+        return None if id is None else self[id]
+
     def insert(self, primitive: Primitive) -> NodeId:
         if primitive.id in self.primitives:
             raise node_error(primitive.id, "the engine keeps this id for itself; choose another")
-        inputs = [None if id is None else self[id] for id in primitive.input_ids]
+        inputs = [self.optional(id) for id in primitive.input_ids]
         if not (self._expands and primitive.is_composite):
             self.layouts[primitive.id] = primitive.output_layout(*inputs)
         expansion = primitive.expand(self) if self._expands else primitive

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from cldnn.primitives.builder import Builder
 from cldnn.primitives.dtypes import Array, DType
@@ -15,6 +15,7 @@ from cldnn.primitives.sources import InputLayout, Source, Stored
 @dataclass(frozen=True)
 class Composite(Primitive):
     is_composite = True
+    keeps_quantization: ClassVar[bool] = True
 
     def build(self, g: Builder) -> NodeId:
         """Checks the inputs' layouts, `g[id]`, adds the nodes that it stands for, and returns the last."""
@@ -28,7 +29,7 @@ class Composite(Primitive):
         known = len(g.primitives)
         reals = {id: g.add(Reorder, id, dtype=DType.f32) for id in self.dependencies if g[id].quantization}
         result = self.reading(reals).build(g)
-        first = g[self.dependencies[0]] if reals else None
+        first = g[self.dependencies[0]] if reals and self.keeps_quantization else None
         if (
             first
             and first.quantization

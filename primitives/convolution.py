@@ -155,6 +155,11 @@ class ConvolutionGradInput(Convolving):
 
         return spread(shape, window, share)
 
+    def gradient(self, g: Builder, grad: NodeId) -> Gradients:
+        yield self.grad, g.add(Convolution, grad, self.weights, **self.geometry)
+        arguments = grad, self.grad, self.weights
+        yield self.weights, g.add(ConvolutionGradWeights, *arguments, **self.geometry, output_gradient=True)
+
 
 @dataclass(frozen=True)
 class ConvolutionGradWeights(Convolving, GradWeights):

@@ -52,6 +52,7 @@ _RULES: dict[str, Callable[..., tuple[Expr | None, ...]]] = {
     "exp": lambda g, out, x: (g * out,),
     "expm1": lambda g, out, x: (select(g, g * (out + 1), 0),),  # elu's unused branch may overflow.
     "log": lambda g, out, x: (g / x,),
+    "log1p": lambda g, out, x: (g / (x + 1),),
     "log2": lambda g, out, x: (g / (x * math.log(2)),),
     "sin": lambda g, out, x: (g * call("cos", x),),
     "cos": lambda g, out, x: (-g * call("sin", x),),

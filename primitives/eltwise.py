@@ -3,7 +3,7 @@ from dataclasses import KW_ONLY, dataclass, replace
 from enum import auto
 from itertools import zip_longest
 
-from cldnn.primitives.arguments import real, sequence
+from cldnn.primitives.arguments import reals, sequence
 from cldnn.primitives.builder import Builder
 from cldnn.primitives.choice import Choice
 from cldnn.primitives.dtypes import WIDE_INTEGERS, DType
@@ -60,7 +60,7 @@ class Eltwise(Elementwise, Requantizing):
         else:
             self.require(count == 2, f"{self.mode} takes 2 inputs, not {count}")
         if self.coefficients is not None:
-            self._coerce("coefficients", lambda all, name: tuple(real(c, name) for c in sequence(all, name)))
+            self._coerce("coefficients", reals)
             self.require(
                 self.mode == "sum" and len(self.coefficients) == count,
                 "coefficients go with the mode sum, one for each input",

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal, Self, TypeAlias
 import numpy as np
 
 from cldnn.primitives.derivatives import differentiate
-from cldnn.primitives.dtypes import Array, DType
+from cldnn.primitives.dtypes import FLOATS, Array, DType
 from cldnn.primitives.evaluation import evaluate
 from cldnn.primitives.expression import Coordinate, Expr, at, call, renaming, select
 from cldnn.primitives.layout import Format, Layout, Shape
@@ -20,6 +20,12 @@ if TYPE_CHECKING:
 
 Combine: TypeAlias = Literal["add", "mul", "max", "min"]
 _FOLDS: dict[Combine, Callable[..., Array]] = {"add": np.sum, "mul": np.prod, "max": np.max, "min": np.min}
+
+
+def identity(combine: Combine, dtype: DType) -> float:
+    """What changes no fold of values of `dtype`."""
+    low, high = (-math.inf, math.inf) if dtype in FLOATS else dtype.limits
+    return {"add": 0, "mul": 1, "max": low, "min": high}[combine]
 
 
 @dataclass(frozen=True)

@@ -67,6 +67,7 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {
     "exp": np.exp,
     "expm1": np.expm1,
     "log": np.log,
+    "log1p": np.log1p,
     "log2": np.log2,
     "sin": np.sin,
     "cos": np.cos,

@@ -1,7 +1,7 @@
 """Pooling and its adjoints."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from enum import auto
 from functools import reduce
 from typing import Any
@@ -34,7 +34,13 @@ class PoolingMode(Choice):
     average_no_padding = auto()
 
 
-class Pooled(Primitive):
+@dataclass(frozen=True)
+class Dilated(Primitive):
+    _: KW_ONLY
+    dilation: PerAxis = 1
+
+
+class Pooled(Dilated):
     """The geometry that pooling shares with its adjoints."""
 
     size: PerAxis | None
@@ -43,6 +49,7 @@ class Pooled(Primitive):
     ceil_mode: bool
 
     def normalise(self) -> None:
+        self._coerce("dilation", per_axis)
         self._coerce("padding", paddings)
         self._coerce("ceil_mode", flag)
         for name in ("size", "stride"):
@@ -55,7 +62,7 @@ class Pooled(Primitive):
 
     @property
     def geometry(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("size", "stride", "padding", "ceil_mode")}
+        return {name: getattr(self, name) for name in ("size", "stride", "padding", "ceil_mode", "dilation")}
 
     def window(self, image: Shape) -> tuple[Slide, ...]:
         self.require(
@@ -63,9 +70,9 @@ class Pooled(Primitive):
             f"the image has shape {image}; give (batch, features, *space) with 1 to 3 spatial axes",
         )
         size = image[2:] if self.size is None else self.size
-        window = slides(image[2:], size, self.stride or size, self.padding, ceil_mode=self.ceil_mode)
+        window = slides(image[2:], size, self.stride or size, self.padding, self.dilation, self.ceil_mode)
         self.require(
-            all(max(slide.before, slide.after) < slide.size for slide in window),
+            all(max(slide.before, slide.after) < slide.span for slide in window),
             "a window could hold nothing but padding; make the padding smaller than the size",
         )
         return window

@@ -56,6 +56,13 @@ def per_axis(value: object, name: str) -> PerAxis:
     return integer(value, name, 1) if isinstance(value, Integral | float) else integers(value, name, 1)
 
 
+def height_and_width(value: object, name: str) -> Shape:
+    sizes = per_axis(value, name)
+    if not isinstance(sizes, int) and len(sizes) != 2:
+        raise Error(f"{name} takes one int, or a height and a width; not {value!r}")
+    return (sizes, sizes) if isinstance(sizes, int) else tuple(sizes)
+
+
 def optional_sizes(value: object, name: str) -> Shape | None:
     return None if value is None else integers(value, name, 1)
 

@@ -19,9 +19,18 @@ def engine():
     return cldnn.Engine()
 
 
+@pytest.fixture(params=["reference", "device"])
+def each_engine(request, engine):
+    return engine if request.param == "device" else cldnn.Engine("reference")
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--thorough", action="store_true", help="run every case, where CI runs a part")
 
 
 def pytest_report_header():

@@ -21,6 +21,15 @@ class Sample:
 IMAGE = (3, 19, 7, 5)
 FEATURES = (19,)
 
+
+def halving(c_type):
+    source = f"""__kernel void halve(const __global {c_type}* x, __global float* y) {{
+        y[get_global_id(0)] = x[get_global_id(0)] * 0.5f;
+    }}"""
+    kernel = p.CustomKernel("y", ["x"], source, Layout("f32", "bfyx", IMAGE), meaning=lambda x: x / 2)
+    return Sample(kernel, {"x": IMAGE})
+
+
 # Each primitive's first sample runs under every key. All run on every candidate kernel.
 SAMPLES = [
     Sample(
@@ -56,6 +65,9 @@ SAMPLES = [
     Sample(p.Pooling("y", "x", "max"), {"x": (2, 5, 9, 7)}),
     Sample(p.Softmax("y", "x"), {"x": IMAGE}),
     Sample(p.Softmax("y", "x", axis=-1), {"x": (3, 1031)}),
+    Sample(p.Mvn("y", "x", axes=(1, 3)), {"x": IMAGE}),
+    Sample(p.NonMaxSuppression("y", "x", "scores", 40, 0.1, -1), {"x": (2, 37, 4), "scores": (2, 3, 37)}),
+    halving("float"),
     Sample(p.Concatenation("y", ["x", "a"]), {"x": IMAGE, "a": (3, 6, 7, 5)}),
     Sample(p.Reshape("y", "x", (5, -1, 3)), {"x": IMAGE}),
     Sample(p.Permute("y", "x", (2, 0, 3, 1)), {"x": IMAGE}),
@@ -131,4 +143,7 @@ SAMPLES += [
 # For the keys of a dtype that a primitive's first sample does not take.
 SAMPLES_BY_DTYPE = {
     (p.Eltwise, "bool"): Sample(p.Eltwise("y", ["x", "a"], "and"), {"x": IMAGE, "a": (7, 5)}),
+    (p.CustomKernel, "bool"): halving("uchar"),
+    (p.CustomKernel, "i32"): halving("int"),
+    (p.CustomKernel, "i64"): halving("long"),
 }

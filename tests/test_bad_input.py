@@ -78,7 +78,6 @@ FAULTY_GRAPHS = {
     "permute": ([p.Permute("y", "image", (0, 1, 1, 2))], "(0, 1, 1, 2)", "each axis once"),
     "empty array": ([zeros("y", 0, 3)], "not 0", "1 or more"),
     "missing key": ([declared("n", 3, dtype="i32"), relu("y", "n")], "(ocl, i32, bfyx)", "(ocl, f16, yxfb)"),
-    "unstorable dtype": ([p.Reorder("y", "image", dtype="i32")], "i32", "f32"),
 }
 
 

@@ -17,11 +17,6 @@ from support import assert_close, input_like, normal
 torch.set_num_threads(1)
 
 
-@pytest.fixture(params=["reference", "device"])
-def each_engine(request, engine):
-    return engine if request.param == "device" else cldnn.Engine("reference")
-
-
 def trainer_of(engine, primitives, weights, inputs=None, **options):
     topology = cldnn.Topology(
         *(p.MutableData(id, array) for id, array in weights.items()),

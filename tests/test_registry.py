@@ -96,15 +96,19 @@ def test_key(engine, key):
 
 @pytest.mark.parametrize(("dtype", "format"), VARIANTS)
 @pytest.mark.parametrize("kernel", [candidate.name for candidate in CANDIDATES])
-def test_candidate(engine, kernel, dtype, format):
+def test_candidate(engine, pytestconfig, kernel, dtype, format):
     description = engine._device.description
     if kernel.endswith("_registers") and not description.is_cpu:
         pytest.skip("it is for CPUs")
+    turn = VARIANTS.index((dtype, format))
     if kernel.startswith("int8_"):
         dtype = "i8" if dtype == "f16" else "u8"
     served = [
         sample for at, sample in enumerate(SAMPLES) if kernel in candidates(description, at, dtype, format)
     ]
     assert served, "add a sample that this kernel applies to"
+    if not pytestconfig.getoption("thorough"):
+        # Builds are what takes time, so the variants share the samples out.
+        served = served[turn % len(served) :: len(VARIANTS)]
     for sample in served:
         check(engine, sample, dtype, format, kernel)

@@ -14,6 +14,7 @@ import pyopencl as cl
 
 from cldnn.kernel_selector.device import DeviceDescription, DotProduct
 from cldnn.kernel_selector.plan import Launch
+from cldnn.primitives.errors import node_error
 from cldnn.runtime import pocl
 from cldnn.runtime.binary_cache import BinaryCache
 from cldnn.runtime.guards import driver_call
@@ -59,7 +60,15 @@ class Device:
         def exceeded_limit(node: str, launch: Launch) -> int | None:
             with driver_call(f"build the kernel of node {node!r}"):
                 info = cl.kernel_work_group_info.WORK_GROUP_SIZE
-                limit = cast(int, self.kernel(launch.source).get_work_group_info(info, self._device))
+                program = self._program(launch.source)
+                if program.num_kernels != 1 or (kernel := self.kernel(launch.source)).num_args != len(
+                    launch.tensors
+                ):
+                    raise node_error(
+                        node,
+                        f"its source must hold one kernel, with {len(launch.tensors)} pointers as arguments",
+                    )
+                limit = cast(int, kernel.get_work_group_info(info, self._device))
                 return limit if limit < launch.group_size else None
 
         distinct = {launch.source: (node, launch) for node, launch in launches}

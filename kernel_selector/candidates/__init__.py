@@ -3,6 +3,7 @@
 from typing import Any
 
 from cldnn.kernel_selector.candidate import Candidate
+from cldnn.kernel_selector.candidates.as_written import AsWritten
 from cldnn.kernel_selector.candidates.depthwise import Depthwise
 from cldnn.kernel_selector.candidates.group_fold import GroupFold, MatrixVector
 from cldnn.kernel_selector.candidates.local_tiles import LocalTiles
@@ -10,7 +11,7 @@ from cldnn.kernel_selector.candidates.loop_nest import General, Vectorised
 from cldnn.kernel_selector.candidates.register_tiles import RegisterTiles
 from cldnn.kernel_selector.candidates.restated import DotProducts, Im2Col
 from cldnn.kernel_selector.candidates.split_reduction import SplitReduction
-from cldnn.kernel_selector.problems import Contraction, Map, Reduction, Window
+from cldnn.kernel_selector.problems import Contraction, Handwritten, Map, Reduction, Window
 
 _TILED = RegisterTiles("contraction_registers", Contraction), LocalTiles("contraction_local", Contraction)
 
@@ -30,4 +31,5 @@ CANDIDATES: list[Candidate[Any, Any]] = [
     DotProducts("int8_local", Contraction, _TILED[1:]),
     Im2Col("im2col_gemm", Contraction, _TILED),
     MatrixVector("matrix_vector", Contraction),
+    AsWritten("as_written", Handwritten),
 ]

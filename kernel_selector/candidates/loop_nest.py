@@ -10,13 +10,14 @@ from cldnn.kernel_selector.device import ACCESS_BYTES, DeviceDescription
 from cldnn.kernel_selector.indexing import Axes, extent
 from cldnn.kernel_selector.plan import Plan
 from cldnn.kernel_selector.problems import Map, Problem, Reduction
-from cldnn.kernel_selector.source import KernelSource
+from cldnn.kernel_selector.source import KernelSource, has_short_loop
 
 _CPU_ITEMS_PER_CORE = 8
 _LEAST_CPU_STEPS_PER_ITEM = 2048
 _GPU_GROUP_SIZE = 128
 _MOST_UNROLLED_STEPS = 25
 _MOST_UNROLLED_INSTRUCTIONS = 500  # Gathers are long; unrolled, they take seconds to build.
+_MOST_RAGGED_STEPS = 9  # Compilers copy a loop for each short loop inside it, which can take minutes.
 
 
 @dataclass(frozen=True)
@@ -103,6 +104,8 @@ def _itemsize(problem: Problem) -> int:
 
 
 def _unrolling(problem: Problem, walk: Walk) -> str:
+    if has_short_loop(walk.columns, walk.width):
+        return "UNROLL" if extent(problem.folded) * len(problem.folds) <= _MOST_RAGGED_STEPS else "NO_UNROLL"
     affordable = _MOST_UNROLLED_INSTRUCTIONS // max(
         1, cost.term_instructions(problem, walk.columns, walk.width)
     )

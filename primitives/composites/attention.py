@@ -1,0 +1,83 @@
+"""Scaled dot-product attention, and its three steps."""
+
+import math
+from dataclasses import dataclass
+
+from cldnn.primitives.arguments import flag, real
+from cldnn.primitives.builder import Builder
+from cldnn.primitives.composite import Composite
+from cldnn.primitives.dtypes import DType
+from cldnn.primitives.eltwise import broadcast
+from cldnn.primitives.errors import Error
+from cldnn.primitives.expression import Coordinate, Expr, Read, call, nodes_read, number, select
+from cldnn.primitives.matrices import Gemm
+from cldnn.primitives.movement import Reshape
+from cldnn.primitives.primitive import NodeId
+from cldnn.primitives.softmax import Softmax
+
+
+@dataclass(frozen=True)
+class Attention(Composite):
+    """`softmax(query @ key.T * scale + mask) @ value`, on tensors `(batch, heads, tokens, size)`.
+
+    Keys and values may have fewer heads, each serving a run of the query's. A boolean mask is true where a
+    query may attend. A query that may attend to nothing gives zeros.
+    """
+
+    query: NodeId
+    key: NodeId
+    value: NodeId
+    mask: NodeId | None = None
+    scale: float | None = None
+    causal: bool = False
+
+    input_fields = ("query", "key", "value", "mask")
+
+    def normalise(self) -> None:
+        self._coerce("causal", flag)
+        if self.scale is not None:
+            self._coerce("scale", real)
+
+    def build(self, g: Builder) -> NodeId:
+        scores, bias = attention_scores(g, self.query, self.key, self.scale), None
+        if self.mask is not None:
+            bias = as_bias(Read(self.mask), g[self.mask].dtype)
+        if self.causal:
+            bias = select(call("le", Coordinate(3), Coordinate(2)), bias or number(0.0), -math.inf)
+        return by_heads(g, attention_weights(g, scores, bias), self.value)
+
+
+def attention_scores(g: Builder, query: NodeId, key: NodeId, scale: float | None) -> NodeId:
+    products = by_heads(g, query, key, transposed=True)
+    return g.formula(Read(products) * (g[query].shape[3] ** -0.5 if scale is None else scale), like=products)
+
+
+def as_bias(mask: Expr, dtype: DType) -> Expr:
+    return select(mask, 0.0, -math.inf) if dtype == DType.bool else mask
+
+
+def attention_weights(g: Builder, scores: NodeId, bias: Expr | None) -> NodeId:
+    if bias is None:
+        return g.add(Softmax, scores, 3)
+    shape = g[scores].shape
+    masks = [leaf for leaf in bias.leaves() if type(leaf) is Read]
+    if broadcast(shape, *(g[id].shape for id in nodes_read(*masks))) != shape:
+        raise Error(f"the mask is larger than the scores; give one that broadcasts to {shape}")
+    attends = Read(g.fold("max", call("ne", bias, -math.inf), shape, [3], keep_axes=True))
+    weights = g.add(Softmax, g.formula(Read(scores) + select(attends, bias, 0), like=scores), 3)
+    return g.formula(select(attends, Read(weights), 0), like=scores)
+
+
+def by_heads(g: Builder, rows: NodeId, matrices: NodeId, transposed: bool = False) -> NodeId:
+    """Multiplies each head's rows by its matrix, which neighbouring heads may share."""
+    ours, theirs = g[rows].shape, g[matrices].shape
+    if (len(ours), len(theirs)) != (4, 4) or ours[1] % theirs[1]:
+        raise Error(
+            f"the shapes {ours} and {theirs} do not fit; give (batch, heads, tokens, size), "
+            "with a count of heads for keys and values that divides the query's"
+        )
+    if ours[1] == theirs[1]:
+        return g.add(Gemm, rows, matrices, transpose_b=transposed)
+    stacked = g.add(Reshape, rows, (ours[0], theirs[1], -1, ours[3]))
+    product = g.add(Gemm, stacked, matrices, transpose_b=transposed)
+    return g.add(Reshape, product, (g[product].shape[0], *ours[1:3], -1))

@@ -1,0 +1,40 @@
+"""Axes, as composites name and walk them."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+from cldnn.primitives.errors import Error
+from cldnn.primitives.expression import Expr, Operand, call, coordinates, select
+from cldnn.primitives.layout import Shape
+
+T = TypeVar("T")
+
+
+def axis_of(axis: int, shape: Sequence[int]) -> int:
+    """Counted from the front."""
+    if not -len(shape) <= axis < len(shape):
+        raise Error(f"axis {axis} is outside the shape {tuple(shape)}; name an axis that the input has")
+    return axis % len(shape)
+
+
+def axes_of(axes: Sequence[int] | None, shape: Sequence[int]) -> Shape:
+    """None means all."""
+    found = tuple(range(len(shape))) if axes is None else tuple(axis_of(axis, shape) for axis in axes)
+    if len(set(found)) < len(found):
+        raise Error(f"the axes {found} repeat; name each once")
+    return found
+
+
+def with_item(items: Sequence[T], axis: int, *new: T) -> tuple[T, ...]:
+    """`items` with the one at `axis` replaced by any number of others."""
+    return (*items[:axis], *new, *items[axis + 1 :])
+
+
+def along(rank: int, axis: int, index: Expr) -> tuple[Expr, ...]:
+    """The current position, but for `index` on one axis."""
+    return with_item(coordinates(rank), axis, index)
+
+
+def from_front(index: Expr, size: Operand) -> Expr:
+    """A negative index counts from the end."""
+    return select(call("lt", index, 0), index + size, index)

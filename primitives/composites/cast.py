@@ -1,0 +1,24 @@
+from dataclasses import dataclass
+
+from cldnn.primitives.builder import Builder
+from cldnn.primitives.composite import Composite
+from cldnn.primitives.dtypes import FLOATS, DType
+from cldnn.primitives.expression import Read, whole
+from cldnn.primitives.primitive import NodeId
+
+
+@dataclass(frozen=True)
+class Cast(Composite):
+    """Converts as C does: a fraction is cut off, and an integer wraps. `Reorder` rounds and saturates."""
+
+    input: NodeId
+    dtype: DType | str
+
+    keeps_quantization = False
+
+    def normalise(self) -> None:
+        self._coerce("dtype", lambda dtype, _: DType(dtype))
+
+    def build(self, g: Builder) -> NodeId:
+        value = Read(self.input) if self.dtype in (*FLOATS, DType.bool) else whole(Read(self.input))
+        return g.compute(value, g[self.input].shape, DType(self.dtype))

@@ -1,0 +1,126 @@
+"""Sums, extremes and running totals along axes."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import auto
+
+from cldnn.primitives.arguments import flag, integer, optional_integers
+from cldnn.primitives.builder import Builder
+from cldnn.primitives.choice import Choice
+from cldnn.primitives.composite import Composite
+from cldnn.primitives.composites.axes import along, axes_of, axis_of
+from cldnn.primitives.dtypes import WIDE_INTEGERS, DType
+from cldnn.primitives.expression import Coordinate, Expr, Read, at, call, coordinates, select, whole
+from cldnn.primitives.formulas import Combine, identity
+from cldnn.primitives.primitive import NodeId
+
+_SCAN_RADIX = 16
+
+
+class ContractMode(Choice):
+    sum = auto()
+    mean = auto()
+    prod = auto()
+    max = auto()
+    min = auto()
+    l1 = auto()
+    l2 = auto()
+    sum_square = auto()
+    log_sum = auto()
+    log_sum_exp = auto()
+
+
+@dataclass(frozen=True)
+class Contract(Composite):
+    """Reduces `axes`, by default all. On booleans, `max` is any and `min` is all."""
+
+    input: NodeId
+    mode: ContractMode | str
+    axes: Sequence[int] | None = None
+    keep_axes: bool = False
+
+    def normalise(self) -> None:
+        self._coerce("mode", lambda mode, _: ContractMode(mode))
+        self._coerce("axes", optional_integers)
+        self._coerce("keep_axes", flag)
+
+    def build(self, g: Builder) -> NodeId:
+        input = g[self.input]
+        axes = axes_of(self.axes, input.shape)
+        value = self._value(g, axes)
+        if input.dtype in WIDE_INTEGERS:
+            value = whole(value)
+        sizes = (1 if axis in axes else size for axis, size in enumerate(input.shape))
+        shape = [size for axis, size in enumerate(sizes) if self.keep_axes or axis not in axes]
+        return g.compute(value, shape, input.dtype)
+
+    def _value(self, g: Builder, axes: Sequence[int]) -> Expr:
+        input, x = g[self.input], Read(self.input)
+        count = math.prod(input.shape[axis] for axis in axes)
+
+        def folded(combine: Combine, term: Expr, dtype: DType | None = None) -> Read:
+            return Read(
+                g.fold(combine, term, input.shape, axes, self.keep_axes, dtype or total_dtype(input.dtype))
+            )
+
+        if self.mode == ContractMode.log_sum_exp:
+            peak = folded("max", x, DType.f32)
+            kept = [
+                0 if axis in axes else i
+                for axis, i in enumerate(coordinates(input.rank))
+                if self.keep_axes or axis not in axes
+            ]
+            total = folded("add", call("exp", x - _or_zero(at(peak.node, kept))), DType.f32)
+            return call("log", total) + _or_zero(peak)
+        if self.mode == ContractMode.mean and input.dtype in WIDE_INTEGERS:
+            return call("quotient", folded("add", x), count)
+        combines: dict[str, Combine] = {"prod": "mul", "max": "max", "min": "min"}
+        term = {"l1": call("abs", x), "l2": x * x, "sum_square": x * x}.get(self.mode, x)
+        total = folded(combines.get(self.mode, "add"), term)
+        return {"mean": total / count, "l2": call("sqrt", total), "log_sum": call("log", total)}.get(
+            self.mode, total
+        )
+
+
+@dataclass(frozen=True)
+class Cumulative(Composite):
+    """The running `sum` or `prod` along an axis. With `exclusive`, a value does not count towards its own."""
+
+    input: NodeId
+    mode: ContractMode | str = ContractMode.sum
+    axis: int = -1
+    exclusive: bool = False
+    reverse: bool = False
+
+    def normalise(self) -> None:
+        self._coerce("mode", lambda mode, _: ContractMode(mode))
+        self.require(self.mode in ("sum", "prod"), f"there is no running {self.mode}; use sum or prod")
+        self._coerce("axis", integer)
+        self._coerce("exclusive", flag)
+        self._coerce("reverse", flag)
+
+    def build(self, g: Builder) -> NodeId:
+        input = g[self.input]
+        axis, rank, dtype = axis_of(self.axis, input.shape), input.rank, total_dtype(input.dtype)
+        combine: Combine = "add" if self.mode == ContractMode.sum else "mul"
+        length, back = input.shape[axis], 1 if self.reverse else -1
+        # Each pass combines the totals of neighbouring stretches, so the stretches grow geometrically.
+        totals, stretch, skipped = self.input, 1, int(self.exclusive)
+        while stretch < length or totals == self.input:
+            steps = min(_SCAN_RADIX, -(-length // stretch))
+            index = Coordinate(axis) + (Coordinate(rank) * stretch + skipped) * back
+            term = at(totals, along(rank, axis, index), identity(combine, dtype))
+            totals = g.fold(combine, term, (*input.shape, steps), [rank], dtype=dtype)
+            stretch, skipped = stretch * steps, 0
+        return g.compute(Read(totals), input.shape, input.dtype)
+
+
+def total_dtype(dtype: DType) -> DType:
+    """What values of `dtype` are folded in."""
+    return dtype if dtype in WIDE_INTEGERS else DType.f32
+
+
+def _or_zero(peak: Expr) -> Expr:
+    """An infinite peak cannot be subtracted."""
+    return select(call("lt", call("abs", peak), math.inf), peak, 0)

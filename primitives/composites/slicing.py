@@ -1,0 +1,149 @@
+"""Parts, repetitions and borders of a tensor."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import auto
+from functools import partial
+
+from cldnn.primitives.arguments import integers, optional_integers, scalar, sequence
+from cldnn.primitives.builder import Builder
+from cldnn.primitives.choice import Choice
+from cldnn.primitives.composite import Composite
+from cldnn.primitives.composites.axes import axes_of
+from cldnn.primitives.eltwise import broadcast
+from cldnn.primitives.expression import Coordinate, Expr, Read, at, call, clamp, coordinates
+from cldnn.primitives.layout import Shape
+from cldnn.primitives.primitive import NodeId
+
+
+@dataclass(frozen=True)
+class Crop(Composite):
+    """`input[start:end:step]` along each of `axes`, which default to the leading ones."""
+
+    input: NodeId
+    starts: Sequence[int]
+    ends: Sequence[int]
+    axes: Sequence[int] | None = None
+    steps: Sequence[int] | None = None
+
+    def normalise(self) -> None:
+        for name in ("starts", "ends"):
+            self._coerce(name, integers)
+        for name in ("axes", "steps"):
+            self._coerce(name, optional_integers)
+        lengths = {
+            len(given) for given in (self.starts, self.ends, self.axes, self.steps) if given is not None
+        }
+        self.require(
+            len(lengths) == 1, "starts, ends, axes and steps differ in length; give one for each axis"
+        )
+        self.require(0 not in (self.steps or ()), "a step is 0; use a positive or a negative one")
+
+    def ranges(self, shape: Shape) -> list[range]:
+        ranges, count = [range(size) for size in shape], len(self.starts)
+        axes = axes_of(range(count) if self.axes is None else self.axes, shape)
+        for axis, start, end, step in zip(
+            axes, self.starts, self.ends, self.steps or [1] * count, strict=True
+        ):
+            # Unlike Python's, a backward slice that starts before the axis takes its first value.
+            ranges[axis] = ranges[axis][max(start, -shape[axis]) : end : step]
+        return ranges
+
+    def build(self, g: Builder) -> NodeId:
+        input = g[self.input]
+        ranges = self.ranges(input.shape)
+        self.require(all(ranges), f"it leaves nothing of {input.shape}; put each end after its start")
+        indices = (
+            Coordinate(axis) * kept.step + kept.start if len(kept) > 1 else kept.start
+            for axis, kept in enumerate(ranges)
+        )
+        return g.compute(at(self.input, indices), [len(kept) for kept in ranges], input.dtype)
+
+
+@dataclass(frozen=True)
+class Tile(Composite):
+    """Repeats the whole tensor along each axis."""
+
+    input: NodeId
+    repeats: Sequence[int]
+
+    def normalise(self) -> None:
+        self._coerce("repeats", partial(integers, least=1))
+
+    def build(self, g: Builder) -> NodeId:
+        input = g[self.input]
+        self.require(len(self.repeats) == input.rank, f"give one count for each axis of {input.shape}")
+        axes = list(zip(coordinates(input.rank), input.shape, self.repeats, strict=True))
+        indices = (index if count == 1 else index % size if size > 1 else 0 for index, size, count in axes)
+        return g.compute(at(self.input, indices), [size * count for _, size, count in axes], input.dtype)
+
+
+@dataclass(frozen=True)
+class Broadcast(Composite):
+    """Broadcasts the input against `shape`, as in NumPy."""
+
+    input: NodeId
+    shape: Sequence[int]
+
+    def normalise(self) -> None:
+        self._coerce("shape", partial(integers, least=1))
+
+    def build(self, g: Builder) -> NodeId:
+        input = g[self.input]
+        return g.compute(Read(self.input), broadcast(input.shape, tuple(self.shape)), input.dtype)
+
+
+class BorderMode(Choice):
+    """As in `numpy.pad`."""
+
+    constant = auto()
+    edge = auto()
+    reflect = auto()
+    symmetric = auto()
+    wrap = auto()
+
+
+@dataclass(frozen=True)
+class Border(Composite):
+    """Pads each axis by `(before, after)`. A negative amount crops, before the other side is padded."""
+
+    input: NodeId
+    padding: Sequence[Sequence[int]]
+    mode: BorderMode | str = BorderMode.constant
+    value: float = 0
+
+    def normalise(self) -> None:
+        self._coerce("padding", lambda all, name: tuple(integers(pair, name) for pair in sequence(all, name)))
+        self._coerce("mode", lambda mode, _: BorderMode(mode))
+        self._coerce("value", scalar)
+
+    def build(self, g: Builder) -> NodeId:
+        input = g[self.input]
+        self.require(
+            [len(pair) for pair in self.padding] == [2] * input.rank,
+            f"give a (before, after) pair for each axis of {input.shape}",
+        )
+        indices, shape = [], []
+        for axis, (size, (before, after)) in enumerate(zip(input.shape, self.padding, strict=True)):
+            shape.append(before + size + after)
+            kept = size + min(before, 0) + min(after, 0)
+            self.require(kept > 0, f"it crops all of axis {axis}; crop less")
+            index = Coordinate(axis) - max(before, 0)
+            indices.append(
+                (index if shape[-1] == kept else folded_into(index, kept, self.mode)) - min(before, 0)
+            )
+        return g.compute(at(self.input, indices, self.value), shape, input.dtype)
+
+
+def folded_into(index: Expr, size: int, mode: str) -> Expr:
+    """The cell that stands in for `index`. For a constant border it stays outside."""
+    match mode:
+        case BorderMode.constant:
+            return index
+        case BorderMode.wrap:
+            return index % size
+        case BorderMode.reflect if size > 1:
+            return call("min", index % (2 * size - 2), -index % (2 * size - 2))
+        case BorderMode.symmetric:
+            return call("min", index % (2 * size), (-1 - index) % (2 * size))
+    return clamp(index, 0, size - 1)
