@@ -10,7 +10,7 @@ from cldnn.primitives.layout import Format, Layout
 from cldnn.primitives.quantization import Quantization
 from cldnn.program import Program
 from cldnn.quantizing.calibration import quantize
-from cldnn.topology import Topology, validate
+from cldnn.topology import Topology, from_onnx, validate
 from cldnn.training.losses import CrossEntropy, MeanSquaredError
 from cldnn.training.optimizers import SGD, Adam, AdamW
 from cldnn.training.trainer import Trainer
@@ -34,6 +34,7 @@ __all__ = [
     "Topology",
     "Trainer",
     "compile",
+    "from_onnx",
     "primitives",
     "quantize",
     "validate",

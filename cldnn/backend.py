@@ -43,5 +43,6 @@ class State(Protocol):
     def load(self, graph: Graph, schedule: Schedule | None) -> Runner: ...
 
 
-def new_state(engine: Engine, profiling: bool) -> State:
-    return HostState() if engine._device is None else DeviceState(engine._device, profiling)
+def new_state(engine: Engine, profiling: bool, shared: bool) -> State:
+    """`shared` says that it will serve several programs."""
+    return HostState() if engine._device is None else DeviceState(engine._device, profiling, shared)

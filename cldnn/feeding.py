@@ -8,7 +8,8 @@ from cldnn.compiler.graph import Graph, no_such
 from cldnn.primitives.arrays import as_array, check_indices, convert
 from cldnn.primitives.dtypes import Array
 from cldnn.primitives.errors import Error, blaming, node_error
-from cldnn.primitives.layout import Layout
+from cldnn.primitives.layout import Layout, Shape
+from cldnn.template import Declared
 
 
 def arrays_by_id(inputs: Mapping[str, ArrayLike], known: Collection[str]) -> dict[str, Array]:
@@ -60,3 +61,30 @@ def fitted(id: str, values: ArrayLike, layout: Layout, allowed: range | None = N
         if allowed is not None:
             check_indices(array, allowed)
         return convert(array, layout.dtype)
+
+
+def declared_inputs(inputs: Mapping[str, ArrayLike], declared: Mapping[str, Declared]) -> dict[str, Array]:
+    """For a topology with open shapes: each array on its own fits what is declared."""
+    arrays = arrays_by_id(inputs, declared)
+    for id, array in arrays.items():
+        with blaming(id):
+            arrays[id] = convert(array, declared[id].narrowed(array.shape).dtype)
+    return arrays
+
+
+def settled_shapes(arrays: Mapping[str, Array], declared: Mapping[str, Declared]) -> dict[str, Shape]:
+    shapes: dict[str, Shape] = {}
+    named: dict[str, tuple[int, str]] = {}
+    for id, input in declared.items():
+        shape = arrays[id].shape if id in arrays else input.fixed_shape
+        if shape is None:
+            raise node_error(id, f"the input is missing; give it an array of shape {input.shape}")
+        shapes[id] = shape
+        for name, size in zip(input.shape or (), shape, strict=False):
+            if isinstance(name, str) and name != Declared.ANY:
+                earlier, other = named.setdefault(name, (size, id))
+                if size != earlier:
+                    raise node_error(
+                        id, f"its size {name!r} is {size}, but {earlier} in {other!r}; make them equal"
+                    )
+    return shapes

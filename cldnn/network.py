@@ -9,14 +9,16 @@ from numpy.typing import ArrayLike
 from cldnn.backend import new_state
 from cldnn.compiler.graph import no_such
 from cldnn.engine import Engine
-from cldnn.feeding import checked_inputs, complete_inputs, fitted, require_inputs
+from cldnn.feeding import fitted
+from cldnn.inputs import FixedInputs, OpenInputs
 from cldnn.options import options_from
 from cldnn.primitives.dtypes import Array
 from cldnn.primitives.errors import Error, node_error
 from cldnn.primitives.sources import LEARNING_RATE, MOMENTUM, RUN, SETTINGS, WEIGHT_DECAY
 from cldnn.program import Program
 from cldnn.settings import Setting, set_run_number
-from cldnn.topology import Topology
+from cldnn.specialising import Loaded
+from cldnn.topology import ModelSource, Shapes, Topology, from_onnx
 
 
 class Network:
@@ -30,40 +32,39 @@ class Network:
         if not isinstance(program, Program):
             raise Error(f"a Network takes a Program, not a {type(program).__name__}; or use cldnn.compile")
         self._program = program
-        self._graph = program._graph
-        self._state = new_state(program._engine, program._options.profiling)
-        self._runner = self._state.load(self._graph, program._schedule)
-        self._given: set[str] = set()
+        self._state = new_state(program._engine, program._options.profiling, shared=bool(program._open))
+        self._inputs = (
+            FixedInputs(program, self._state) if program._open is None else OpenInputs(program, self._state)
+        )
         self._runs = 0
-        self._draws_noise = self._graph.is_read(RUN)
         self._lock = threading.RLock()
 
     @property
     def program(self) -> Program:
-        return self._program
+        """Where shapes are open, that of the last run."""
+        return self._inputs.loaded.program if self._inputs.loaded else self._program
 
     def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
         """Runs on one array for each input, and returns a new array for each output."""
-        arrays = complete_inputs(inputs, self._graph)
         with self._lock:
-            self._set_inputs(arrays)
+            self._inputs.take(inputs, complete=True)
             return {id: output.numpy() for id, output in self.execute().items()}
 
     def set_input_data(self, id: str, array: ArrayLike) -> None:
         """Sets an input for all later runs, without waiting. The array may be changed at once."""
-        arrays = checked_inputs({id: array}, self._graph)
         with self._lock:
-            self._set_inputs(arrays)
+            self._inputs.take({id: array}, complete=False)
 
     def execute(self) -> dict[str, "Output"]:
         """Enqueues a run, without waiting. The outputs are valid until the next one."""
         with self._lock:
-            require_inputs(self._given, self._graph)
-            if self._draws_noise:
+            loaded = self._inputs.ready()
+            graph = loaded.program._graph
+            if graph.is_read(RUN):
                 set_run_number(self._state, self._runs)
             self._runs += 1
-            self._runner.execute()
-            return {id: Output(self, id) for id in self._graph.outputs}
+            loaded.runner.execute()
+            return {id: Output(self, loaded, id) for id in graph.outputs}
 
     def read(self, id: str) -> Array:
         """The current value of a `MutableData`."""
@@ -74,22 +75,23 @@ class Network:
     def write(self, id: str, array: ArrayLike) -> None:
         """Replaces the value of a `MutableData` for all later runs."""
         self._require_variable(id)
-        checked = fitted(id, array, self._state.layouts[id], self._graph.index_ranges.get(id))
+        checked = fitted(id, array, self._state.layouts[id], self._loaded.program._graph.index_ranges.get(id))
         with self._lock:
             self._state.write(id, checked)
 
     def timings(self) -> dict[str, float]:
         """The seconds that each node took on the device in the last run. It needs `profiling=True`."""
         with self._lock:
-            return self._runner.timings()
+            return self._loaded.runner.timings()
 
-    def _set_inputs(self, arrays: Mapping[str, Array]) -> None:
-        for id, array in arrays.items():
-            self._runner.set_input(id, array)
-            self._given.add(id)
+    @property
+    def _loaded(self) -> Loaded:
+        if self._inputs.loaded is None:
+            raise Error("the network's shapes are still open; run it once first")
+        return self._inputs.loaded
 
     def _require_variable(self, id: str) -> None:
-        if id not in self._state.layouts or id in SETTINGS:
+        if id not in self._loaded.program._graph or id not in self._state.layouts or id in SETTINGS:
             raise no_such(
                 "MutableData", id, [known for known in self._state.layouts if known not in SETTINGS]
             )
@@ -98,8 +100,9 @@ class Network:
 class Output:
     """One result of `Network.execute`, still on the device."""
 
-    def __init__(self, network: Network, id: str) -> None:
+    def __init__(self, network: Network, loaded: Loaded, id: str) -> None:
         self._network = network
+        self._loaded = loaded
         self._id = id
         self._run = network._runs
 
@@ -111,10 +114,19 @@ class Output:
                 raise node_error(
                     self._id, "a later run has replaced this output; call numpy() before running again"
                 )
-            return network._runner.fetch(network._graph.outputs[self._id]).result()
+            return self._loaded.output(self._id)
 
 
-def compile(topology: Topology, /, device: Engine | str | None = None, **build_options: Any) -> Network:
-    """Builds a program and its network in one call. The keywords are those of `BuildOptions`."""
+def compile(
+    model: "Topology | ModelSource",
+    /,
+    device: Engine | str | None = None,
+    shapes: Shapes | None = None,
+    **build_options: Any,
+) -> Network:
+    """Builds a topology or an ONNX model into a network. The other keywords are those of `BuildOptions`."""
     options = options_from(build_options)
+    if isinstance(model, Topology) and shapes is not None:
+        raise Error("shapes goes with an ONNX model; give it to from_onnx, or state them in the InputLayouts")
+    topology = model if isinstance(model, Topology) else from_onnx(model, shapes)
     return Network(Program(device if isinstance(device, Engine) else Engine(device), topology, options))

@@ -1,18 +1,37 @@
 """The user's description of a network."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from os import PathLike
+from typing import TYPE_CHECKING, Self, TypeAlias
 
 from cldnn.compiler.validation import find_errors
+from cldnn.hand_built import HandBuilt
 from cldnn.primitives.errors import Error, node_error
 from cldnn.primitives.primitive import NodeId, Primitive
+from cldnn.template import Instance, Template
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+ModelSource: TypeAlias = "str | PathLike[str] | ModelProto"
+Shapes: TypeAlias = Mapping[str, Sequence[int | str]]
 
 
 class Topology:
     """Primitives that refer to each other by id, in any order."""
 
     def __init__(self, *primitives: Primitive) -> None:
-        self._primitives: dict[NodeId, Primitive] = {}
+        self._base: Template = HandBuilt()
+        self._added: dict[NodeId, Primitive] = {}
+        self._settled: Instance | None = None
         self.add(*primitives)
+
+    @classmethod
+    def _on(cls, base: Template) -> Self:
+        topology = cls()
+        topology._base = base
+        topology._instance()  # What does not fit is reported now.
+        return topology
 
     def add(self, *primitives: Primitive) -> None:
         """Adds all of the primitives or, on an error, none."""
@@ -23,26 +42,60 @@ class Topology:
                     f"a topology holds primitives, not a {type(primitive).__name__}; "
                     "pass each primitive as its own argument, unpacking a list with *"
                 )
-            if earlier := added.get(primitive.id) or self._primitives.get(primitive.id):
+            earlier = added.get(primitive.id) or self._added.get(primitive.id)
+            if earlier or self._base.uses(primitive.id):
+                user = f"a {earlier.kind}" if earlier else "the model"
                 raise node_error(
-                    primitive.id,
-                    f"duplicate id, already used by a {earlier.kind}; give each primitive its own",
+                    primitive.id, f"duplicate id, already used by {user}; give each primitive its own"
                 )
             added[primitive.id] = primitive
-        self._primitives |= added
+        self._added |= added
+        self._settled = None
 
     def __iter__(self) -> Iterator[Primitive]:
-        return iter(self._primitives.values())
+        if (instance := self._instance()) is None:
+            raise still_open(self._template())
+        return iter(instance.primitives)
+
+    def _template(self) -> Template:
+        """A snapshot: later additions do not change it."""
+        return self._base.extended(list(self._added.values()))
+
+    def _instance(self) -> Instance | None:
+        self._settled = self._settled or self._template().settled()
+        return self._settled
+
+
+def from_onnx(
+    model: ModelSource, shapes: Shapes | None = None, trainable: bool | Collection[str] = False
+) -> Topology:
+    """The topology of an ONNX model, whose ids are the names of the model's tensors.
+
+    `shapes` settles named sizes; those left open are settled by each run. `trainable` makes the float
+    weights, or the named ones, `MutableData`.
+    """
+    from cldnn.onnx.loading import load  # onnx is slow to import.
+
+    return Topology._on(load(model, shapes, trainable))
 
 
 def validate(topology: Topology) -> list[Error]:
     """Every problem that building would find on any device. It needs no device and allocates nothing."""
-    return find_errors(primitives_of(topology))
+    return find_errors(list(checked_topology(topology)))
 
 
-def primitives_of(topology: Topology) -> list[Primitive]:
+def checked_topology(topology: Topology) -> Topology:
     if not isinstance(topology, Topology):
         raise Error(
-            f"expected a Topology, not a {type(topology).__name__}; build one with cldnn.Topology(...)"
+            f"expected a Topology, not a {type(topology).__name__}; "
+            "build one with cldnn.Topology(...) or cldnn.from_onnx(...)"
         )
-    return list(topology)
+    return topology
+
+
+def still_open(template: Template) -> Error:
+    shapes = {id: input.shape for id, input in template.inputs.items()}
+    return Error(
+        f"the model's shapes depend on its inputs {shapes}; "
+        "fix the named sizes with shapes=, or run a network once and use its program"
+    )

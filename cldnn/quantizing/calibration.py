@@ -6,13 +6,16 @@ from copy import deepcopy
 from numpy.typing import ArrayLike
 
 from cldnn.engine import Engine
+from cldnn.feeding import declared_inputs, settled_shapes
+from cldnn.hand_built import HandBuilt
 from cldnn.network import compile
 from cldnn.primitives.errors import Error, blaming
 from cldnn.primitives.primitive import NodeId
 from cldnn.quantizing.balancing import balanced
 from cldnn.quantizing.rewriting import Rewriting, for_inference
 from cldnn.quantizing.statistics import Statistics
-from cldnn.topology import Topology, primitives_of
+from cldnn.template import Instance, Template
+from cldnn.topology import Topology, checked_topology
 
 
 def quantize(
@@ -21,6 +24,7 @@ def quantize(
     """A topology with the same inputs and outputs, whose layers compute in 8 bits.
 
     Each batch is what `Network.run` takes. They should look like the data that the network will see.
+    Sizes that a model leaves open become those of the first batch.
     """
     if isinstance(batches, Mapping) or not isinstance(batches, Iterable):
         raise Error("batches takes a list of dicts from input id to array; put a single batch in a list")
@@ -28,10 +32,21 @@ def quantize(
     kept = [deepcopy(batch) for batch in batches]
     if not kept:
         raise Error("there are no calibration batches; give at least one")
-    graph = for_inference(primitives_of(topology))
+    graph = for_inference(
+        checked_topology(topology)._instance() or _specialised(topology._template(), kept[0])
+    )
     peaks = {id: seen.peaks for id, seen in _observe(Rewriting(graph), kept, device).items()}
     rewriting = Rewriting(balanced(graph, peaks))
-    return Topology(*rewriting.quantized(_observe(rewriting, kept, device)))
+    return Topology._on(
+        HandBuilt(rewriting.quantized(_observe(rewriting, kept, device)), list(graph.outputs))
+    )
+
+
+def _specialised(template: Template, batch: Mapping[str, ArrayLike]) -> Instance:
+    instance = template.instance(settled_shapes(declared_inputs(batch, template.inputs), template.inputs), {})
+    if instance.wanted or instance.empty:
+        raise Error("the model's shapes depend on its inputs' values; quantise only the part before that")
+    return instance
 
 
 def _observe(

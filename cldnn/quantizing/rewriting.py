@@ -3,7 +3,7 @@
 The compiler then fuses the first into the kernel before it, and the second into the kernels after it.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -21,15 +21,18 @@ from cldnn.primitives.primitive import NodeId, Primitive, Weighted
 from cldnn.primitives.quantization import Quantization
 from cldnn.quantizing.layers import beside_weights, layers_of
 from cldnn.quantizing.statistics import Statistics
+from cldnn.template import Instance
 
 
-def for_inference(primitives: Sequence[Primitive]) -> Graph:
+def for_inference(instance: Instance) -> Graph:
     """With its variables as constants, and its batch norms folded."""
-    frozen = [Data(p.id, p.values) if isinstance(p, MutableData) else p.for_inference() for p in primitives]
+    frozen = [
+        Data(p.id, p.values) if isinstance(p, MutableData) else p.for_inference() for p in instance.primitives
+    ]
     for primitive in frozen:
         if primitive.updates():
             raise node_error(primitive.id, "an update cannot be quantised; give the forward primitives only")
-    return fold_affines(fold_constants(validation.build_graph(frozen, None)))
+    return fold_affines(fold_constants(validation.build_graph(frozen, instance.outputs)))
 
 
 class Rewriting:

@@ -21,6 +21,10 @@ class BoundKernel(NamedTuple):
     local_size: tuple[int]
 
 
+class _WeaklyHeld(cl.Buffer):
+    """Unlike pyopencl's own class, it takes weak references."""
+
+
 class Download:
     """A tensor on its way to the host."""
 
@@ -55,7 +59,7 @@ class Queue:
     def buffer_of(self, array: Array) -> cl.Buffer:
         flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
         with driver_call(f"store {array.nbytes:,} bytes"):
-            return cl.Buffer(self._context, flags, hostbuf=np.ascontiguousarray(array))
+            return _WeaklyHeld(self._context, flags, hostbuf=np.ascontiguousarray(array))
 
     def upload(self, buffer: cl.Buffer, array: Array) -> None:
         with driver_call("copy to the device"):

@@ -1,8 +1,12 @@
 """What stays on the device between runs: variables, weights and their packed copies."""
 
+import hashlib
+from weakref import WeakValueDictionary
+
+import numpy as np
 import pyopencl as cl
 
-from cldnn.compiler.graph import Constant, Graph
+from cldnn.compiler.graph import Graph
 from cldnn.compiler.packing import in_memory_order, pack
 from cldnn.compiler.schedule import Resident, Schedule
 from cldnn.primitives.arrays import convert
@@ -15,41 +19,44 @@ from cldnn.runtime.replay import Replay
 
 
 class DeviceState:
-    def __init__(self, device: Device, profiling: bool) -> None:
+    def __init__(self, device: Device, profiling: bool, shared: bool) -> None:
         self.layouts: dict[NodeId, Layout] = {}
         self._device = device
         self._queue = device.queue(profiling)
-        self._shared: dict[Resident, cl.Buffer] = {}
+        self._variables: dict[NodeId, cl.Buffer] = {}
+        self._is_shared = shared
+        self._constants = WeakValueDictionary[bytes, cl.Buffer]()
 
     def declare(self, graph: Graph) -> None:
         for node in graph:
             if node.is_variable and node.id not in self.layouts:
-                resident = Resident(node.id, node.layout)
-                self._shared[resident] = self._queue.buffer_of(_first_contents(resident, graph))
+                contents = _first_contents(Resident(node.id, node.layout), graph)
+                self._variables[node.id] = self._queue.buffer_of(contents)
                 self.layouts[node.id] = node.layout
             assert not node.is_variable or node.layout == self.layouts[node.id]
 
     def read(self, id: NodeId) -> Array:
-        return self._queue.download(self._variable(id), self.layouts[id]).result()
+        return self._queue.download(self._variables[id], self.layouts[id]).result()
 
     def write(self, id: NodeId, array: Array) -> None:
-        self._queue.upload(self._variable(id), in_memory_order(array, self.layouts[id]))
+        self._queue.upload(self._variables[id], in_memory_order(array, self.layouts[id]))
 
     def load(self, graph: Graph, schedule: Schedule | None) -> Replay:
         assert schedule is not None
         self.declare(graph)
-        residents: dict[Resident, cl.Buffer] = {}
-        for resident in schedule.residents:
-            # What the compiler folded under one id may differ from one program to the next.
-            is_folded = resident.node is not None and isinstance(graph[resident.node].primitive, Constant)
-            home = residents if is_folded else self._shared
-            if resident not in home:
-                home[resident] = self._queue.buffer_of(_first_contents(resident, graph))
-            residents[resident] = home[resident]
+        residents = {resident: self._buffer(resident, graph) for resident in schedule.residents}
         return Replay(schedule, self._device, self._queue, residents)
 
-    def _variable(self, id: NodeId) -> cl.Buffer:
-        return self._shared[Resident(id, self.layouts[id])]
+    def _buffer(self, resident: Resident, graph: Graph) -> cl.Buffer:
+        if resident.node is not None and graph[resident.node].is_variable:
+            return self._variables[resident.node]
+        contents = np.ascontiguousarray(_first_contents(resident, graph))
+        if not self._is_shared:
+            return self._queue.buffer_of(contents)
+        # One id may mean other values at another shape, so programs share their constants by content.
+        digest = hashlib.sha256(contents.data).digest()
+        buffer = self._constants[digest] = self._constants.get(digest) or self._queue.buffer_of(contents)
+        return buffer
 
 
 def _first_contents(resident: Resident, graph: Graph) -> Array:

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 from cldnn.compiler import pipeline, validation
 from cldnn.compiler.graph import Graph, no_such
-from cldnn.primitives import InputLayout, MutableData, Reshape
+from cldnn.primitives import MutableData
 from cldnn.primitives.builder import Builder
 from cldnn.primitives.dtypes import FLOATS, DType
-from cldnn.primitives.errors import blaming, node_error
+from cldnn.primitives.errors import node_error
 from cldnn.primitives.expression import Expr, Read, call, select
 from cldnn.primitives.primitive import NodeId, Primitive
 from cldnn.primitives.sources import Filled
@@ -33,30 +33,8 @@ class Recipe:
     scales_loss: bool
 
 
-def with_batch_sizes(primitives: Sequence[Primitive], sizes: Mapping[NodeId, int]) -> list[Primitive]:
-    """The primitives with new sizes for axis 0 of the inputs.
-
-    Where a reshape's axis 0 held a whole number of rows for each sample, it still does.
-    """
-    old, new = validation.inferred(primitives), Builder(expands=False)
-    for id, node in old.items():
-        primitive = node.primitive
-        if isinstance(primitive, InputLayout) and id in sizes:
-            primitive = replace(
-                primitive, layout=replace(node.layout, shape=(sizes[id], *node.layout.shape[1:]))
-            )
-        elif isinstance(primitive, Reshape) and node.layout.rank:
-            before, after = old[primitive.input].layout.shape, new[primitive.input].shape
-            rows = node.layout.shape[0]
-            if before[:1] != after[:1] and any(rows % old[input].layout.shape[0] == 0 for input in sizes):
-                primitive = replace(primitive, shape=(rows * after[0] // before[0], *primitive.shape[1:]))
-        with blaming(id):
-            new.insert(primitive)
-    return [new.primitives[primitive.id] for primitive in primitives]
-
-
 def prediction_graph(primitives: Sequence[Primitive], outputs: Sequence[str]) -> Graph:
-    return pipeline.trimmed(validation.build_graph(primitives, outputs))
+    return pipeline.trimmed(validation.build_graph([p.for_inference() for p in primitives], outputs))
 
 
 def step_graph(primitives: Sequence[Primitive], recipe: Recipe) -> Graph:

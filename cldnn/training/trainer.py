@@ -1,11 +1,12 @@
 """Trains the `MutableData` of a forward topology."""
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 from os import PathLike
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any
 
 from numpy.typing import ArrayLike
 
@@ -15,15 +16,17 @@ from cldnn.compiler.graph import Graph, no_such
 from cldnn.engine import Engine
 from cldnn.feeding import arrays_by_id, complete_inputs, fitted
 from cldnn.options import BuildOptions, Precision, options_from
-from cldnn.primitives import InputLayout, MutableData
+from cldnn.primitives import MutableData
 from cldnn.primitives.arguments import real
 from cldnn.primitives.dtypes import Array, DType
 from cldnn.primitives.errors import Error, node_error
+from cldnn.primitives.layout import Shape
 from cldnn.primitives.primitive import Primitive
 from cldnn.primitives.sources import LEARNING_RATE, RUN, SETTINGS
 from cldnn.program import Program
 from cldnn.settings import Setting, set_run_number
-from cldnn.topology import Topology, primitives_of
+from cldnn.template import Instance, Template
+from cldnn.topology import Topology, checked_topology
 from cldnn.training import graphs
 from cldnn.training.checkpoint import Checkpoint
 from cldnn.training.losses import LABELS, Loss
@@ -32,7 +35,10 @@ from cldnn.training.step_loss import StepLoss, Unseen
 
 _KEPT_BATCH_SIZES = 4
 
-BatchSizes = tuple[tuple[str, int], ...]
+_TRIAL_SIZES = 2, 64
+"""For a batch and any other size that a model leaves open, until the first step settles them."""
+
+Shapes = tuple[tuple[str, Shape], ...]
 
 
 class Trainer:
@@ -58,7 +64,11 @@ class Trainer:
             )
         if clip_norm is not None and not real(clip_norm, "clip_norm") > 0:
             raise Error(f"clip_norm takes a number above 0, or None; not {clip_norm}")
-        options, primitives = options_from(build_options), primitives_of(topology)
+        options, self._template = options_from(build_options), checked_topology(topology)._template()
+        self._inputs = self._template.inputs
+        self._last_shapes = self._shapes({})
+        instance = _instance(self._template, self._last_shapes)
+        primitives = list(instance.primitives)
         nodes = validation.inferred(primitives)
         for node in nodes.values():
             if node.updated:
@@ -69,23 +79,21 @@ class Trainer:
         self._recipe = graphs.Recipe(
             loss, optimizer, clip_norm, has_f16 or options.precision == Precision.f16
         )
-        self._inputs = {p.id: p.layout for p in primitives if isinstance(p, InputLayout)}
         self._mutable = [p.id for p in primitives if isinstance(p, MutableData)]
 
-        computed = (id for id in validation.default_outputs(primitives) if not nodes[id].is_source)
+        unread = instance.outputs or validation.default_outputs(primitives)
+        computed = (id for id in unread if not nodes[id].is_source)
         outputs = options.outputs or [*computed, loss.id]
         step_graph = partial(graphs.step_graph, recipe=self._recipe)
         prediction_graph = partial(graphs.prediction_graph, outputs=outputs)
-        inference = [primitive.for_inference() for primitive in primitives]
-        self._state = new_state(engine, options.profiling)
+        self._state = new_state(engine, options.profiling, shared=True)
         self._state.declare(step_graph(primitives))
-        prediction_graph(inference)  # Reports an unknown output now, not after the training.
-        self._stepper = _specialiser(engine, self._state, primitives, step_graph, options)
+        prediction_graph(primitives)  # Reports an unknown output now, not after the training.
+        self._stepper = _specialiser(engine, self._state, self._template, step_graph, options)
         self._predictor = _specialiser(
-            engine, self._state, inference, prediction_graph, replace(options, kernels=None)
+            engine, self._state, self._template, prediction_graph, replace(options, kernels=None)
         )
 
-        self._last_sizes = self._batch_sizes({})
         self._steps = 0
         self._unseen = Unseen()
         self._lock = threading.RLock()
@@ -94,14 +102,14 @@ class Trainer:
     @property
     def program(self) -> Program:
         """That of a step, at the last batch size used."""
-        return self._stepper(self._last_sizes).program
+        return self._stepper(self._last_shapes)[0]
 
     def step(self, inputs: Mapping[str, ArrayLike], labels: ArrayLike) -> StepLoss:
         """Enqueues one step, without waiting for the device."""
         arrays = arrays_by_id(inputs, self._inputs)
         with self._lock:
-            sizes = self._batch_sizes(arrays)
-            program, runner = self._stepper(sizes)
+            shapes = self._shapes(arrays)
+            program, runner = self._stepper(shapes)
             checked = complete_inputs({**arrays, LABELS: labels}, program._graph)
             self._unseen.report()
             for id, array in checked.items():
@@ -109,7 +117,7 @@ class Trainer:
             if program._graph.is_read(RUN):
                 set_run_number(self._state, self._steps)
             runner.execute()
-            self._last_sizes = sizes
+            self._last_shapes = shapes
             self._steps += 1
             pending = runner.fetch(program._graph.outputs[graphs.LOSS])
             loss = StepLoss(pending, self._recipe.loss.id, self._steps, self._recipe.scales_loss)
@@ -120,7 +128,7 @@ class Trainer:
         """The topology's outputs and the loss's input, with running statistics and without dropout."""
         arrays = arrays_by_id(inputs, self._inputs)
         with self._lock:
-            program, runner = self._predictor(self._batch_sizes(arrays))
+            program, runner = self._predictor(self._shapes(arrays))
             for id, array in complete_inputs(arrays, program._graph).items():
                 runner.set_input(id, array)
             runner.execute()
@@ -142,7 +150,7 @@ class Trainer:
     def timings(self) -> dict[str, float]:
         """The seconds that each node took on the device in the last step. It needs `profiling=True`."""
         with self._lock:
-            return self._stepper(self._last_sizes).runner.timings()
+            return self._stepper(self._last_shapes)[1].timings()
 
     def save(self, path: str | PathLike[str]) -> None:
         """Writes all that a later step depends on. An earlier file is replaced only by a whole new one."""
@@ -152,6 +160,12 @@ class Trainer:
                 variables, type(self._recipe.optimizer).__name__, self.learning_rate, self._steps
             )
         checkpoint.save(path)
+
+    def save_onnx(self, path: str | PathLike[str]) -> None:
+        """Writes the model that the topology was imported from, with the current weights."""
+        with self._lock:
+            variables = {id: self._state.read(id) for id in self._mutable}
+        self._template.save(Path(path), variables)
 
     def load(self, path: str | PathLike[str]) -> None:
         """Continues from a checkpoint, with its learning rate. On an error nothing changes."""
@@ -163,39 +177,47 @@ class Trainer:
             self.learning_rate, self._steps = checkpoint.learning_rate, checkpoint.steps
             self._unseen.clear()
 
-    def _batch_sizes(self, arrays: Mapping[str, Array]) -> BatchSizes:
-        """The inputs whose axis 0 is not as declared. A wrong shape is left to the usual check."""
-        sizes = {}
-        for id, array in arrays.items():
-            declared = self._inputs[id].shape
-            if array.ndim == len(declared) and array.shape[1:] == declared[1:] and array.shape != declared:
-                if not len(array):
-                    raise node_error(id, "the batch is empty; give at least one sample")
-                sizes[id] = len(array)
-        return tuple(sorted(sizes.items()))
+    def _shapes(self, arrays: Mapping[str, Array]) -> Shapes:
+        """An array's own shape, where that may differ from the declared one. A wrong one is refused later."""
+        shapes = {}
+        for id, input in self._inputs.items():
+            if input.shape is None:
+                raise node_error(id, "the model does not state its shape; give it with shapes=")
+            declared, given = input.shape, arrays[id].shape if id in arrays else ()
+            shapes[id] = tuple(
+                given[axis]
+                if len(given) == len(declared) and (axis == 0 or isinstance(size, str))
+                else _TRIAL_SIZES[axis > 0]
+                if isinstance(size, str)
+                else size
+                for axis, size in enumerate(declared)
+            )
+            if 0 in shapes[id]:
+                raise node_error(id, "the batch is empty; give at least one sample")
+        return tuple(shapes.items())
 
     def _require_mutable(self, id: str) -> None:
         if id not in self._mutable:
             raise no_such("MutableData", id, self._mutable)
 
 
-class _Specialised(NamedTuple):
-    program: Program
-    runner: Runner
+def _instance(template: Template, shapes: Shapes) -> Instance:
+    instance = template.instance(dict(shapes), {})
+    if instance.wanted or instance.empty:
+        raise Error("the model's shapes depend on its inputs' values; train only the part before that")
+    return instance
 
 
 def _specialiser(
     engine: Engine,
     state: State,
-    primitives: list[Primitive],
-    graph_of: Callable[[list[Primitive]], Graph],
+    template: Template,
+    graph_of: Callable[[Sequence[Primitive]], Graph],
     options: BuildOptions,
-) -> Callable[[BatchSizes], _Specialised]:
+) -> Callable[[Shapes], tuple[Program, Runner]]:
     @lru_cache(_KEPT_BATCH_SIZES)
-    def specialised(sizes: BatchSizes) -> _Specialised:
-        program = Program._of_graph(
-            engine, graph_of(graphs.with_batch_sizes(primitives, dict(sizes))), options
-        )
-        return _Specialised(program, state.load(program._graph, program._schedule))
+    def specialised(shapes: Shapes) -> tuple[Program, Runner]:
+        program = Program._of_graph(engine, graph_of(_instance(template, shapes).primitives), options)
+        return program, state.load(program._graph, program._schedule)
 
     return specialised

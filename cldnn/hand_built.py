@@ -1,0 +1,55 @@
+"""A topology of the user's own primitives, as a template. Only its batch size can change."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Self
+
+from cldnn.compiler import validation
+from cldnn.primitives import InputLayout, Reshape
+from cldnn.primitives.builder import Builder
+from cldnn.primitives.dtypes import Array
+from cldnn.primitives.errors import blaming
+from cldnn.primitives.layout import Shape
+from cldnn.primitives.primitive import NodeId, Primitive
+from cldnn.template import Declared, Instance, Template, outputs_with
+
+
+class HandBuilt(Template):
+    def __init__(self, primitives: Sequence[Primitive] = (), outputs: Sequence[NodeId] | None = None) -> None:
+        self._primitives, self._outputs = primitives, outputs
+        self.inputs = {p.id: Declared.of(p.layout) for p in primitives if isinstance(p, InputLayout)}
+
+    def extended(self, primitives: Sequence[Primitive]) -> Self:
+        outputs = None if self._outputs is None else outputs_with(self._outputs, primitives)
+        return type(self)([*self._primitives, *primitives], outputs)
+
+    def uses(self, id: NodeId) -> bool:
+        return any(primitive.id == id for primitive in self._primitives)
+
+    def instance(self, shapes: Mapping[NodeId, Shape], decided: Mapping[NodeId, Array | None]) -> Instance:
+        sizes = {id: shape[0] for id, shape in shapes.items() if shape != self.inputs[id].shape}
+        return Instance(
+            _with_batch_sizes(self._primitives, sizes) if sizes else self._primitives, self._outputs
+        )
+
+
+def _with_batch_sizes(primitives: Sequence[Primitive], sizes: Mapping[NodeId, int]) -> list[Primitive]:
+    """The primitives with new sizes for axis 0 of the inputs.
+
+    Where a reshape's axis 0 held a whole number of rows for each sample, it still does.
+    """
+    old, new = validation.inferred(primitives), Builder(expands=False)
+    for id, node in old.items():
+        primitive = node.primitive
+        if isinstance(primitive, InputLayout) and id in sizes:
+            primitive = replace(
+                primitive, layout=replace(node.layout, shape=(sizes[id], *node.layout.shape[1:]))
+            )
+        elif isinstance(primitive, Reshape) and node.layout.rank:
+            before, after = old[primitive.input].layout.shape, new[primitive.input].shape
+            rows = node.layout.shape[0]
+            if before[:1] != after[:1] and any(rows % old[input].layout.shape[0] == 0 for input in sizes):
+                primitive = replace(primitive, shape=(rows * after[0] // before[0], *primitive.shape[1:]))
+        with blaming(id):
+            new.insert(primitive)
+    return [new.primitives[primitive.id] for primitive in primitives]

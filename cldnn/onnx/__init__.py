@@ -1,0 +1,1 @@
+"""Turns ONNX models into topologies. Only `cldnn.onnx.backend` is public."""

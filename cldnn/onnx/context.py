@@ -1,0 +1,140 @@
+"""What rules build with: a builder that speaks in values, and that can evaluate those which decide shapes."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cldnn.onnx.value import Value, empty
+from cldnn.primitives import Data, Dropout, InputLayout, Reshape
+from cldnn.primitives.builder import Builder
+from cldnn.primitives.dtypes import Array, DType, dtype_of
+from cldnn.primitives.eltwise import broadcast
+from cldnn.primitives.errors import Error
+from cldnn.primitives.expression import Expr, Operand, Read
+from cldnn.primitives.formulas import Combine
+from cldnn.primitives.primitive import NodeId, Primitive
+from cldnn.primitives.sources import Source
+
+_MOST_FOLDED_VALUES = 2**27
+
+
+class UndecidedError(Exception):
+    """The import cannot go on until a run has computed a node."""
+
+    def __init__(self, id: NodeId, pins: bool) -> None:
+        self.id, self.pins = id, pins
+
+
+class Context:
+    operator: str
+    version: int
+    """The opset that last changed the operator."""
+    outputs: int
+    """How many outputs the node lists."""
+
+    def __init__(self, reserved: Iterable[NodeId], decided: Mapping[NodeId, Array | None]) -> None:
+        self.builder = Builder(reserved, expands=False)
+        self.batch_change: tuple[int, int] | None = None
+        """The batch size that the model was exported for, and the one that a trainer needs."""
+        self._decided = decided
+        self._constants: set[NodeId] = set()
+        self._classified = 0
+        self.evaluated: dict[NodeId, Array] = {}
+
+    def value(self, id: NodeId) -> Value:
+        return Value(id, self.builder[id].shape, self.builder[id].dtype)
+
+    def primitive(self, value: Value) -> Primitive:
+        return self.builder.primitives[value.id]
+
+    def add(self, kind: Callable[..., Primitive], *arguments: Any, **keywords: Any) -> Value:
+        """`kind(id, ...)`, where values may stand for ids."""
+        return self.value(self.builder.add(kind, *map(_as_ids, arguments), **keywords))
+
+    def constant(self, values: ArrayLike, dtype: DType | None = None) -> Value:
+        array = np.asarray(values, dtype.numpy if dtype else None)
+        return self.add(Data, array) if array.size else empty(array.shape, dtype_of(array))
+
+    def compute(self, term: Operand, shape: Sequence[int], dtype: DType) -> Value:
+        return empty(shape, dtype) if 0 in shape else self.value(self.builder.compute(term, shape, dtype))
+
+    def map(self, term: Expr, dtype: DType) -> Value:
+        """`term`, in the shape that its reads broadcast to."""
+        shapes = (self.builder[leaf.node].shape for leaf in term.leaves() if type(leaf) is Read)
+        return self.compute(term, broadcast(*shapes), dtype)
+
+    def fold(
+        self,
+        combine: Combine,
+        term: Expr,
+        space: Sequence[int],
+        axes: Iterable[int],
+        keep_axes: bool = False,
+        dtype: DType = DType.f32,
+    ) -> Value:
+        return self.value(self.builder.fold(combine, term, space, axes, keep_axes, dtype))
+
+    def reshape(self, x: Value, shape: Sequence[int]) -> Value:
+        if x.shape == tuple(shape):
+            return x
+        return empty(shape, x.dtype) if not x.size and 0 in shape else self.add(Reshape, x, shape)
+
+    def evaluate(self, value: Value) -> Array:
+        """Its values. If they depend on the inputs, the network is specialised for them."""
+        if (array := self.known(value)) is not None:
+            return array
+        if (array := self._decided.get(value.id)) is None:
+            raise UndecidedError(value.id, pins=False)
+        return array
+
+    def pinned(self, value: Value) -> Value:
+        """Has it computed once and handed on, so that it cannot disagree with a shape that it decides."""
+        if self.known(value) is None:
+            if value.id not in self._decided:
+                raise UndecidedError(value.id, pins=True)
+            self.builder.primitives[value.id] = InputLayout(value.id, self.builder[value.id])
+        return value
+
+    def known(self, value: Value) -> Array | None:
+        """Its values, if they are the same for all inputs of these shapes."""
+        if not value.size:
+            return np.empty(value.shape, value.dtype.numpy)
+        self._classify()
+        if value.id not in self._constants:
+            return None
+        pending = [value.id]
+        while pending:
+            primitive = self.builder.primitives[pending[-1]]
+            if missing := [id for id in primitive.dependencies if id not in self.evaluated]:
+                pending += missing
+            elif pending.pop() not in self.evaluated:
+                self.evaluated[primitive.id] = self._folded(primitive)
+        return self.evaluated[value.id]
+
+    def _folded(self, primitive: Primitive) -> Array:
+        if isinstance(primitive, Data):
+            return primitive.values
+        if max(self.builder[primitive.id].size, primitive.terms) > _MOST_FOLDED_VALUES:
+            raise Error(
+                f"a shape depends on over {_MOST_FOLDED_VALUES:,} constant values; simplify the model"
+            )
+        return primitive.reference(self.evaluated, self.builder.layouts)[primitive.id]
+
+    def _classify(self) -> None:
+        primitives = self.builder.primitives
+        for primitive in list(islice(reversed(primitives.values()), len(primitives) - self._classified))[
+            ::-1
+        ]:
+            varies = isinstance(primitive, Source | Dropout) and not isinstance(primitive, Data)
+            if not varies and self._constants.issuperset(primitive.dependencies):
+                self._constants.add(primitive.id)
+        self._classified = len(primitives)
+
+
+def _as_ids(argument: Any) -> Any:
+    if isinstance(argument, list | tuple):
+        return [*map(_as_ids, argument)]
+    return argument.id if isinstance(argument, Value) else argument

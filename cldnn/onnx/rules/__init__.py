@@ -1,0 +1,41 @@
+"""The rules, one family of operators a file. Importing a family registers it."""
+
+from cldnn.onnx.rules import (
+    activations,
+    arithmetic,
+    attention,
+    constants,
+    control,
+    defined,
+    filtering,
+    indexing,
+    matrices,
+    movement,
+    norms,
+    quantization,
+    recurrent,
+    reductions,
+    sampling,
+    sequences,
+    windows,
+)
+
+__all__ = [
+    "activations",
+    "arithmetic",
+    "attention",
+    "constants",
+    "control",
+    "defined",
+    "filtering",
+    "indexing",
+    "matrices",
+    "movement",
+    "norms",
+    "quantization",
+    "recurrent",
+    "reductions",
+    "sampling",
+    "sequences",
+    "windows",
+]

@@ -1,0 +1,140 @@
+"""Functions of one tensor, element by element."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Literal
+
+from cldnn import primitives as p
+from cldnn.onnx.context import Context
+from cldnn.onnx.rule import rule
+from cldnn.onnx.value import Value
+from cldnn.primitives.dtypes import DType
+from cldnn.primitives.errors import Error
+from cldnn.primitives.expression import Expr, Operand, call, select, whole
+
+_ACTIVATIONS = {
+    **{
+        operator: operator.lower()
+        for operator in [
+            "Abs",
+            "Acos",
+            "Acosh",
+            "Asin",
+            "Asinh",
+            "Atan",
+            "Atanh",
+            "Ceil",
+            "Cos",
+            "Cosh",
+            "Erf",
+            "Exp",
+            "Floor",
+            "Log",
+            "Mish",
+            "Relu",
+            "Round",
+            "Sign",
+            "Sin",
+            "Sinh",
+            "Sqrt",
+            "Tan",
+            "Tanh",
+        ]
+    },
+    "HardSwish": "hard_swish",
+    "Neg": "negative",
+    "Sigmoid": "logistic",
+    "Softplus": "softrelu",
+}
+_FORMULAS: dict[str, Callable[[Expr], Expr]] = {
+    "Expm1": partial(call, "expm1"),
+    "Log1p": partial(call, "log1p"),
+    "Reciprocal": lambda x: 1 / x,
+    "Softsign": lambda x: x / (call("abs", x) + 1),
+}
+
+
+@rule(*_ACTIVATIONS)
+def activation(g: Context, x: Value) -> Value:
+    function = _ACTIVATIONS[g.operator]
+    return g.add(p.Activation, x, function) if x.is_float else g.map(whole(call(function, x.read)), x.dtype)
+
+
+@rule(*_FORMULAS)
+def formula(g: Context, x: Value) -> Value:
+    return g.map(_FORMULAS[g.operator](x.read), x.dtype)
+
+
+@rule("LeakyRelu", "Elu")
+def with_slope(g: Context, x: Value, *, alpha: float) -> Value:
+    return g.add(p.Activation, x, "elu" if g.operator == "Elu" else "leaky_relu", alpha)
+
+
+@rule("HardSigmoid")
+def hard_sigmoid(g: Context, x: Value, *, alpha: float, beta: float) -> Value:
+    return g.add(p.Activation, x, "hard_sigmoid", alpha, beta)
+
+
+@rule("Gelu")
+def gelu(g: Context, x: Value, *, approximate: Literal["none", "tanh"]) -> Value:
+    return g.add(p.Activation, x, "gelu" if approximate == "none" else "gelu_tanh")
+
+
+@rule("Selu")
+def selu(g: Context, x: Value, *, alpha: float, gamma: float) -> Value:
+    return g.add(p.Activation, g.add(p.Activation, x, "elu", alpha), "linear", gamma)
+
+
+@rule("Celu")
+def celu(g: Context, x: Value, *, alpha: float) -> Value:
+    return g.map(select(call("gt", x.read, 0), x.read, call("expm1", x.read / alpha) * alpha), x.dtype)
+
+
+@rule("Swish")
+def swish(g: Context, x: Value, *, alpha: float) -> Value:
+    return g.map(x.read * call("logistic", x.read * alpha), x.dtype)
+
+
+@rule("ThresholdedRelu")
+def thresholded_relu(g: Context, x: Value, *, alpha: float) -> Value:
+    return g.map(select(call("gt", x.read, alpha), x.read, 0), x.dtype)
+
+
+@rule("Shrink")
+def shrink(g: Context, x: Value, *, bias: float, lambd: float) -> Value:
+    shrunk = select(
+        call("lt", x.read, -lambd), x.read + bias, select(call("gt", x.read, lambd), x.read - bias, 0)
+    )
+    return g.map(shrunk if x.is_float else whole(shrunk), x.dtype)
+
+
+@rule("PRelu")
+def prelu(g: Context, x: Value, slope: Value) -> Value:
+    return g.map(select(call("lt", x.read, 0), x.read * slope.read, x.read), x.dtype)
+
+
+@rule("Clip")
+def clip(g: Context, x: Value, min: Value | float | None = None, max: Value | float | None = None) -> Value:
+    def limit(given: Value | float | None) -> Operand | None:
+        if not isinstance(given, Value):
+            return given
+        return g.reshape(given, ()).read if (known := g.known(given)) is None else known.item()
+
+    low, high = limit(min), limit(max)
+    if isinstance(low, float) and isinstance(high, float) and low <= high:
+        return g.add(p.Activation, x, "clamp", low, high)
+    value = x.read if low is None else call("max", x.read, low)
+    return g.map(value if high is None else call("min", value, high), x.dtype)
+
+
+@rule("Dropout")
+def dropout(
+    g: Context, x: Value, ratio: float | None = None, training_mode: bool = False, *, seed: int | None = None
+) -> list[Value]:
+    mask_dtype = DType.bool if g.version >= 10 else x.dtype
+    if not training_mode or ratio == 0:
+        return [x, g.compute(1, x.shape, mask_dtype)]
+    if seed is not None:
+        raise Error("another runtime's random numbers cannot be repeated; leave the seed out")
+    factors = g.add(p.Dropout, g.compute(1, x.shape, x.dtype), 0.5 if ratio is None else ratio)
+    return [g.map(x.read * factors.read, x.dtype), g.map(call("ne", factors.read, 0), mask_dtype)]

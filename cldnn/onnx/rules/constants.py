@@ -1,0 +1,61 @@
+"""Tensors that come from attributes and shapes."""
+
+import math
+from typing import Literal
+
+import numpy as np
+
+from cldnn.onnx.context import Context
+from cldnn.onnx.rule import rule
+from cldnn.onnx.tensors import DTYPES, ElementType
+from cldnn.onnx.value import Value
+from cldnn.primitives.dtypes import Array, DType, dtype_of
+from cldnn.primitives.expression import (
+    Coordinate,
+    call,
+)
+
+
+@rule("Constant")
+def constant(
+    g: Context,
+    *,
+    value: Array | None = None,
+    value_float: float | None = None,
+    value_floats: list[float] | None = None,
+    value_int: int | None = None,
+    value_ints: list[int] | None = None,
+) -> Value:
+    [given] = (each for each in (value, value_float, value_floats, value_int, value_ints) if each is not None)
+    return g.constant(given, None if value_ints is None else DType.i64)
+
+
+@rule("ConstantOfShape")
+def constant_of_shape(g: Context, shape: list[int], *, value: Array | None = None) -> Value:
+    fill = np.zeros(1, np.float32) if value is None else value
+    return g.compute(fill.item(), shape, dtype_of(fill))
+
+
+@rule("Range")
+def arange(g: Context, start: Array, limit: Array, delta: Array, *, stash_type: Literal[1] = 1) -> Value:
+    first, end, step = start.item(), limit.item(), delta.item()
+    # Floats divide in their own precision, in which 0.3 / 0.1 is 3.
+    count = -((first - end) // step) if isinstance(step, int) else math.ceil(np.float32((end - first) / step))
+    return g.compute(Coordinate(0) * step + first, [max(count, 0)], dtype_of(start))
+
+
+@rule("EyeLike")
+def eye_like(g: Context, x: Value, *, k: int, dtype: ElementType | None = None) -> Value:
+    return g.compute(
+        call("eq", Coordinate(0) + k, Coordinate(1)), x.shape, DTYPES[dtype] if dtype else x.dtype
+    )
+
+
+@rule("Shape")
+def shape(g: Context, x: Value, *, start: int = 0, end: int | None = None) -> Value:
+    return g.constant(x.shape[start:end], DType.i64)
+
+
+@rule("Size")
+def size(g: Context, x: Value) -> Value:
+    return g.constant(x.size, DType.i64)

@@ -1,0 +1,78 @@
+"""Branches and loops. Only the branch that is taken is imported, and loops are unrolled."""
+
+from collections.abc import Iterable, Sequence
+from itertools import chain, repeat
+
+from cldnn import primitives as p
+from cldnn.onnx.context import Context
+from cldnn.onnx.rule import rule
+from cldnn.onnx.value import Body, Value
+from cldnn.primitives.composites.axes import axis_of
+from cldnn.primitives.composites.recurrent import MOST_STEPS, stacked
+from cldnn.primitives.dtypes import DType
+from cldnn.primitives.errors import Error
+
+
+@rule("If")
+def branch(g: Context, condition: bool, *, then_branch: Body, else_branch: Body) -> list[Value]:
+    return (then_branch if condition else else_branch)([])
+
+
+@rule("Loop")
+def loop(
+    g: Context, count: int | None = None, condition: Value | None = None, *carried: Value, body: Body
+) -> list[Value]:
+    states, steps = list(carried), list[list[Value]]()
+    goes_on = condition or g.constant(True)
+    while len(steps) != (count if count is None else max(count, 0)) and (
+        not condition or g.evaluate(goes_on)
+    ):
+        _require_few(len(steps) + 1)
+        goes_on, *outputs = body([g.constant(len(steps), DType.i64), goes_on, *states])
+        states = outputs[: len(states)]
+        steps.append(outputs[len(states) :])
+    return [*states, *(stack(g, parts, 0) for parts in zip(*steps, strict=True))]
+
+
+@rule("Scan")
+def scan(
+    g: Context,
+    *inputs: Value,
+    body: Body,
+    num_scan_inputs: int,
+    scan_input_axes: Sequence[int] = (),
+    scan_input_directions: Sequence[int] = (),
+    scan_output_axes: Sequence[int] = (),
+    scan_output_directions: Sequence[int] = (),
+) -> list[Value]:
+    if g.version < 9:
+        raise Error("its batched form of opset 8 is not supported; export at opset 9 or later")
+    states, scanned = list(inputs[:-num_scan_inputs]), inputs[-num_scan_inputs:]
+    walks = list(zip(scanned, _then_zeros(scan_input_axes), _then_zeros(scan_input_directions), strict=False))
+    [length] = {x.shape[axis] for x, axis, _ in walks}
+    _require_few(length)
+    steps = []
+    for step in range(length):
+        items = (g.add(p.Gather, x, g.constant(-1 - step if back else step), axis) for x, axis, back in walks)
+        outputs = body([*states, *items])
+        states = outputs[: len(states)]
+        steps.append(outputs[len(states) :])
+    ways = _then_zeros(scan_output_axes), _then_zeros(scan_output_directions)
+    stacks = zip(zip(*steps, strict=True), *ways, strict=False)
+    return [*states, *(stack(g, parts[::-1] if back else parts, axis) for parts, axis, back in stacks)]
+
+
+def stack(g: Context, parts: Sequence[Value], axis: int) -> Value:
+    joined = g.value(stacked(g.builder, [part.id for part in parts]))
+    order = list(range(1, joined.rank))
+    order.insert(axis_of(axis, joined.shape), 0)
+    return joined if order[0] == 0 else g.add(p.Permute, joined, order)
+
+
+def _require_few(steps: int) -> None:
+    if steps > MOST_STEPS:
+        raise Error(f"it runs more than {MOST_STEPS} times; run the loop outside the model")
+
+
+def _then_zeros(given: Sequence[int]) -> Iterable[int]:
+    return chain(given, repeat(0))

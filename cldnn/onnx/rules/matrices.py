@@ -1,0 +1,128 @@
+"""Matrix products."""
+
+from collections.abc import Sequence
+from functools import reduce
+from operator import mul
+
+import numpy as np
+
+from cldnn import primitives as p
+from cldnn.onnx.context import Context
+from cldnn.onnx.rule import rule
+from cldnn.onnx.value import Value
+from cldnn.primitives.composites.reducing import total_dtype
+from cldnn.primitives.eltwise import broadcast
+from cldnn.primitives.errors import Error
+from cldnn.primitives.expression import Coordinate, at, whole
+from cldnn.primitives.layout import Shape
+
+
+@rule("MatMul")
+def matmul(g: Context, a: Value, b: Value) -> Value:
+    rows, columns = a.shape[-2:-1], b.shape[-1:] if b.rank > 1 else ()
+    shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), *rows, *columns)
+    if not (a.size or b.size):
+        return g.compute(0, shape, a.dtype)
+    if filters := _quantized_filters(g, b):
+        return g.reshape(g.add(p.FullyConnected, _as_rows(g, a), filters), shape)
+    left, right = a if rows else g.reshape(a, (1, -1)), b if columns else g.reshape(b, (-1, 1))
+    return g.reshape(g.add(p.Gemm, left, right), shape)
+
+
+@rule("Gemm")
+def gemm(
+    g: Context,
+    a: Value,
+    b: Value,
+    c: Value | None = None,
+    *,
+    alpha: float,
+    beta: float,
+    transA: int,
+    transB: int,
+) -> Value:
+    c = c if beta else None
+    if not (a.size or b.size):
+        product = g.compute(0, (a.shape[transA], b.shape[1 - transB]), a.dtype)
+    elif a.is_float and not transA and (filters := b if transB else _quantized_filters(g, b)):
+        if (alpha, beta) == (1, 1) and c and c.shape == filters.shape[:1]:
+            return g.add(p.FullyConnected, a, filters, c)
+        product = g.add(p.FullyConnected, a, filters)
+    else:
+        product = g.add(p.Gemm, a, b, transA, transB)
+    value = product.read if alpha == 1 else product.read * alpha
+    if c is not None:
+        value += c.read if beta == 1 else c.read * beta
+    return product if value == product.read else g.map(value if a.is_float else whole(value), a.dtype)
+
+
+@rule("Einsum")
+def einsum(g: Context, *inputs: Value, equation: str) -> Value:
+    given, arrow, wanted = equation.replace(" ", "").partition("->")
+    terms = [_letters(term, input.rank) for term, input in zip(given.split(","), inputs, strict=True)]
+    broadcast_rank = max(sum(letter in _UNNAMED for letter in term) for term in terms)
+    if not arrow:
+        wanted = "..." + "".join(
+            sorted(letter for letter in given if letter.isalpha() and given.count(letter) == 1)
+        )
+    result = wanted.replace("...", _UNNAMED[len(_UNNAMED) - broadcast_rank :])
+    operands = list(zip(terms, inputs, strict=True))
+    while len(operands) > 2:
+        later = result + "".join(term for term, _ in operands[2:])
+        kept = "".join(
+            dict.fromkeys(letter for term, _ in operands[:2] for letter in term if letter in later)
+        )
+        operands[:2] = [(kept, _sum_of_products(g, operands[:2], kept))]
+    return _sum_of_products(g, operands, result)
+
+
+_UNNAMED = "0123456789!#$%&*"
+"""Letters for the axes that an ellipsis stands for, aligned at the end."""
+
+
+def _letters(term: str, rank: int) -> str:
+    letters = term.replace("...", _UNNAMED[len(_UNNAMED) - (rank - len(term) + 3) :])
+    if len(letters) != rank:
+        raise Error(f"the term {term!r} does not fit {rank} axes; give a letter for each")
+    return letters
+
+
+def _sum_of_products(g: Context, operands: Sequence[tuple[str, Value]], kept: str) -> Value:
+    sizes: dict[str, Shape] = {}
+    for term, x in operands:
+        for letter, size in zip(term, x.shape, strict=True):
+            sizes[letter] = broadcast(sizes.get(letter, ()), (size,))
+    axes = [*dict.fromkeys((*kept, *sizes))]
+    factors = (
+        at(
+            x.id,
+            (Coordinate(axes.index(letter)) if n > 1 else 0 for letter, n in zip(term, x.shape, strict=True)),
+        )
+        for term, x in operands
+    )
+    dtype, space = operands[0][1].dtype, [sizes[letter][0] for letter in axes]
+    total = g.fold("add", reduce(mul, factors), space, range(len(kept), len(axes)), dtype=total_dtype(dtype))
+    return total if total.dtype == dtype else g.map(total.read, dtype)
+
+
+def _as_rows(g: Context, x: Value) -> Value:
+    """As a matrix. If it is dequantised, its integers are reshaped, so that a product can read them."""
+    source, shape = g.primitive(x), (x.size // x.shape[-1], x.shape[-1])
+    if x.rank != 2 and isinstance(source, p.Reorder) and not g.builder[source.input].is_quantized_per_feature:
+        return g.add(p.Reorder, g.reshape(g.value(source.input), shape), dtype=x.dtype)
+    return g.reshape(x, shape)
+
+
+def _quantized_filters(g: Context, b: Value) -> Value | None:
+    """The transpose of `b`, if that is a dequantised matrix in a form that the integer kernels take."""
+    source = g.primitive(b)
+    is_transposed = isinstance(source, p.Permute) and tuple(source.order) == (1, 0)
+    reorder = g.builder.primitives[source.dependencies[0]] if is_transposed else source
+    stored = g.builder.primitives[reorder.input] if isinstance(reorder, p.Reorder) else None
+    if not (isinstance(stored, p.Data) and stored.quantization and b.rank == 2):
+        return None
+    if is_transposed:
+        return g.value(reorder.id)
+    if stored.quantization.is_per_feature:
+        return None
+    return g.add(p.Reorder, g.add(p.Data, stored.values.T, stored.quantization), dtype=b.dtype)

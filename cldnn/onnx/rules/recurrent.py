@@ -1,0 +1,145 @@
+"""LSTM, GRU and the plain recurrent layer."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Literal
+
+from cldnn import primitives as p
+from cldnn.onnx.context import Context
+from cldnn.onnx.rule import rule
+from cldnn.onnx.value import Value
+from cldnn.primitives.builder import Builder
+from cldnn.primitives.composites.recurrent import (
+    Cell,
+    Function,
+    gate,
+    gates_of,
+    logistic,
+    lstm_cell,
+    projected,
+    stacked,
+    tanh,
+    unrolled,
+)
+from cldnn.primitives.errors import Error
+from cldnn.primitives.expression import (
+    Coordinate,
+    Expr,
+    Read,
+    at,
+    call,
+    clamp,
+    coordinates,
+)
+from cldnn.primitives.primitive import NodeId
+
+_FUNCTIONS: dict[str, Function] = {"sigmoid": logistic, "tanh": tanh, "relu": partial(call, "relu")}
+_DEFAULT_FUNCTIONS = {"LSTM": ["sigmoid", "tanh", "tanh"], "GRU": ["sigmoid", "tanh"], "RNN": ["tanh"]}
+
+
+@rule(*_DEFAULT_FUNCTIONS)
+def recurrent_layer(
+    g: Context,
+    x: Value,
+    w: Value,
+    r: Value,
+    bias: Value | None = None,
+    lengths: Value | None = None,
+    hidden: Value | None = None,
+    cell: Value | None = None,
+    peepholes: Value | None = None,
+    *,
+    direction: Literal["forward", "reverse", "bidirectional"],
+    activations: Sequence[str] = (),
+    clip: float = math.inf,
+    hidden_size: int | None = None,
+    input_forget: int = 0,
+    layout: Literal[0, 1] = 0,
+    linear_before_reset: int = 0,
+) -> list[Value]:
+    def time_first(tensor: Value) -> Value:
+        return g.add(p.Permute, tensor, (1, 0, 2)) if layout else tensor
+
+    x, size = time_first(x), r.shape[2]
+    reversals = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[direction]
+    if (len(reversals), hidden_size or size) != r.shape[::2]:
+        raise Error(f"direction and hidden_size do not fit the weights {r.shape}; make them agree")
+    zeros = g.compute(0, (len(reversals), x.shape[1], size), x.dtype)
+    starts = [time_first(state) if state else zeros for state in (hidden, cell)[: 1 + (g.operator == "LSTM")]]
+    sequences, ends = [], []
+    for way, reverse in enumerate(reversals):
+        own = partial(_of_direction, g, way)
+        functions = _functions(g.operator, activations, way, clip)
+        biases = g.reshape(own(bias), (2, -1)) if bias else g.compute(0, (2, r.shape[1]), x.dtype)
+        of_input, of_state = (_of_direction(g, side, biases) for side in (0, 1))
+        if g.operator == "GRU":
+            step = _gru_cell(g.builder, own(r).id, of_state.id, functions, linear_before_reset)
+        else:
+            of_input = g.map(of_input.read + of_state.read, x.dtype)
+            step = (
+                lstm_cell(
+                    g.builder,
+                    own(r).id,
+                    functions,
+                    own(peepholes).id if peepholes else None,
+                    bool(input_forget),
+                )
+                if g.operator == "LSTM"
+                else _plain_cell(g.builder, own(r).id, functions[0])
+            )
+        gates = projected(g.builder, x.id, own(w).id, of_input.id)
+        states = [own(start).id for start in starts]
+        steps, last = unrolled(g.builder, gates, states, step, reverse, lengths.id if lengths else None)
+        sequences.append(stacked(g.builder, steps))
+        ends.append(last)
+    y = g.add(p.Permute, stacked(g.builder, sequences), (2, 1, 0, 3) if layout else (1, 0, 2, 3))
+    return [y, *(time_first(g.value(stacked(g.builder, state))) for state in zip(*ends, strict=True))]
+
+
+def _of_direction(g: Context, way: int, x: Value) -> Value:
+    return g.compute(x.at((way, *coordinates(x.rank - 1))), x.shape[1:], x.dtype)
+
+
+def _functions(operator: str, names: Sequence[str], way: int, clip: float) -> list[Function]:
+    count = len(_DEFAULT_FUNCTIONS[operator])
+    chosen = [name.lower() for name in names[way * count :][:count]] or _DEFAULT_FUNCTIONS[operator]
+    if unknown := set(chosen) - _FUNCTIONS.keys():
+        raise Error(f"the activations {sorted(unknown)} are not supported; use {list(_FUNCTIONS)}")
+
+    def clipped(function: Function) -> Function:
+        return function if clip == math.inf else lambda x: function(clamp(x, -clip, clip))
+
+    # An LSTM's third function reads the cell, which is no gate.
+    return [
+        _FUNCTIONS[name] if place == 2 else clipped(_FUNCTIONS[name]) for place, name in enumerate(chosen)
+    ]
+
+
+def _plain_cell(g: Builder, recurrent: NodeId, function: Function) -> Cell:
+    return lambda from_input, states: [
+        g.formula(function(Read(gates_of(g, from_input, states[0], recurrent))), states[0])
+    ]
+
+
+def _gru_cell(
+    g: Builder, recurrent: NodeId, bias: NodeId, functions: Sequence[Function], resets_late: int
+) -> Cell:
+    (of_gates, of_candidate), size = functions, g[recurrent].shape[1]
+    for_candidate = g.add(p.Crop, recurrent, [2 * size], [3 * size])
+
+    def step(from_input: Expr, states: Sequence[NodeId]) -> Sequence[NodeId]:
+        [hidden] = states
+        own = gates_of(g, Read(bias), hidden, recurrent)
+        given = g.formula(from_input, like=own)
+        update, reset = (of_gates(gate(given, each, size) + gate(own, each, size)) for each in (0, 1))
+        carried = reset * gate(own, 2, size)
+        if not resets_late:
+            candidate_bias = at(bias, [Coordinate(1) + 2 * size])
+            carried = Read(
+                gates_of(g, candidate_bias, g.formula(reset * Read(hidden), hidden), for_candidate)
+            )
+        candidate = of_candidate(gate(given, 2, size) + carried)
+        return [g.formula((1 - update) * candidate + update * Read(hidden), like=hidden)]
+
+    return step

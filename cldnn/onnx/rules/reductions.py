@@ -1,0 +1,85 @@
+"""Operators that look along whole axes."""
+
+import math
+
+from cldnn import primitives as p
+from cldnn.onnx.context import Context
+from cldnn.onnx.rule import rule
+from cldnn.onnx.value import Value, empty
+from cldnn.primitives.composites.axes import along, axes_of, axis_of, with_item
+from cldnn.primitives.composites.ranking import first_extreme
+from cldnn.primitives.dtypes import DType
+from cldnn.primitives.expression import (
+    Coordinate,
+    Read,
+    call,
+)
+
+# Each one's mode, and what it gives for no values.
+_REDUCTIONS = {
+    "ReduceL1": ("l1", 0),
+    "ReduceL2": ("l2", 0),
+    "ReduceLogSum": ("log_sum", -math.inf),
+    "ReduceLogSumExp": ("log_sum_exp", -math.inf),
+    "ReduceMax": ("max", -math.inf),
+    "ReduceMean": ("mean", math.nan),
+    "ReduceMin": ("min", math.inf),
+    "ReduceProd": ("prod", 1),
+    "ReduceSum": ("sum", 0),
+    "ReduceSumSquare": ("sum_square", 0),
+}
+
+
+@rule(*_REDUCTIONS)
+def reduction(
+    g: Context, x: Value, axes: list[int] | None = None, *, keepdims: int, noop_with_empty_axes: int = 0
+) -> Value:
+    mode, of_nothing = _REDUCTIONS[g.operator]
+    folded = axes_of(axes or ([] if noop_with_empty_axes else None), x.shape)
+    if x.size:
+        return g.add(p.Contract, x, mode, folded, keepdims)
+    shape = [1 if axis in folded else n for axis, n in enumerate(x.shape) if keepdims or axis not in folded]
+    return g.compute(max(of_nothing, 0) if x.dtype == DType.bool else of_nothing, shape, x.dtype)
+
+
+@rule("ArgMax", "ArgMin")
+def arg_extreme(g: Context, x: Value, *, axis: int, keepdims: int, select_last_index: int = 0) -> Value:
+    axis = axis_of(axis, x.shape)
+    last = x.shape[axis] - 1
+    if select_last_index:
+        x = g.compute(x.at(along(x.rank, axis, last - Coordinate(axis))), x.shape, x.dtype)
+    index = g.value(first_extreme(g.builder, x.id, axis, "max" if g.operator == "ArgMax" else "min"))
+    if select_last_index:
+        index = g.map(last - index.read, DType.i64)
+    return index if keepdims else g.reshape(index, with_item(x.shape, axis))
+
+
+# Where any order is allowed, the sorted one serves too.
+@rule("TopK")
+def top_k(g: Context, x: Value, k: int, *, axis: int, largest: int = 1, sorted: int = 1) -> list[Value]:
+    if k == 0:
+        return [empty(with_item(x.shape, axis_of(axis, x.shape), 0), dtype) for dtype in (x.dtype, DType.i64)]
+    indices = g.add(p.TopK, x, k, axis, largest)
+    return [g.add(p.GatherElements, x, indices, axis), indices]
+
+
+@rule("CumSum", "CumProd")
+def cumulative(g: Context, x: Value, axis: int, *, exclusive: int, reverse: int) -> Value:
+    return g.add(p.Cumulative, x, "sum" if g.operator == "CumSum" else "prod", axis, exclusive, reverse)
+
+
+@rule("Softmax", "LogSoftmax", "Hardmax")
+def softmax(g: Context, x: Value, *, axis: int) -> Value:
+    shape, axis = x.shape, axis_of(axis, x.shape)
+    if g.version < 13:
+        x = g.reshape(x, (*shape[:axis], math.prod(shape[axis:])))
+    if g.operator == "Softmax":
+        return g.reshape(g.add(p.Softmax, x, axis), shape)
+    if g.operator == "Hardmax":
+        value = call("eq", Read(first_extreme(g.builder, x.id, axis, "max")), Coordinate(axis))
+    else:
+        shifted = x.read - g.fold("max", x.read, x.shape, [axis], keep_axes=True).read
+        value = shifted - call(
+            "log", g.fold("add", call("exp", shifted), x.shape, [axis], keep_axes=True).read
+        )
+    return g.reshape(g.compute(value, x.shape, x.dtype), shape)

@@ -1,0 +1,185 @@
+"""Operators that read an image between its cells."""
+
+from functools import partial
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cldnn import primitives as p
+from cldnn.onnx.context import Context
+from cldnn.onnx.rule import rule
+from cldnn.onnx.value import Value
+from cldnn.primitives.composites.axes import axes_of
+from cldnn.primitives.dtypes import Array, DType
+from cldnn.primitives.errors import Error
+from cldnn.primitives.expression import (
+    Coordinate,
+    Expr,
+    call,
+    clamp,
+    coordinates,
+    number,
+    real,
+    select,
+    whole,
+)
+from cldnn.primitives.layout import Shape
+
+_CUBIC_A = -0.75
+
+
+@rule("Resize")
+def resize(
+    g: Context,
+    x: Value,
+    roi: list[float] | None = None,
+    scales: list[float] | None = None,
+    sizes: list[int] | None = None,
+    *,
+    mode: Literal["nearest", "linear", "cubic"],
+    coordinate_transformation_mode: Literal[
+        "half_pixel",
+        "half_pixel_symmetric",
+        "pytorch_half_pixel",
+        "align_corners",
+        "asymmetric",
+        "tf_half_pixel_for_nn",
+        "tf_crop_and_resize",
+    ] = "asymmetric",
+    nearest_mode: Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"] = "floor",
+    keep_aspect_ratio_policy: Literal["stretch", "not_larger", "not_smaller"] = "stretch",
+    axes: list[int] | None = None,
+    antialias: int = 0,
+    cubic_coeff_a: float = _CUBIC_A,
+    exclude_outside: int = 0,
+    extrapolation_value: float = 0,
+) -> Value:
+    if g.version == 10:
+        return upsample(g, x, roi or [], mode=mode)
+    chosen = list(axes_of(axes, x.shape))
+    shape, factors, region = np.array(x.shape), np.ones(x.rank), np.repeat([[0.0], [1.0]], x.rank, axis=1)
+    if coordinate_transformation_mode == "tf_crop_and_resize" and roi:
+        region[:, chosen] = np.reshape(roi, (2, -1))
+    if not sizes:
+        factors[chosen] = scales or []
+        shape = _scaled(x.shape, factors)
+    elif keep_aspect_ratio_policy == "stretch":
+        shape[chosen] = sizes
+    else:
+        factors[chosen] = (min if keep_aspect_ratio_policy == "not_larger" else max)(sizes / shape[chosen])
+        shape = (shape * factors + 0.5).astype(int)
+    return g.add(
+        p.Resize,
+        x,
+        shape,
+        mode,
+        coordinate_transformation_mode,
+        rounding=nearest_mode,
+        antialias=antialias,
+        cubic_a=cubic_coeff_a,
+        exclude_outside=exclude_outside,
+        scales=None if sizes and keep_aspect_ratio_policy == "stretch" else factors,
+        region=region.ravel(),
+        outside=extrapolation_value,
+    )
+
+
+@rule("Upsample")
+def upsample(
+    g: Context, x: Value, scales: list[float], *, mode: Literal["nearest", "linear", "cubic"]
+) -> Value:
+    if mode == "nearest" and min(scales) < 1 < max(scales):
+        raise Error("runtimes disagree on how to shrink and grow at once; export at opset 11 or later")
+    rounding = "ceil" if min(scales) < 1 else "floor"
+    return g.add(p.Resize, x, _scaled(x.shape, scales), mode, "asymmetric", rounding=rounding, scales=scales)
+
+
+def _scaled(shape: Shape, scales: ArrayLike) -> Array:
+    """In f32, where 10 * 0.7 is 7."""
+    return np.multiply(shape, scales, dtype=np.float32).astype(int)
+
+
+@rule("GridSample")
+def grid_sample(
+    g: Context,
+    x: Value,
+    grid: Value,
+    *,
+    mode: Literal["nearest", "linear", "bilinear", "cubic", "bicubic"],
+    padding_mode: Literal["zeros", "border", "reflection"],
+    align_corners: int,
+) -> Value:
+    rank, points = x.rank - 2, grid.shape[:-1]
+    taps = 1 if mode == "nearest" else 2 if mode.endswith("linear") else 4
+    cells, weight = [], number(1)
+    for axis, size in enumerate(x.shape[2:]):
+        given = grid.at((*coordinates(rank + 1), rank - 1 - axis))
+        position = (given + 1) * ((size - 1) / 2) if align_corners else ((given + 1) * size - 1) * 0.5
+        if padding_mode != "zeros" and taps < 4:
+            position = _moved_inside(position, size, padding_mode, align_corners)
+        stored = g.value(g.builder.f32(position, points)).at((Coordinate(0), *coordinates(x.rank)[2:]))
+        tap = Coordinate(x.rank + axis) - (taps // 2 - 1)
+        cell = call("round", stored) if taps == 1 else call("floor", stored) + tap
+        weight *= 1 if taps == 1 else _tap_weight(call("abs", stored - cell), taps)
+        if padding_mode != "zeros" and taps == 4:
+            cell = _moved_inside(cell, size, padding_mode, align_corners)
+        cells.append(whole(cell))
+    space = (*x.shape[:2], *points[1:], *[taps] * rank)
+    total = g.fold("add", x.at((*coordinates(2), *cells)) * weight, space, range(x.rank, len(space)))
+    return g.map(total.read, x.dtype)
+
+
+def _moved_inside(position: Expr, size: int, padding_mode: str, align_corners: int) -> Expr:
+    start, span = (0.0, size - 1.0) if align_corners else (-0.5, float(size))
+    if padding_mode == "reflection" and span:
+        position = start + span - call("abs", (position - start) % (2 * span) - span)
+    return clamp(position, 0, size - 1)
+
+
+def _tap_weight(distance: Expr, taps: int) -> Expr:
+    if taps == 2:
+        return 1 - distance
+    near = (distance * (_CUBIC_A + 2) - (_CUBIC_A + 3)) * distance * distance + 1
+    return select(call("le", distance, 1), near, (distance - 1) * (distance - 2) * (distance - 2) * _CUBIC_A)
+
+
+@rule("RoiAlign")
+def roi_align(
+    g: Context,
+    x: Value,
+    boxes: Value,
+    samples: Value,
+    *,
+    mode: Literal["avg", "max"],
+    output_height: int,
+    output_width: int,
+    sampling_ratio: int,
+    spatial_scale: float,
+    coordinate_transformation_mode: Literal["half_pixel", "output_half_pixel"] = "output_half_pixel",
+) -> Value:
+    row, column = coordinates(2)
+    rows = select(column, boxes.at((row, column - 1)), real(samples.at([row])))
+    regions = g.builder.f32(rows, (boxes.shape[0], 5))
+    align = partial(
+        p.RoiAlign,
+        input=x.id,
+        regions=regions,
+        size=(output_height, output_width),
+        scale=spatial_scale,
+        mode="max" if mode == "max" else "average",
+        half_pixel=coordinate_transformation_mode == "half_pixel",
+    )
+    if sampling_ratio > 0:
+        return g.add(align, samples=sampling_ratio)
+    widest = g.fold("max", call("max", *map(align("bins").bin_size, (2, 3))), boxes.shape[:1], [0])
+    # A power of two, so that few specialisations serve all images.
+    doublings = g.map(call("ceil", call("log2", call("max", call("ceil", widest.read), 1) - 0.5)), DType.i32)
+    return g.add(align, samples=2 ** max(0, int(g.evaluate(doublings))), adaptive=True)
+
+
+@rule("MaxRoiPool")
+def max_roi_pool(
+    g: Context, x: Value, regions: Value, *, pooled_shape: list[int], spatial_scale: float
+) -> Value:
+    return g.add(p.RoiPooling, x, regions, pooled_shape, spatial_scale)

@@ -1,0 +1,50 @@
+"""Lists of tensors inside a model. They exist only while it is imported."""
+
+from cldnn.onnx.context import Context
+from cldnn.onnx.rule import rule
+from cldnn.onnx.rules.control import stack
+from cldnn.onnx.rules.movement import concat, split, squeeze
+from cldnn.onnx.value import Items, Value
+from cldnn.primitives.composites.axes import with_item
+from cldnn.primitives.dtypes import Array, DType
+
+
+@rule("SequenceEmpty", "SequenceConstruct")
+def construct(g: Context, *items: Value, dtype: int = 1) -> Items:
+    return items
+
+
+@rule("SequenceAt")
+def item(g: Context, items: Items, position: int) -> Value:
+    return items[position]
+
+
+@rule("SequenceInsert")
+def insert(g: Context, items: Items, new: Value, position: int | None = None) -> Items:
+    cut = len(items) if position is None else position
+    return (*items[:cut], new, *items[cut:])
+
+
+@rule("SequenceErase")
+def erase(g: Context, items: Items, position: int = -1) -> Items:
+    return with_item(items, range(len(items))[position])
+
+
+@rule("SequenceLength")
+def length(g: Context, items: Items) -> Value:
+    return g.constant(len(items), DType.i64)
+
+
+@rule("SplitToSequence")
+def split_to_sequence(g: Context, x: Value, sizes: Array | None = None, *, axis: int, keepdims: int) -> Items:
+    if sizes is None or sizes.ndim == 0:
+        size, total = 1 if sizes is None else int(sizes), x.shape[axis]
+        parts = split(g, x, [min(size, total - start) for start in range(0, total, size)], axis=axis)
+    else:
+        parts = split(g, x, sizes.tolist(), axis=axis)
+    return tuple(parts if keepdims or sizes is not None else (squeeze(g, part, [axis]) for part in parts))
+
+
+@rule("ConcatFromSequence")
+def concat_from_sequence(g: Context, items: Items, *, axis: int, new_axis: int) -> Value:
+    return stack(g, items, axis) if new_axis else concat(g, *items, axis=axis)

@@ -1,0 +1,100 @@
+"""Finds all that a model needs and the rules lack, before anything is imported."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+
+import onnx
+from onnx import checker, defs, helper
+
+from cldnn.onnx import rules  # noqa: F401  Importing them registers them.
+from cldnn.onnx.graphs import all_nodes, name_of, plain_domain, subgraphs
+from cldnn.onnx.rule import NEWEST_OPSET, OLDEST_OPSET, Rule, rule_of, schema_of
+from cldnn.onnx.tensors import DTYPES, type_name
+from cldnn.primitives.errors import Error
+
+_NAMED_PLACES = 20
+
+
+def require_support(
+    graph: onnx.GraphProto, initializers: Iterable[onnx.TensorProto], opsets: Mapping[str, int]
+) -> None:
+    places = defaultdict(list)
+    for node in all_nodes(graph):
+        for gap in gaps_of(node, opsets):
+            places[gap, "nodes"].append(name_of(node))
+    for name, gap in _type_gaps(graph, initializers):
+        places[gap, "tensors"].append(name)
+    if places:
+        lines = (f"  {gap}, in the {kind} {_listed(names)}" for (gap, kind), names in places.items())
+        raise Error("\n".join(["the model needs what cldnn does not support; export it without:", *lines]))
+
+
+def gaps_of(node: onnx.NodeProto, opsets: Mapping[str, int]) -> Iterator[str]:
+    domain, rule = plain_domain(node.domain), rule_of(node)
+    opset = opsets.get(domain, 0)
+    schema = schema_of(node, opset)
+    if rule is None:
+        yield f"the operator {f'{domain}.{node.op_type}'.removeprefix('.')!r}"
+    elif not domain and not (schema and _is_followed(schema, opset)):
+        yield f"{node.op_type} at opset {opset} (opsets {OLDEST_OPSET} to {_newest_opset()} are supported)"
+    elif gaps := list(_attribute_gaps(node, rule, schema)):
+        yield from gaps
+    elif schema and not any(subgraphs(node)):
+        yield from _malformations(node, opset)
+
+
+def _newest_opset() -> int:
+    return min(NEWEST_OPSET, defs.onnx_opset_version())
+
+
+def _is_followed(schema: defs.OpSchema, opset: int) -> bool:
+    """Outside the rules' range, an opset serves for the operators that mean there what they do inside."""
+    nearest = min(max(opset, OLDEST_OPSET), NEWEST_OPSET)
+    is_unchanged = defs.has(schema.name, nearest) and (
+        defs.get_schema(schema.name, nearest).since_version == schema.since_version
+    )
+    return opset <= defs.onnx_opset_version() and is_unchanged
+
+
+def _attribute_gaps(node: onnx.NodeProto, rule: Rule, schema: defs.OpSchema | None) -> Iterator[str]:
+    for attribute in node.attribute:
+        name, of = attribute.name, f"of {node.op_type}"
+        if (schema and name not in schema.attributes) or not (
+            name in rule.parameters or rule.follows_definition
+        ):
+            yield f"the attribute {name!r} {of}"
+        elif attribute.HasField("t") and attribute.t.data_type not in DTYPES:
+            yield f"the type {type_name(attribute.t.data_type)}"
+        elif not rule.follows_definition and (choices := rule.choices(name)):
+            value = helper.get_attribute_value(attribute)
+            value = value.decode(errors="replace") if isinstance(value, bytes) else value
+            if value not in choices:
+                is_type = name == "to" or name.endswith("dtype")
+                yield f"the attribute {name}={type_name(attribute.i) if is_type else value!r} {of}"
+
+
+def _malformations(node: onnx.NodeProto, opset: int) -> Iterator[str]:
+    context = checker.C.CheckerContext()
+    context.ir_version, context.opset_imports = onnx.IR_VERSION, {node.domain: opset}
+    try:
+        checker.check_node(node, context)
+    except checker.ValidationError as cause:
+        yield f"an invalid {node.op_type} ({str(cause).splitlines()[0]})"
+
+
+def _type_gaps(graph: onnx.GraphProto, initializers: Iterable[onnx.TensorProto]) -> Iterator[tuple[str, str]]:
+    inner = (tensor for node in all_nodes(graph) for each in subgraphs(node) for tensor in each.initializer)
+    types = {tensor.name: tensor.data_type for tensor in (*initializers, *inner)}
+    for value in (*graph.input, *graph.output):
+        kind = value.type.WhichOneof("value")
+        if kind == "tensor_type" and (value.type.tensor_type.elem_type or value in graph.input):
+            types[value.name] = value.type.tensor_type.elem_type
+        elif kind != "tensor_type" and (kind or value in graph.input):
+            yield value.name, f"an input or output of {kind or 'no type'}"
+    yield from ((name, f"the type {type_name(type)}") for name, type in types.items() if type not in DTYPES)
+    yield from ((tensor.values.name, "sparse storage") for tensor in graph.sparse_initializer)
+
+
+def _listed(names: list[str]) -> str:
+    more = f" and {len(names) - _NAMED_PLACES} more" if len(names) > _NAMED_PLACES else ""
+    return ", ".join(map(repr, names[:_NAMED_PLACES])) + more

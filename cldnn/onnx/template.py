@@ -1,0 +1,116 @@
+"""A model as a template: it is imported anew for each set of shapes."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from cldnn.onnx.context import Context, UndecidedError
+from cldnn.onnx.files import write_model
+from cldnn.onnx.model import Model
+from cldnn.onnx.nodes import Scope, import_nodes, looked_up
+from cldnn.onnx.value import Value, empty
+from cldnn.primitives import Data, InputLayout, MutableData, Reorder
+from cldnn.primitives.dtypes import Array, dtype_of
+from cldnn.primitives.errors import Error, blaming
+from cldnn.primitives.layout import Format, Layout, Shape
+from cldnn.primitives.primitive import NodeId, Primitive
+from cldnn.template import Declared, Instance, Template, outputs_with
+
+
+@dataclass(frozen=True)
+class ModelTemplate(Template):
+    model: Model
+    inputs: Mapping[NodeId, Declared]
+    trainable: Collection[str]
+    added: tuple[Primitive, ...] = ()
+    """What the user has built on top of the model."""
+
+    def extended(self, primitives: Sequence[Primitive]) -> Self:
+        declared = {p.id: Declared.of(p.layout) for p in primitives if isinstance(p, InputLayout)}
+        return replace(self, inputs={**self.inputs, **declared}, added=(*self.added, *primitives))
+
+    def uses(self, id: NodeId) -> bool:
+        return id in self.model.names
+
+    def instance(self, shapes: Mapping[NodeId, Shape], decided: Mapping[NodeId, Array | None]) -> Instance:
+        g = Context([*self.model.names, *(primitive.id for primitive in self.added)], decided)
+        scope = self._sources(g, shapes)
+        try:
+            import_nodes(g, self.model.proto.graph.node, scope, self.model.opsets)
+        except UndecidedError as question:
+            primitives = self._needed(g, g.builder.primitives.values(), [question.id])
+            return Instance(primitives, [question.id], wanted=question.id, pins=question.pins)
+
+        read = dict.fromkeys(id for primitive in self.added for id in primitive.dependencies)
+        exposed = {name: _tensor(name, scope) for name in (*self.model.outputs, *filter(scope.get, read))}
+        primitives = self._needed(g, _named(g, scope, exposed), exposed)
+        nothing = {name: np.empty(x.shape, x.dtype.numpy) for name, x in exposed.items() if not x.size}
+        return Instance([*primitives, *self.added], outputs_with(self.model.outputs, self.added), nothing)
+
+    def save(self, path: Path, variables: Mapping[NodeId, Array]) -> None:
+        if self.added:
+            raise Error(
+                "primitives were added to the model, and ONNX would lose them; save a checkpoint instead"
+            )
+        write_model(path, self.model.with_weights(variables))
+
+    def _sources(self, g: Context, shapes: Mapping[NodeId, Shape]) -> Scope:
+        scope: dict[str, Value] = {}
+        for name, data in self.model.weights.items():
+            array = data.values
+            scope[name] = (
+                g.value(g.builder.insert(data)) if array.size else empty(array.shape, dtype_of(array))
+            )
+        for name, exported in self.model.inputs.items():
+            shape = shapes[name]
+            if exported.shape and isinstance(exported.shape[0], int) and exported.shape[0] != shape[0]:
+                g.batch_change = exported.shape[0], shape[0]
+            if 0 in shape:
+                scope[name] = empty(shape, exported.dtype)
+                continue
+            with blaming(name):
+                layout = Layout(exported.dtype, Format.bfyx, shape)
+            scope[name] = g.value(g.builder.insert(InputLayout(name, layout)))
+        return scope
+
+    def _needed(
+        self, g: Context, primitives: Iterable[Primitive], outputs: Iterable[NodeId]
+    ) -> list[Primitive]:
+        needed, kept = {*outputs, *self.inputs}, []
+        for primitive in reversed(list(primitives)):
+            if primitive.id in needed:
+                needed.update(primitive.dependencies)
+                # What a rule has looked into is part of the structure.
+                trains = primitive.id in self.trainable and primitive.id not in g.evaluated
+                kept.append(
+                    MutableData(primitive.id, self.model.weights[primitive.id].values)
+                    if trains
+                    else primitive
+                )
+        return kept[::-1]
+
+
+def _tensor(name: str, scope: Scope) -> Value:
+    value = looked_up(name, scope)
+    if not isinstance(value, Value):
+        raise Error(f"the output {name!r} is not a tensor; export the model with tensors as its outputs")
+    return value
+
+
+def _named(g: Context, scope: Scope, exposed: Mapping[str, Value]) -> list[Primitive]:
+    """The primitives, under the names that the model has for their values."""
+    names: dict[NodeId, str] = {}
+    for name, value in (*exposed.items(), *scope.items()):
+        is_unnamed = isinstance(value, Value) and value.size and value.id not in scope
+        if name and is_unnamed and not isinstance(g.primitive(value), InputLayout):
+            names.setdefault(value.id, name)
+    primitives = [p.reading(names).named(names.get(id, id)) for id, p in g.builder.primitives.items()]
+    for name, value in exposed.items():
+        if not value.size:
+            primitives.append(Data(name, 0))  # It only holds the place of the empty array.
+        elif (id := names.get(value.id, value.id)) != name:
+            primitives.append(Reorder(name, id))
+    return primitives

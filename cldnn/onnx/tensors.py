@@ -1,0 +1,29 @@
+"""ONNX's element types and tensors, as ours."""
+
+from typing import Literal, TypeAlias
+
+from onnx import TensorProto, helper, numpy_helper
+
+from cldnn.primitives.dtypes import Array, DType
+from cldnn.primitives.errors import Error
+
+DTYPES = {int(helper.np_dtype_to_tensor_dtype(dtype.numpy)): dtype for dtype in DType}
+
+ElementType: TypeAlias = Literal[1, 2, 3, 5, 6, 7, 9, 10]
+"""The keys of `DTYPES`, for attributes that name one."""
+
+
+def type_name(element_type: int) -> str:
+    known = element_type in TensorProto.DataType.values()
+    return TensorProto.DataType.Name(element_type).lower() if known else f"number {element_type}"
+
+
+def array_of(tensor: TensorProto) -> Array:
+    if tensor.data_location == TensorProto.EXTERNAL:
+        raise Error(
+            f"the tensor {tensor.name!r} lies in an external file; give the model's path, not a ModelProto"
+        )
+    try:
+        return numpy_helper.to_array(tensor)
+    except (ValueError, TypeError) as cause:
+        raise Error(f"the tensor {tensor.name!r} is damaged ({cause}); export the model again") from cause

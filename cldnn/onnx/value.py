@@ -1,0 +1,59 @@
+"""What an ONNX name stands for while a model is imported."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from cldnn.primitives.dtypes import FLOATS, DType
+from cldnn.primitives.errors import Error
+from cldnn.primitives.expression import Expr, Operand, Read, at, whole
+from cldnn.primitives.layout import Shape
+from cldnn.primitives.primitive import NodeId
+
+
+@dataclass(frozen=True)
+class Value:
+    """A tensor. An empty one has no node, so it never reaches the device."""
+
+    node: NodeId | None
+    shape: Shape
+    dtype: DType
+
+    @property
+    def id(self) -> NodeId:
+        if self.node is None:
+            raise Error(f"it cannot take the empty tensor {self.shape} here; give it at least one value")
+        return self.node
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype in FLOATS
+
+    @property
+    def read(self) -> Expr:
+        """Integers are read as whole numbers, so that their arithmetic wraps as ONNX's does."""
+        return Read(self.id) if self.is_float else whole(Read(self.id))
+
+    def at(self, indices: Iterable[Operand], fill: float = 0) -> Expr:
+        element = at(self.id, indices, fill)
+        return element if self.is_float else whole(element)
+
+
+Items: TypeAlias = tuple[Value, ...]
+"""An ONNX sequence. Its length is known on import."""
+
+Body: TypeAlias = Callable[[Sequence[Value | None]], list[Value]]
+"""A subgraph or a function: calling it imports it once more."""
+
+
+def empty(shape: Iterable[int], dtype: DType) -> Value:
+    return Value(None, tuple(shape), dtype)

@@ -1,0 +1,96 @@
+"""A topology before its shapes are settled."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import ClassVar, Self
+
+from cldnn.primitives.arguments import integer, sequence
+from cldnn.primitives.dtypes import Array, DType
+from cldnn.primitives.errors import Error
+from cldnn.primitives.layout import Layout, Shape
+from cldnn.primitives.primitive import NodeId, Primitive
+from cldnn.primitives.sources import InputLayout
+
+
+@dataclass(frozen=True)
+class Declared:
+    """What an input accepts. A name stands for any size, and no shape for any rank."""
+
+    dtype: DType
+    shape: tuple[int | str, ...] | None
+
+    ANY: ClassVar[str] = "?"
+    """The name of sizes that have nothing to do with each other."""
+
+    @classmethod
+    def of(cls, layout: Layout) -> Self:
+        return cls(layout.dtype, layout.shape)
+
+    @property
+    def fixed_shape(self) -> Shape | None:
+        sizes = tuple(size for size in self.shape or () if isinstance(size, int))
+        return sizes if sizes == self.shape else None
+
+    def narrowed(self, shape: object) -> Self:
+        sizes = tuple(
+            s if isinstance(s, str) else integer(s, "a shape", 0) for s in sequence(shape, "a shape")
+        )
+        if self.shape is not None and not (
+            len(sizes) == len(self.shape)
+            and all(
+                isinstance(ours, str) or ours == size for ours, size in zip(self.shape, sizes, strict=True)
+            )
+        ):
+            raise Error(
+                f"the shape {sizes} does not fit the model's {self.shape}; only named sizes may differ"
+            )
+        return replace(self, shape=sizes)
+
+
+@dataclass(frozen=True)
+class Instance:
+    """The primitives for one set of shapes."""
+
+    primitives: Sequence[Primitive]
+    outputs: Sequence[NodeId] | None = None
+    """If they are not simply the nodes that nothing reads."""
+    empty: Mapping[NodeId, Array] = field(default_factory=dict)
+    """The outputs that hold no values."""
+    wanted: NodeId | None = None
+    """A node whose value decides a shape. The primitives then compute only that."""
+    pins: bool = False
+    """Whether later instances take that value as an input, and are not specialised for it."""
+
+
+class Template(ABC):
+    inputs: Mapping[NodeId, Declared]
+
+    @abstractmethod
+    def instance(self, shapes: Mapping[NodeId, Shape], decided: Mapping[NodeId, Array | None]) -> Instance:
+        """`shapes` are those of all inputs. `decided` holds what was wanted so far, or None if pinned."""
+
+    @abstractmethod
+    def extended(self, primitives: Sequence[Primitive]) -> Self: ...
+
+    @abstractmethod
+    def uses(self, id: NodeId) -> bool: ...
+
+    def save(self, path: Path, variables: Mapping[NodeId, Array]) -> None:
+        raise Error("the topology does not come from an ONNX model; save a checkpoint instead")
+
+    def settled(self) -> Instance | None:
+        """The only instance, if neither shapes nor values can make a difference."""
+        shapes = {id: shape for id, input in self.inputs.items() if (shape := input.fixed_shape) is not None}
+        if len(shapes) < len(self.inputs) or any(0 in shape for shape in shapes.values()):
+            return None
+        instance = self.instance(shapes, {})
+        return None if instance.wanted or instance.empty else instance
+
+
+def outputs_with(outputs: Sequence[NodeId], added: Sequence[Primitive]) -> list[NodeId]:
+    """The outputs once more primitives have been built on them."""
+    read = {id for primitive in added for id in primitive.dependencies}
+    computed = (p.id for p in added if not (p.updates() or isinstance(p, InputLayout)))
+    return [id for id in (*outputs, *computed) if id not in read]
