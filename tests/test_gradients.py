@@ -164,12 +164,13 @@ ACTIVATIONS = {
     "negative": ((), ANYWHERE, torch.neg),
     **{
         name: ((), ANYWHERE, getattr(torch, name))
-        for name in ("abs", "square", "exp", "sin", "cos", "atan", "sinh", "cosh", "erf")
+        for name in ("abs", "square", "exp", "sin", "cos", "atan", "sinh", "cosh", "asinh", "erf")
     },
     **{name: ((), POSITIVE, getattr(torch, name)) for name in ("sqrt", "rsqrt", "log", "log2")},
     **{name: ((), UNIT, getattr(torch, name)) for name in ("tan", "asin", "acos")},
 }
-STEPS = ("floor", "ceil", "not")
+ACTIVATIONS |= {"acosh": ((), (1.1, 3), torch.acosh), "atanh": ((), (-0.9, 0.9), torch.atanh)}
+STEPS = ("floor", "ceil", "round", "sign", "not")
 
 
 @pytest.mark.parametrize("function", [str(name) for name in p.ActivationFunction if name not in STEPS])

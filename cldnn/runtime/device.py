@@ -18,6 +18,7 @@ from cldnn.primitives.errors import node_error
 from cldnn.runtime import pocl
 from cldnn.runtime.binary_cache import BinaryCache
 from cldnn.runtime.guards import driver_call
+from cldnn.runtime.progress import on_build
 from cldnn.runtime.queue import Queue
 
 _PROBE = "__kernel void probe(__global float* x) { x[get_global_id(0)] = 0.0f; }"
@@ -72,10 +73,13 @@ class Device:
                 return limit if limit < launch.group_size else None
 
         distinct = {launch.source: (node, launch) for node, launch in launches}
+        limits = []
         with _without_build_logs(), ThreadPoolExecutor(os.cpu_count()) as pool:
-            return min(
-                filter(None, pool.map(lambda pair: exceeded_limit(*pair), distinct.values())), default=None
-            )
+            for limit in pool.map(lambda pair: exceeded_limit(*pair), distinct.values()):
+                limits.append(limit)
+                if watcher := on_build.get():
+                    watcher(len(limits), len(distinct))
+        return min(filter(None, limits), default=None)
 
     def kernel(self, source: str) -> cl.Kernel:
         """A new kernel object, which has its own arguments."""

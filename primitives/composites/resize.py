@@ -99,19 +99,18 @@ class Resize(Composite):
         cells = np.arange(size, dtype=np.float64)
         # To divide last keeps whole positions whole, where the scale has no exact float.
         over, under = (1, scale) if self.scales else (length, size)
-        steps = size - 1 if self.scales is None else length * scale - 1
         match self.alignment:
             case Alignment.asymmetric:
                 return cells * over / under
             case Alignment.tf_half_pixel_for_nn:
                 return (cells + 0.5) * over / under
             case Alignment.align_corners:
-                return cells * (length - 1) / steps if size > 1 else cells
+                return cells * (length - 1) / (size - 1) if size > 1 else cells
             case Alignment.pytorch_half_pixel if size == 1:
                 return cells
             case Alignment.tf_crop_and_resize:
                 start, end = self.region[axis :: len(self.shape)] if self.region else (0, 1)
-                along_region = cells * (length - 1) / steps if size > 1 else cells + (length - 1) / 2
+                along_region = cells * (length - 1) / (size - 1) if size > 1 else cells + (length - 1) / 2
                 return start * (length - 1) + along_region * (end - start)
         offset = (length - size / scale) / 2 if self.alignment == Alignment.half_pixel_symmetric else 0
         return offset + (cells + 0.5) * over / under - 0.5

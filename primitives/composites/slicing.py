@@ -127,7 +127,8 @@ class Border(Composite):
         for axis, (size, (before, after)) in enumerate(zip(input.shape, self.padding, strict=True)):
             shape.append(before + size + after)
             kept = size + min(before, 0) + min(after, 0)
-            self.require(kept > 0, f"it crops all of axis {axis}; crop less")
+            is_constant = self.mode == BorderMode.constant
+            self.require((shape[-1] if is_constant else kept) > 0, f"it crops all of axis {axis}; crop less")
             index = Coordinate(axis) - max(before, 0)
             indices.append(
                 (index if shape[-1] == kept else folded_into(index, kept, self.mode)) - min(before, 0)

@@ -10,7 +10,7 @@ from cldnn.onnx.rule import rule
 from cldnn.onnx.value import Value
 from cldnn.primitives.dtypes import DType
 from cldnn.primitives.errors import Error
-from cldnn.primitives.expression import Expr, Operand, call, select, whole
+from cldnn.primitives.expression import Expr, call, select, whole
 
 _ACTIVATIONS = {
     **{
@@ -115,7 +115,7 @@ def prelu(g: Context, x: Value, slope: Value) -> Value:
 
 @rule("Clip")
 def clip(g: Context, x: Value, min: Value | float | None = None, max: Value | float | None = None) -> Value:
-    def limit(given: Value | float | None) -> Operand | None:
+    def limit(given: Value | float | None) -> Expr | float | None:
         if not isinstance(given, Value):
             return given
         return g.reshape(given, ()).read if (known := g.known(given)) is None else known.item()

@@ -43,8 +43,12 @@ def gemm(
 ) -> Value:
     c = c if beta else None
     if not (a.size or b.size):
-        product = g.compute(0, (a.shape[transA], b.shape[1 - transB]), a.dtype)
-    elif a.is_float and not transA and (filters := b if transB else _quantized_filters(g, b)):
+        product = g.compute(
+            0, (*with_item(a.shape, max(0, a.rank - 1 - transA)), b.shape[1 - transB]), a.dtype
+        )
+    elif a.rank == 1:
+        product = g.reshape(g.add(p.Gemm, g.reshape(a, (1, -1)), b, transpose_b=transB), (-1,))
+    elif a.is_float and (a.rank, transA) == (2, 0) and (filters := b if transB else _quantized_filters(g, b)):
         if (alpha, beta) == (1, 1) and c and c.shape == filters.shape[:1]:
             return g.add(p.FullyConnected, a, filters, c)
         product = g.add(p.FullyConnected, a, filters)

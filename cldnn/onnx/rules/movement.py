@@ -126,11 +126,11 @@ def pad(
     padded = axes_of(axes, x.shape)
     pairs = dict(zip(padded, zip(pads[: len(padded)], pads[len(padded) :], strict=True), strict=True))
     fill = value if constant_value is None or not constant_value.size else constant_value.item()
-    return (
-        g.add(p.Border, x, [pairs.get(axis, (0, 0)) for axis in range(x.rank)], mode, fill)
-        if any(pads)
-        else x
-    )
+    padding = [pairs.get(axis, (0, 0)) for axis in range(x.rank)]
+    shape = [size + sum(pair) for size, pair in zip(x.shape, padding, strict=True)]
+    if 0 in shape or (mode == "constant" and not x.size):
+        return g.compute(fill, shape, x.dtype)
+    return g.add(p.Border, x, padding, mode, fill) if any(pads) else x
 
 
 @rule("DepthToSpace")

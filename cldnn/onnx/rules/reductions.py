@@ -79,7 +79,8 @@ def softmax(g: Context, x: Value, *, axis: int) -> Value:
         value = call("eq", Read(first_extreme(g.builder, x.id, axis, "max")), Coordinate(axis))
     else:
         shifted = x.read - g.fold("max", x.read, x.shape, [axis], keep_axes=True).read
-        value = shifted - call(
-            "log", g.fold("add", call("exp", shifted), x.shape, [axis], keep_axes=True).read
-        )
+        # The peak's own 1 is kept apart, or it would swallow the rest where the peak is nearly certain.
+        terms = select(shifted, call("exp", shifted), 0), call("eq", shifted, 0)
+        rest, peaks = (g.fold("add", term, x.shape, [axis], keep_axes=True).read for term in terms)
+        value = shifted - call("log1p", rest + (peaks - 1))
     return g.reshape(g.compute(value, x.shape, x.dtype), shape)

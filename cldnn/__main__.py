@@ -1,0 +1,3 @@
+from cldnn.cli import main
+
+main()

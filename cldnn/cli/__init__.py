@@ -1,0 +1,23 @@
+"""The command line. Each command has a file."""
+
+from typing import Any
+
+import click
+
+from cldnn.cli.bench import bench
+from cldnn.cli.run import run
+from cldnn.primitives.errors import Error
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Error as error:
+            raise click.ClickException(str(error)) from error
+
+
+@click.group(cls=_Commands, commands=[run, bench])
+@click.version_option(package_name="cldnn")
+def main() -> None:
+    """Runs ONNX models on any OpenCL device."""
