@@ -10,6 +10,7 @@ from cldnn import primitives as p
 from cldnn.onnx.context import Context
 from cldnn.onnx.rule import rule
 from cldnn.onnx.value import Value
+from cldnn.primitives.composites.axes import with_item
 from cldnn.primitives.composites.reducing import total_dtype
 from cldnn.primitives.eltwise import broadcast
 from cldnn.primitives.errors import Error

@@ -13,6 +13,7 @@ from cldnn.primitives.expression import (
     Coordinate,
     Read,
     call,
+    select,
 )
 
 # Each one's mode, and what it gives for no values.
