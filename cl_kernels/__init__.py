@@ -1,4 +1,4 @@
-"""The OpenCL C sources. All are OpenCL C 1.2 with no extensions."""
+"""The OpenCL C sources. All are OpenCL C 1.2, and none needs an extension."""
 
 from functools import cache
 from importlib import resources

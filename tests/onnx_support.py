@@ -1,0 +1,44 @@
+"""Small ONNX models from their text form, and ONNX Runtime as their oracle."""
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import numpy_helper, parser
+
+import cldnn
+from support import assert_close
+
+onnxruntime.set_default_logger_severity(3)
+
+
+def model_of(text, opset=21, **weights):
+    opsets = f'"" : {opset}, "com.microsoft" : 1, "local" : 1'
+    model = parser.parse_model(f"<ir_version: 10, opset_import: [{opsets}]> model {text}")
+    model.graph.initializer.extend(
+        numpy_helper.from_array(np.asarray(a), name) for name, a in weights.items()
+    )
+    return model
+
+
+def by_onnx_runtime(model, inputs):
+    source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    # Its fused integer kernels saturate on some CPUs.
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+    return dict(
+        zip((output.name for output in session.get_outputs()), session.run(None, inputs), strict=True)
+    )
+
+
+def assert_agrees(network, model, inputs):
+    actual, expected = network.run(inputs), by_onnx_runtime(model, inputs)
+    assert list(actual) == list(expected)
+    for name, values in expected.items():
+        assert actual[name].dtype == values.dtype
+        assert_close(actual[name], values)
+
+
+def check_model(device, model, inputs):
+    assert_agrees(cldnn.compile(model, device), model, inputs)

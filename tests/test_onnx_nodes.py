@@ -1,0 +1,117 @@
+"""ONNX's own node tests, through the backend interface.
+
+All run on the reference engine, and a part on the device. With --thorough, all run there too.
+"""
+
+import warnings
+from functools import cache
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from onnx import numpy_helper
+from onnx.backend.test.loader import load_model_tests
+from torch.nn import functional
+
+import cldnn
+from cldnn.onnx import backend
+from cldnn.onnx.rule import NEWEST_OPSET, RULES
+
+TYPES = {
+    getattr(onnx.TensorProto, name)
+    for name in ("FLOAT", "FLOAT16", "INT8", "UINT8", "INT32", "INT64", "BOOL")
+}
+ONE_IN = 24
+
+# Those of operators that have a rule. Any other refusal of such an operator is a failure.
+REFUSED = {
+    "test_attention_local_window_gqa_rank4_mask": "softmax_precision",
+    "test_pack": "uint",
+    "test_scan_sum": "opset 8",
+    "test_training_dropout": "seed",
+}
+
+
+def causal_attention(q, k, v):
+    return functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+
+
+def dilated_average(x):
+    """Cells past the input's end are not padding, and do not count."""
+    windows = functional.pad(x, [0, 1] * 3, value=np.nan).unfold(2, 9, 3).unfold(3, 9, 3).unfold(4, 9, 3)
+    return windows[..., ::2, ::2, ::2].nanmean((5, 6, 7))
+
+
+# Their own expected values miss their own tolerance around the float64 result, which stands in for them.
+MISSTATED = {
+    "test_attention_4d_causal_fp16": causal_attention,
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": dilated_average,
+}
+# 0.5 / (5 / 255) is a tie in f32, which kernels compute in, but not in the reference engine's float64.
+ONLY_IN_F32 = {"test_dynamicquantizelinear"}
+
+
+@cache
+def cases():
+    with warnings.catch_warnings(action="ignore"):
+        found = load_model_tests(kind="node")
+    return {
+        case.name: case
+        for case in found
+        if case.model
+        and "_expanded" not in case.name
+        and all(node.domain in ("", "ai.onnx") for node in case.model.graph.node)
+        and all(
+            v.type.tensor_type.elem_type in TYPES for v in (*case.model.graph.input, *case.model.graph.output)
+        )
+    }
+
+
+def pytest_generate_tests(metafunc):
+    names = list(cases())
+    on_device = names if metafunc.config.getoption("thorough") else sorted({*names[::ONE_IN], *ONLY_IN_F32})
+    on_host = [name for name in names if name not in ONLY_IN_F32]
+    metafunc.parametrize("name", on_device if "engine" in metafunc.fixturenames else on_host)
+
+
+def as_arrays(values):
+    return [numpy_helper.to_array(v) if isinstance(v, onnx.TensorProto) else np.asarray(v) for v in values]
+
+
+def check_case(case, device):
+    for inputs, outputs in case.data_sets:
+        inputs, outputs = as_arrays(inputs), as_arrays(outputs)
+        if case.name in MISSTATED:
+            exact = MISSTATED[case.name](*(torch.tensor(x, dtype=torch.float64) for x in inputs)).numpy()
+            outputs = [exact.astype(outputs[0].dtype)] if misses(outputs[0], exact, case) else outputs
+        try:
+            actual = backend.run_model(case.model, inputs, device)
+        except cldnn.Error as error:
+            if not is_refusal_expected(case, str(error)):
+                raise
+            pytest.xfail(f"refused: {error}")
+        for ours, theirs in zip(actual, outputs, strict=True):
+            np.testing.assert_allclose(ours, theirs, case.rtol, case.atol, strict=True)
+
+
+def misses(stated, exact, case):
+    return not np.allclose(exact.astype(stated.dtype), stated, case.rtol, case.atol)
+
+
+def is_refusal_expected(case, message):
+    lacks_rule = any(("", node.op_type) not in RULES for node in case.model.graph.node)
+    is_newer = any(opset.version > NEWEST_OPSET for opset in case.model.opset_import)
+    return (
+        lacks_rule
+        or is_newer
+        or any(case.name.startswith(n) and cause in message for n, cause in REFUSED.items())
+    )
+
+
+def test_on_the_reference_engine(name):
+    check_case(cases()[name], "reference")
+
+
+def test_on_the_device(engine, name):
+    check_case(cases()[name], engine.name)
