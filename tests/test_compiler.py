@@ -302,3 +302,11 @@ def test_a_random_graph_matches_the_reference(engine, seed, optimize):
     )
     for id in graph.outputs:
         assert_close(outputs[id], graph.values[id], 1e-5)
+
+
+def test_a_growing_concatenation_goes_on_from_the_last(engine, rng):
+    parts = {id: normal(rng, 2, 3, 4) for id in "abcde"}
+    joins = [p.Concatenation(f"join{count}", list(parts)[:count]) for count in range(2, 6)]
+    network = cldnn.compile(topology_of(joins, parts), engine)
+    assert len(network.program._schedule.steps) == 2 * len(joins)
+    assert np.array_equal(network.run(parts)["join5"], np.concatenate(list(parts.values()), axis=1))

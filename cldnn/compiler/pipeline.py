@@ -10,6 +10,7 @@ from cldnn.compiler.feature_scales import lower_feature_scales
 from cldnn.compiler.fusion import fuse_epilogues
 from cldnn.compiler.graph import Graph
 from cldnn.compiler.integer_products import lower_products
+from cldnn.compiler.joins import extend_joins
 from cldnn.compiler.outputs import copy_source_outputs
 from cldnn.compiler.precision import narrow_to_f16
 from cldnn.compiler.quantized_reads import reshape_integers, skip_dequantizers, store_unsigned
@@ -38,7 +39,7 @@ def compile_graph(graph: Graph, options: BuildOptions, device: DeviceDescription
         graph = store_unsigned(remove_dead_nodes(reshape_integers(skip_dequantizers(graph))))
     graph = lower_feature_scales(lower_products(graph))
     if options.optimize:
-        graph = remove_dead_nodes(fold_affines(fold_constants(graph)))
+        graph = remove_dead_nodes(fold_affines(fold_constants(extend_joins(graph))))
     if options.precision == Precision.f16:
         graph = narrow_to_f16(graph)
     if options.optimize:
