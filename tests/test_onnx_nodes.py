@@ -33,19 +33,14 @@ REFUSED = {
 }
 
 
-def causal_attention(q, k, v):
-    return functional.scaled_dot_product_attention(q, k, v, is_causal=True)
-
-
 def dilated_average(x):
     """Cells past the input's end are not padding, and do not count."""
     windows = functional.pad(x, [0, 1] * 3, value=np.nan).unfold(2, 9, 3).unfold(3, 9, 3).unfold(4, 9, 3)
     return windows[..., ::2, ::2, ::2].nanmean((5, 6, 7))
 
 
-# Their own expected values miss their own tolerance around the float64 result, which stands in for them.
+# Where the stated values miss the float64 result by more than their tolerance, it stands in for them.
 MISSTATED = {
-    "test_attention_4d_causal_fp16": causal_attention,
     "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": dilated_average,
 }
 # 0.5 / (5 / 255) is a tie in f32, which kernels compute in, but not in the reference engine's float64.

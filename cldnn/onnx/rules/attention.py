@@ -52,7 +52,9 @@ def attention(
     if past_key and past_value:
         key, value = concat(g, past_key, key, axis=2), concat(g, past_value, value, axis=2)
 
-    raw = capped = g.value(attention_scores(g.builder, query.id, key.id, scale))
+    # Scores can overflow f16, so all that follows is in f32.
+    queries, keys, values = (converted(g, x, DType.f32).id for x in (query, key, value))
+    raw = capped = g.value(attention_scores(g.builder, queries, keys, scale))
     if softcap:
         capped = g.add(p.Activation, raw, "tanh", softcap, 1 / softcap)
 
@@ -70,11 +72,12 @@ def attention(
         bias = select(all_of(limits), bias or number(0.0), -math.inf)
 
     weights = g.value(attention_weights(g.builder, capped.id, bias))
-    y = g.value(by_heads(g.builder, converted(g, weights, value.dtype).id, value.id))
+    y = g.value(by_heads(g.builder, weights.id, values))
     if is_flat:
         y = g.reshape(g.add(p.Permute, y, (0, 2, 1, 3)), (y.shape[0], y.shape[2], -1))
     biased = g.map(capped.read + (bias or 0), capped.dtype)
-    return [converted(g, y, query.dtype), key, value, (raw, capped, biased, weights)[qk_matmul_output_mode]]
+    shown = (raw, capped, biased, weights)[qk_matmul_output_mode]
+    return [converted(g, y, query.dtype), key, value, converted(g, shown, query.dtype)]
 
 
 def _by_head(g: Context, x: Value, heads: int) -> Value:
