@@ -38,11 +38,13 @@ def pooling(primitive: Pooling, site: Site) -> Iterator[Problem]:
 @implements(PoolingArgmax, dtypes=REALS)
 def pooling_argmax(primitive: PoolingArgmax, site: Site) -> Iterator[Problem]:
     input = site[primitive.input]
-    positions, taps, cells = slide_over(primitive.window(input.shape))
+    window = primitive.window(input.shape)
+    positions, taps, cells = slide_over(window)
     axes = (*axes_over(input.shape[:2]), *positions)
     value = input[*axes[:2], *cells]
 
-    offset = flat_index((0, 0, *taps), input.shape)
+    steps = (tap * slide.dilation for tap, slide in zip(taps, window, strict=True))
+    offset = flat_index((0, 0, *steps), input.shape)
     if offset.highest >= _EXACT_IN_F32:
         raise node_error(primitive.id, f"a window spans over {_EXACT_IN_F32:,} indices; pool in two steps")
     lowest = replace(value, fill=-math.inf)

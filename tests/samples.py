@@ -77,7 +77,7 @@ SAMPLES = [
 
 FILTERS = (6, 19, 3, 2)
 STRIDED = {"stride": 2, "padding": ((1, 2), (0, 1)), "dilation": (1, 2)}
-OVERLAPPING = {"size": 3, "stride": 2, "padding": 1}
+OVERLAPPING = {"size": 3, "stride": 2, "padding": (1, 2), "dilation": (1, 2)}
 GATHERED = at("x", (Coordinate(0), at("labels", [Coordinate(1)]), Coordinate(2) - 1, Coordinate(3)), fill=2.5)
 POOLED = (3, 19, 4, 3)
 

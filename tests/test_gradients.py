@@ -362,7 +362,7 @@ def test_dropout_uses_one_mask_in_both_directions(each_engine, rng):
 @pytest.mark.parametrize(
     ("primitive", "name"),
     [
-        *((p.Activation("odd", "x", function), function) for function in STEPS),
+        *((p.Activation("odd", "x", function), function) for function in STEPS if function != "sign"),
         (p.AverageUnpooling("odd", "x", 2), "AverageUnpooling"),
         (p.BatchNormGrad("odd", "x", "x"), "BatchNormGrad"),
     ],

@@ -75,6 +75,11 @@ OLDER = {
     "upsample": (7, "y = Upsample <scales = [1.0, 1.0, 1.5, 2.0]> (x)"),
     "bilinear": (7, 'y = Upsample <scales = [1.0, 1.0, 1.5, 2.0], mode = "linear"> (x)'),
     "shrink": (10, "s = Constant <value = float[4] {1, 1, 0.7, 0.6}> () y = Resize (x, s)"),
+    "inexact scale": (
+        13,
+        's = Constant <value = float[4] {1, 1, 1.2, 1.2}> () y = Resize <nearest_mode = "floor", '
+        'coordinate_transformation_mode = "asymmetric"> (x, , s)',
+    ),
     "top k": (9, "y, i = TopK <k = 2, axis = 2> (x)"),
     "split": (11, "a, y = Split <axis = -1, split = [2, 3]> (x)"),
     "squeeze": (11, "a = Unsqueeze <axes = [-1, 0]> (x) y = Squeeze <axes = [0]> (a)"),

@@ -97,13 +97,18 @@ class Resize(Composite):
         """Of each output cell, in the input's cells."""
         size, scale = self.shape[axis], self._scale(axis, length)
         cells = np.arange(size, dtype=np.float64)
-        # To divide last keeps whole positions whole, where the scale has no exact float.
-        over, under = (1, scale) if self.scales else (length, size)
+
+        def unscaled(x: Array) -> Array:
+            """A whole position has to stay whole, though a scale such as 0.6 has no exact float."""
+            if self.scales and self.mode == ResizeMode.nearest:
+                return (x / scale).astype(np.float32).astype(np.float64)
+            return x / scale if self.scales else x * length / size
+
         match self.alignment:
             case Alignment.asymmetric:
-                return cells * over / under
+                return unscaled(cells)
             case Alignment.tf_half_pixel_for_nn:
-                return (cells + 0.5) * over / under
+                return unscaled(cells + 0.5)
             case Alignment.align_corners:
                 return cells * (length - 1) / (size - 1) if size > 1 else cells
             case Alignment.pytorch_half_pixel if size == 1:
@@ -113,7 +118,7 @@ class Resize(Composite):
                 along_region = cells * (length - 1) / (size - 1) if size > 1 else cells + (length - 1) / 2
                 return start * (length - 1) + along_region * (end - start)
         offset = (length - size / scale) / 2 if self.alignment == Alignment.half_pixel_symmetric else 0
-        return offset + (cells + 0.5) * over / under - 0.5
+        return offset + unscaled(cells + 0.5) - 0.5
 
     def _resampled(self, g: Builder, input: NodeId, axis: int, positions: Array) -> NodeId:
         rank, length = g[input].rank, g[input].shape[axis]

@@ -39,8 +39,8 @@ def constant_of_shape(g: Context, shape: list[int], *, value: Array | None = Non
 @rule("Range")
 def arange(g: Context, start: Array, limit: Array, delta: Array, *, stash_type: Literal[1] = 1) -> Value:
     first, end, step = start.item(), limit.item(), delta.item()
-    # Floats divide in their own precision, in which 0.3 / 0.1 is 3.
-    count = -((first - end) // step) if isinstance(step, int) else math.ceil(np.float32((end - first) / step))
+    # Floats subtract in their own precision, and divide in float64, as in ONNX Runtime.
+    count = -((first - end) // step) if isinstance(step, int) else math.ceil((limit - start).item() / step)
     return g.compute(Coordinate(0) * step + first, [max(count, 0)], dtype_of(start))
 
 

@@ -72,7 +72,11 @@ def quantize(
 
 def _quantization(g: Context, scale: Value, zero_point: Value | None) -> Quantization | None:
     scales, points = g.known(scale), g.known(zero_point) if zero_point else np.zeros(1)
-    if scales is None or points is None or not np.all((scales >= 2.0**-100) & (scales <= 2.0**100)):
+    if (
+        scales is None
+        or points is None
+        or not 2.0**-100 <= float(scales.min()) <= float(scales.max()) <= 2.0**100
+    ):
         return None
     return Quantization(scales.ravel(), points.ravel())
 
