@@ -39,8 +39,7 @@ def constant_of_shape(g: Context, shape: list[int], *, value: Array | None = Non
 @rule("Range")
 def arange(g: Context, start: Array, limit: Array, delta: Array, *, stash_type: Literal[1] = 1) -> Value:
     first, end, step = start.item(), limit.item(), delta.item()
-    # Floats subtract in their own precision, and divide in float64, as in ONNX Runtime.
-    count = -((first - end) // step) if isinstance(step, int) else math.ceil((limit - start).item() / step)
+    count = -((first - end) // step) if isinstance(step, int) else math.ceil((end - first) / step)
     return g.compute(Coordinate(0) * step + first, [max(count, 0)], dtype_of(start))
 
 
