@@ -13,7 +13,7 @@ from numpy.testing import assert_array_equal
 
 import cldnn
 from cldnn import primitives as p
-from cldnn.runtime import discovery
+from cldnn.runtime import discovery, helpers
 from cldnn.runtime.binary_cache import BinaryCache
 from support import assert_close, normal, topology_of
 
@@ -164,6 +164,30 @@ def test_an_unwritable_home_still_gives_the_output(tmp_path, monkeypatch):
         monkeypatch.delenv(name, raising=False)
     printed, _ = run_in_new_process(SCRIPT + "print('right')", HOME=tmp_path / "file")
     assert printed.split() == ["right"]
+
+
+def test_a_helper_builds_what_its_parent_then_finds(engine, tmp_path, monkeypatch):
+    cache = discovery.choose_device(engine.name.casefold())._cache
+    monkeypatch.setenv("CLDNN_CACHE_DIR", str(tmp_path))
+    sources = [f"__kernel void store(__global int* x) {{ *x = {value}; }}" for value in (1, 2)]
+    assert not any(source in cache for source in sources)
+    assert helpers._start(engine.name, sources).wait() == 0
+    assert all(source in cache for source in sources)
+
+
+def test_helpers_share_the_work_and_end_with_a_failed_build(monkeypatch):
+    started = {}
+
+    def start(device, sources):
+        started[sources] = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(60)"])
+        return started[sources]
+
+    monkeypatch.setattr(helpers, "_start", start)
+    with pytest.raises(KeyboardInterrupt), helpers.building_ahead("cpu", "abcdefghijklmnopqrstu", 3):
+        raise KeyboardInterrupt
+    assert list(started) == ["usqomkigeca", "trpnljhfdb"]
+    for helper in started.values():
+        assert helper.wait(timeout=10) != 0
 
 
 def test_another_drivers_binary_is_never_loaded(tmp_path, monkeypatch):

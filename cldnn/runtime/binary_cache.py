@@ -18,6 +18,9 @@ class BinaryCache:
         self._compiler = compiler
         self._has_warned = False
 
+    def __contains__(self, source: str) -> bool:
+        return self.load(source) is not None
+
     def load(self, source: str) -> bytes | None:
         path = self._path(source)
         try:

@@ -18,6 +18,7 @@ from cldnn.primitives.errors import node_error
 from cldnn.runtime import pocl
 from cldnn.runtime.binary_cache import BinaryCache
 from cldnn.runtime.guards import driver_call
+from cldnn.runtime.helpers import building_ahead
 from cldnn.runtime.progress import on_build
 from cldnn.runtime.queue import Queue
 
@@ -74,7 +75,7 @@ class Device:
 
         distinct = {launch.source: (node, launch) for node, launch in launches}
         limits = []
-        with _without_build_logs(), ThreadPoolExecutor(os.cpu_count()) as pool:
+        with self._helped_with(distinct), _without_build_logs(), ThreadPoolExecutor(os.cpu_count()) as pool:
             for limit in pool.map(lambda pair: exceeded_limit(*pair), distinct.values()):
                 limits.append(limit)
                 if watcher := on_build.get():
@@ -92,6 +93,14 @@ class Device:
                 if name.startswith("<generated: 'pyopencl invoker"):
                     linecache.cache.pop(name, None)
         return kernel
+
+    def _helped_with(self, sources: Iterable[str]) -> AbstractContextManager[None]:
+        missing = [source for source in sources if source not in self._programs and source not in self._cache]
+        # Without the probe in it, the cache is unwritable, and helpers could hand nothing over.
+        can_help = pocl.is_pocl(self._device) and self.description.is_cpu and _PROBE in self._cache
+        return building_ahead(
+            self.description.name, missing, self.description.compute_units - 1 if can_help else 0
+        )
 
     def _program(self, source: str) -> cl.Program:
         if source not in self._programs:

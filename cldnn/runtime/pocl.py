@@ -44,6 +44,10 @@ def require_linker() -> None:
         raise Error("the bundled CPU runtime needs the linker `ld` on the PATH: install binutils")
 
 
+def is_pocl(device: cl.Device) -> bool:
+    return device.platform.name == "Portable Computing Language"
+
+
 def is_bundled(device: cl.Device) -> bool:
     return device.platform.version == _PLATFORM_VERSION
 
@@ -74,7 +78,7 @@ def correct_target(device: cl.Device) -> str:
 
 def dot_product(device: cl.Device) -> DotProduct | None:
     """PoCL compiles for the host with Clang, so a kernel may name the host's instructions."""
-    if device.platform.name != "Portable Computing Language" or sys.platform != "linux":
+    if not is_pocl(device) or sys.platform != "linux":
         return None
     if {"avx512_vnni", *_TARGETS["skylake-avx512"]} <= _cpu_features():
         return DotProduct.vnni

@@ -1,0 +1,43 @@
+"""Starts processes that build kernels into the cache, because PoCL compiles one at a time in each process."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+
+_KERNELS_PER_HELPER = 10
+"""Starting one costs as much as building about four kernels."""
+
+_MOST_HELPERS = 7
+
+
+@contextmanager
+def building_ahead(device: str, sources: Sequence[str], spare_cores: int) -> Iterator[None]:
+    """Helpers work from the last source back, to meet the caller, who builds whatever they have not."""
+    count = min(spare_cores, len(sources) // _KERNELS_PER_HELPER, _MOST_HELPERS)
+    # A frozen program's executable is the program itself.
+    if getattr(sys, "frozen", False) or not sys.executable:
+        count = 0
+    with ExitStack() as running:
+        for index in range(count):
+            with suppress(OSError):
+                helper = running.enter_context(_start(device, sources[::-1][index::count]))
+                running.callback(helper.kill)
+        yield
+
+
+def _start(device: str, sources: Sequence[str]) -> subprocess.Popen[bytes]:
+    # Not multiprocessing: it would run the user's script again. Not a pipe: filling it would wait.
+    with tempfile.TemporaryFile("w+") as orders:
+        json.dump(sources, orders)
+        orders.seek(0)
+        return subprocess.Popen(
+            [sys.executable, "-P", "-m", "cldnn.runtime.helper_main", device],
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
+            stdin=orders,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+        )
