@@ -5,12 +5,16 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import cldnn
+from cldnn.runtime import helpers
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+if "PYTEST_XDIST_WORKER" in os.environ:
+    # The other workers leave no core to spare.
+    helpers._MOST_HELPERS = 0
 
 
 @pytest.fixture(scope="session")

@@ -183,6 +183,7 @@ def test_helpers_share_the_work_and_end_with_a_failed_build(monkeypatch):
         return started[sources]
 
     monkeypatch.setattr(helpers, "_start", start)
+    monkeypatch.setattr(helpers, "_MOST_HELPERS", 7)
     with pytest.raises(KeyboardInterrupt), helpers.building_ahead("cpu", "abcdefghijklmnopqrstu", 3):
         raise KeyboardInterrupt
     assert list(started) == ["usqomkigeca", "trpnljhfdb"]
