@@ -73,6 +73,16 @@ def test_only_the_named_weights_are_trained(rng, tmp_path):
         cldnn.from_onnx(model, trainable=["ofsets"])
 
 
+def unsigned(path):
+    """The same model in u8 alone: without VNNI, ONNX Runtime's products of u8 and i8 saturate at 16 bits."""
+    model = onnx.load(path)
+    for tensor in model.graph.initializer:
+        if tensor.data_type == onnx.TensorProto.INT8:
+            shifted = numpy_helper.to_array(tensor).astype(np.int16) + 128
+            tensor.CopyFrom(numpy_helper.from_array(shifted.astype(np.uint8), tensor.name))
+    return model
+
+
 @pytest.mark.parametrize(
     ("form", "activations", "per_channel"),
     [("QDQ", "QInt8", True), ("QDQ", "QUInt8", False), ("QOperator", "QUInt8", True)],
@@ -90,7 +100,8 @@ def test_models_that_onnx_runtime_quantised_use_the_integer_kernels(
         activation_type=quantization.QuantType[activations],
     )
     network, x = cldnn.compile(tmp_path / "int8.onnx", engine), {"x": normal(rng, 4, 8, 6, 6)}
-    assert correlation(network.run(x)["y"], by_onnx_runtime(tmp_path / "int8.onnx", x)["y"]) > 0.9995
+    expected = by_onnx_runtime(unsigned(tmp_path / "int8.onnx"), x)["y"]
+    assert correlation(network.run(x)["y"], expected) > 0.9995
     products = [node for node in network.program.nodes.values() if "contraction_general" in node.candidates]
     assert ["int8_local" in node.candidates for node in products] == [True] * 3
 
