@@ -23,11 +23,15 @@ def compare(name: str, path: Path, engine: cldnn.Engine) -> tuple[bool, list[str
     """Whether they agree, and the cells of the model's row. The times are for its last input."""
     cases = MODELS[name](path)
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    # Without VNNI its int8 products saturate by default: that mode is timed, the precise one is believed.
+    precise = onnxruntime.SessionOptions()
+    precise.add_session_config_entry("session.x64quantprecision", "1")
+    oracle = onnxruntime.InferenceSession(path, precise, providers=["CPUExecutionProvider"])
     network = cldnn.compile(path, engine)
     pairs = [
         pair
         for case in cases
-        for pair in zip(network.run(case).values(), session.run(None, case), strict=True)
+        for pair in zip(network.run(case).values(), oracle.run(None, case), strict=True)
     ]
     error = max(harness.relative_error(*pair) for pair in pairs)
     correlation = min(np.corrcoef(ours.ravel(), theirs.ravel())[0, 1] for ours, theirs in pairs)
