@@ -63,6 +63,11 @@ class Instance:
     pins: bool = False
     """Whether later instances take that value as an input, and are not specialised for it."""
 
+    @property
+    def is_static(self) -> bool:
+        """Whether these primitives alone give every output, whatever the inputs hold."""
+        return not (self.wanted or self.empty)
+
 
 class Template(ABC):
     inputs: Mapping[NodeId, Declared]
@@ -86,7 +91,15 @@ class Template(ABC):
         if len(shapes) < len(self.inputs) or any(0 in shape for shape in shapes.values()):
             return None
         instance = self.instance(shapes, {})
-        return None if instance.wanted or instance.empty else instance
+        return instance if instance.is_static else None
+
+    def static_instance(self, shapes: Mapping[NodeId, Shape], purpose: str) -> Instance:
+        instance = self.instance(shapes, {})
+        if not instance.is_static:
+            raise Error(
+                f"the model's shapes depend on its inputs' values; {purpose} only the part before that"
+            )
+        return instance
 
 
 def outputs_with(outputs: Sequence[NodeId], added: Sequence[Primitive]) -> list[NodeId]:

@@ -10,7 +10,7 @@ from onnx.backend import base
 
 from cldnn.engine import Engine
 from cldnn.network import Network, compile
-from cldnn.onnx.rule import NEWEST_OPSET
+from cldnn.onnx.rule import newest_opset
 from cldnn.primitives.arrays import as_array
 from cldnn.primitives.dtypes import Array, dtype_of
 from cldnn.primitives.errors import Error
@@ -68,9 +68,7 @@ def run_node(
     graph = helper.make_graph(
         [node], "node", declared, [onnx.ValueInfoProto(name=name) for name in node.output if name]
     )
-    opset = helper.make_opsetid(
-        node.domain, opset_version or min(NEWEST_OPSET, onnx.defs.onnx_opset_version())
-    )
+    opset = helper.make_opsetid(node.domain, opset_version or newest_opset())
     return run_model(helper.make_model(graph, opset_imports=[opset]), arrays, device, **options)
 
 

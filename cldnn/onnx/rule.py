@@ -59,6 +59,11 @@ def rule(*operators: str, domain: str = "") -> Callable[[F], F]:
     return register
 
 
+def newest_opset() -> int:
+    """That both the rules and the installed onnx know."""
+    return min(NEWEST_OPSET, defs.onnx_opset_version())
+
+
 def rule_of(node: onnx.NodeProto) -> Rule | None:
     return RULES.get((plain_domain(node.domain), node.op_type))
 

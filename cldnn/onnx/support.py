@@ -8,7 +8,7 @@ from onnx import checker, defs, helper
 
 from cldnn.onnx import rules  # noqa: F401  Importing them registers them.
 from cldnn.onnx.graphs import all_nodes, name_of, plain_domain, subgraphs
-from cldnn.onnx.rule import NEWEST_OPSET, OLDEST_OPSET, Rule, rule_of, schema_of
+from cldnn.onnx.rule import NEWEST_OPSET, OLDEST_OPSET, Rule, newest_opset, rule_of, schema_of
 from cldnn.onnx.tensors import DTYPES, type_name
 from cldnn.primitives.errors import Error
 
@@ -36,15 +36,11 @@ def gaps_of(node: onnx.NodeProto, opsets: Mapping[str, int]) -> Iterator[str]:
     if rule is None:
         yield f"the operator {f'{domain}.{node.op_type}'.removeprefix('.')!r}"
     elif not domain and not (schema and _is_followed(schema, opset)):
-        yield f"{node.op_type} at opset {opset} (opsets {OLDEST_OPSET} to {_newest_opset()} are supported)"
+        yield f"{node.op_type} at opset {opset} (opsets {OLDEST_OPSET} to {newest_opset()} are supported)"
     elif gaps := list(_attribute_gaps(node, rule, schema)):
         yield from gaps
     elif schema and not any(subgraphs(node)):
         yield from _malformations(node, opset)
-
-
-def _newest_opset() -> int:
-    return min(NEWEST_OPSET, defs.onnx_opset_version())
 
 
 def _is_followed(schema: defs.OpSchema, opset: int) -> bool:

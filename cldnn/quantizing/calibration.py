@@ -43,10 +43,8 @@ def quantize(
 
 
 def _specialised(template: Template, batch: Mapping[str, ArrayLike]) -> Instance:
-    instance = template.instance(settled_shapes(declared_inputs(batch, template.inputs), template.inputs), {})
-    if instance.wanted or instance.empty:
-        raise Error("the model's shapes depend on its inputs' values; quantise only the part before that")
-    return instance
+    shapes = settled_shapes(declared_inputs(batch, template.inputs), template.inputs)
+    return template.static_instance(shapes, "quantise")
 
 
 def _observe(

@@ -7,7 +7,7 @@ import threading
 import warnings
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import cast
 
 import pyopencl as cl
@@ -95,12 +95,11 @@ class Device:
         return kernel
 
     def _helped_with(self, sources: Iterable[str]) -> AbstractContextManager[None]:
-        missing = [source for source in sources if source not in self._programs and source not in self._cache]
         # Without the probe in it, the cache is unwritable, and helpers could hand nothing over.
-        can_help = pocl.is_pocl(self._device) and self.description.is_cpu and _PROBE in self._cache
-        return building_ahead(
-            self.description.name, missing, self.description.compute_units - 1 if can_help else 0
-        )
+        if not (pocl.is_pocl(self._device) and self.description.is_cpu and _PROBE in self._cache):
+            return nullcontext()
+        missing = [source for source in sources if source not in self._programs and source not in self._cache]
+        return building_ahead(self.description.name, missing, self.description.compute_units - 1)
 
     def _program(self, source: str) -> cl.Program:
         if source not in self._programs:

@@ -25,7 +25,7 @@ from cldnn.primitives.primitive import Primitive
 from cldnn.primitives.sources import LEARNING_RATE, RUN, SETTINGS
 from cldnn.program import Program
 from cldnn.settings import Setting, set_run_number
-from cldnn.template import Instance, Template
+from cldnn.template import Template
 from cldnn.topology import Topology, checked_topology
 from cldnn.training import graphs
 from cldnn.training.checkpoint import Checkpoint
@@ -67,7 +67,7 @@ class Trainer:
         options, self._template = options_from(build_options), checked_topology(topology)._template()
         self._inputs = self._template.inputs
         self._last_shapes = self._shapes({})
-        instance = _instance(self._template, self._last_shapes)
+        instance = self._template.static_instance(dict(self._last_shapes), "train")
         primitives = list(instance.primitives)
         nodes = validation.inferred(primitives)
         for node in nodes.values():
@@ -201,13 +201,6 @@ class Trainer:
             raise no_such("MutableData", id, self._mutable)
 
 
-def _instance(template: Template, shapes: Shapes) -> Instance:
-    instance = template.instance(dict(shapes), {})
-    if instance.wanted or instance.empty:
-        raise Error("the model's shapes depend on its inputs' values; train only the part before that")
-    return instance
-
-
 def _specialiser(
     engine: Engine,
     state: State,
@@ -217,7 +210,8 @@ def _specialiser(
 ) -> Callable[[Shapes], tuple[Program, Runner]]:
     @lru_cache(_KEPT_BATCH_SIZES)
     def specialised(shapes: Shapes) -> tuple[Program, Runner]:
-        program = Program._of_graph(engine, graph_of(_instance(template, shapes).primitives), options)
+        primitives = template.static_instance(dict(shapes), "train").primitives
+        program = Program._of_graph(engine, graph_of(primitives), options)
         return program, state.load(program._graph, program._schedule)
 
     return specialised
