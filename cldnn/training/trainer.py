@@ -10,7 +10,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from cldnn.backend import Runner, State, new_state
+from cldnn.backend import State, new_state
 from cldnn.compiler import validation
 from cldnn.compiler.graph import Graph, no_such
 from cldnn.engine import Engine
@@ -25,6 +25,7 @@ from cldnn.primitives.primitive import Primitive
 from cldnn.primitives.sources import LEARNING_RATE, RUN, SETTINGS
 from cldnn.program import Program
 from cldnn.settings import Setting, set_run_number
+from cldnn.specialising import Loaded
 from cldnn.template import Template
 from cldnn.topology import Topology, checked_topology
 from cldnn.training import graphs
@@ -102,24 +103,25 @@ class Trainer:
     @property
     def program(self) -> Program:
         """That of a step, at the last batch size used."""
-        return self._stepper(self._last_shapes)[0]
+        return self._stepper(self._last_shapes).program
 
     def step(self, inputs: Mapping[str, ArrayLike], labels: ArrayLike) -> StepLoss:
         """Enqueues one step, without waiting for the device."""
         arrays = arrays_by_id(inputs, self._inputs)
         with self._lock:
             shapes = self._shapes(arrays)
-            program, runner = self._stepper(shapes)
-            checked = complete_inputs({**arrays, LABELS: labels}, program._graph)
+            loaded = self._stepper(shapes)
+            graph, runner = loaded.program._graph, loaded.runner
+            checked = complete_inputs({**arrays, LABELS: labels}, graph)
             self._unseen.report()
             for id, array in checked.items():
                 runner.set_input(id, array)
-            if program._graph.is_read(RUN):
+            if graph.is_read(RUN):
                 set_run_number(self._state, self._steps)
             runner.execute()
             self._last_shapes = shapes
             self._steps += 1
-            pending = runner.fetch(program._graph.outputs[graphs.LOSS])
+            pending = runner.fetch(graph.outputs[graphs.LOSS])
             loss = StepLoss(pending, self._recipe.loss.id, self._steps, self._recipe.scales_loss)
             self._unseen.add(loss)
             return loss
@@ -128,11 +130,10 @@ class Trainer:
         """The topology's outputs and the loss's input, with running statistics and without dropout."""
         arrays = arrays_by_id(inputs, self._inputs)
         with self._lock:
-            program, runner = self._predictor(self._shapes(arrays))
-            for id, array in complete_inputs(arrays, program._graph).items():
-                runner.set_input(id, array)
-            runner.execute()
-            return {name: runner.fetch(id).result() for name, id in program._graph.outputs.items()}
+            loaded = self._predictor(self._shapes(arrays))
+            loaded.set_inputs(arrays)
+            loaded.runner.execute()
+            return {name: loaded.output(name) for name in loaded.program._graph.outputs}
 
     def read(self, id: str) -> Array:
         """The current value of a `MutableData`."""
@@ -150,7 +151,7 @@ class Trainer:
     def timings(self) -> dict[str, float]:
         """The seconds that each node took on the device in the last step. It needs `profiling=True`."""
         with self._lock:
-            return self._stepper(self._last_shapes)[1].timings()
+            return self._stepper(self._last_shapes).runner.timings()
 
     def save(self, path: str | PathLike[str]) -> None:
         """Writes all that a later step depends on. An earlier file is replaced only by a whole new one."""
@@ -183,15 +184,7 @@ class Trainer:
         for id, input in self._inputs.items():
             if input.shape is None:
                 raise node_error(id, "the model does not state its shape; give it with shapes=")
-            declared, given = input.shape, arrays[id].shape if id in arrays else ()
-            shapes[id] = tuple(
-                given[axis]
-                if len(given) == len(declared) and (axis == 0 or isinstance(size, str))
-                else _TRIAL_SIZES[axis > 0]
-                if isinstance(size, str)
-                else size
-                for axis, size in enumerate(declared)
-            )
+            shapes[id] = _shape_for(input.shape, arrays[id].shape if id in arrays else ())
             if 0 in shapes[id]:
                 raise node_error(id, "the batch is empty; give at least one sample")
         return tuple(shapes.items())
@@ -201,17 +194,25 @@ class Trainer:
             raise no_such("MutableData", id, self._mutable)
 
 
+def _shape_for(declared: Sequence[int | str], given: Shape) -> Shape:
+    def size_of(axis: int, size: int | str) -> int:
+        if len(given) == len(declared) and (axis == 0 or isinstance(size, str)):
+            return given[axis]
+        return _TRIAL_SIZES[axis > 0] if isinstance(size, str) else size
+
+    return tuple(size_of(axis, size) for axis, size in enumerate(declared))
+
+
 def _specialiser(
     engine: Engine,
     state: State,
     template: Template,
     graph_of: Callable[[Sequence[Primitive]], Graph],
     options: BuildOptions,
-) -> Callable[[Shapes], tuple[Program, Runner]]:
+) -> Callable[[Shapes], Loaded]:
     @lru_cache(_KEPT_BATCH_SIZES)
-    def specialised(shapes: Shapes) -> tuple[Program, Runner]:
+    def specialised(shapes: Shapes) -> Loaded:
         primitives = template.static_instance(dict(shapes), "train").primitives
-        program = Program._of_graph(engine, graph_of(primitives), options)
-        return program, state.load(program._graph, program._schedule)
+        return Loaded.of(Program._of_graph(engine, graph_of(primitives), options), state)
 
     return specialised
