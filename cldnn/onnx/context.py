@@ -125,9 +125,9 @@ class Context:
 
     def _classify(self) -> None:
         primitives = self.builder.primitives
-        for primitive in list(islice(reversed(primitives.values()), len(primitives) - self._classified))[
-            ::-1
-        ]:
+        # Taken from the end, so that the earlier ones are not walked again.
+        newest = list(islice(reversed(primitives.values()), len(primitives) - self._classified))
+        for primitive in reversed(newest):
             varies = isinstance(primitive, Source | Dropout) and not isinstance(primitive, Data)
             if not varies and self._constants.issuperset(primitive.dependencies):
                 self._constants.add(primitive.id)
