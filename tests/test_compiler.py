@@ -9,6 +9,7 @@ from numpy.testing import assert_array_equal
 import cldnn
 from cldnn import primitives as p
 from cldnn.compiler.labelling import cheapest_labels
+from cldnn.compiler.memory import Transient, share_buffers
 from random_graphs import RandomGraph
 from support import assert_close, normal, topology_of
 
@@ -239,6 +240,24 @@ def test_a_chain_needs_only_its_input_and_two_buffers(engine):
     chain = [p.Activation(f"x{n + 1}", f"x{n}", "linear", 1, 1) for n in range(12)]
     program = checked(engine, chain, {"x0": INPUTS["x"]}, optimize=False)
     assert program.activation_bytes <= 3 * INPUTS["x"].nbytes
+
+
+def test_a_small_tensor_with_a_long_life_does_not_hold_a_large_buffer():
+    early, small, late = Transient("early", 100), Transient("small", 1), Transient("late", 100)
+    _, sizes = share_buffers([[early], [small], [small, late]], inputs=[], outputs=[])
+    assert sorted(sizes) == [1, 100]
+
+
+def test_tensors_that_are_alive_together_never_share_a_buffer(rng):
+    tensors = [Transient(f"t{n}", int(rng.integers(1, 100))) for n in range(80)]
+    steps = [[tensors[max(0, n - back)] for back in (0, *rng.integers(1, 9, 2))] for n in range(2, 80)]
+    inputs, outputs = tensors[:2], tensors[10::23]
+    buffers, sizes = share_buffers(steps, inputs, outputs)
+    assert all(sizes[buffer] >= tensor.nbytes for tensor, buffer in buffers.items())
+    for number in range(len(steps)):
+        alive = set(inputs).union(*steps[: number + 1]) & {*inputs, *outputs}.union(*steps[number:])
+        assert len({buffers[tensor] for tensor in alive}) == len(alive)
+    assert len(sizes) < len(tensors) / 4
 
 
 def test_a_view_keeps_its_memory_alive(engine):

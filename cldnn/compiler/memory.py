@@ -20,26 +20,26 @@ class Transient:
 def share_buffers(
     steps: Sequence[Sequence[Transient]], inputs: Sequence[Transient], outputs: Sequence[Transient]
 ) -> tuple[dict[Transient, int], tuple[int, ...]]:
-    """The buffer of each tensor that the steps use, and the size of each buffer."""
-    last_use = {tensor: number for number, tensors in enumerate(steps) for tensor in tensors}
-    last_use |= dict.fromkeys([*inputs, *outputs], len(steps))
-    buffers = {tensor: number for number, tensor in enumerate(inputs)}
-    sizes = [tensor.nbytes for tensor in inputs]
-    free: list[int] = []
+    """The buffer of each tensor that the steps use, and the size of each buffer.
 
-    def take(nbytes: int) -> int:
-        """The tightest free buffer or, if none is large enough, the largest, grown."""
-        if not free:
-            sizes.append(nbytes)
-            return len(sizes) - 1
-        chosen = min(free, key=lambda buffer: (sizes[buffer] < nbytes, abs(sizes[buffer] - nbytes)))
-        free.remove(chosen)
-        sizes[chosen] = max(sizes[chosen], nbytes)
-        return chosen
-
-    for number, tensors in enumerate(steps):
+    The largest are placed first, so that a small tensor with a long life cannot keep them out of a buffer.
+    """
+    first_use: dict[Transient, int] = {}
+    last_use: dict[Transient, int] = {}
+    for number, tensors in enumerate([inputs, *steps, [*inputs, *outputs]]):
         for tensor in tensors:
-            if tensor not in buffers:
-                buffers[tensor] = take(tensor.nbytes)
-        free += (buffers[tensor] for tensor in dict.fromkeys(tensors) if last_use[tensor] == number)
+            first_use.setdefault(tensor, number)
+            last_use[tensor] = number
+
+    buffers: dict[Transient, int] = {}
+    sizes: list[int] = []
+    busy: list[int] = []  # For each buffer, a bit for each step that needs it.
+    for tensor in sorted(first_use, key=lambda tensor: -tensor.nbytes):
+        life = (2 << last_use[tensor]) - (1 << first_use[tensor])
+        smallest_first = reversed(range(len(sizes)))
+        buffer = buffers[tensor] = next((at for at in smallest_first if not busy[at] & life), len(sizes))
+        if buffer == len(sizes):
+            sizes.append(tensor.nbytes)
+            busy.append(0)
+        busy[buffer] |= life
     return buffers, tuple(sizes)
