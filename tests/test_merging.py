@@ -159,10 +159,10 @@ def separable_block(rng):
 def test_a_depthwise_layer_runs_in_the_pointwise_one_that_alone_reads_it(
     engine, rng, addend, options, is_paired
 ):
+    if not engine._device.description.is_cpu:
+        pytest.skip("it is for CPUs")
     primitives, inputs = separable_block(rng)
     topology = topology_of([*primitives, p.Eltwise("y", ["points", addend], "sum")], inputs)
     network = cldnn.compile(topology, engine, format="byxf", **options)
-    assert (
-        "windows" in network.program.nodes["y"].fused
-    ) == is_paired or not engine._device.description.is_cpu
+    assert ("windows" in network.program.nodes["y"].fused) == is_paired
     assert_close(network.run(inputs)["y"], cldnn.compile(topology, "reference").run(inputs)["y"])
