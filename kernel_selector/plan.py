@@ -14,6 +14,8 @@ class Launch:
     tensors: tuple[Tensor, ...]
     groups: int
     group_size: int
+    registers: int = 0
+    """What a work item needs, where that may be unusually many."""
 
 
 @dataclass(frozen=True)

@@ -100,10 +100,11 @@ class KernelSource:
         groups: int,
         group_size: int,
         tensors: tuple[Tensor, ...] | None = None,
+        registers: int = 0,
     ) -> Plan:
         """`files` end with the kernel."""
         return self.plan_texts(
-            map(cl_kernels.read, files), constants, groups, group_size, tensors, ("builtins.h",)
+            map(cl_kernels.read, files), constants, groups, group_size, tensors, ("builtins.h",), registers
         )
 
     def plan_texts(
@@ -114,6 +115,7 @@ class KernelSource:
         group_size: int,
         tensors: tuple[Tensor, ...] | None = None,
         declarations: tuple[str, ...] = (),
+        registers: int = 0,
     ) -> Plan:
         tensors = tensors or self._problem.tensors
         written = {store.target.tensor.name for store in self._problem.stores}
@@ -136,7 +138,7 @@ class KernelSource:
             *self._functions,
             *texts,
         ]
-        return Plan((Launch("\n\n".join(sections), tensors, groups, group_size),))
+        return Plan((Launch("\n\n".join(sections), tensors, groups, group_size, registers),))
 
     def _statements(self, along: str) -> Statements:
         self._has_short_loop |= has_short_loop(self._addressing.variables[along], self._addressing.width)

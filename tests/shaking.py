@@ -21,11 +21,16 @@ def poisoned_memory():
         schedule, queue = replay._schedule, replay._queue
         written = {schedule.storage[id] for id in schedule.graph.inputs if id in schedule.graph}
         replay._is_idle = False
-        for step, kernel in zip(schedule.steps, replay._kernels, strict=True):
-            for place in set(step.arguments) - written:
-                if isinstance(place, Transient):
-                    queue.upload(buffer := replay._buffer(place), np.full(buffer.size, 0xFF, np.uint8))
-                    written.add(place)
+        alone = [range(at, at + 1) for at in range(len(schedule.steps))], replay._kernels
+        spans, kernels = (replay._chained.spans, replay._chained.kernels) if replay._chained else alone
+        for span, kernel in zip(spans, kernels, strict=True):
+            used = set()  # A later link of a chain may take over the buffer that an earlier one reads.
+            for place in (place for at in span for place in schedule.steps[at].arguments):
+                buffer = replay._buffer(place)
+                if isinstance(place, Transient) and place not in written and buffer not in used:
+                    queue.upload(buffer, np.full(buffer.size, 0xFF, np.uint8))
+                written.add(place)
+                used.add(buffer)
             queue.launch([kernel])
 
     with patch.object(Replay, "execute", execute):

@@ -32,6 +32,11 @@ from cldnn.primitives.layout import Format
 from cldnn.primitives.precision import Precision
 from cldnn.primitives.primitive import Primitive
 
+_CHAINED_LAUNCHES = range(4, 513)
+"""Fewer would gain next to nothing, and the chains of more would take minutes to build."""
+_SLOW_HOST = 1.5
+"""How much longer than usual a launch takes on a host that is busy, or has just woken."""
+
 
 def checked_graph(primitives: Sequence[Primitive], options: BuildOptions) -> Graph:
     """The graph as the user wrote it, less its dead nodes. The reference engine runs this one."""
@@ -102,7 +107,19 @@ def scheduled(
 
     schedule = make_schedule(graph, selection.choose_kernels(graph, device, kernels, tuning))
     limits.check_schedule(schedule, device)
-    return schedule
+    return replace(schedule, wants_chains=_wants_chains(schedule, options, device))
+
+
+def _wants_chains(schedule: Schedule, options: BuildOptions, device: DeviceDescription) -> bool:
+    """Where the device takes PTX, and would finish its kernels about as fast as the host launches them."""
+    launches = len(schedule.steps)
+    return (
+        bool(device.tensor_cores)
+        and options.optimize
+        and not options.profiling
+        and launches in _CHAINED_LAUNCHES
+        and schedule.estimate < _SLOW_HOST * device.launch_seconds * launches
+    )
 
 
 def chooses_formats(options: BuildOptions) -> bool:

@@ -46,6 +46,8 @@ class Schedule:
     storage: Mapping[NodeId, Storage]
     buffers: Mapping[Transient, int]
     buffer_sizes: tuple[int, ...]
+    wants_chains: bool = False
+    """Whether neighbouring steps are to share a launch."""
 
     @property
     def residents(self) -> list[Resident]:
@@ -61,6 +63,10 @@ class Schedule:
     @property
     def variants(self) -> list[tuple[NodeId, Variant]]:
         return [(id, variant) for id, choice in self.choices.items() for variant in choice.variants]
+
+    @property
+    def estimate(self) -> float:
+        return sum(variant.estimate for _, variant in self.variants)
 
     @property
     def nbytes(self) -> int:

@@ -31,7 +31,7 @@ class Verdict:
     nodes: list[Finding]
     """Each is judged on the inputs that the device gave it, so a fault does not spread to later ones."""
     outputs: list[Finding]
-    """Against a run of the reference engine alone."""
+    """Those of the real run, against a run of the reference engine alone."""
 
     @property
     def first_fault(self) -> Finding | None:
@@ -48,6 +48,7 @@ def verify(network: Network, tolerance: float | None) -> Verdict:
         has_f16 = any(layout.dtype == DType.f16 for layout in stated.layouts.values())
         tolerance = TOLERANCES[Precision.f16 if has_f16 else Precision(program._options.precision)]
     given = {id: runner.read(id) for id in stated.inputs if id in compiled}
+    results = {id: runner.read(id) for id in compiled.output_nodes}
     found = {
         id: meaning_of(runner.read(id), compiled[id].layout)
         for id in runner.node_by_node()
@@ -63,7 +64,7 @@ def verify(network: Network, tolerance: float | None) -> Verdict:
     is_quantised = any(layout.dtype in SMALL_INTEGERS for layout in map(compiled.layouts.__getitem__, found))
     alone, outputs = _reference(stated, given, {}), []
     for name, id in compiled.outputs.items():
-        actual, layout = meaning_of(runner.read(id), compiled[id].layout), compiled[id].layout
+        actual, layout = meaning_of(results[id], compiled[id].layout), compiled[id].layout
         outputs.append(
             finding(name, actual, alone[stated.outputs[name]], layout, np.inf if is_quantised else tolerance)
         )

@@ -104,6 +104,14 @@ class Device:
                 kernel.set_arg(position, buffer)
         return BoundKernel(program, kernel, launch.groups, launch.group_size)
 
+    def build_and_bind(self, launch: Launch, buffers: Iterable[cl.Buffer]) -> BoundKernel:
+        with _without_build_logs():
+            return self.bind(launch, buffers)
+
+    def binary(self, source: str) -> bytes:
+        with driver_call("give a kernel's binary"):
+            return self._programs[source].binaries[0]
+
     def _require_long_loops(self) -> None:
         """Mesa's llvmpipe silently ends a work item's loops after 65,535 turns in all."""
         queue = self.queue(profiling=False)

@@ -9,7 +9,7 @@ import pyopencl as cl
 
 from cldnn import cl_kernels
 from cldnn.kernel_selector.device import DeviceDescription
-from cldnn.runtime import pocl, pocl_libraries, ptx
+from cldnn.runtime import pocl, pocl_libraries, ptx, ptx_chain
 from cldnn.runtime.binary_cache import BinaryCache
 
 _KEPT_UNUSED = 64
@@ -43,7 +43,11 @@ class Programs:
 
     def __getitem__(self, source: str) -> cl.Program:
         if (program := self._alive.get(source)) is None:
-            program = self._alive[source] = self._from_cache(source) or self._from_source(source)
+            if source.startswith(ptx_chain.HEADING):
+                program = self._from_binary(source.encode())
+            else:
+                program = self._from_cache(source) or self._from_source(source)
+            self._alive[source] = program
             self._newest.append(program)
         return program
 

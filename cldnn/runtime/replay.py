@@ -12,6 +12,7 @@ from cldnn.compiler.schedule import Resident, Schedule, Step, Storage
 from cldnn.primitives.dtypes import Array
 from cldnn.primitives.errors import Error, blaming
 from cldnn.primitives.primitive import NodeId
+from cldnn.runtime.chaining import Chained
 from cldnn.runtime.device import Device
 from cldnn.runtime.guards import refuse_forked
 from cldnn.runtime.launching import BoundKernel
@@ -27,6 +28,10 @@ class Replay:
         self._residents = residents
         self._buffers = [queue.allocate(nbytes) for nbytes in schedule.buffer_sizes]
         self._kernels = [self._bind(step, device) for step in schedule.steps]
+        self._chained = None
+        if schedule.wants_chains:
+            steps = [(step.launch, [*map(self._buffer, step.arguments)]) for step in schedule.steps]
+            self._chained = Chained(device, steps, self._kernels)
         self._events: list[cl.Event] | None = None
         graph = schedule.graph
         ends = (
@@ -47,7 +52,7 @@ class Replay:
 
     def execute(self) -> None:
         self._is_idle = False
-        self._events = self._queue.launch(self._kernels)
+        self._events = self._queue.launch(self._chained.kernels if self._chained else self._kernels)
 
     def execute_into(self, targets: Mapping[NodeId, Array]) -> dict[NodeId, Download]:
         """A run in which each target's copy starts as soon as the last launch that touches it is done."""

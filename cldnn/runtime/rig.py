@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 import pyopencl as cl
 
 from cldnn.kernel_selector.plan import Launch
+from cldnn.runtime.chaining import Chained
 from cldnn.runtime.device import Device
 from cldnn.runtime.queue import Queue
 
@@ -13,15 +14,18 @@ Buffer = cl.Buffer
 
 
 class Rig:
-    def __init__(self, device: Device, steps: Iterable[tuple[Launch, Sequence[Buffer]]]) -> None:
+    def __init__(
+        self, device: Device, steps: Iterable[tuple[Launch, Sequence[Buffer]]], wants_chains: bool = False
+    ) -> None:
         self._device = device
         self._steps = list(steps)  # Kernels do not keep their arguments alive.
         self._kernels = [device.bind(launch, buffers) for launch, buffers in self._steps]
+        self._chained = Chained(device, self._steps, self._kernels) if wants_chains else None
 
     def seconds(self, repeats: int = 1) -> float:
         """Of one run, by the wall clock: some drivers' event times are wrong."""
         queue, start = self._device.queue(profiling=False), time.perf_counter()
-        queue.launch(self._kernels * repeats)
+        queue.launch((self._chained.kernels if self._chained else self._kernels) * repeats)
         queue.finish()
         return (time.perf_counter() - start) / repeats
 

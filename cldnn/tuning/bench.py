@@ -52,7 +52,7 @@ class Bench:
         for number, contents in routine.contents.items():
             queue.upload(buffers[number], contents)
         steps = ((launch, [buffers[number] for number in numbers]) for launch, numbers in routine.steps)
-        rig = self._networks[name] = Rig(self._device, steps)
+        rig = self._networks[name] = Rig(self._device, steps, routine.wants_chains)
         return min(rig.seconds(), rig.seconds())
 
     def race_networks(self, names: Sequence[str], rounds: int) -> Array:

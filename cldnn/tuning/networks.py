@@ -15,6 +15,7 @@ from cldnn.tuning.workers import Crew, patience
 
 _ROUNDS = 5, 40
 _BELIEVABLE_SHARE = 0.2, 1.5
+_CHAINING_SECONDS_PER_STEP = 2
 
 
 @dataclass(frozen=True)
@@ -23,10 +24,6 @@ class Comparison:
     """Seconds by round and network."""
     nodes: tuple[Mapping[NodeId, float], ...]
     """For each network, by the driver's events. It is empty where those contradict the wall clock."""
-
-
-def estimate(schedule: Schedule) -> float:
-    return sum(variant.estimate for _, variant in schedule.variants)
 
 
 def build(crew: Crew, schedule: Schedule) -> None:
@@ -38,10 +35,9 @@ def compare(crew: Crew, *schedules: Schedule, seconds: float) -> Comparison:
     worker, names, once = crew.measurer, [str(place) for place in range(len(schedules))], 0.0
     for name, schedule in zip(names, schedules, strict=True):
         build(crew, schedule)
-        loading = schedule.nbytes / 1e9
-        once += worker.call(
-            patience(2 * estimate(schedule) + loading), Bench.load, name, routine_of(schedule)
-        )
+        allowed = patience(2 * schedule.estimate + schedule.nbytes / 1e9)
+        chaining = _CHAINING_SECONDS_PER_STEP * len(schedule.steps) * schedule.wants_chains
+        once += worker.call(allowed + chaining, Bench.load, name, routine_of(schedule))
     rounds = int(np.clip(seconds / 2 / once, *_ROUNDS))
     samples = worker.call(patience(rounds * once), Bench.race_networks, names, rounds)
     launches = worker.call(patience(rounds * once), Bench.profile_networks, names, rounds)

@@ -18,6 +18,7 @@ class Routine:
     """The bytes of each buffer."""
     contents: dict[int, Array]
     steps: tuple[tuple[Launch, tuple[int, ...]], ...]
+    wants_chains: bool
 
 
 def routine_of(schedule: Schedule) -> Routine:
@@ -33,4 +34,4 @@ def routine_of(schedule: Schedule) -> Routine:
         contents[len(sizes)] = np.ascontiguousarray(first_contents(resident, graph))
         sizes.append(resident.nbytes)
     steps = ((step.launch, tuple(numbers[place] for place in step.arguments)) for step in schedule.steps)
-    return Routine(tuple(sizes), contents, tuple(steps))
+    return Routine(tuple(sizes), contents, tuple(steps), schedule.wants_chains)

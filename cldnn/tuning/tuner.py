@@ -98,9 +98,9 @@ class Tuner:
         for format in Format:
             with suppress(Error):
                 rival = pipeline.scheduled(self._graph, replace(self._options, format=format), self._device)
-                if networks.estimate(rival) < _PLAUSIBLE_FORMAT * networks.estimate(self._untuned):
+                if rival.estimate < _PLAUSIBLE_FORMAT * self._untuned.estimate:
                     rivals.append((format, rival))
-        return sorted(rivals, key=lambda pair: networks.estimate(pair[1]))
+        return sorted(rivals, key=lambda pair: pair[1].estimate)
 
     def _open_searches(self, schedule: Schedule) -> None:
         forced = (self._options.kernels or {}).keys()

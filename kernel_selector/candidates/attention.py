@@ -94,7 +94,8 @@ class TensorAttention(Modelled[Attention, int]):
         }
         groups = extent(batch) * ceil_div(row.size, config // 2)
         before = side_plans(copies, device)
-        return before + source.plan(["ptx.h", "attention.cl"], constants, groups, config)
+        files = ["ptx.h", "attention.cl"]
+        return before + source.plan(files, constants, groups, config, registers=_registers(problem))
 
 
 def _steps(problem: Attention) -> tuple[Reduction, Reduction, Reduction]:
@@ -134,6 +135,9 @@ def _local_bytes(problem: Attention, group_size: int) -> int:
     return group_size // 2 * depth + 2 * _BLOCK * (depth + columns)
 
 
+def _registers(problem: Attention) -> int:
+    return 96 + problem.axes[4].size // 2
+
+
 def _groups_per_unit(problem: Attention, group_size: int, device: DeviceDescription) -> int:
-    registers = 96 + problem.axes[4].size // 2
-    return device.resident_groups(group_size, registers, _local_bytes(problem, group_size))
+    return device.resident_groups(group_size, _registers(problem), _local_bytes(problem, group_size))

@@ -189,13 +189,17 @@ class WarpTiles(Modelled[Contraction, Tile]):
         }
         groups = batch * tile.parts * ceil_div(m, tile.m) * ceil_div(n, tile.n)
         files = ["ptx.h", self.header, "tensor_tiles.cl"]
-        return before + source.plan(files, constants, groups, tile.group_size, tensors) + after
+        main = source.plan(files, constants, groups, tile.group_size, tensors, self._registers(tile))
+        return before + main + after
 
     def _instruction(self, tile: Tile, restated: chunks.InChunks) -> dict[str, str]:
         return {}
 
+    def _registers(self, tile: Tile) -> int:
+        return tile.sums + self.spare_registers
+
     def _groups_per_unit(self, tile: Tile, device: DeviceDescription) -> int:
-        return device.resident_groups(tile.group_size, tile.sums + self.spare_registers, tile.local_bytes)
+        return device.resident_groups(tile.group_size, self._registers(tile), tile.local_bytes)
 
 
 class WarpgroupTiles(WarpTiles):

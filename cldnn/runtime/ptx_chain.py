@@ -1,0 +1,159 @@
+"""Joins the PTX of several launches into one kernel, which runs them in turn.
+
+Every work group of every launch has a ticket, numbered in order. The chain's groups draw tickets until
+there are none. Before it works on one, a group waits until all those of earlier launches are done. Only a
+group that is running draws a ticket, so the wait always ends, however few groups the device holds at once.
+Both counters wrap to zero at their last use, ready for the next run.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+COUNTER_BYTES = 256
+"""Of the last argument, which starts as zeros. Each counter has a cache line."""
+_WARP = 32
+
+_MODULE = re.compile(
+    r"\s*(?P<head>\.version .*\n\.target .*\n\.address_size 64\n)\s*(?:\.visible )?\.entry (?P<name>\w+)"
+    r"\([^)]*\)\s*(?:\.(?:reqntid|minnctapersm) .*\s*)*\{(?P<body>[\s\S]*)\}\s*"
+)
+_LOCAL_ARRAY = re.compile(r"\.shared \.align (\d+) \.b8 ([\w$]+)\[(\d+)\];")
+_BARRIER = re.compile(r"\b(bar|barrier)\.sync\s+0;")
+# More functions, other ways to synchronise or to end, and anything else about the grid.
+_UNCHAINABLE = re.compile(
+    r"\.(entry|func|shared\s+\.)|\b(call|exit|atom|red|bar|barrier|mbarrier)\b"
+    r"|%(ctaid\.[yz]|nctaid|envreg(?![03]\b)|gridid|n?cluster)"
+)
+
+HEADING = "//\n// A chain of kernels\n//\n"
+_KERNEL = """{head}
+.entry chain(
+{parameters}
+)
+.reqntid {group_size}, 1, 1
+.minnctapersm {groups_per_unit}
+{{
+.shared .align {alignment} .b8 $memory[{local_bytes}];
+.reg .pred %leads, %test;
+.reg .b32 %item, %ticket, %group, %seen;
+.reg .b64 %counters;
+ld.param.u64 %counters, [chain_param_{counters}];
+mov.u32 %item, %tid.x;
+setp.eq.u32 %leads, %item, 0;
+selp.u32 %seen, 0, {tickets}, %leads;
+@%leads atom.relaxed.gpu.global.inc.u32 %ticket, [%counters], {last_draw};
+@%leads st.shared.u32 [$memory], %ticket;
+bar.sync 0;
+ld.shared.u32 %ticket, [$memory];
+{links}
+ret;
+}}
+\0"""
+_LINK = """
+$next{number}:
+setp.ge.u32 %test, %ticket, {end};
+@%test bra.uni $after{number};
+sub.u32 %group, %ticket, {first};
+$wait{number}:
+setp.lt.u32 %test, %seen, {first};
+@%test ld.acquire.gpu.global.u32 %seen, [%counters+128];
+@%test bra $wait{number};
+bar.sync 0;
+{idlers}
+{{
+{body}
+}}
+$done{number}:
+@%leads atom.relaxed.gpu.global.inc.u32 %ticket, [%counters], {last_draw};
+bar.sync 0;
+@%leads red.release.gpu.global.inc.u32 [%counters+128], {last_ticket};
+@%leads st.shared.u32 [$memory], %ticket;
+bar.sync 0;
+ld.shared.u32 %ticket, [$memory];
+bra.uni $next{number};
+$after{number}:
+"""
+_IDLERS = "setp.ge.u32 %test, %item, {group_size};\n@%test bra.uni $done{number};"
+
+
+@dataclass(frozen=True)
+class Code:
+    """A kernel's instructions, with its local arrays laid out in the memory that a chain's links share."""
+
+    head: str
+    name: str
+    body: str
+    group_size: int
+    local_bytes: int
+    alignment: int
+
+
+@dataclass(frozen=True)
+class Link:
+    code: Code
+    groups: int
+    arguments: tuple[int, ...]
+    """Positions among the chain's arguments."""
+
+
+def code_of(binary: bytes, group_size: int) -> Code | None:
+    """None if the kernel must have a launch of its own."""
+    text, _, _ = re.sub(r"//.*|\0", "", binary.decode(errors="replace")).partition(".metadata_section")
+    arrays, text = _LOCAL_ARRAY.findall(text), _LOCAL_ARRAY.sub("", text)
+    module = _MODULE.fullmatch(text)
+    if not module or group_size % _WARP or _UNCHAINABLE.search(_BARRIER.sub("", module["body"])):
+        return None
+    body, end = module["body"], 0
+    for alignment, name, nbytes in arrays:
+        start = end + -end % int(alignment)
+        body = re.sub(rf"(?<![\w$]){re.escape(name)}(?![\w$])", f"$memory+{start}", body)
+        end = start + int(nbytes)
+    # The chain's group may be the larger, and keeps the first barrier for itself.
+    body = _BARRIER.sub(rf"\1.sync 1, {group_size};", body).replace("%ntid.x", str(group_size))
+    body = re.sub(r"%envreg[03]\b", "0", body).replace("%ctaid.x", "%group")
+    # These loads may assume that nothing changes their memory while the kernel runs.
+    body = re.sub(r"\.nc\b", "", body).replace("ldu.", "ld.")
+    alignment = max((int(alignment) for alignment, _, _ in arrays), default=1)
+    return Code(module["head"], module["name"], body, group_size, end, alignment)
+
+
+def chain_of(links: Sequence[Link], groups: int, groups_per_unit: int) -> str:
+    """The kernel, for a launch of exactly `groups` of the largest group size."""
+    codes = [link.code for link in links]
+    group_size = max(code.group_size for code in codes)
+    counters = 1 + max(position for link in links for position in link.arguments)
+    *firsts, tickets = accumulate((link.groups for link in links), initial=0)
+    lasts = {"last_ticket": tickets - 1, "last_draw": tickets + groups - 1}
+
+    def text_of(number: int, link: Link) -> str:
+        own = link.code
+        body = re.sub(
+            rf"\b{own.name}_param_(\d+)",
+            lambda found: f"chain_param_{link.arguments[int(found[1])]}",
+            own.body,
+        )
+        return _LINK.format(
+            number=number,
+            first=firsts[number],
+            end=firsts[number] + link.groups,
+            idlers=_IDLERS.format(group_size=own.group_size, number=number) * (own.group_size < group_size),
+            body=re.sub(r"\bret(\.uni)?;", f"bra $done{number};", body),
+            **lasts,
+        )
+
+    return HEADING + _KERNEL.format(
+        head=max((code.head for code in codes), key=len),  # sm_90a has all that sm_90 has.
+        parameters=",\n".join(
+            f".param .u64 .ptr .global .align 1 chain_param_{n}" for n in range(counters + 1)
+        ),
+        group_size=group_size,
+        groups_per_unit=groups_per_unit,
+        alignment=max(4, *(code.alignment for code in codes)),
+        local_bytes=max(4, *(code.local_bytes for code in codes)),
+        counters=counters,
+        tickets=tickets,
+        links="".join(text_of(number, link) for number, link in enumerate(links)),
+        **lasts,
+    )
