@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from dataclasses import dataclass, replace
 
@@ -135,6 +136,21 @@ def test_a_stopped_run_leaves_a_valid_file_and_goes_on_from_it(engine, tmp_path,
     assert report["is_complete"]
     assert kept.items() <= finished.items()
     assert report["trials"] == len(finished) - len(kept) > 0
+
+
+def test_ctrl_c_as_a_watchdog_starts_does_not_delay_the_exit(engine, tmp_path, monkeypatch):
+    def interrupted(timer):
+        threading.Thread.start(timer)
+        timers.append(timer)
+        raise KeyboardInterrupt
+
+    timers = []
+    monkeypatch.setattr(threading.Timer, "start", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        cldnn.tune(RELU, tmp_path / "t.json", device=engine)
+    for timer in timers:
+        timer.cancel()
+    assert {timer.daemon for timer in timers} == {True}
 
 
 def test_a_budget_too_small_for_any_trial_still_gives_a_file(engine, tmp_path):

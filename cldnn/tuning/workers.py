@@ -81,6 +81,7 @@ class Worker:
             self.stop()
             raise OutOfTimeError
         watchdog = threading.Timer(allowed, process.kill)
+        watchdog.daemon = True  # Ctrl-C can come before it is cancelled, and the exit would wait for it.
         watchdog.start()
         try:
             if message is not None:
