@@ -20,7 +20,7 @@ from idx import IdxError, read_idx
 
 try:
     from mpi4py.MPI import COMM_WORLD
-except ImportError:
+except ModuleNotFoundError:
     COMM_WORLD = None
 
 RANK, RANKS = (0, 1) if COMM_WORLD is None else (COMM_WORLD.rank, COMM_WORLD.size)
