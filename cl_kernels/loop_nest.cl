@@ -9,6 +9,7 @@
 //          UNROLL_STEPS     UNROLL, UNROLL_A_LITTLE or NO_UNROLL
 //          STORE_STEPS      STEPS if the stores run along the folded axes, otherwise 1
 //          AHEAD, if the stores are more streams than a CPU follows by itself: how far to prefetch_stores()
+//          SEGMENTS, if a tensor lists each position's steps: its name. segment_pointer() then takes the place of STEPS
 //          term(), identity(), combine(), finish()
 
 #define ROW_VECTORS CEIL_DIV(COLUMNS, (uint)WIDTH)
@@ -19,6 +20,17 @@ INLINE void run(TENSOR_PARAMETERS, uint row, uint column) {
     prefetch_stores(TENSORS, row, column + AHEAD);
 #endif
     total folded[FOLDS + 1];
+#ifdef SEGMENTS
+    const __global int* segment = segment_pointer(TENSORS, row, column);
+    const uint end = segment[1];
+    folded[0] = identity(0);
+    NO_UNROLL for (uint chunk = segment[0]; chunk < end; chunk += STEPS_PER_CHUNK) {
+        total part = identity(0);
+        NO_UNROLL for (uint entry = chunk; entry < LESSER(chunk + STEPS_PER_CHUNK, end); entry++)
+            part = combine(0, part, term(TENSORS, row, column, SEGMENTS[entry], lanes, 0, folded));
+        folded[0] = combine(0, folded[0], part);
+    }
+#else
     UNROLL for (int fold = 0; fold < FOLDS; fold++) {
         NO_UNROLL for (uint chunk = 0; chunk < STEPS; chunk += STEPS_PER_CHUNK) {
             total part = identity(fold);
@@ -29,6 +41,7 @@ INLINE void run(TENSOR_PARAMETERS, uint row, uint column) {
             folded[fold] = chunk == 0 ? part : combine(fold, folded[fold], part);
         }
     }
+#endif
     NO_UNROLL for (uint step = 0; step < STORE_STEPS; step++) finish(TENSORS, row, column, step, lanes, folded);
 }
 

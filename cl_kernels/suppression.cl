@@ -1,6 +1,6 @@
 // Greedy non-maximum suppression. Each choice depends on the earlier ones, so a work item takes a whole class.
 //
-// Expects  CLASSES, BOXES, LIMIT, OVERLAP, THRESHOLD
+// Expects  CLASSES, BOXES, LIMIT, OVERLAP
 
 // As (low, low, high, high).
 static float4 corners(const __global float* boxes, int box) {
@@ -18,29 +18,18 @@ static bool overlap(float4 a, float4 b) {
     return shared / (area(a.lo, a.hi) + area(b.lo, b.hi) - shared) > OVERLAP;
 }
 
-// The best box of those that rank below `last`, or -1. Of equal scores, the earlier box ranks higher.
-static int next_best(const __global float* scores, int last) {
-    const float ceiling = last < 0 ? INFINITY : scores[last];
-    float highest = THRESHOLD;
-    int best = -1;
-    for (int box = 0; box < BOXES; box++) {
-        const float score = scores[box];
-        if (score > highest && (score < ceiling || (score == ceiling && box > last))) {
-            highest = score;
-            best = box;
-        }
-    }
-    return best;
-}
-
-__kernel void suppression(const __global float* boxes, const __global float* scores, __global int* chosen) {
+__kernel void suppression(const __global float* boxes, const __global float* scores, const __global int* order,
+                          __global int* chosen) {
     const size_t row = get_global_id(0);
     boxes += row / CLASSES * BOXES * 4;
     scores += row * BOXES;
+    order += row * BOXES;
     chosen += row * LIMIT;
 
     int count = 0;
-    for (int box = next_best(scores, -1); box >= 0 && count < LIMIT; box = next_best(scores, box)) {
+    for (int place = 0; place < BOXES && order[place] >= 0 && count < LIMIT; place++) {
+        const int box = order[place];
+        if (scores[box] != scores[box]) continue;
         const float4 candidate = corners(boxes, box);
         int rival = 0;
         while (rival < count && !overlap(candidate, corners(boxes, chosen[rival]))) rival++;

@@ -74,5 +74,8 @@ class Interpreter:
     def read(self, id: NodeId) -> Array:
         return self.fetch(id).result()
 
+    def overflows(self) -> list[NodeId]:
+        return []
+
     def timings(self) -> dict[NodeId, float]:
         raise Error("the reference engine has no timings; profile on an OpenCL device")

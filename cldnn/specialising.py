@@ -1,6 +1,7 @@
 """Compiles a template for the inputs of each run, and keeps the programs that were used last."""
 
-from collections.abc import Mapping
+import warnings
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import TypeAlias
@@ -11,7 +12,7 @@ from cldnn.backend import Runner, State
 from cldnn.engine import Engine
 from cldnn.feeding import complete_inputs, settled_shapes
 from cldnn.options import BuildOptions
-from cldnn.primitives.dtypes import Array
+from cldnn.primitives.dtypes import LARGEST_F16, Array
 from cldnn.primitives.layout import Shape
 from cldnn.program import Program, graph_of
 from cldnn.template import Instance, Template
@@ -45,7 +46,18 @@ class Loaded:
     def output(self, name: str) -> Array:
         if name in self.empty:
             return self.empty[name].copy()
-        return self.runner.read(self.program._graph.outputs[name])
+        array = self.runner.read(self.program._graph.outputs[name])
+        if overflows := self.runner.overflows():
+            warnings.warn(_overflow_message(overflows), RuntimeWarning, stacklevel=2)
+        return array
+
+
+def _overflow_message(nodes: Sequence[str]) -> str:
+    others = f", as do {len(nodes) - 1} later nodes" if len(nodes) > 1 else ""
+    return (
+        f"node {nodes[0]!r}: its values overflow f16, which ends at {LARGEST_F16:,.0f}{others}, "
+        'so the results may be wrong; build with precision="tf32" or "f32"'
+    )
 
 
 class Specialiser:

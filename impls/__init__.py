@@ -1,6 +1,6 @@
 """The implementation map, and the factories that state each node as kernel problems."""
 
-from cldnn.impls import attention, contractions, handwritten, maps, reductions, windows
+from cldnn.impls import attention, contractions, handwritten, maps, reductions, sorting, windows
 from cldnn.impls.registry import IMPLEMENTATIONS, EngineType, Key, is_implemented, look_up
 from cldnn.impls.site import Site
 
@@ -17,5 +17,6 @@ __all__ = [
     "look_up",
     "maps",
     "reductions",
+    "sorting",
     "windows",
 ]

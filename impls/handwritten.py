@@ -8,8 +8,9 @@ from cldnn.impls.registry import implements
 from cldnn.impls.site import Site
 from cldnn.kernel_selector.problems import Handwritten
 from cldnn.kernel_selector.statements import literal
-from cldnn.primitives import CustomKernel, NonMaxSuppression
+from cldnn.primitives import CustomKernel
 from cldnn.primitives.dtypes import DType
+from cldnn.primitives.suppression import SuppressInOrder
 
 
 @implements(CustomKernel, dtypes=DType)
@@ -18,16 +19,15 @@ def custom_kernel(primitive: CustomKernel, site: Site) -> Iterator[Handwritten]:
     yield Handwritten(source=primitive.source, inputs=inputs, output=site.output, items=items)
 
 
-@implements(NonMaxSuppression)
-def non_max_suppression(primitive: NonMaxSuppression, site: Site) -> Iterator[Handwritten]:
-    boxes, scores = site[primitive.boxes], site[primitive.scores]
+@implements(SuppressInOrder)
+def suppress_in_order(primitive: SuppressInOrder, site: Site) -> Iterator[Handwritten]:
+    _, scores, _ = inputs = tuple(site[id] for id in primitive.dependencies)
     constants = {
         "CLASSES": scores.shape[1],
         "BOXES": scores.shape[2],
         "LIMIT": primitive.limit,
         "OVERLAP": literal(primitive.overlap),
-        "THRESHOLD": literal(primitive.threshold),
     }
     source = "\n".join((cl_kernels.defining(constants), cl_kernels.read("suppression.cl")))
     items = math.prod(scores.shape[:2])
-    yield Handwritten(source=source, inputs=(boxes, scores), output=site.output, items=items)
+    yield Handwritten(source=source, inputs=inputs, output=site.output, items=items)

@@ -123,6 +123,7 @@ def _with_fastest(problem: Contraction, fastest: list[Axis], dtype: DType) -> tu
 
     axes = axes_over(tuple(shape), "copied")
     tensor = Tensor.dense("chunks", dtype, tuple(shape[place] for place in order))
+    tensor = replace(tensor, checks_overflow=rewrites.narrows(a.tensor, dtype))
     source = replace(a, indices=tuple(axis + start for axis, start in zip(axes, starts, strict=True)))
     target = replace(tensor[(axes[place] for place in order)], stored=a.stored)
     copied = replace(a, tensor=tensor, indices=tuple(a.indices[place] - starts[place] for place in order))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from cldnn.kernel_selector.indexing import Axes, Axis, Index, IndexLike, index_of, weighted_sum
@@ -39,6 +39,8 @@ class Tensor:
     """Kernels dequantise as they read, and quantise as they write."""
     view_of: str | None = None
     """The tensor whose bytes this one reads as another type."""
+    checks_overflow: bool = field(default=False, repr=False)
+    """Whether a store of a finite value that f16 cannot hold raises `OVERFLOW_FLAGS`."""
 
     @classmethod
     def of(cls, name: str, layout: Layout, constant: bool = False) -> "Tensor":
@@ -66,6 +68,10 @@ class Tensor:
     def broadcast(self, indices: Iterable[IndexLike]) -> "Element":
         """The element at the first of `indices`, with each axis of size 1 repeated."""
         return self[(index if size > 1 else 0 for size, index in zip(self.shape, indices, strict=False))]
+
+
+OVERFLOW_FLAGS = Tensor.dense("any_overflow", DType.i32, ()), Tensor.dense("own_overflow", DType.i32, ())
+"""The network's, which the host reads after a run, and the node's."""
 
 
 @dataclass(frozen=True)

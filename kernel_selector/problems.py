@@ -10,7 +10,7 @@ The classes differ in what a kernel may assume about that nest.
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import ClassVar, Self
 
 from cldnn.kernel_selector.elements import Element, Lookup, Position, Tensor, moved
 from cldnn.kernel_selector.indexing import Axes, Axis, extent
@@ -42,6 +42,11 @@ class Store:
     target: Element
     value: Expr
 
+    @property
+    def checks_overflow(self) -> bool:
+        is_copy = isinstance(self.value, Element) and self.value.tensor.dtype == DType.f16
+        return self.target.tensor.checks_overflow and not is_copy
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -49,6 +54,9 @@ class Problem:
     stores: tuple[Store, ...]
     folded: Axes = ()
     folds: tuple[Fold, ...] = ()
+
+    depends_on_data: ClassVar[bool] = False
+    """Whether the values decide how much work it is, so that timing made-up ones would say nothing."""
 
     def __post_init__(self) -> None:
         for name in ("kept", "folded"):
@@ -68,9 +76,22 @@ class Problem:
         return self.term_elements + self.store_elements
 
     @property
+    def leading(self) -> Element:
+        """The element whose order in memory the folds follow. A term of positions alone reads none."""
+        return self.elements[0]
+
+    @property
     def tensors(self) -> tuple[Tensor, ...]:
         """One for each buffer: a store in place may give its input's buffer another quantisation."""
         return tuple({element.tensor.name: element.tensor for element in self.elements}.values())
+
+    @property
+    def read(self) -> tuple[Tensor, ...]:
+        return tuple(e.tensor for e in (*self.term_elements, *self.store_elements[len(self.stores) :]))
+
+    @property
+    def written(self) -> tuple[Tensor, ...]:
+        return tuple(store.target.tensor for store in self.stores)
 
     @cached_property
     def folds_whole(self) -> bool:
@@ -239,14 +260,71 @@ class Separable(Problem):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Handwritten(Problem):
-    """The exception: no loop nest, but the source of a kernel for `items` work items."""
+class SegmentFold(Problem):
+    """One fold, whose steps differ for each cell. A tensor lists them, as the primitive `Segments` does."""
+
+    segment: Element
+    """Where in its tensor the cell's list starts. The next element is where it ends."""
+
+    depends_on_data = True
+
+    @cached_property
+    def term_elements(self) -> tuple[Element, ...]:
+        return _elements(iter((self.folds[0].term, self.segment)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Opaque(Problem):
+    """The exception: no loop nest, but a function from whole tensors to another."""
 
     kept: Axes = ()
     stores: tuple[Store, ...] = ()
-    source: str
     inputs: tuple[Tensor, ...]
     output: Tensor
+
+    @property
+    def tensors(self) -> tuple[Tensor, ...]:
+        return *self.inputs, self.output
+
+    @property
+    def read(self) -> tuple[Tensor, ...]:
+        return self.inputs
+
+    @property
+    def written(self) -> tuple[Tensor, ...]:
+        return (self.output,)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sort(Opaque):
+    """For each row of the input, the positions of as many of its best values as the output has room for."""
+
+    largest: bool
+    threshold: float | None = None
+
+    depends_on_data = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupByKey(Opaque):
+    """The positions in the input that hold each key, as the primitive `Segments` lists them."""
+
+    depends_on_data = True
+
+    @property
+    def keys(self) -> int:
+        return self.inputs[0].shape[0]
+
+    @property
+    def segments(self) -> int:
+        return self.output.shape[0] - self.keys - 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Handwritten(Opaque):
+    """The source of a kernel for `items` work items."""
+
+    source: str
     items: int
 
 

@@ -18,8 +18,23 @@ def packed(name: str, element: Element, axes: Axes, dtype: DType | None = None) 
     """A dense copy of `element` along `axes`, and the same element in that copy."""
     source = element.tensor
     dense = Tensor.dense(name, dtype or source.dtype, tuple(axis.size for axis in axes), source.constant)
-    copy = replace(replace(dense, quantization=source.quantization)[axes], stored=element.stored)
+    dense = replace(dense, quantization=source.quantization, checks_overflow=narrows(source, dense.dtype))
+    copy = replace(dense[axes], stored=element.stored)
     return Map(axes, (Store(copy, element),)), copy
+
+
+def narrows(source: Tensor, dtype: DType) -> bool:
+    """Whether a copy in `dtype` can overflow during a run."""
+    return (source.dtype, dtype) == (DType.f32, DType.f16) and not source.constant
+
+
+def plain(tensor: Tensor) -> tuple[list[Map], Tensor]:
+    """The tensor in row-major order, with reals in f32; and the copy that makes it, if one is needed."""
+    dtype = DType.f32 if tensor.quantization or tensor.dtype == DType.f16 else tensor.dtype
+    dense, axes = Tensor.dense(f"plain_{tensor.name}", dtype, tensor.shape), axes_over(tensor.shape)
+    if (dense.dtype, dense.strides) == (tensor.dtype, tensor.strides):
+        return [], tensor
+    return [Map(axes, (Store(dense[axes], tensor[axes]),))], dense
 
 
 def packed_b(problem: Contraction, b: Element, axes: Axes) -> tuple[Map, Element]:
@@ -52,8 +67,13 @@ def bordered(name: str, element: Element) -> tuple[Map, Element]:
 
 def padding_of(element: Element, size: int) -> Map:
     """A constant that holds `size` times what the element reads as outside its tensor."""
-    axis, tensor = Axis("i", size), Tensor.dense("padding", element.tensor.dtype, (size,), constant=True)
-    return Map((axis,), (Store(tensor[axis,], number(element.fill)),))
+    return filled("padding", element.tensor.dtype, element.fill, size)
+
+
+def filled(name: str, dtype: DType, value: float, size: int = 1) -> Map:
+    """A constant that holds one value `size` times."""
+    axis, tensor = Axis("i", size), Tensor.dense(name, dtype, (size,), constant=True)
+    return Map((axis,), (Store(tensor[axis,], number(value)),))
 
 
 def as_columns(target: Tensor, matrices: Axes, depth: Axes, column: Axis) -> Element:
@@ -78,7 +98,7 @@ def split(problem: P, parts: int, order: Axes) -> tuple[P, Reduction]:
     """
     shifted: dict[Axis, IndexLike] = {}
     outer_axes, inner_axes, remaining = [], [], parts
-    for axis in problem.term_elements[0].address.slowest_first(problem.folded):
+    for axis in problem.leading.address.slowest_first(problem.folded):
         count = math.gcd(axis.size, remaining)
         remaining //= count
         outer, inner = Axis(f"{axis.name}_part", count), Axis(axis.name, axis.size // count)

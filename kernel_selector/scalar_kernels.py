@@ -15,7 +15,7 @@ def plan_of(
     """One launch of `source`, which may use what `cl_kernels/scalars.h` defines, and the constants."""
     variables = {
         "position": problem.stores[0].target.address.slowest_first(problem.kept),
-        "step": problem.elements[0].address.slowest_first(problem.folded),
+        "step": problem.leading.address.slowest_first(problem.folded),
     }
     kernel = KernelSource(problem, variables, width=1)
     kernel.define_terms(along="position")

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from cldnn import cl_kernels
 from cldnn.kernel_selector.addressing import Addressing
-from cldnn.kernel_selector.elements import Bound, Element, Tensor
+from cldnn.kernel_selector.elements import OVERFLOW_FLAGS, Bound, Element, Tensor
 from cldnn.kernel_selector.indexing import Axes, extent
 from cldnn.kernel_selector.plan import Launch, Plan
 from cldnn.kernel_selector.problems import Problem
@@ -117,8 +117,9 @@ class KernelSource:
         declarations: tuple[str, ...] = (),
         registers: int = 0,
     ) -> Plan:
-        tensors = tensors or self._problem.tensors
-        written = {store.target.tensor.name for store in self._problem.stores}
+        checks_overflow = any(store.checks_overflow for store in self._problem.stores)
+        tensors = (tensors or self._problem.tensors) + OVERFLOW_FLAGS * checks_overflow
+        written = {tensor.name for tensor in (*self._problem.written, *OVERFLOW_FLAGS)}
         parameters = (
             f"{'' if t.name in written else 'const '}__global {c_type(t)}* restrict {t.name}" for t in tensors
         )
@@ -135,6 +136,7 @@ class KernelSource:
         sections = [
             cl_kernels.defining(macros),
             *map(cl_kernels.read, (*declarations, "vectors.h", "elementary.h", "functions.h", "wholes.h")),
+            *[cl_kernels.read("overflow.h")] * checks_overflow,
             *self._functions,
             *texts,
         ]

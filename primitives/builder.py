@@ -126,9 +126,7 @@ class Builder:
     def _summed(self, read: Read, term: Expr, space: Shape) -> Expr:
         layout = self[read.node]
         if isinstance(read, At):
-            term, space = scattered(read, term, space, self)
-            searched = range(layout.rank, len(space))
-            return Read(self.fold("add", term, space, searched)) if searched else term
+            return scattered(self, "add", term, space, read.indices, layout.shape)
         if layout.shape == space:
             return term
         axes = read.axes(layout.rank, len(space))

@@ -39,6 +39,7 @@ WIDE_INTEGERS = (DType.i32, DType.i64)
 """Computed on exactly."""
 REALS = (*FLOATS, *SMALL_INTEGERS)
 LARGEST_F16 = float(np.finfo(np.float16).max)
+SMALLEST_NORMAL_F16 = float(np.finfo(np.float16).smallest_normal)
 
 _NUMPY: dict[DType, np.dtype[Any]] = {
     DType.f32: np.dtype(np.float32),

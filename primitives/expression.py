@@ -4,7 +4,8 @@ A value is real (f32 in a kernel) or whole (exact, and wrapping). Python ints, c
 i64 tensors are whole. `functions.py` says which functions keep them so.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from numbers import Integral
@@ -216,6 +217,21 @@ def at(node: str, indices: Iterable[Operand], fill: float = 0) -> At:
 
 def coordinates(rank: int) -> list[Expr]:
     return [Coordinate(axis) for axis in range(rank)]
+
+
+def row_major(indices: Iterable[Expr], shape: Sequence[int]) -> Expr:
+    """The flat position of `indices` in `shape`."""
+    return sum((index * math.prod(shape[axis + 1 :]) for axis, index in enumerate(indices)), number(0))
+
+
+def unravelled(flat: Expr, shape: Sequence[int]) -> list[Expr]:
+    """The indices in `shape` of a flat position that lies inside it."""
+    indices = []
+    for axis, size in enumerate(shape):
+        above, below = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
+        index = flat // below if below > 1 else flat
+        indices.append(number(0) if size == 1 else index % size if above > 1 else index)
+    return indices
 
 
 def nodes_read(*expressions: Expr) -> tuple[str, ...]:

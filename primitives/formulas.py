@@ -1,7 +1,7 @@
 """The primitives that composites, gradients and optimisers are written in. Users do not build these."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal, Self, TypeAlias
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from cldnn.primitives.builder import Builder
 
 Combine: TypeAlias = Literal["add", "mul", "max", "min"]
-_FOLDS: dict[Combine, Callable[..., Array]] = {"add": np.sum, "mul": np.prod, "max": np.max, "min": np.min}
+FOLDS: dict[Combine, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 
 
 def identity(combine: Combine, dtype: DType) -> float:
@@ -59,8 +59,52 @@ class Formula(OverExpression, Elementwise):
         return self.term
 
 
+class Folding(OverExpression):
+    """Each position of `space` adds `term` to the fold of one cell of `shape`."""
+
+    space: Shape
+    shape: Shape
+    combine: Combine
+    dtype: DType
+
+    @property
+    def fixes_dtype(self) -> bool:
+        return True
+
+    def terms(self, layouts: Mapping[NodeId, Layout]) -> int:
+        return math.prod(self.space)
+
+    def output_layout(self, *inputs: Layout) -> Layout:
+        return Layout(self.dtype, Format.bfyx, self.shape)
+
+    def spread(self, id: NodeId) -> Expr:
+        """At each position of the space, the value that a node of the output's shape has in its cell."""
+        raise NotImplementedError
+
+    def folded_alike(self, g: "Builder", combine: Combine, term: Expr) -> NodeId:
+        """Another fold into the same cells."""
+        raise NotImplementedError
+
+    def counted(self, share: Expr) -> Expr:
+        """`share`, but zero at the positions that belong to no cell."""
+        return share
+
+    def gradient(self, g: "Builder", grad: NodeId) -> Gradients:
+        def folded(combine: Combine, term: Expr) -> Expr:
+            return self.spread(self.folded_alike(g, combine, term))
+
+        share = self.spread(grad)
+        if self.combine == "mul":
+            is_zero, nonzero = call("eq", self.term, 0), select(self.term, self.term, 1)
+            share *= select(folded("add", is_zero) - is_zero, 0, folded("mul", nonzero) / nonzero)
+        elif self.combine != "add":
+            wins = call("eq", self.term, self.spread(self.id))
+            share = select(wins, share / folded("add", wins), 0)
+        return g.gather_gradients(differentiate(self.term, self.counted(share)), self.space)
+
+
 @dataclass(frozen=True)
-class Reduce(OverExpression):
+class Reduce(Folding):
     """Folds `term` over `space`. Output axis `i` is the space's `axes[i]`, whole or folded to 1."""
 
     space: Shape
@@ -70,39 +114,19 @@ class Reduce(OverExpression):
     dtype: DType = DType.f32
 
     @property
-    def fixes_dtype(self) -> bool:
-        return True
-
-    def terms(self, layouts: Mapping[NodeId, Layout]) -> int:
-        return math.prod(self.space)
-
-    @property
     def folded_axes(self) -> tuple[int, ...]:
         kept = {axis for axis, size in zip(self.axes, self.shape, strict=True) if size > 1}
         return tuple(axis for axis in range(len(self.space)) if axis not in kept)
 
-    def output_layout(self, *inputs: Layout) -> Layout:
-        return Layout(self.dtype, Format.bfyx, self.shape)
-
     def compute(self, *inputs: Array) -> Array:
         terms = evaluate(self.term, dict(zip(self.inputs, inputs, strict=True)), self.space)
-        return np.reshape(_FOLDS[self.combine](terms, self.folded_axes), self.shape)
+        return np.reshape(FOLDS[self.combine].reduce(terms, self.folded_axes), self.shape)
 
-    def gradient(self, g: "Builder", grad: NodeId) -> Gradients:
-        def spread(id: NodeId) -> Expr:
-            return at(id, (0 if axis in self.folded_axes else Coordinate(axis) for axis in self.axes))
+    def spread(self, id: NodeId) -> Expr:
+        return at(id, (0 if axis in self.folded_axes else Coordinate(axis) for axis in self.axes))
 
-        def folded(combine: Combine, term: Expr) -> Expr:
-            return spread(g.add(Reduce, g.inputs_of(term), term, self.space, self.axes, self.shape, combine))
-
-        share = spread(grad)
-        if self.combine == "mul":
-            is_zero, nonzero = call("eq", self.term, 0), select(self.term, self.term, 1)
-            share *= select(folded("add", is_zero) - is_zero, 0, folded("mul", nonzero) / nonzero)
-        elif self.combine != "add":
-            wins = call("eq", self.term, spread(self.id))
-            share = select(wins, share / folded("add", wins), 0)
-        return g.gather_gradients(differentiate(self.term, share), self.space)
+    def folded_alike(self, g: "Builder", combine: Combine, term: Expr) -> NodeId:
+        return g.add(Reduce, g.inputs_of(term), term, self.space, self.axes, self.shape, combine)
 
 
 @dataclass(frozen=True)

@@ -47,6 +47,9 @@ class Primitive:
     only_moves: ClassVar[bool] = False
     """Whether its values are those of its inputs, in other places."""
 
+    is_costly: ClassVar[bool] = False
+    """Whether a constant result is worth storing, however much larger it is than the inputs."""
+
     is_composite: ClassVar[bool] = False
     """Whether it only stands for other primitives, and so needs no implementation."""
 

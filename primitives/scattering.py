@@ -1,10 +1,14 @@
-"""The adjoint of reading at indices. Each cell gathers what was read from it, so no two writes collide."""
+"""Writing at indices, which is also the adjoint of reading at them.
 
-from collections.abc import Mapping
-from typing import NamedTuple, Protocol
+Each cell gathers what is sent to it, so no two writes collide, and every run adds in the same order.
+"""
 
+import math
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from cldnn.primitives.dtypes import DType
 from cldnn.primitives.expression import (
-    At,
     Coordinate,
     Expr,
     Read,
@@ -13,39 +17,66 @@ from cldnn.primitives.expression import (
     call,
     is_within,
     number,
+    row_major,
     select,
+    unravelled,
+    whole,
 )
-from cldnn.primitives.layout import Layout, Shape
+from cldnn.primitives.formulas import Combine, identity
+from cldnn.primitives.layout import Shape
 from cldnn.primitives.linear import linear_form
+from cldnn.primitives.segment_reduce import SegmentReduce
+from cldnn.primitives.sorting import Segments
+
+if TYPE_CHECKING:
+    from cldnn.primitives.builder import Builder
+
+_SEARCH_STEPS_PER_VALUE = 16
+"""Up to so many for each cell and update, a search costs less than sorting the updates by cell."""
 
 
-class Layouts(Protocol):
-    def __getitem__(self, id: str, /) -> Layout: ...
+class Search(NamedTuple):
+    """How each cell finds its updates. `space` has the cells' axes, and then those that are searched."""
 
-
-class Gathering(NamedTuple):
-    """`term` is to be summed over the axes of `space` that follow those of the node that was read."""
-
-    term: Expr
     space: Shape
+    positions: dict[int, Expr]
+    """An update's coordinates."""
+    hits: Expr
 
 
-def scattered(read: At, term: Expr, space: Shape, layouts: Layouts) -> Gathering:
-    """Sends `term`, at each position of `space`, to the cell that `read` names there.
+def scattered(
+    g: "Builder",
+    combine: Combine,
+    term: Expr,
+    space: Shape,
+    indices: Sequence[Expr],
+    shape: Shape,
+    dtype: DType = DType.f32,
+) -> Expr:
+    """For each cell of `shape`, the fold of `term` over the positions of `space` whose `indices` name it."""
+    search = inverted(g, indices, space, shape)
+    if math.prod(search.space) > _SEARCH_STEPS_PER_VALUE * (math.prod(shape) + math.prod(space)):
+        return _by_segments(g, combine, term, space, indices, shape, dtype)
+    found = select(search.hits, moved(g, term, search.positions), identity(combine, dtype))
+    searched = range(len(shape), len(search.space))
+    return Read(g.fold(combine, found, search.space, searched, dtype=dtype)) if searched else found
 
-    A linear index is solved for its longest axis. The axes that remain are searched.
-    """
-    new_space = list(layouts[read.node].shape)
+
+def inverted(g: "Builder", indices: Sequence[Expr], space: Shape, shape: Shape) -> Search:
+    """A linear index is solved for its longest axis. The axes that remain are searched."""
+    new_space = list(shape)
     positions: dict[int, Expr] = {}
     conditions, searched = [], []
 
     def position(axis: int) -> Expr:
-        if axis not in positions:
+        if axis not in positions and space[axis] == 1:
+            positions[axis] = number(0)
+        elif axis not in positions:
             positions[axis] = Coordinate(len(new_space))
             new_space.append(space[axis])
         return positions[axis]
 
-    for target, index in enumerate(read.indices):
+    for target, index in enumerate(indices):
         line = linear_form(index, Coordinate)
         steps = {v.axis: step for v, step in line.terms.items() if isinstance(v, Coordinate)} if line else {}
         solved = max(steps.keys() - positions.keys(), key=space.__getitem__, default=None)
@@ -62,18 +93,54 @@ def scattered(read: At, term: Expr, space: Shape, layouts: Layouts) -> Gathering
             conditions.append(is_within(positions[solved], space[solved]))
 
     everywhere = {axis: position(axis) for axis in range(len(space))}
-    conditions += (call("eq", _moved(index, everywhere, layouts), Coordinate(to)) for to, index in searched)
-    return Gathering(select(all_of(conditions), _moved(term, everywhere, layouts), 0), tuple(new_space))
+    conditions += (call("eq", whole(moved(g, index, everywhere)), Coordinate(to)) for to, index in searched)
+    return Search(tuple(new_space), everywhere, all_of(conditions))
 
 
-def _moved(expr: Expr, positions: Mapping[int, Expr], layouts: Layouts) -> Expr:
+def moved(g: "Builder", expr: Expr, positions: Mapping[int, Expr]) -> Expr:
     """The value that `expr` has where its coordinates are `positions`."""
 
     def move(leaf: Expr) -> Expr:
         if type(leaf) is Read:
-            shape = layouts[leaf.node].shape
+            shape = g[leaf.node].shape
             axes = zip(leaf.axes(len(shape), len(positions)), shape, strict=True)
             return at(leaf.node, (positions[axis] if size > 1 else 0 for axis, size in axes))
         return positions[leaf.axis] if isinstance(leaf, Coordinate) else leaf
 
     return expr.map_leaves(move)
+
+
+def _by_segments(
+    g: "Builder",
+    combine: Combine,
+    term: Expr,
+    space: Shape,
+    indices: Sequence[Expr],
+    shape: Shape,
+    dtype: DType,
+) -> Expr:
+    """An axis that passes straight through, such as an embedding's width, shares the keys of the others."""
+    uses = [_axes_used(g, index, len(space)) for index in indices]
+
+    def carried(index: Expr, size: int) -> int | None:
+        is_own = isinstance(index, Coordinate) and sum(index.axis in used for used in uses) == 1
+        return index.axis if isinstance(index, Coordinate) and is_own and space[index.axis] == size else None
+
+    axes = tuple(map(carried, indices, shape))
+    cell = [whole(index) for index, axis in zip(indices, axes, strict=True) if axis is None]
+    cells = [size for size, axis in zip(shape, axes, strict=True) if axis is None]
+    key = select(all_of(map(is_within, cell, cells)), row_major(cell, cells), math.prod(cells))
+    keyed = [1 if axis in axes else size for axis, size in enumerate(space)]
+    keys = g.compute(_flattened(g, key, keyed), [math.prod(keyed)], DType.i32)
+    inputs = (*g.inputs_of(term), keys, g.add(Segments, keys, math.prod(cells)))
+    return Read(g.add(SegmentReduce, inputs, term, space, axes, shape, combine, dtype))
+
+
+def _flattened(g: "Builder", expr: Expr, shape: Sequence[int]) -> Expr:
+    """`expr` along one axis that runs through `shape` in row-major order."""
+    return moved(g, expr, dict(enumerate(unravelled(Coordinate(0), shape))))
+
+
+def _axes_used(g: "Builder", expr: Expr, rank: int) -> set[int]:
+    explicit = moved(g, expr, {axis: Coordinate(axis) for axis in range(rank)})
+    return {leaf.axis for leaf in explicit.leaves() if isinstance(leaf, Coordinate)}

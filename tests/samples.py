@@ -5,10 +5,13 @@ from dataclasses import dataclass, field
 from cldnn import Layout, Quantization
 from cldnn import primitives as p
 from cldnn.primitives.batch_norm import NormaliseByBatch
-from cldnn.primitives.expression import RESULT, Coordinate, Read, at
+from cldnn.primitives.expression import RESULT, Coordinate, Read, at, call, whole
 from cldnn.primitives.formulas import Assign, Formula, Reduce, Reinterpret
 from cldnn.primitives.fused_attention import FusedAttention
 from cldnn.primitives.restride import Digit, Restride
+from cldnn.primitives.segment_reduce import SegmentReduce
+from cldnn.primitives.sorting import Argsort, Segments
+from cldnn.primitives.suppression import SuppressInOrder
 
 
 @dataclass(frozen=True)
@@ -19,7 +22,7 @@ class Sample:
     constants: dict = field(default_factory=dict)
     variables: dict = field(default_factory=dict)
     before: tuple = ()
-    """Primitives that run in its kernel too."""
+    """Primitives that run in its kernel too, or make its indices."""
 
 
 IMAGE = (3, 19, 7, 5)
@@ -32,6 +35,11 @@ def halving(c_type):
     }}"""
     kernel = p.CustomKernel("y", ["x"], source, Layout("f32", "bfyx", IMAGE), meaning=lambda x: x / 2)
     return Sample(kernel, {"x": IMAGE})
+
+
+def keys_of(id, count, highest):
+    key = whole(call("min", call("abs", Read(id)) * 5, highest))
+    return Formula("keys", (id,), key, Layout("i32", "bfyx", (count,)), False)
 
 
 # Each primitive's first sample runs under every key. All run on every candidate kernel.
@@ -87,7 +95,11 @@ SAMPLES = [
     Sample(p.Softmax("y", "x"), {"x": IMAGE}),
     Sample(p.Softmax("y", "x", axis=-1), {"x": (3, 1031)}),
     Sample(p.Mvn("y", "x", axes=(1, 3)), {"x": IMAGE}),
-    Sample(p.NonMaxSuppression("y", "x", "scores", 40, 0.1, -1), {"x": (2, 37, 4), "scores": (2, 3, 37)}),
+    Sample(
+        SuppressInOrder("y", "x", "scores", "order", 40, 0.1),
+        {"x": (2, 37, 4), "scores": (2, 3, 37)},
+        before=(Argsort("order", "scores", 37, True, -1),),
+    ),
     halving("float"),
     Sample(p.Concatenation("y", ["x", "a"]), {"x": IMAGE, "a": (3, 6, 7, 5)}),
     Sample(p.Reshape("y", "x", (5, -1, 3)), {"x": IMAGE}),
@@ -180,6 +192,14 @@ SAMPLES += [
     Sample(
         FusedAttention("y", ("x", "key", "value", "mask"), RESULT * 0.125 + Read("mask")),
         {"x": (2, 3, 70, 32), "key": (2, 3, 133, 32), "value": (2, 3, 133, 80), "mask": (2, 1, 1, 133)},
+    ),
+    Sample(Argsort("y", "x", 5, largest=False), {"x": IMAGE}),
+    Sample(Argsort("y", "x", 40, largest=True, threshold=1.5), {"x": (3, 1031)}),
+    Sample(Segments("y", "keys", 12), {"x": (133,)}, before=(keys_of("x", 133, 12),)),
+    Sample(
+        SegmentReduce("y", ("x", "keys", "segments"), Read("x"), IMAGE, (None, 1, None), (4, 19, 3), "add"),
+        {"x": IMAGE, "places": (105,)},
+        before=(keys_of("places", 105, 12), Segments("segments", "keys", 12)),
     ),
     Sample(Reinterpret("y", "x", Quantization(0.5, 3)), {"x": IMAGE}),
     Sample(p.WeightsReshape("y", "x", "b"), {"x": (2, 19, 3, 7, 5), "b": (2, 19)}),

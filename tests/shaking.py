@@ -20,6 +20,7 @@ def poisoned_memory():
     def execute(replay):
         schedule, queue = replay._schedule, replay._queue
         written = {schedule.storage[id] for id in schedule.graph.inputs if id in schedule.graph}
+        written.update(schedule.overflow_flags.values())
         replay._is_idle = False
         alone = [range(at, at + 1) for at in range(len(schedule.steps))], replay._kernels
         spans, kernels = (replay._chained.spans, replay._chained.kernels) if replay._chained else alone

@@ -166,12 +166,6 @@ def test_a_network_too_large_for_the_device(engine, monkeypatch):
         cldnn.Program(engine, cldnn.Topology(declared("x", 1000), relu("y", "x")))
 
 
-def test_a_weight_too_large_for_f16(engine):
-    primitives = [p.Data("w", np.full((2, 12), 1e6)), p.FullyConnected("y", "x", "w")]
-    with refused("node 'w'", "f16 cannot hold", "rescale"):
-        run(engine, primitives, {"x": X}, precision="f16")
-
-
 @pytest.fixture(params=["device", "reference"])
 def network(request, engine):
     topology = cldnn.Topology(

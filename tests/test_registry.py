@@ -120,7 +120,7 @@ def candidates(description, position, dtype, format, precision):
     """The kernels that apply to a sample. Asking needs no build."""
     topology, _ = instantiate(SAMPLES[position], cldnn.DType(dtype), format)
     options = cldnn.BuildOptions(format=format, precision=precision)
-    if cldnn.validate(topology) or (SAMPLES[position].before and dtype != "f32"):
+    if cldnn.validate(topology) or (dtype != "f32" and any(x.weight_ids for x in SAMPLES[position].before)):
         return []  # Rounding between two layers would be no single node's.
     schedule = pipeline.compile_graph(pipeline.checked_graph(list(topology), options), options, description)
     return list(schedule.choices["y"].ranking.seconds)

@@ -41,7 +41,8 @@ def fold_constants(graph: Graph) -> Graph:
         if node.is_source or not (all(input.is_constant for input in inputs) and node.is_as_stated):
             continue
         work = work_of(node.primitive, graph.layouts)
-        if work <= _FREE_GROWTH + sum(input.layout.size for input in inputs) and allowance.spend(work):
+        grows = work > _FREE_GROWTH + sum(input.layout.size for input in inputs)
+        if (node.primitive.is_costly or not grows) and allowance.spend(work):
             known = {input.id: input.values for input in inputs}
             values = node.primitive.reference(known, graph.layouts)[node.id]
             nodes[node.id] = replace(Node.of(Constant(node.id, values), node.layout), members=node.members)

@@ -50,7 +50,11 @@ def _fused(producer: Node, reader: Node) -> Node | None:
         return None
     writes = {id: expr.substitute(Read(producer.id), value) for id, expr in reader.writes.items()}
     fused = replace(
-        reader, primitive=producer.primitive, writes=writes, members=producer.members + reader.members
+        reader,
+        primitive=producer.primitive,
+        precision=producer.precision,
+        writes=writes,
+        members=producer.members + reader.members,
     )
     small = (
         sum(expr.size for expr in writes.values()) <= _LARGEST_EPILOGUE

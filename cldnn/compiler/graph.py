@@ -48,6 +48,10 @@ class Node:
     """The inputs that it reads as they lie, all the same."""
     prologue: "Node | None" = None
     """The node that gives its first input, if the two run as one."""
+    precision: Precision = Precision.f32
+    """What its product may round its factors to."""
+    is_narrowed: bool = False
+    """Whether its output is f16 by the compiler's choice, and not by the model's."""
 
     @classmethod
     def of(cls, primitive: Primitive, layout: Layout) -> Self:
@@ -111,6 +115,8 @@ class Graph:
     """The values allowed in each source of labels or indices."""
     taken_ids: set[NodeId] = field(repr=False)
     precision: Precision = Precision.f32
+    checks_overflow: bool = True
+    """Whether kernels report what overflows as they narrow it. A training step has its loss scale instead."""
 
     def __iter__(self) -> Iterator[Node]:
         return iter(self.nodes.values())

@@ -18,7 +18,7 @@ from cldnn.compiler.joins import extend_joins
 from cldnn.compiler.moves import merge_moves
 from cldnn.compiler.outputs import copy_source_outputs
 from cldnn.compiler.pairing import pair_layers
-from cldnn.compiler.precision import narrow_to_f16
+from cldnn.compiler.precision import apply_precision
 from cldnn.compiler.quantized_reads import reshape_integers, skip_dequantizers, store_unsigned
 from cldnn.compiler.schedule import Schedule, make_schedule
 from cldnn.compiler.statement import state
@@ -77,7 +77,7 @@ def simplified(graph: Graph, options: BuildOptions, device: DeviceDescription, d
         (remove_dead_nodes, optimize),
         (merge_moves, optimize),
         (remove_dead_nodes, optimize),
-        (narrow_to_f16, options.precision == Precision.f16),
+        (apply_precision, options.precision != Precision.f32),
         (fuse_epilogues, optimize),
         # A value that is read twice, as in x * f(x), has one reader once those have fused.
         (fuse_epilogues, optimize),

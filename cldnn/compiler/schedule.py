@@ -8,7 +8,7 @@ from typing import TypeAlias
 from cldnn.compiler.graph import Graph, Node
 from cldnn.compiler.memory import Transient, share_buffers
 from cldnn.compiler.selection import Choice
-from cldnn.kernel_selector.elements import Tensor
+from cldnn.kernel_selector.elements import OVERFLOW_FLAGS, Tensor
 from cldnn.kernel_selector.plan import Launch
 from cldnn.kernel_selector.problems import Map
 from cldnn.kernel_selector.variant import Variant
@@ -46,6 +46,8 @@ class Schedule:
     storage: Mapping[NodeId, Storage]
     buffers: Mapping[Transient, int]
     buffer_sizes: tuple[int, ...]
+    overflow_flags: Mapping[NodeId | None, Transient]
+    """Of each node that narrows values and, under None, of the network. They have buffers of their own."""
     wants_chains: bool = False
     """Whether neighbouring steps are to share a launch."""
 
@@ -77,6 +79,7 @@ class Schedule:
 def make_schedule(graph: Graph, choices: Mapping[NodeId, Choice]) -> Schedule:
     storage: dict[NodeId, Storage] = {}
     steps: list[Step] = []
+    flags: dict[NodeId | None, Transient] = {}
     for node in graph:
         choice = choices.get(node.id)
         if node.is_source and node.id not in graph.inputs:
@@ -88,26 +91,31 @@ def make_schedule(graph: Graph, choices: Mapping[NodeId, Choice]) -> Schedule:
         elif not node.updated:
             storage[node.id] = Transient(node.id, node.layout.nbytes)
         if choice:
-            steps += _steps(node, choice, storage)
+            steps += _steps(node, choice, storage, flags)
 
     def transients(places: tuple[Storage, ...] | list[Storage]) -> list[Transient]:
         return [place for place in places if isinstance(place, Transient)]
 
     buffers, sizes = share_buffers(
         [transients(step.arguments) for step in steps],
-        inputs=transients([storage[id] for id in graph.inputs if id in graph]),
+        inputs=transients([*(storage[id] for id in graph.inputs if id in graph), *flags.values()]),
         outputs=transients([storage[id] for id in graph.outputs.values()]),
     )
-    return Schedule(graph, choices, tuple(steps), storage, buffers, sizes)
+    return Schedule(graph, choices, tuple(steps), storage, buffers, sizes, flags)
 
 
-def _steps(node: Node, choice: Choice, storage: Mapping[NodeId, Storage]) -> list[Step]:
+def _steps(
+    node: Node, choice: Choice, storage: Mapping[NodeId, Storage], flags: dict[NodeId | None, Transient]
+) -> list[Step]:
     nodes, steps = choice.statement.nodes, []
     for plan in (variant.plan for variant in choice.variants):
         places = {name: storage[id] for name, id in nodes.items()}
         for name, (source, packings) in plan.packed.items():
             places[name] = Resident(nodes[source.name] if source else None, packings)
         for launch in plan.launches:
+            for flag, owner in zip(OVERFLOW_FLAGS, (None, node.id), strict=True):
+                if flag in launch.tensors:
+                    places[flag.name] = flags.setdefault(owner, Transient(node.id, flag.nbytes))
             steps.append(
                 Step(node.id, launch, tuple(_place(node, tensor, places) for tensor in launch.tensors))
             )

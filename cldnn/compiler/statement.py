@@ -37,17 +37,17 @@ def state(
     layouts = layouts or {id: graph[id].layout for id in node.inputs}
     inputs = {id: Tensor.of(f"in{n}", layouts[id], graph[id].is_constant) for n, id in enumerate(node.inputs)}
     output = "out" if over is None else inputs[over].name
-    tensors = inputs if node.updated else inputs | {node.id: Tensor.of(output, node.layout)}
+    tensors = inputs if node.updated else inputs | {node.id: _result(output, node, graph)}
 
     def stated(part: Node, tensors: Mapping[NodeId, Tensor]) -> Iterator[Problem]:
         factory = impls.look_up(part.primitive, node.first_input(layouts))
         with blaming(part.primitive.id):
             problems = list(factory(part.primitive, impls.Site(tensors, part.writes)))
         for p in problems:
-            yield replace(p, precision=graph.precision) if isinstance(p, Contraction | Attention) else p
+            yield replace(p, precision=part.precision) if isinstance(p, Contraction | Attention) else p
 
     if first := node.prologue:
-        with_between = tensors | {first.id: Tensor.of("between", first.layout)}
+        with_between = tensors | {first.id: _result("between", first, graph)}
         [window], [product] = stated(first, with_between), stated(node, with_between)
         problems: tuple[Problem, ...] = (Separable.of(cast(Window, window), cast(Contraction, product)),)
     else:
@@ -55,6 +55,10 @@ def state(
     if any(problem.overflows for problem in problems):
         raise node_error(node.id, "its indices do not fit in 31 bits; use a smaller batch, stride or padding")
     return Statement(problems, {tensor.name: id for id, tensor in tensors.items()}, over)
+
+
+def _result(name: str, node: Node, graph: Graph) -> Tensor:
+    return replace(Tensor.of(name, node.layout), checks_overflow=node.is_narrowed and graph.checks_overflow)
 
 
 def in_place(node: Node, graph: Graph, statement: Statement, spare: Collection[NodeId]) -> Statement:
@@ -71,5 +75,7 @@ def in_place(node: Node, graph: Graph, statement: Statement, spare: Collection[N
 
 
 def _coincide(read: Element, target: Element) -> bool:
-    ours, theirs = (replace(x.tensor, name="", quantization=None) for x in (read, target))
+    ours, theirs = (
+        replace(x.tensor, name="", quantization=None, checks_overflow=False) for x in (read, target)
+    )
     return ours == theirs and read.indices == target.indices

@@ -10,7 +10,7 @@ import numpy as np
 
 from cldnn.compiler.selection import Choice
 from cldnn.kernel_selector.indexing import extent
-from cldnn.kernel_selector.problems import Attention, Handwritten, Problem, Separable
+from cldnn.kernel_selector.problems import Attention, Problem, Separable
 from cldnn.network import Network
 from cldnn.primitives.errors import Error
 from cldnn.primitives.expression import Call, Expr
@@ -84,13 +84,8 @@ def _rates(id: str, choice: Choice, seconds: float) -> KernelTime:
 
 def _traffic(problem: Problem) -> Iterator[tuple[tuple[str, bool], int]]:
     """The bytes of each tensor, by its name and whether it is written."""
-    if isinstance(problem, Handwritten):
-        read, written = problem.inputs, [problem.output]
-    else:
-        reads = (*problem.term_elements, *problem.store_elements[len(problem.stores) :])
-        read, written = tuple(e.tensor for e in reads), [store.target.tensor for store in problem.stores]
-    yield from (((tensor.name, False), tensor.nbytes) for tensor in read)
-    yield from (((tensor.name, True), tensor.nbytes) for tensor in written)
+    yield from (((tensor.name, False), tensor.nbytes) for tensor in problem.read)
+    yield from (((tensor.name, True), tensor.nbytes) for tensor in problem.written)
 
 
 def operations(problem: Problem) -> int:

@@ -11,12 +11,15 @@ from cldnn.compiler.packing import in_memory_order
 from cldnn.compiler.schedule import Resident, Schedule, Step, Storage
 from cldnn.primitives.dtypes import Array
 from cldnn.primitives.errors import Error, blaming
+from cldnn.primitives.layout import Layout
 from cldnn.primitives.primitive import NodeId
 from cldnn.runtime.chaining import Chained
 from cldnn.runtime.device import Device
 from cldnn.runtime.guards import refuse_forked
 from cldnn.runtime.launching import BoundKernel
 from cldnn.runtime.queue import Download, Queue
+
+_FLAG = Layout("i32", "bfyx", (1,))
 
 
 class Replay:
@@ -40,7 +43,11 @@ class Replay:
             if isinstance(schedule.storage.get(id), Transient)
         )
         self._views = {id: queue.view(self._buffer(schedule.storage[id]), graph[id].layout) for id in ends}
-        self._is_idle = True  # No command that uses its buffers is under way.
+        self._flags = {id: self._buffer(flag) for id, flag in schedule.overflow_flags.items()}
+        self._flag_view = queue.view(self._flags[None], _FLAG) if self._flags else None
+        self._lower_flags()
+        self._is_idle = True  # No command that uses its tensors is under way.
+        self._has_run = False  # Since the flags were read.
 
     def set_input(self, id: NodeId, array: Array) -> None:
         if self._is_idle and (view := self._views.get(id)) is not None:
@@ -51,7 +58,7 @@ class Replay:
             self._queue.upload(self._buffer(self._schedule.storage[id]), in_memory_order(array, layout))
 
     def execute(self) -> None:
-        self._is_idle = False
+        self._is_idle, self._has_run = False, True
         self._events = self._queue.launch(self._chained.kernels if self._chained else self._kernels)
 
     def execute_into(self, targets: Mapping[NodeId, Array]) -> dict[NodeId, Download]:
@@ -76,6 +83,14 @@ class Replay:
         self._is_idle = False
         return self._queue.download(self._buffer(self._schedule.storage[id]), self._schedule.graph[id].layout)
 
+    def overflows(self) -> list[NodeId]:
+        may_be_raised, self._has_run = self._has_run and self._flags, False
+        if not (may_be_raised and self._is_raised(None)):
+            return []
+        raised = [id for id in self._flags if id is not None and self._is_raised(id)]
+        self._lower_flags()
+        return raised
+
     def node_by_node(self) -> Iterator[NodeId]:
         """A run that pauses after each node, while its output can still be fetched."""
         pairs = zip(self._schedule.steps, self._kernels, strict=True)
@@ -95,6 +110,16 @@ class Replay:
         for step, (start, end) in zip(self._schedule.steps, self.spans(), strict=True):
             seconds[step.node] = seconds.get(step.node, 0) + end - start
         return seconds
+
+    def _is_raised(self, id: NodeId | None) -> bool:
+        if id is None and self._flag_view is not None:
+            self._queue.finish()
+            return bool(self._flag_view)
+        return bool(self._queue.download(self._flags[id], _FLAG).result())
+
+    def _lower_flags(self) -> None:
+        for flag in self._flags.values():
+            self._queue.upload(flag, np.zeros(1, np.int32))
 
     def _buffer(self, place: Storage) -> cl.Buffer:
         return (

@@ -94,7 +94,9 @@ class Step:
         graph = validation.graph_of(self.builder, list(outputs.values()))
         labels = {} if self._classes is None else {LABELS: range(self._classes)}
         return pipeline.trimmed(
-            replace(graph, outputs=outputs, index_ranges={**graph.index_ranges, **labels})
+            replace(
+                graph, outputs=outputs, index_ranges={**graph.index_ranges, **labels}, checks_overflow=False
+            )
         )
 
 

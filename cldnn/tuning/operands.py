@@ -8,7 +8,7 @@ import numpy as np
 
 from cldnn.kernel_selector.elements import Tensor
 from cldnn.kernel_selector.indexing import extent
-from cldnn.kernel_selector.problems import Attention, Contraction, Handwritten, Problem
+from cldnn.kernel_selector.problems import Attention, Contraction, Problem
 from cldnn.primitives.dtypes import FLOATS, SMALL_INTEGERS, Array, DType
 from cldnn.primitives.precision import Precision
 
@@ -47,10 +47,7 @@ class Operand:
 
 def operands_of(problem: Problem) -> tuple[Operand, ...]:
     """Sums come out near 1 and of either sign, so that no activation hides them."""
-    if isinstance(problem, Handwritten):
-        tensors, written = (*problem.inputs, problem.output), {problem.output.name}
-    else:
-        tensors, written = problem.tensors, {store.target.tensor.name for store in problem.stores}
+    tensors, written = problem.tensors, {tensor.name for tensor in problem.written}
     spreads = {tensor.name: 1.0 for tensor in tensors if math.prod(tensor.shape) >= extent(problem.kept)}
     if isinstance(problem, Contraction) or len(problem.term_elements) == 2:
         first, second = problem.term_elements[0], problem.term_elements[-1]

@@ -105,7 +105,7 @@ class Tuner:
     def _open_searches(self, schedule: Schedule) -> None:
         forced = (self._options.kernels or {}).keys()
         for id, variant in schedule.variants:
-            if forced.isdisjoint(schedule.graph[id].members):
+            if forced.isdisjoint(schedule.graph[id].members) and not variant.problem.depends_on_data:
                 key = problem_key(variant.problem)
                 if key not in self._searches:
                     self._searches[key] = Search(variant, self._records.setdefault(key, Record()))

@@ -9,11 +9,12 @@ from cldnn.kernel_selector.candidates.column_fold import ColumnFold
 from cldnn.kernel_selector.candidates.depthwise import Depthwise
 from cldnn.kernel_selector.candidates.group_fold import GroupFold, MatrixVector
 from cldnn.kernel_selector.candidates.local_tiles import LocalTiles
-from cldnn.kernel_selector.candidates.loop_nest import General, Vectorised
+from cldnn.kernel_selector.candidates.loop_nest import BySegments, General, Vectorised
 from cldnn.kernel_selector.candidates.patches import Patches
 from cldnn.kernel_selector.candidates.register_tiles import RegisterTiles
 from cldnn.kernel_selector.candidates.restated import DotProducts, Im2Col
 from cldnn.kernel_selector.candidates.separable import InTurn, SeparableRows
+from cldnn.kernel_selector.candidates.sorting import CountingSort, GroupBySorting, MergeSort
 from cldnn.kernel_selector.candidates.split_reduction import SplitReduction
 from cldnn.kernel_selector.candidates.tensor_tiles import WarpgroupTiles, WarpTiles
 from cldnn.kernel_selector.candidates.window_rows import WindowRows
@@ -21,10 +22,13 @@ from cldnn.kernel_selector.candidates.winograd import Winograd
 from cldnn.kernel_selector.problems import (
     Attention,
     Contraction,
+    GroupByKey,
     Handwritten,
     Map,
     Reduction,
+    SegmentFold,
     Separable,
+    Sort,
     Window,
 )
 
@@ -56,5 +60,9 @@ CANDIDATES: list[Candidate[Any, Any]] = [
     TensorAttention("attention_tensor", Attention),
     InTurn("separable_general", Separable),
     SeparableRows("separable_rows", Separable),
+    MergeSort("merge_sort", Sort),
+    CountingSort("segments_counting", GroupByKey),
+    GroupBySorting("segments_sorting", GroupByKey),
+    BySegments("segment_fold", SegmentFold),
     AsWritten("as_written", Handwritten),
 ]

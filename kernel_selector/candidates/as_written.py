@@ -3,16 +3,13 @@
 import math
 from collections.abc import Iterator
 
-from cldnn.kernel_selector import cost
+from cldnn.kernel_selector import cost, rewrites
 from cldnn.kernel_selector.candidate import Modelled
-from cldnn.kernel_selector.candidates.side import side_plan
+from cldnn.kernel_selector.candidates.side import side_plans
 from cldnn.kernel_selector.cost import Demand
 from cldnn.kernel_selector.device import DeviceDescription
-from cldnn.kernel_selector.elements import Tensor
-from cldnn.kernel_selector.indexing import axes_over
 from cldnn.kernel_selector.plan import Launch, Plan
-from cldnn.kernel_selector.problems import Handwritten, Map, Store
-from cldnn.primitives.dtypes import DType
+from cldnn.kernel_selector.problems import Handwritten
 
 _LARGEST_GROUP = 64
 
@@ -29,22 +26,11 @@ class AsWritten(Modelled[Handwritten, int]):
         )
 
     def demands(self, problem: Handwritten, config: int, device: DeviceDescription) -> Iterator[Demand]:
-        copied = (input for input in problem.inputs if _plain(input) is not input)
+        copied = (input for input in problem.inputs if rewrites.plain(input)[0])
         return (cost.copy(device, tensor.nbytes) for tensor in (*copied, problem.output))
 
     def plan(self, problem: Handwritten, config: int, device: DeviceDescription) -> Plan:
-        plan, inputs = Plan(), [_plain(input) for input in problem.inputs]
-        for given, plain in zip(problem.inputs, inputs, strict=True):
-            if plain is not given:
-                axes = axes_over(given.shape)
-                plan += side_plan(Map(axes, (Store(plain[axes], given[axes]),)), device)
-        return plan + Plan(
-            (Launch(problem.source, (*inputs, problem.output), problem.items // config, config),)
-        )
-
-
-def _plain(tensor: Tensor) -> Tensor:
-    """Row-major, with reals in f32."""
-    dtype = DType.f32 if tensor.quantization or tensor.dtype == DType.f16 else tensor.dtype
-    dense = Tensor.dense(f"plain_{tensor.name}", dtype, tensor.shape)
-    return tensor if (dense.dtype, dense.strides) == (tensor.dtype, tensor.strides) else dense
+        inputs = [rewrites.plain(input) for input in problem.inputs]
+        tensors = (*(tensor for _, tensor in inputs), problem.output)
+        own = Launch(problem.source, tensors, problem.items // config, config)
+        return side_plans((copy for copies, _ in inputs for copy in copies), device) + Plan((own,))

@@ -37,7 +37,7 @@ class ColumnFold(Modelled[Reduction, Columns]):
 
     def configs(self, problem: Reduction, device: DeviceDescription) -> Iterator[Columns]:
         positions, steps = extent(problem.kept), extent(problem.folded)
-        width = min(8, device.map_width(problem.term_elements[0].tensor.dtype.numpy.itemsize))
+        width = min(8, device.map_width(problem.leading.tensor.dtype.numpy.itemsize))
         width = width if positions % width == 0 else 1
         for across in dict.fromkeys(min(most, _power_of_two(positions // width)) for most in (8, 32)):
             rounds, strips = ceil_div(steps, _GROUP_SIZE // across), ceil_div(positions, across * width)
@@ -65,7 +65,7 @@ class ColumnFold(Modelled[Reduction, Columns]):
     def plan(self, problem: Reduction, config: Columns, device: DeviceDescription) -> Plan:
         plan = Plan()
         for stage, part, shape in _stages(problem, config):
-            steps = stage.term_elements[0].address.slowest_first(stage.folded)
+            steps = stage.leading.address.slowest_first(stage.folded)
             source = KernelSource(
                 stage, {"part": (part,), "column": _columns(stage), "step": steps}, shape.width
             )
@@ -86,7 +86,7 @@ def _stages(problem: Reduction, config: Columns) -> list[tuple[Reduction, Axis, 
 
 
 def _columns(problem: Reduction) -> Axes:
-    return problem.term_elements[0].address.slowest_first(problem.kept)
+    return problem.leading.address.slowest_first(problem.kept)
 
 
 def _groups(problem: Reduction, config: Columns) -> int:

@@ -58,7 +58,7 @@ class GroupFold(Modelled[P, Team]):
             yield counting.independent_items("group_fold", device, items, each, config.width, moved)
 
     def plan(self, problem: P, config: Team, device: DeviceDescription) -> Plan:
-        rows = problem.elements[0].address.slowest_first(problem.kept)
+        rows = problem.leading.address.slowest_first(problem.kept)
         source = KernelSource(problem, {"row": rows, "step": _step_axes(problem)}, config.width)
         source.define_terms(along="step")
         source.define_finish("row step", along="step")
@@ -95,7 +95,7 @@ class MatrixVector(GroupFold[Contraction]):
 
 
 def _step_axes(problem: Problem) -> Axes:
-    return problem.term_elements[0].address.slowest_first(problem.folded)
+    return problem.leading.address.slowest_first(problem.folded)
 
 
 def _with_rows_of_b(problem: Contraction) -> tuple[Map | None, Contraction]:

@@ -8,9 +8,10 @@ from cldnn.kernel_selector import counting
 from cldnn.kernel_selector.candidate import Modelled
 from cldnn.kernel_selector.cost import Demand, Terms
 from cldnn.kernel_selector.device import ACCESS_BYTES, DeviceDescription
+from cldnn.kernel_selector.elements import Element
 from cldnn.kernel_selector.indexing import Axes, ceil_div, extent
 from cldnn.kernel_selector.plan import Plan
-from cldnn.kernel_selector.problems import Map, Problem
+from cldnn.kernel_selector.problems import Map, Problem, SegmentFold
 from cldnn.kernel_selector.source import KernelSource, has_short_loop
 
 _LEAST_CPU_STEPS_PER_ITEM = 2048
@@ -59,7 +60,7 @@ class General(Modelled[Problem, Walk]):
         yield from (replace(config, group_size=size) for size in sizes if size <= device.max_work_group)
 
     def demands(self, problem: Problem, config: Walk, device: DeviceDescription) -> Iterator[Demand]:
-        along, steps = (config.columns, config.width), extent(problem.folded)
+        along, steps = (config.columns, config.width), self._steps(problem)
         term = counting.term_instructions(problem, *along) + Terms(stepping=3 * len(problem.folded))
         finish = counting.finish_instructions(problem, *along) * (steps if problem.stores_every_step else 1)
         runs = sum(
@@ -75,18 +76,13 @@ class General(Modelled[Problem, Walk]):
         yield counting.independent_items(self.weighed_as, device, config.vectors, each, config.width, moved)
 
     def plan(self, problem: Problem, config: Walk, device: DeviceDescription) -> Plan:
-        steps = extent(problem.folded)
-        step_axes = problem.elements[0].address.slowest_first(problem.folded)
-        source = KernelSource(
-            problem,
-            {"row": config.rows, "column": config.columns, "step": step_axes},
-            config.width,
-            not device.is_cpu,
-        )
+        variables = {"row": config.rows, "column": config.columns, "step": self._step_axes(problem)}
+        source = KernelSource(problem, variables, config.width, not device.is_cpu)
         source.define_terms(along="column")
         source.define_finish("row column step", along="column")
         if device.is_cpu:
-            per_item, group_size = _vectors_per_cpu_item(problem, config, device), config.group_size or 1
+            per_item = _vectors_per_cpu_item(config, self._steps(problem) * len(problem.stores), device)
+            group_size = config.group_size or 1
         else:
             is_wide_map = isinstance(problem, Map) and config.width > 4
             per_item = ceil_div(ACCESS_BYTES, config.width * _itemsize(problem)) if is_wide_map else 1
@@ -96,10 +92,7 @@ class General(Modelled[Problem, Walk]):
             "COLUMNS": extent(config.columns),
             "VECTORS_PER_ITEM": per_item,
             "FOLDS": len(problem.folds),
-            "STEPS": steps,
-            "STEPS_PER_CHUNK": steps if steps <= 1024 else math.isqrt(steps),
-            "UNROLL_STEPS": _unrolling(problem, config),
-            "STORE_STEPS": steps if problem.stores_every_step else 1,
+            **self._define_steps(problem, config, source),
         }
         if device.is_cpu and len(problem.stores) >= _MANY_STREAMS:
             source.define_prefetch("row column")
@@ -107,6 +100,21 @@ class General(Modelled[Problem, Walk]):
         return source.plan(
             ["loop_nest.cl"], constants, ceil_div(config.vectors, per_item * group_size), group_size
         )
+
+    def _steps(self, problem: Problem) -> int:
+        return extent(problem.folded)
+
+    def _step_axes(self, problem: Problem) -> Axes:
+        return problem.leading.address.slowest_first(problem.folded)
+
+    def _define_steps(self, problem: Problem, config: Walk, source: KernelSource) -> dict[str, object]:
+        steps = extent(problem.folded)
+        return {
+            "STEPS": steps,
+            "STEPS_PER_CHUNK": _steps_per_chunk(steps),
+            "UNROLL_STEPS": _unrolling(problem, config),
+            "STORE_STEPS": steps if problem.stores_every_step else 1,
+        }
 
 
 class Vectorised(General):
@@ -128,13 +136,48 @@ class Vectorised(General):
                     yield Walk(order[:cut], order[cut:], width)
 
 
+class BySegments(Vectorised):
+    """For folds whose steps are listed. Vectors run only within a cell, whose list their lanes share."""
+
+    def validate(self, problem: Problem, device: DeviceDescription) -> str | None:
+        return None
+
+    def configs(self, problem: Problem, device: DeviceDescription) -> Iterator[Walk]:
+        yield from General.configs(self, problem, device)
+        cells = _segment(problem).axes
+        yield from (walk for walk in super().configs(problem, device) if cells.isdisjoint(walk.columns))
+
+    def _steps(self, problem: Problem) -> int:
+        return ceil_div(extent(problem.folded), extent(_segment(problem).axes))
+
+    def _step_axes(self, problem: Problem) -> Axes:
+        return problem.folded
+
+    def _define_steps(self, problem: Problem, config: Walk, source: KernelSource) -> dict[str, object]:
+        source.define_pointer("segment_pointer", _segment(problem), "row column", None)
+        return {
+            "SEGMENTS": _segment(problem).tensor.name,
+            "STEPS_PER_CHUNK": _steps_per_chunk(extent(problem.folded)),
+            "STORE_STEPS": 1,
+        }
+
+
+def _segment(problem: Problem) -> Element:
+    assert isinstance(problem, SegmentFold)
+    return problem.segment
+
+
+def _steps_per_chunk(steps: int) -> int:
+    return steps if steps <= 1024 else math.isqrt(steps)
+
+
 def _itemsize(problem: Problem) -> int:
     return problem.stores[0].target.tensor.dtype.numpy.itemsize
 
 
-def _vectors_per_cpu_item(problem: Problem, walk: Walk, device: DeviceDescription) -> int:
+def _vectors_per_cpu_item(walk: Walk, steps_per_vector: int, device: DeviceDescription) -> int:
     """All cores get as many items, unless there is too little work to wake them for."""
-    work, cores = walk.vectors * extent(problem.folded) * len(problem.stores), device.compute_units
+    work, cores = walk.vectors * steps_per_vector, device.compute_units
     items = min(ceil_div(work, _LEAST_CPU_STEPS_PER_ITEM), walk.items_per_core * cores)
     return ceil_div(walk.vectors, items // cores * cores or items)
 

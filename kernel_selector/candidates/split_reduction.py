@@ -46,7 +46,7 @@ class SplitReduction(Modelled[Reduction, int]):
 
 
 def _stages(problem: Reduction, parts: int) -> tuple[Reduction, Reduction]:
-    return rewrites.split(problem, parts, problem.term_elements[0].address.slowest_first(problem.kept))
+    return rewrites.split(problem, parts, problem.leading.address.slowest_first(problem.kept))
 
 
 def _best(stage: Reduction, device: DeviceDescription) -> tuple[Modelled[Any, Any], Any]:

@@ -4,6 +4,7 @@ from cldnn.primitives.builder import Builder
 from cldnn.primitives.composite import Composite
 from cldnn.primitives.dtypes import FLOATS, DType
 from cldnn.primitives.expression import Read, whole
+from cldnn.primitives.movement import Reorder
 from cldnn.primitives.primitive import NodeId
 
 
@@ -20,5 +21,7 @@ class Cast(Composite):
         self._choose("dtype", DType)
 
     def build(self, g: Builder) -> NodeId:
+        if self.dtype == g[self.input].dtype == DType.f32:
+            return g.add(Reorder, self.input, dtype=DType.f32)  # It asks for f32 at any precision.
         value = Read(self.input) if self.dtype in (*FLOATS, DType.bool) else whole(Read(self.input))
         return g.compute(value, g[self.input].shape, DType(self.dtype))

@@ -1,5 +1,3 @@
-"""Writing at indices. Each cell searches the updates for its own, so no two writes collide."""
-
 from dataclasses import dataclass
 from enum import auto
 from typing import cast
@@ -10,10 +8,10 @@ from cldnn.primitives.composites.axes import along, axis_of, from_front
 from cldnn.primitives.composites.gathering import Indexing
 from cldnn.primitives.composites.reducing import total_dtype
 from cldnn.primitives.dtypes import DType
-from cldnn.primitives.expression import Coordinate, Expr, Read, at, call, select, whole
-from cldnn.primitives.formulas import Combine, identity
-from cldnn.primitives.layout import Shape
+from cldnn.primitives.expression import Coordinate, Expr, Read, at, call, number, select, whole
+from cldnn.primitives.formulas import Combine
 from cldnn.primitives.primitive import NodeId
+from cldnn.primitives.scattering import scattered
 
 
 class ScatterMode(Choice):
@@ -53,26 +51,22 @@ class Scatter(Indexing):
             and indices.shape == tuple(1 if each in shared else n for each, n in enumerate(updates.shape)),
             f"the values are {updates}; give them the input's dtype and the indices' shape, {indices.shape}",
         )
-        searched = along(rank, axis, Coordinate(rank))
-        index = whole(
-            at(self.indices, (0 if each in shared else i for each, i in enumerate(searched)), 2**31 - 1)
-        )
-        hits = call("eq", from_front(index, input.shape[axis]), Coordinate(axis))
+        cell = along(rank, axis, from_front(whole(Read(self.indices)), input.shape[axis]))
         cells = tuple(1 if each in shared else size for each, size in enumerate(input.shape))
-        return g.compute(self._merged(g, hits, cells, axis), input.shape, input.dtype)
 
-    def _merged(self, g: Builder, hits: Expr, cells: Shape, axis: int) -> Expr:
-        input, count = g[self.input], g[self.indices].shape[axis]
-        rank, old = input.rank, Read(self.input)
+        def of_indices(combine: Combine, term: Expr, dtype: DType) -> Expr:
+            """It follows from the indices alone, so constant ones leave nothing to search."""
+            found = scattered(g, combine, term, indices.shape, cell, cells, dtype)
+            return found if type(found) is Read else Read(g.compute(found, cells, dtype, keeps_dtype=True))
+
+        old = Read(self.input)
         if self.mode == ScatterMode.overwrite:
-            last = Read(
-                g.fold("max", select(hits, Coordinate(rank), -1), (*cells, count), [rank], dtype=DType.i32)
-            )
-            return select(call("lt", last, 0), old, at(self.values, along(rank, axis, last)))
-        combine = cast(Combine, "add" if self.mode == ScatterMode.mean else str(self.mode))
-        dtype = total_dtype(input.dtype)
-        term = select(hits, at(self.values, along(rank, axis, Coordinate(rank))), identity(combine, dtype))
-        merged = call(combine, old, Read(g.fold(combine, term, (*input.shape, count), [rank], dtype=dtype)))
+            last = of_indices("max", Coordinate(axis), DType.i32)
+            merged = select(call("lt", last, 0), old, at(self.values, along(rank, axis, last)))
+        else:
+            combine = cast(Combine, "add" if self.mode == ScatterMode.mean else str(self.mode))
+            arguments = Read(self.values), updates.shape, cell, input.shape, total_dtype(input.dtype)
+            merged = call(combine, old, scattered(g, combine, *arguments))
         if self.mode == ScatterMode.mean:
-            return merged / (Read(g.fold("add", hits, (*cells, count), [rank])) + 1)
-        return merged
+            merged /= of_indices("add", number(1.0), DType.f32) + 1
+        return g.compute(merged, input.shape, input.dtype)

@@ -1,0 +1,73 @@
+// The first stage of a sort: the best KEPT values of each stretch of a row, as a sorted run.
+//
+// A work item takes a stretch. It collects the values that beat the worst one kept so far. Whenever it has CAPACITY,
+// it sorts them and keeps the best, so the work is at most STRETCH * log(KEPT).
+//
+// Expects  VALUE (its C type), IS_REAL, LARGEST, LENGTH (of a row), STRETCH, KEPT, CAPACITY, ITEMS
+//          THRESHOLD, if only better values count
+//          HAS_SCRATCH  whether the collected values lie in global memory
+
+#define STRETCHES ((LENGTH + STRETCH - 1u) / STRETCH)
+
+// Floats are ordered as their sign and magnitude are, with both zeros equal and NaN above infinity.
+static inline KEY key_of(VALUE value) {
+#if IS_REAL
+    const int bits = as_int(value), magnitude = bits & 0x7FFFFFFF;
+    const KEY key = magnitude > 0x7F800000 ? 0x7FC00000 : bits < 0 ? -magnitude : magnitude;
+#else
+    const KEY key = value;
+#endif
+    return LARGEST ? ~key : key;
+}
+
+// Sorts from `*entries` to and fro, and leaves that pointing at the result.
+static void sort(RUN_SPACE entry** entries, RUN_SPACE entry** spare, uint count) {
+    for (uint width = 1; width < count; width *= 2) {
+        RUN_SPACE entry *from = *entries, *to = *spare;
+        for (uint first = 0; first < count; first += 2 * width) {
+            const uint middle = LESSER(first + width, count), end = LESSER(middle + width, count);
+            uint left = first, right = middle;
+            for (uint place = first; place < end; place++) to[place] = next_merged(from, &left, middle, &right, end);
+        }
+        *entries = to;
+        *spare = from;
+    }
+}
+
+__kernel void sort_stretches(const __global VALUE* values, __global result* runs
+#if HAS_SCRATCH
+                             , __global entry* scratch
+#endif
+) {
+    const size_t item = get_global_id(0);
+    if (item >= ITEMS) return;
+#if HAS_SCRATCH
+    scratch += item * 2 * CAPACITY;
+#else
+    entry scratch[2 * CAPACITY];
+#endif
+    RUN_SPACE entry *entries = scratch, *spare = scratch + CAPACITY;
+    values += item / STRETCHES * LENGTH;
+    const uint first = item % STRETCHES * STRETCH, end = LESSER(first + STRETCH, LENGTH);
+
+#ifdef THRESHOLD
+    KEY worst = key_of(THRESHOLD) - 1;
+#else
+    KEY worst = (FILLER).x;
+#endif
+    uint position = first, count = 0;
+    while (position < end) {
+        for (; position < end && count < CAPACITY; position++) {
+            const KEY key = key_of(values[position]);
+            if (key <= worst) entries[count++] = (entry)(key, position);
+        }
+        sort(&entries, &spare, count);
+        if (count >= KEPT) {
+            count = KEPT;
+            // A later value has to be better, as it loses a tie. None is better than the lowest key.
+            if (entries[KEPT - 1].x == ~(FILLER).x) break;
+            worst = entries[KEPT - 1].x - 1;
+        }
+    }
+    for (uint place = 0; place < KEPT; place++) runs[item * KEPT + place] = RESULT_OF(place < count ? entries[place] : FILLER);
+}

@@ -1,0 +1,47 @@
+"""Devices that are only described. Compiling as far as plans needs no more."""
+
+from dataclasses import replace
+
+from cldnn.kernel_selector.device import DeviceDescription, DotProduct, TensorCores
+
+A100 = DeviceDescription(
+    name="NVIDIA A100",
+    vendor="NVIDIA Corporation",
+    is_cpu=False,
+    compute_units=108,
+    clock_hz=1.4e9,
+    vector_width=4,
+    vector_registers=16,
+    max_work_group=1024,
+    local_memory=48 * 2**10,
+    max_allocation=10 * 2**30,
+    global_memory=40 * 2**30,
+    dot_product=DotProduct.dp4a,
+    tensor_cores=TensorCores.warp,
+    tensor_memory=47 * 2**10,
+)
+H100 = replace(
+    A100, name="NVIDIA H100", compute_units=132, tensor_cores=TensorCores.warpgroup, tensor_memory=227 * 2**10
+)
+_PORTABLE = replace(A100, dot_product=DotProduct.shifts, tensor_cores=TensorCores.none, tensor_memory=0)
+MALI = replace(
+    _PORTABLE,
+    name="Mali-G52",
+    vendor="ARM",
+    compute_units=2,
+    clock_hz=8e8,
+    max_work_group=64,
+    local_memory=16 * 2**10,
+    max_allocation=2**30,
+    global_memory=2**32,
+)
+CPU = replace(
+    _PORTABLE,
+    name="Core i5",
+    vendor="GenuineIntel",
+    is_cpu=True,
+    compute_units=4,
+    clock_hz=3e9,
+    vector_width=8,
+)
+DESCRIBED = {"CPU": CPU, "A100": A100, "H100": H100, "Mali": MALI}
