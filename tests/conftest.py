@@ -44,6 +44,9 @@ def rng():
 def pytest_addoption(parser):
     parser.addoption("--thorough", action="store_true", help="run every case, where CI runs a part")
     parser.addoption("--graphs", default="8", metavar="START:END", help="the seeds of random graphs to run")
+    parser.addoption(
+        "--plans", default="40", metavar="START:END", help="the seeds of large graphs to compile"
+    )
     parser.addoption("--as", choices=DISGUISES, dest="disguise", help="describe the device as another kind")
 
 

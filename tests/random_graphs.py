@@ -1,5 +1,6 @@
 """Random graphs: ragged and size-1 shapes, fan-out, shared weights, mixed formats and dtypes, quantisation.
 
+`WildGraph` has the values that real models have, and `LargeGraph` their sizes.
 Each is drawn from a `random.Random`, which may be Hypothesis's own.
 """
 
@@ -61,6 +62,8 @@ class Draws:
 
 
 class RandomGraph(Draws):
+    most_values, sizes = _MOST_VALUES, _SIZES
+
     def __init__(self, random, length, dtypes=("f32",), quantises=False, trains=False):
         super().__init__(random)
         self.dtypes, self.quantises = dtypes, quantises
@@ -82,9 +85,11 @@ class RandomGraph(Draws):
         layout = self.layouts[x]
         by_least_rank = {
             0: "activation activation eltwise eltwise eltwise reshape permute reorder choice",
-            1: "softmax concatenation crop border gather contract layer_norm cumulative tile",
+            1: "softmax concatenation crop border gather contract layer_norm cumulative tile "
+            "top_k scatter embedding written_norm masked_softmax",
             2: "batch_norm scale fully_connected fully_connected gemm gemm",
             3: "convolution " * 7 + "pooling pooling separable deconvolution resize group_norm",
+            4: "attention attention attention",
         }
         makers = [
             name for rank, names in by_least_rank.items() if layout.rank >= rank for name in names.split()
@@ -97,7 +102,7 @@ class RandomGraph(Draws):
             is_sound = not cldnn.validate(cldnn.Topology(*self.primitives))
         except cldnn.Error:
             is_sound = False
-        if is_sound and self.layouts[id].size <= _MOST_VALUES and self.layouts[id].rank <= 5:
+        if is_sound and self.layouts[id].size <= self.most_values and self.layouts[id].rank <= 5:
             self.computed.append(id)
         else:
             for unused in self.primitives[before:]:
@@ -119,12 +124,25 @@ class RandomGraph(Draws):
         alike = [id for id in earlier if (self.layouts[id].shape, self.layouts[id].dtype) == wanted]
         if alike and not (positive or kinds) and self.chance(0.5):
             return self.pick(alike)
+        return self.holding(id, kind, self.values(shape, dtype, gain, positive))
+
+    def values(self, shape, dtype, gain, positive):
         values = normal(self.rng, *shape) * gain
-        array = np.asarray(np.abs(values) + 0.5 if positive else values, dtype.numpy)
+        return np.asarray(np.abs(values) + 0.5 if positive else values, dtype.numpy)
+
+    def holding(self, id, kind, array):
         if kind == "input":
             self.inputs[id] = array
-            return self.add(p.InputLayout(id, cldnn.Layout(dtype_of(array), self.pick(cldnn.Format), shape)))
+            layout = cldnn.Layout(dtype_of(array), self.pick(cldnn.Format), array.shape)
+            return self.add(p.InputLayout(id, layout))
         return self.add((p.Data if kind == "data" else p.MutableData)(id, array))
+
+    def indices(self, id, size, shape):
+        return self.holding(id, self.pick(["data", "input"]), self.rng.integers(-size, size, shape))
+
+    def mask(self, id, shape):
+        """True where a token counts. Each row is padded on the left."""
+        return self.holding(id, "input", np.arange(shape[-1]) >= self.rng.integers(0, 3, (*shape[:-1], 1)))
 
     def weights(self, shape, x):
         gain = math.prod(shape[1:]) ** -0.5
@@ -211,9 +229,47 @@ class RandomGraph(Draws):
         indices = self.rng.integers(-shape[axis], shape[axis], self.pick([(), (1,), (5,), (2, 3)]))
         return p.Gather(id, x, self.add(p.Data(f"{id} at", indices)), axis)
 
+    def embedding(self, id, x, shape):
+        rows = self.pick(self.sizes) * 7 + 1
+        table, ids = self.source([rows, shape[-1]], x), self.indices(f"{id} ids", rows, shape[:-1])
+        return p.Eltwise(id, [x, self.add(p.Gather(f"{id} rows", table, ids))], "sum")
+
+    def scatter(self, id, x, shape):
+        """Into a longer or a shorter tensor. With `overwrite`, one index for each slice."""
+        axis, mode = self.axis(shape) % len(shape), self.pick(["overwrite", "add", "add", "max", "mean"])
+        size, is_shared = self.pick(self.sizes) * 5, mode == "overwrite" or self.chance(0.5)
+        target = self.source([*shape[:axis], size, *shape[axis + 1 :]], x)
+        places = [1 if is_shared and each != axis else n for each, n in enumerate(shape)]
+        return p.Scatter(id, target, self.indices(f"{id} at", size, places), x, axis, mode)
+
+    def top_k(self, id, x, shape):
+        axis = self.axis(shape)
+        k = self.pick([1, min(5, shape[axis]), shape[axis], self.between(1, shape[axis])])
+        return p.GatherElements(id, x, self.add(p.TopK(f"{id} at", x, k, axis, self.chance(0.7))), axis)
+
+    def written_norm(self, id, x, shape):
+        squares = self.add(p.Eltwise(f"{id} squares", [x, x], "prod"))
+        mean = self.add(p.Contract(f"{id} mean", squares, "mean", [-1], True))
+        shifted = self.add(p.Activation(f"{id} shifted", mean, "linear", 1.0, 1e-2))
+        return p.Eltwise(id, [x, self.add(p.Activation(f"{id} factor", shifted, "rsqrt"))], "prod")
+
+    def masked_softmax(self, id, x, shape):
+        dtype = self.layouts[x].dtype
+        keep = self.add(p.Cast(f"{id} keep", self.mask(f"{id} mask", shape[-1:]), dtype))
+        lowest = float(np.finfo(np.float16 if dtype == "f16" else np.float32).min) / 2
+        bias = self.add(p.Activation(f"{id} bias", keep, "linear", -lowest, lowest))
+        return p.Softmax(id, self.add(p.Eltwise(f"{id} scores", [x, bias], "sum")), -1)
+
+    def attention(self, id, x, shape):
+        heads = self.pick([shape[1], self.groups(shape[1])])
+        tokens = self.pick([shape[2], shape[2], self.pick(self.sizes)])
+        key, value = (self.partner(x, [shape[0], heads, tokens, shape[3]]) for _ in range(2))
+        mask = self.mask(f"{id} mask", [shape[0], 1, 1, tokens]) if self.chance(0.5) else None
+        return p.Attention(id, x, key, value, mask, causal=self.chance(0.5))
+
     def contract(self, id, x, shape):
         axes = self.shuffled(range(len(shape)))[: self.between(1, len(shape))]
-        mode = self.pick(["sum", "mean", "max", "min", "l1", "sum_square", "log_sum_exp"])
+        mode = self.pick(["sum", "mean", "max", "min", "l1", "l2", "sum_square", "log_sum_exp"])
         return p.Contract(id, x, mode, axes, self.chance(0.5))
 
     def cumulative(self, id, x, shape):
@@ -240,7 +296,7 @@ class RandomGraph(Draws):
         return p.Scale(id, x, self.source(shape[1:2], x), self.optional_vector(x, shape[1]))
 
     def fully_connected(self, id, x, shape):
-        units = self.pick(_SIZES)
+        units = self.pick(self.sizes)
         weights = self.weights([units, math.prod(shape[1:])], x)
         return p.FullyConnected(id, x, weights, self.optional_vector(x, units), **self.requantising(x))
 
@@ -250,7 +306,7 @@ class RandomGraph(Draws):
         transpose_x, transpose_other = self.chance(0.5), self.chance(0.5)
         depth = shape[-2 if transpose_x else -1]
         batch = [1 if self.chance(0.3) else size for size in shape[self.between(0, len(shape) - 2) : -2]]
-        matrix = [depth, self.pick(_SIZES)][:: -1 if transpose_other else 1]
+        matrix = [depth, self.pick(self.sizes)][:: -1 if transpose_other else 1]
         other = self.source([*batch, *matrix], x, gain=depth**-0.5)
         if self.chance(0.3):
             return p.Gemm(id, other, x, not transpose_other, not transpose_x)
@@ -296,3 +352,53 @@ class RandomGraph(Draws):
         return p.Pooling(
             id, x, mode, size, stride, [self.between(0, n - 1, 2) for n in size], self.chance(0.5)
         )
+
+
+class WildGraph(RandomGraph):
+    """With rows of zeros, and outliers in the hundreds."""
+
+    def values(self, shape, dtype, gain, positive):
+        values = super().values(shape, dtype, gain, positive)
+        if shape and not positive and self.chance(0.5):
+            values[self.between(0, shape[0] - 1)] = 0
+        if gain == 1 and not positive and self.chance(0.5):
+            values.flat[self.rng.integers(0, values.size, 2)] = self.rng.uniform(100, 900, 2) * [1, -1]
+        return values
+
+
+class LargeGraph(RandomGraph):
+    """Too large to run in a test, so its arrays repeat one value and take no memory."""
+
+    most_values, sizes = 2**28, (1, 3, 64, 80, 127, 576, 725, 1009, 2048, 4099, 32_000, 50_257)
+
+    def shape(self):
+        batch, tokens = self.pick([1, 1, 2, 7, 32]), self.pick([1, 77, 512, 725, 1500, 2053, 4096, 8191])
+        heads, width = self.pick([1, 3, 12, 32]), self.pick([64, 384, 768, 1021, 4096])
+        shapes = [
+            [batch, tokens, width],
+            [self.pick([1, 2]), heads, tokens, self.pick([16, 64, 64, 80, 128, 256])],
+            [self.pick([1, 2]), heads, min(tokens, 2053), self.pick([32, 64, 128])],
+            [batch, self.pick([3, 32, 67, 256]), *[self.pick([7, 56, 113, 224])] * 2],
+            [batch, self.pick([1, 80]), self.pick([3000, 16_001])],
+            [self.pick([1, 509]), self.pick([30_522, 50_257, 128_256])],
+            [self.pick([100_003, 2**20])],
+        ]
+        return self.pick(shape for shape in shapes if math.prod(shape) <= self.most_values)
+
+    def values(self, shape, dtype, gain, positive):
+        return np.broadcast_to(np.asarray(0.5 * gain, dtype.numpy), shape)
+
+    def holding(self, id, kind, array):
+        if kind == "input" or array.size > 2**24:
+            return super().holding(id, "input", array)
+        stored = (p.Data if kind == "data" else p.MutableData)(id, np.zeros((), array.dtype))
+        object.__setattr__(stored, "array", array)
+        return self.add(stored)
+
+    def indices(self, id, size, shape):
+        if math.prod(shape) > 2**16:
+            return self.holding(id, "input", np.broadcast_to(np.int64(0), shape))
+        return super().indices(id, size, shape)
+
+    def weights(self, shape, x):
+        return self.source(shape, x) if math.prod(shape) > 2**20 else super().weights(shape, x)

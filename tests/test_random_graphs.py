@@ -3,6 +3,7 @@
 Hypothesis draws a few, and shrinks one that fails. `--graphs START:END` runs that range of seeds as well.
 """
 
+import warnings
 from contextlib import nullcontext
 from random import Random
 
@@ -12,8 +13,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cldnn
+from cldnn.primitives.dtypes import LARGEST_F16
 from onnx_support import by_onnx_runtime
-from random_graphs import Draws, RandomGraph
+from random_graphs import Draws, RandomGraph, WildGraph
 from random_models import RandomModel
 from shaking import any_kernels, assert_within_rounding, poisoned_memory, with_roundings
 from support import normal
@@ -38,24 +40,37 @@ def compare(engine, draws, subject, compute, limits, options, expected=None):
     for way, forcing in (({}, nullcontext()), (other, any_kernels(engine, draws))):
         with forcing if engine._device else nullcontext(), poisoned_memory():
             try:
-                assert_within_rounding(compute(engine, **options, **way), exact, shaken, limits[1])
+                with warnings.catch_warnings():
+                    warnings.filterwarnings("error", ".*overflow f16")
+                    assert_within_rounding(compute(engine, **options, **way), exact, shaken, limits[1])
+            except RuntimeWarning:
+                assert largest_value(subject) > LARGEST_F16 * 0.99, f"a false alarm in\n{subject!r}"
             except Exception as failure:
                 failure.add_note(f"with {options | way}, in\n{subject!r}")
                 raise
 
 
+def largest_value(graph):
+    """Of any node, on the reference engine."""
+    ids = [primitive.id for primitive in graph.primitives]
+    network = cldnn.compile(graph.topology, "reference", outputs=ids)
+    network.run(graph.inputs)
+    return max(np.abs(x[np.abs(x) < 1e37]).max(initial=0) for x in network._loaded.runner._values.values())
+
+
 def after_a_run_on_nan(network, inputs):
     """Unless the network has a memory, that run may leave no trace."""
     if not network.program._open and not network.program._graph.updated:
-        network.run({id: np.full_like(array, np.nan) for id, array in inputs.items()})
+        network.run({id: x * np.nan if x.dtype.kind == "f" else x for id, x in inputs.items()})
     return network.run(inputs)
 
 
 def check_inference(engine, random):
     draws = Draws(random)
-    kind = draws.pick(["f32", "f32", "quantised", "quantised", "mixed dtypes", "f16"])
+    kind = draws.pick(["f32", "f32", "quantised", "quantised", "mixed dtypes", "f16", "f16"])
     dtypes = ("f32", "f16") if kind == "mixed dtypes" else ("f32",)
-    graph = RandomGraph(random, draws.between(2, 7), dtypes, quantises=kind == "quantised")
+    drawn = WildGraph if kind in ("f32", "f16") and draws.chance(0.6) else RandomGraph
+    graph = drawn(random, draws.between(2, 7), dtypes, quantises=kind == "quantised")
 
     def compute(engine, **options):
         network = cldnn.compile(graph.topology, engine, outputs=graph.outputs, **options)
@@ -67,7 +82,7 @@ def check_inference(engine, random):
 
 def check_gradients(engine, random):
     draws = Draws(random)
-    graph = RandomGraph(random, draws.between(1, 4), trains=True)
+    graph = draws.pick([RandomGraph, WildGraph])(random, draws.between(1, 4), trains=True)
     last = graph.layouts[graph.computed[-1]]
     offsets = graph.add(cldnn.primitives.MutableData("offsets", normal(draws.rng, *last.shape[-1:])))
     graph.add(cldnn.primitives.Eltwise("y", [graph.computed[-1], offsets], "sum"))
