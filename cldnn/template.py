@@ -1,14 +1,14 @@
 """A topology before its shapes are settled."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import ClassVar, Self
 
 from cldnn.primitives.arguments import integer, sequence
 from cldnn.primitives.dtypes import Array, DType
-from cldnn.primitives.errors import Error
+from cldnn.primitives.errors import Error, node_error
 from cldnn.primitives.layout import Layout, Shape
 from cldnn.primitives.primitive import NodeId, Primitive
 from cldnn.primitives.sources import InputLayout
@@ -71,6 +71,8 @@ class Instance:
 
 class Template(ABC):
     inputs: Mapping[NodeId, Declared]
+    must_train: Collection[NodeId] = ()
+    """The weights that the user asked to train by name."""
 
     @abstractmethod
     def instance(self, shapes: Mapping[NodeId, Shape], decided: Mapping[NodeId, Array | None]) -> Instance:
@@ -84,6 +86,16 @@ class Template(ABC):
 
     def save(self, path: Path, variables: Mapping[NodeId, Array]) -> None:
         raise Error("the topology does not come from an ONNX model; save a checkpoint instead")
+
+    def require_trained(self, updated: Collection[NodeId]) -> None:
+        """Refuses a weight that the user named, if it is not among those that a training step updates."""
+        for id in self.must_train:
+            if id not in updated:
+                raise node_error(
+                    id,
+                    "the loss has no gradient for it: it is unused, a running statistic, or read only "
+                    "through integers, comparisons or quantisation; leave it out of trainable",
+                )
 
     def settled(self) -> Instance | None:
         """The only instance, if neither shapes nor values can make a difference."""

@@ -1,6 +1,7 @@
 """What rules build with: a builder that speaks in values, and that can evaluate those which decide shapes."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import math
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
@@ -8,7 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cldnn.compiler.constant_folding import Allowance, work_of
-from cldnn.onnx.value import Value, empty
+from cldnn.onnx.functions import Functions
+from cldnn.onnx.value import Double, Value, empty
 from cldnn.primitives import Data, Dropout, InputLayout, Reshape
 from cldnn.primitives.builder import Builder
 from cldnn.primitives.dtypes import Array, DType, dtype_of
@@ -36,15 +38,25 @@ class Context:
     outputs: int
     """How many outputs the node lists."""
 
-    def __init__(self, reserved: Iterable[NodeId], decided: Mapping[NodeId, Array | None]) -> None:
+    def __init__(
+        self,
+        reserved: Iterable[NodeId],
+        decided: Mapping[NodeId, Array | None],
+        functions: Functions,
+        trainable: Collection[NodeId],
+    ) -> None:
+        self.functions = functions
         self.builder = Builder(reserved, expands=False)
         self.batch_change: tuple[int, int] | None = None
         """The batch size that the model was exported for, and the one that a trainer needs."""
         self._decided = decided
         self._constants: set[NodeId] = set()
+        self._trained = set(trainable)
+        """The weights to train, and the constants that follow from them."""
         self._classified = 0
         self._allowance = Allowance()
         self.evaluated: dict[NodeId, Array] = {}
+        """The constants whose values the primitives rely on. A weight among them cannot be trained."""
 
     def value(self, id: NodeId) -> Value:
         return Value(id, self.builder[id].shape, self.builder[id].dtype)
@@ -59,6 +71,13 @@ class Context:
     def constant(self, values: ArrayLike, dtype: DType | None = None) -> Value:
         array = np.asarray(values, dtype.numpy if dtype else None)
         return self.add(Data, array) if array.size else empty(array.shape, dtype_of(array))
+
+    def tensor(self, array: Array) -> Value:
+        """One of the model's own constants, for which float64 means double."""
+        if array.dtype != np.float64:
+            return self.constant(array)
+        with np.errstate(over="ignore"):
+            return Double.of(self.constant(array, DType.f32), self.constant(array.view(np.int64)))
 
     def compute(self, term: Operand, shape: Sequence[int], dtype: DType) -> Value:
         return empty(shape, dtype) if 0 in shape else self.value(self.builder.compute(term, shape, dtype))
@@ -88,7 +107,7 @@ class Context:
         """Its values. If they depend on the inputs, the network is specialised for them."""
         if value.size > _MOST_DECIDING_VALUES:
             raise Error(f"it takes at most {_MOST_DECIDING_VALUES:,} sizes or settings, not {value.size:,}")
-        if (array := self.known(value)) is not None:
+        if (array := self.folded(value)) is not None:
             return array
         if (array := self._decided.get(value.id)) is None:
             raise UndecidedError(value.id, pins=False)
@@ -96,14 +115,23 @@ class Context:
 
     def pinned(self, value: Value) -> Value:
         """Has it computed once and handed on, so that it cannot disagree with a shape that it decides."""
-        if self.known(value) is None:
+        if self.folded(value) is None:
             if value.id not in self._decided:
                 raise UndecidedError(value.id, pins=True)
             self.builder.primitives[value.id] = InputLayout(value.id, self.builder[value.id])
         return value
 
     def known(self, value: Value) -> Array | None:
+        """For a rule that can do without: as `folded`, but None where that would freeze a weight."""
+        self._classify()
+        return (
+            None if value.node in self._trained and value.node not in self.evaluated else self.folded(value)
+        )
+
+    def folded(self, value: Value) -> Array | None:
         """Its values, if they are the same for all inputs of these shapes, and not too much for the host."""
+        if isinstance(value, Double):
+            return None if (bits := self.folded(value.bits)) is None else np.asarray(bits).view(np.float64)
         if not value.size:
             return np.empty(value.shape, value.dtype.numpy)
         self._classify()
@@ -115,13 +143,17 @@ class Context:
             if missing := [id for id in primitive.dependencies if id not in self.evaluated]:
                 pending += missing
             elif pending.pop() not in self.evaluated:
-                if (folded := self._folded(primitive)) is None:
+                if (folded := self._computed(primitive)) is None:
                     self._constants.discard(value.id)
                     return None
                 self.evaluated[primitive.id] = folded
         return self.evaluated[value.id]
 
-    def _folded(self, primitive: Primitive) -> Array | None:
+    def require_foldable(self, shape: Sequence[int]) -> None:
+        if not self._allowance.spend(math.prod(shape)):
+            raise Error(f"the shape {tuple(shape)} is too large to compute in double; cast to float first")
+
+    def _computed(self, primitive: Primitive) -> Array | None:
         if isinstance(primitive, Data):
             self._allowance.earn(self.builder[primitive.id])
             return primitive.values
@@ -137,6 +169,8 @@ class Context:
             varies = isinstance(primitive, Source | Dropout) and not isinstance(primitive, Data)
             if not varies and self._constants.issuperset(primitive.dependencies):
                 self._constants.add(primitive.id)
+                if not self._trained.isdisjoint(primitive.dependencies):
+                    self._trained.add(primitive.id)
         self._classified = len(primitives)
 
 

@@ -1,11 +1,14 @@
 """Reads and writes model files."""
 
+import os
 from pathlib import Path
 
 import onnx
 from google.protobuf.message import DecodeError, EncodeError
+from onnx import external_data_helper
 
 from cldnn.files import save
+from cldnn.onnx.graphs import all_tensors
 from cldnn.primitives.errors import Error
 
 _OTHER_KINDS = {
@@ -17,7 +20,7 @@ _OTHER_KINDS = {
 
 
 def read_model(path: Path) -> onnx.ModelProto:
-    """With its external data, which onnx takes from the model's own folder only."""
+    """With its external data."""
     try:
         contents = path.read_bytes()
     except OSError as cause:
@@ -30,12 +33,28 @@ def read_model(path: Path) -> onnx.ModelProto:
     except DecodeError:
         raise Error("it is truncated, or not an ONNX model; download or export it again") from None
     try:
-        onnx.load_external_data_for_model(model, str(path.parent))
+        for tensor in filter(external_data_helper.uses_external_data, all_tensors(model)):
+            _load_external_data(tensor, path)
     except (onnx.checker.ValidationError, OSError, ValueError) as cause:
         raise Error(
-            f"cannot read its external data ({cause}); put the whole file in the model's folder, not a link"
+            f"cannot read its external data ({cause}); put the whole file in the model's folder"
         ) from cause
     return model
+
+
+def _load_external_data(tensor: onnx.TensorProto, model: Path) -> None:
+    """A link may lead to the folder that the model really lies in, as in the Hugging Face cache."""
+    location = external_data_helper.ExternalDataInfo(tensor).location
+    stated, real = Path(os.path.normpath(location)), Path(os.path.realpath(model.parent / location))
+    folders = model.parent.resolve(), model.resolve().parent
+    if stated.anchor or os.pardir in stated.parts or not any(folder in real.parents for folder in folders):
+        raise ValueError(f"{location!r} leads out of the model's folder")
+    for entry in tensor.external_data:
+        if entry.key == "location":
+            entry.value = real.name
+    external_data_helper.load_external_data_for_tensor(tensor, str(real.parent))
+    tensor.ClearField("data_location")
+    tensor.ClearField("external_data")
 
 
 def write_model(path: Path, model: onnx.ModelProto) -> None:

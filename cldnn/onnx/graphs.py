@@ -11,11 +11,16 @@ from cldnn.primitives.limits import require_shallow
 
 
 def opsets_of(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
-    return {plain_domain(opset.domain): opset.version for opset in owner.opset_import}
+    return {opset.domain: opset.version for opset in owner.opset_import}
 
 
-def plain_domain(domain: str) -> str:
-    return "" if domain == "ai.onnx" else domain
+def unify_domains(model: onnx.ModelProto) -> None:
+    """The standard domain has two names, and onnx's checker knows only the empty one."""
+    opsets = (opset for owner in (model, *model.functions) for opset in owner.opset_import)
+    nodes = (node for owner in (model.graph, *model.functions) for node in all_nodes(owner))
+    for each in (*opsets, *nodes, *model.functions):
+        if each.domain == "ai.onnx":
+            each.domain = ""
 
 
 def name_of(node: onnx.NodeProto) -> str:
@@ -34,13 +39,22 @@ def all_nodes(owner: onnx.GraphProto | onnx.FunctionProto, depth: int = 0) -> It
             yield from all_nodes(subgraph, depth + 1)
 
 
-def sort_nodes(graph: onnx.GraphProto) -> None:
+def all_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    nodes = (node for owner in (model.graph, *model.functions) for node in all_nodes(owner))
+    defaults = (attribute for function in model.functions for attribute in function.attribute_proto)
+    yield from model.graph.initializer
+    for attribute in (*defaults, *(attribute for node in nodes for attribute in node.attribute)):
+        yield from (attribute.t, *attribute.tensors, *attribute.g.initializer)
+
+
+def sort_nodes(graph: onnx.GraphProto | onnx.FunctionProto) -> None:
     """ONNX demands that nodes come in order, but tools that edit models do not all keep to it."""
     makers = {name: position for position, node in enumerate(graph.node) for name in node.output if name}
     dag: nx.DiGraph[int] = nx.DiGraph()
     for position, node in enumerate(graph.node):
-        inner = (inner for subgraph in subgraphs(node) for inner in all_nodes(subgraph))
-        read = {name for reader in (node, *inner) for name in reader.input}.difference(node.output)
+        for subgraph in subgraphs(node):
+            sort_nodes(subgraph)
+        read = _names_read(node).difference(node.output)
         dag.add_node(position)
         dag.add_edges_from((makers[name], position) for name in read if name in makers)
     if not nx.is_directed_acyclic_graph(dag):
@@ -49,3 +63,13 @@ def sort_nodes(graph: onnx.GraphProto) -> None:
     ordered = [deepcopy(graph.node[position]) for position in nx.lexicographical_topological_sort(dag)]
     graph.ClearField("node")
     graph.node.extend(ordered)
+
+
+def _names_read(node: onnx.NodeProto) -> set[str]:
+    """Its inputs, and what its subgraphs take from outside. Their own names hide the outer ones."""
+    names = set(node.input)
+    for graph in subgraphs(node):
+        read = {value.name for value in graph.output}.union(*map(_names_read, graph.node))
+        given = (*(value.name for value in graph.input), *(tensor.name for tensor in graph.initializer))
+        names |= read.difference(given, *(inner.output for inner in graph.node))
+    return names

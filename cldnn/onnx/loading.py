@@ -24,7 +24,8 @@ def load(source: object, shapes: object, trainable: object) -> ModelTemplate:
             raise no_such("input", name, inputs)
         with blaming(name):
             inputs[name] = inputs[name].narrowed(shape)
-    return ModelTemplate(model, inputs, _trainable(model, trainable))
+    weights = _trainable(model, trainable)
+    return ModelTemplate(model, inputs, weights, sorted(weights) if isinstance(trainable, Iterable) else ())
 
 
 def _model(source: object) -> Model:
@@ -42,7 +43,9 @@ def _trainable(model: Model, choice: object) -> frozenset[str]:
     floats = {name: data.values for name, data in model.weights.items() if data.values.dtype.kind == "f"}
     if not isinstance(choice, Iterable):
         return frozenset(name for name, array in floats.items() if flag(choice, "trainable") and array.ndim)
-    names = frozenset(map(str, choice if isinstance(choice, set) else sequence(choice, "trainable")))
+    names = frozenset(
+        map(str, choice if isinstance(choice, set | frozenset) else sequence(choice, "trainable"))
+    )
     for name in names - floats.keys():
         raise no_such("float initializer", name, floats)
     return names

@@ -3,17 +3,17 @@
 from collections.abc import Mapping
 from copy import deepcopy
 
+import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from cldnn.onnx.functions import inlined
-from cldnn.onnx.graphs import all_nodes, opsets_of, sort_nodes
+from cldnn.onnx.functions import Functions
+from cldnn.onnx.graphs import opsets_of, sort_nodes, unify_domains
 from cldnn.onnx.support import require_support
 from cldnn.onnx.tensors import DTYPES, array_of
 from cldnn.primitives import Data
 from cldnn.primitives.dtypes import Array
 from cldnn.primitives.errors import Error
-from cldnn.primitives.limits import require_few_nodes
 from cldnn.template import Declared
 
 
@@ -25,25 +25,34 @@ class Model:
         initializers = list(proto.graph.initializer)
         proto.graph.ClearField("initializer")
         # A copy lets go of the memory that the weights took.
-        self.proto = inlined(proto) if proto.functions else deepcopy(proto)
-        self.opsets = opsets_of(self.proto)
-        require_few_nodes(sum(1 for _ in all_nodes(self.proto.graph)))
-        require_support(self.proto.graph, initializers, self.opsets)
-        sort_nodes(self.proto.graph)
-        self.weights = {tensor.name: Data(tensor.name, array_of(tensor)) for tensor in initializers}
-        inputs = (value for value in self.proto.graph.input if value.name not in self.weights)
+        self.proto = deepcopy(proto)
+        unify_domains(self.proto)
+        self.opsets, self.functions = opsets_of(self.proto), Functions(self.proto)
+        for owner in (self.proto.graph, *self.proto.functions):
+            sort_nodes(owner)
+        require_support(self.proto.graph, initializers, self.opsets, self.functions)
+        self.weights: dict[str, Data] = {}
+        self.doubles: dict[str, Array] = {}
+        for tensor in initializers:
+            if (array := array_of(tensor)).dtype == np.float64:
+                self.doubles[tensor.name] = array
+            else:
+                self.weights[tensor.name] = Data(tensor.name, array)
+        stored = {*self.weights, *self.doubles}
+        inputs = (value for value in self.proto.graph.input if value.name not in stored)
         self.inputs = {value.name: _declared(value.type.tensor_type) for value in inputs}
         self.outputs = [value.name for value in self.proto.graph.output]
         self.names = {
             *self.inputs,
-            *self.weights,
+            *stored,
             *(name for node in self.proto.graph.node for name in node.output),
         }
 
     def with_weights(self, changed: Mapping[str, Array]) -> onnx.ModelProto:
         proto = deepcopy(self.proto)
-        for name, data in self.weights.items():
-            proto.graph.initializer.append(numpy_helper.from_array(changed.get(name, data.values), name))
+        arrays = {name: changed.get(name, data.values) for name, data in self.weights.items()}
+        for name, array in (arrays | self.doubles).items():
+            proto.graph.initializer.append(numpy_helper.from_array(array, name))
         return proto
 
 

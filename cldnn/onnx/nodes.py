@@ -12,7 +12,9 @@ import onnx
 from onnx import defs, helper, numpy_helper, shape_inference
 
 from cldnn.onnx.context import Context
-from cldnn.onnx.graphs import name_of, opsets_of, plain_domain, subgraphs
+from cldnn.onnx.doubles import apply_rule
+from cldnn.onnx.functions import body_of
+from cldnn.onnx.graphs import name_of, opsets_of, subgraphs
 from cldnn.onnx.rule import Rule, rule_of, schema_of
 from cldnn.onnx.support import gaps_of
 from cldnn.onnx.tensors import DTYPES, array_of
@@ -64,7 +66,9 @@ def looked_up(name: str, scope: Scope) -> Any:
 def _import_node(
     g: Context, node: onnx.NodeProto, inputs: list[Any], scope: Scope, opsets: Mapping[str, int]
 ) -> list[Any]:
-    rule, opset = rule_of(node), opsets.get(plain_domain(node.domain), 0)
+    if function := g.functions.called_by(node):
+        return _import_call(g, function, body_of(function, node), inputs, scope, opsets)
+    rule, opset = rule_of(node), opsets.get(node.domain, 0)
     assert rule is not None
     schema = schema_of(node, opset)
     kinds = [_FROM_ARRAY.get(rule.input_kind(position)) for position in range(len(inputs))]
@@ -78,7 +82,7 @@ def _import_node(
     keywords = _keywords(g, node, rule, schema, scope, opsets)
     g.operator, g.version, g.outputs = node.op_type, schema.since_version if schema else 1, len(node.output)
     g.builder.scope = next(filter(None, node.output), node.op_type)
-    made = rule.function(g, *arguments, **keywords)
+    made = apply_rule(g, rule.function, inputs, arguments, keywords)
     return made if isinstance(made, list) else [made]
 
 
@@ -114,8 +118,11 @@ def _keywords(
 def _import_subgraph(
     g: Context, graph: onnx.GraphProto, outer: Scope, opsets: Mapping[str, int], inputs: Sequence[Any]
 ) -> list[Any]:
-    own = {tensor.name: g.constant(array_of(tensor)) for tensor in graph.initializer}
-    scope = ChainMap(own | dict(zip((value.name for value in graph.input), inputs, strict=True)), outer)
+    own = {tensor.name: g.tensor(array_of(tensor)) for tensor in graph.initializer}
+    names = [value.name for value in graph.input]
+    if len(names) > len(inputs):  # Until IR version 4, each initializer was listed as an input too.
+        names = [name for name in names if name not in own]
+    scope = ChainMap(own | dict(zip(names, inputs, strict=True)), outer)
     import_nodes(g, graph.node, scope, opsets)
     return [looked_up(value.name, scope) for value in graph.output]
 
@@ -130,7 +137,7 @@ def _import_definition(
 ) -> list[Any]:
     function = schema.function_body
     if schema.has_context_dependent_function:
-        inputs = [*inputs, *[None] * (len(node.input) - len(inputs))]
+        node = _numbered(node, inputs)
         types = [
             (onnx.TypeProto() if input is None else _type_of(input)).SerializeToString() for input in inputs
         ]
@@ -139,26 +146,34 @@ def _import_definition(
         )
     if not function or not function.node:
         raise Error(f"ONNX does not define it for these inputs at opset {opset}; export at a newer one")
-    opsets, nodes = opsets_of(function), [_bound(inner, attributes) for inner in function.node]
+    opsets, nodes = opsets_of(function), body_of(function, onnx.NodeProto(attribute=attributes.values()))
     if gaps := [gap for inner in nodes for gap in gaps_of(inner, opsets)]:
         raise Error(f"its definition needs {gaps[0]}; export the model without it")
-    scope = dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False))
-    import_nodes(g, nodes, scope, opsets)
-    return [scope.get(name) for name in function.output]
+    return _import_call(g, function, nodes, inputs, {}, opsets)
 
 
-def _bound(node: onnx.NodeProto, attributes: Mapping[str, onnx.AttributeProto]) -> onnx.NodeProto:
-    """With the caller's attributes in place of the references to them."""
-    bound = deepcopy(node)
-    bound.ClearField("attribute")
-    for attribute in node.attribute:
-        if value := attributes.get(attribute.ref_attr_name) if attribute.ref_attr_name else attribute:
-            bound.attribute.append(value)
-            bound.attribute[-1].name = attribute.name
-    for graph in subgraphs(bound):
-        for inner in graph.node:
-            inner.CopyFrom(_bound(inner, attributes))
-    return bound
+def _import_call(
+    g: Context,
+    function: onnx.FunctionProto,
+    body: Sequence[onnx.NodeProto],
+    inputs: Sequence[Any],
+    outer: Scope,
+    opsets: Mapping[str, int],
+) -> list[Any]:
+    """The body follows the function's own opsets. A graph that the call passes may read `outer`."""
+    if len(inputs) > len(function.input):
+        raise Error(f"it takes {len(function.input)} input(s), not {len(inputs)}; export the model again")
+    own = dict.fromkeys((*function.output, *function.input)) | dict(zip(function.input, inputs, strict=False))
+    import_nodes(g, body, ChainMap(own, outer), {**opsets, **opsets_of(function)})
+    return [own[name] for name in function.output]
+
+
+def _numbered(node: onnx.NodeProto, inputs: Sequence[object]) -> onnx.NodeProto:
+    """With a name for each input that is there: in a function, a named one may have been left out."""
+    numbered = deepcopy(node)
+    numbered.input[:] = ["" if input is None else f"in{at}" for at, input in enumerate(inputs)]
+    numbered.output[:] = [f"out{at}" for at in range(len(node.output))]
+    return numbered
 
 
 def _empty_outputs(
@@ -166,22 +181,30 @@ def _empty_outputs(
     schema: defs.OpSchema,
     inputs: Sequence[Value | Items | None],
     arrays: Mapping[int, Array],
-) -> list[Value]:
+) -> list[Value | None]:
     """Where empty inputs make all outputs empty, ONNX's own shape inference is all there is to do."""
-    given = {name: input for name, input in zip(node.input, inputs, strict=True) if isinstance(input, Value)}
-    if all(input.size for input in given.values()) or len(given) < len(set(filter(None, node.input))):
+    given = {at: input for at, input in enumerate(inputs) if input is not None}
+    tensors = {at: input for at, input in given.items() if type(input) is Value}
+    if all(input.size for input in tensors.values()) or len(tensors) < len(given) or any(subgraphs(node)):
         return []
-    data = {node.input[at]: numpy_helper.from_array(array) for at, array in arrays.items()}
+    numbered = _numbered(node, inputs)
+    data = {numbered.input[at]: numpy_helper.from_array(array) for at, array in arrays.items()}
     with suppress(shape_inference.InferenceError, onnx.checker.ValidationError, KeyError):
-        types = {name: _type_of(input) for name, input in given.items()}
-        inferred = shape_inference.infer_node_outputs(schema, node, types, data)
-        tensors = [inferred[name].tensor_type for name in node.output]
-        shapes = [
-            [dim.dim_value if dim.HasField("dim_value") else -1 for dim in t.shape.dim] for t in tensors
+        types = {numbered.input[at]: _type_of(input) for at, input in tensors.items()}
+        inferred = shape_inference.infer_node_outputs(schema, numbered, types | {"": onnx.TypeProto()}, data)
+        outputs = [
+            _inferred_value(inferred[ours].tensor_type) if name else None
+            for name, ours in zip(node.output, numbered.output, strict=True)
         ]
-        if all(min(shape, default=1) == 0 for shape in shapes):
-            return [empty(shape, DTYPES[t.elem_type]) for shape, t in zip(shapes, tensors, strict=True)]
+        if all(min(output.shape, default=1) == 0 for output in outputs if output):
+            return outputs
     return []
+
+
+def _inferred_value(type: onnx.TypeProto.Tensor) -> Value:
+    """Without a node, and with -1 for a size that is unknown."""
+    sizes = (dim.dim_value if dim.HasField("dim_value") else -1 for dim in type.shape.dim)
+    return empty(sizes, DTYPES[type.elem_type])
 
 
 def _type_of(value: Value) -> onnx.TypeProto:

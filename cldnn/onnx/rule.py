@@ -17,8 +17,6 @@ from typing import Any, Literal, TypeVar, Union, get_args, get_origin
 import onnx
 from onnx import defs
 
-from cldnn.onnx.graphs import plain_domain
-
 OLDEST_OPSET, NEWEST_OPSET = 7, 29
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -65,11 +63,11 @@ def newest_opset() -> int:
 
 
 def rule_of(node: onnx.NodeProto) -> Rule | None:
-    return RULES.get((plain_domain(node.domain), node.op_type))
+    return RULES.get((node.domain, node.op_type))
 
 
 def schema_of(node: onnx.NodeProto, opset: int) -> defs.OpSchema | None:
-    found = not plain_domain(node.domain) and defs.has(node.op_type, opset)
+    found = not node.domain and defs.has(node.op_type, opset)
     return defs.get_schema(node.op_type, opset) if found else None
 
 

@@ -1,28 +1,34 @@
 """Finds all that a model needs and the rules lack, before anything is imported."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 import onnx
 from onnx import checker, defs, helper
 
 from cldnn.onnx import rules  # noqa: F401  Importing them registers them.
-from cldnn.onnx.graphs import all_nodes, name_of, plain_domain, subgraphs
+from cldnn.onnx.functions import Functions
+from cldnn.onnx.graphs import name_of, subgraphs
 from cldnn.onnx.rule import NEWEST_OPSET, OLDEST_OPSET, Rule, newest_opset, rule_of, schema_of
-from cldnn.onnx.tensors import DTYPES, type_name
+from cldnn.onnx.tensors import CONSTANT_TYPES, DTYPES, type_name
 from cldnn.primitives.errors import Error
 
 _NAMED_PLACES = 20
 
 
 def require_support(
-    graph: onnx.GraphProto, initializers: Iterable[onnx.TensorProto], opsets: Mapping[str, int]
+    graph: onnx.GraphProto,
+    initializers: Sequence[onnx.TensorProto],
+    opsets: Mapping[str, int],
+    functions: Functions,
 ) -> None:
-    places = defaultdict(list)
-    for node in all_nodes(graph):
-        for gap in gaps_of(node, opsets):
-            places[gap, "nodes"].append(name_of(node))
-    for name, gap in _type_gaps(graph, initializers):
+    places, stored = defaultdict(list), list(initializers)
+    for outermost in graph.node:
+        for node, own_opsets in functions.operators(outermost, opsets):
+            stored += (tensor for subgraph in subgraphs(node) for tensor in subgraph.initializer)
+            for gap in gaps_of(node, own_opsets):
+                places[gap, "nodes"].append(name_of(node))
+    for name, gap in _type_gaps(graph, stored, {tensor.name for tensor in initializers}):
         places[gap, "tensors"].append(name)
     if places:
         lines = (f"  {gap}, in the {kind} {_listed(names)}" for (gap, kind), names in places.items())
@@ -30,7 +36,7 @@ def require_support(
 
 
 def gaps_of(node: onnx.NodeProto, opsets: Mapping[str, int]) -> Iterator[str]:
-    domain, rule = plain_domain(node.domain), rule_of(node)
+    domain, rule = node.domain, rule_of(node)
     opset = opsets.get(domain, 0)
     schema = schema_of(node, opset)
     if rule is None:
@@ -40,7 +46,7 @@ def gaps_of(node: onnx.NodeProto, opsets: Mapping[str, int]) -> Iterator[str]:
     elif gaps := list(_attribute_gaps(node, rule, schema)):
         yield from gaps
     elif schema and not any(subgraphs(node)):
-        yield from _malformations(node, opset)
+        yield from _malformations(node, newest_opset() if schema.deprecated else opset)
 
 
 def _is_followed(schema: defs.OpSchema, opset: int) -> bool:
@@ -59,7 +65,7 @@ def _attribute_gaps(node: onnx.NodeProto, rule: Rule, schema: defs.OpSchema | No
             name in rule.parameters or rule.follows_definition
         ):
             yield f"the attribute {name!r} {of}"
-        elif attribute.HasField("t") and attribute.t.data_type not in DTYPES:
+        elif attribute.HasField("t") and attribute.t.data_type not in CONSTANT_TYPES:
             yield f"the type {type_name(attribute.t.data_type)}"
         elif not rule.follows_definition and (choices := rule.choices(name)):
             value = helper.get_attribute_value(attribute)
@@ -70,6 +76,7 @@ def _attribute_gaps(node: onnx.NodeProto, rule: Rule, schema: defs.OpSchema | No
 
 
 def _malformations(node: onnx.NodeProto, opset: int) -> Iterator[str]:
+    """onnx refuses to check a deprecated version, so its successor stands in, if there is one."""
     context = checker.C.CheckerContext()
     context.ir_version, context.opset_imports = onnx.IR_VERSION, {node.domain: opset}
     try:
@@ -78,16 +85,18 @@ def _malformations(node: onnx.NodeProto, opset: int) -> Iterator[str]:
         yield f"an invalid {node.op_type} ({str(cause).splitlines()[0]})"
 
 
-def _type_gaps(graph: onnx.GraphProto, initializers: Iterable[onnx.TensorProto]) -> Iterator[tuple[str, str]]:
-    inner = (tensor for node in all_nodes(graph) for each in subgraphs(node) for tensor in each.initializer)
-    types = {tensor.name: tensor.data_type for tensor in (*initializers, *inner)}
-    for value in (*graph.input, *graph.output):
-        kind = value.type.WhichOneof("value")
-        if kind == "tensor_type" and (value.type.tensor_type.elem_type or value in graph.input):
-            types[value.name] = value.type.tensor_type.elem_type
-        elif kind != "tensor_type" and (kind or value in graph.input):
+def _type_gaps(
+    graph: onnx.GraphProto, stored: Iterable[onnx.TensorProto], constants: Collection[str]
+) -> Iterator[tuple[str, str]]:
+    wrong = {tensor.name: tensor.data_type for tensor in stored if tensor.data_type not in CONSTANT_TYPES}
+    inputs = [value for value in graph.input if value.name not in constants]
+    for value in (*inputs, *graph.output):
+        kind, type = value.type.WhichOneof("value"), value.type.tensor_type.elem_type
+        if kind == "tensor_type" and type not in DTYPES and (type or value in inputs):
+            wrong[value.name] = type
+        elif kind != "tensor_type" and (kind or value in inputs):
             yield value.name, f"an input or output of {kind or 'no type'}"
-    yield from ((name, f"the type {type_name(type)}") for name, type in types.items() if type not in DTYPES)
+    yield from ((name, f"the type {type_name(type)}") for name, type in wrong.items())
     yield from ((tensor.values.name, "sparse storage") for tensor in graph.sparse_initializer)
 
 

@@ -54,7 +54,7 @@ def _schemas() -> dict[str, list[defs.OpSchema]]:
 
 def _attribute(name: str, rule: Rule) -> str:
     choices = rule.choices(name)
-    return f"{name} ({', '.join(map(str, choices))})" if choices and set(choices) != set(DTYPES) else name
+    return f"{name} ({', '.join(map(str, choices))})" if choices and not set(choices) >= set(DTYPES) else name
 
 
 if __name__ == "__main__":

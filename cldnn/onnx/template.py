@@ -11,10 +11,10 @@ from cldnn.onnx.context import Context, UndecidedError
 from cldnn.onnx.files import write_model
 from cldnn.onnx.model import Model
 from cldnn.onnx.nodes import Scope, import_nodes, looked_up
-from cldnn.onnx.value import Value, empty
+from cldnn.onnx.value import Double, Value, empty
 from cldnn.primitives import Data, InputLayout, MutableData, Reorder
 from cldnn.primitives.dtypes import Array, dtype_of
-from cldnn.primitives.errors import Error, blaming
+from cldnn.primitives.errors import Error, blaming, node_error
 from cldnn.primitives.layout import Format, Layout, Shape
 from cldnn.primitives.primitive import NodeId, Primitive
 from cldnn.template import Declared, Instance, Template, outputs_with
@@ -25,6 +25,7 @@ class ModelTemplate(Template):
     model: Model
     inputs: Mapping[NodeId, Declared]
     trainable: Collection[str]
+    must_train: Collection[str] = ()
     added: tuple[Primitive, ...] = ()
     """What the user has built on top of the model."""
 
@@ -36,7 +37,12 @@ class ModelTemplate(Template):
         return id in self.model.names
 
     def instance(self, shapes: Mapping[NodeId, Shape], decided: Mapping[NodeId, Array | None]) -> Instance:
-        g = Context([*self.model.names, *(primitive.id for primitive in self.added)], decided)
+        g = Context(
+            [*self.model.names, *(primitive.id for primitive in self.added)],
+            decided,
+            self.model.functions,
+            self.trainable,
+        )
         scope = self._sources(g, shapes)
         try:
             import_nodes(g, self.model.proto.graph.node, scope, self.model.opsets)
@@ -58,7 +64,7 @@ class ModelTemplate(Template):
         write_model(path, self.model.with_weights(variables))
 
     def _sources(self, g: Context, shapes: Mapping[NodeId, Shape]) -> Scope:
-        scope: dict[str, Value] = {}
+        scope = {name: g.tensor(array) for name, array in self.model.doubles.items()}
         for name, data in self.model.weights.items():
             array = data.values
             scope[name] = (
@@ -79,6 +85,12 @@ class ModelTemplate(Template):
     def _needed(
         self, g: Context, primitives: Iterable[Primitive], outputs: Iterable[NodeId]
     ) -> list[Primitive]:
+        for name in filter(g.evaluated.__contains__, self.must_train):
+            raise node_error(
+                name,
+                "it decides a shape, a branch or a setting of an operator, so it cannot be trained; "
+                "leave it out of trainable",
+            )
         needed, kept = {*outputs, *self.inputs}, []
         for primitive in reversed(list(primitives)):
             if primitive.id in needed:
@@ -97,6 +109,8 @@ def _tensor(name: str, scope: Scope) -> Value:
     value = looked_up(name, scope)
     if not isinstance(value, Value):
         raise Error(f"the output {name!r} is not a tensor; export the model with tensors as its outputs")
+    if isinstance(value, Double):
+        raise Error(f"the output {name!r} has the type double; cast it to float")
     return value
 
 

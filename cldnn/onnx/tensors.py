@@ -12,6 +12,8 @@ DTYPES = {int(helper.np_dtype_to_tensor_dtype(dtype.numpy)): dtype for dtype in 
 ElementType: TypeAlias = Literal[1, 2, 3, 5, 6, 7, 9, 10]
 """The keys of `DTYPES`, for attributes that name one."""
 
+CONSTANT_TYPES = {*DTYPES, TensorProto.DOUBLE}
+
 
 def type_name(element_type: int) -> str:
     known = element_type in TensorProto.DataType.values()

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Self, TypeAlias
 
 from cldnn.primitives.dtypes import FLOATS, DType
 from cldnn.primitives.errors import Error
@@ -46,6 +46,22 @@ class Value:
     def at(self, indices: Iterable[Operand], fill: float = 0) -> Expr:
         element = at(self.id, indices, fill)
         return element if self.is_float else whole(element)
+
+
+@dataclass(frozen=True)
+class Double(Value):
+    """A constant of type double. Its own node holds it rounded to f32."""
+
+    bits: Value
+    """The exact values, reinterpreted as i64."""
+
+    @classmethod
+    def of(cls, rounded: Value, bits: Value) -> Self:
+        return cls(rounded.node, rounded.shape, rounded.dtype, bits)
+
+    @property
+    def rounded(self) -> Value:
+        return Value(self.node, self.shape, self.dtype)
 
 
 Items: TypeAlias = tuple[Value, ...]

@@ -97,7 +97,9 @@ class Trainer:
             graphs.prediction_graph, outputs=options.outputs or [*computed, recipe.loss.id]
         )
         self._state = new_state(engine, options.profiling, shared=True)
-        self._state.declare(graphs.step_graph(primitives, self._recipe))
+        step = graphs.step_graph(primitives, self._recipe)
+        self._template.require_trained({id for node in step for id in node.updated})
+        self._state.declare(step)
         prediction_graph(primitives)  # Reports an unknown output now, not after the training.
         self._predictor = specialiser(
             engine, self._state, self._template, prediction_graph, replace(options, kernels=None)

@@ -102,6 +102,7 @@ def thresholded_relu(g: Context, x: Value, *, alpha: float) -> Value:
 
 @rule("Shrink")
 def shrink(g: Context, x: Value, *, bias: float, lambd: float) -> Value:
+    bias = int(bias) if bias.is_integer() and not x.is_float else bias  # Integers then stay exact.
     shrunk = select(
         call("lt", x.read, -lambd), x.read + bias, select(call("gt", x.read, lambd), x.read - bias, 0)
     )
@@ -110,7 +111,7 @@ def shrink(g: Context, x: Value, *, bias: float, lambd: float) -> Value:
 
 @rule("PRelu")
 def prelu(g: Context, x: Value, slope: Value) -> Value:
-    return g.map(select(call("lt", x.read, 0), x.read * slope.read, x.read), x.dtype)
+    return g.map(select(call("gt", x.read, 0), x.read, x.read * slope.read), x.dtype)
 
 
 @rule("Clip")
@@ -123,8 +124,13 @@ def clip(g: Context, x: Value, min: Value | float | None = None, max: Value | fl
     low, high = limit(min), limit(max)
     if isinstance(low, float) and isinstance(high, float) and low <= high:
         return g.add(p.Activation, x, "clamp", low, high)
-    value = x.read if low is None else call("max", x.read, low)
-    return g.map(value if high is None else call("min", value, high), x.dtype)
+    value = x.read
+    for bound, function, is_beyond in ((low, "max", "lt"), (high, "min", "gt")):
+        if isinstance(bound, Expr):  # As in PyTorch, a value at its bound keeps the whole gradient.
+            value = select(call(is_beyond, value, bound), bound, value)
+        elif bound is not None:
+            value = call(function, value, bound)
+    return g.map(value, x.dtype)
 
 
 @rule("Dropout")

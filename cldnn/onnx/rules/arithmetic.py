@@ -4,11 +4,15 @@ import math
 from functools import reduce
 from typing import Literal
 
+import numpy as np
+from onnx import TensorProto
+
 from cldnn import primitives as p
 from cldnn.onnx.context import Context
+from cldnn.onnx.doubles import exact
 from cldnn.onnx.rule import rule
 from cldnn.onnx.tensors import DTYPES, ElementType
-from cldnn.onnx.value import Value
+from cldnn.onnx.value import Double, Value
 from cldnn.primitives.dtypes import DType
 from cldnn.primitives.eltwise import broadcast
 from cldnn.primitives.expression import (
@@ -16,6 +20,7 @@ from cldnn.primitives.expression import (
     select,
     whole,
 )
+from cldnn.primitives.functions import truncated
 
 _MODES = {"Add": "sum", "Sum": "sum", "Sub": "sub", "Mul": "prod", "Div": "div", "Max": "max", "Min": "min"}
 _ON_INTEGERS = {
@@ -107,14 +112,26 @@ def where(g: Context, condition: Value, x: Value, y: Value) -> Value:
 
 # `saturate` and `round_mode` concern 8-bit floats only.
 @rule("Cast")
-def cast(g: Context, x: Value, *, to: ElementType, saturate: int = 1, round_mode: str = "up") -> Value:
-    return converted(g, x, DTYPES[to])
+def cast(
+    g: Context, x: Value, *, to: Literal[ElementType, 11], saturate: int = 1, round_mode: str = "up"
+) -> Value:
+    return _as_double(g, x) if to == TensorProto.DOUBLE else converted(g, x, DTYPES[to])
 
 
 @rule("CastLike")
 def cast_like(g: Context, x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up") -> Value:
-    return converted(g, x, like.dtype)
+    return _as_double(g, x) if isinstance(like, Double) else converted(g, x, like.dtype)
+
+
+def _as_double(g: Context, x: Value) -> Value:
+    return x if isinstance(x, Double) else g.tensor(exact(g, x).astype(np.float64))
 
 
 def converted(g: Context, x: Value, dtype: DType) -> Value:
+    if isinstance(x, Double) and dtype == DType.f32:
+        return x.rounded
+    if isinstance(x, Double):
+        values = exact(g, x)
+        with np.errstate(over="ignore"):
+            return g.constant((values if dtype in (DType.f16, DType.bool) else truncated(values)), dtype)
     return x if x.dtype == dtype else g.add(p.Cast, x, dtype)

@@ -85,8 +85,8 @@ def _by_head(g: Context, x: Value, heads: int) -> Value:
 
 
 def _mask_bias(g: Context, mask: Value, keys: int) -> Expr:
-    """The keys that a short mask leaves out are hidden."""
-    if mask.shape[-1] < keys:
+    """The keys that a short mask leaves out are hidden. Before opset 24, a last axis of 1 is broadcast."""
+    if mask.rank and mask.shape[-1] < keys and (mask.shape[-1] != 1 or g.version >= 24):
         padding = [*[(0, 0)] * (mask.rank - 1), (0, keys - mask.shape[-1])]
         mask = g.add(p.Border, mask, padding, value=0 if mask.dtype == DType.bool else -math.inf)
     return as_bias(Read(mask.id), mask.dtype)

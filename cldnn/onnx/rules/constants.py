@@ -8,7 +8,7 @@ import numpy as np
 from cldnn.onnx.context import Context
 from cldnn.onnx.rule import rule
 from cldnn.onnx.tensors import DTYPES, ElementType
-from cldnn.onnx.value import Value
+from cldnn.onnx.value import Double, Value
 from cldnn.primitives.dtypes import Array, DType, dtype_of
 from cldnn.primitives.expression import (
     Coordinate,
@@ -27,19 +27,25 @@ def constant(
     value_ints: list[int] | None = None,
 ) -> Value:
     [given] = (each for each in (value, value_float, value_floats, value_int, value_ints) if each is not None)
-    return g.constant(given, None if value_ints is None else DType.i64)
+    return g.constant(given, None if value_ints is None else DType.i64) if value is None else g.tensor(value)
 
 
 @rule("ConstantOfShape")
 def constant_of_shape(g: Context, shape: list[int], *, value: Array | None = None) -> Value:
     fill = np.zeros(1, np.float32) if value is None else value
-    return g.compute(fill.item(), shape, dtype_of(fill))
+    filled = g.compute(fill.item(), shape, dtype_of(fill))
+    if fill.dtype == np.float64:
+        return Double.of(filled, g.compute(fill.view(np.int64).item(), shape, DType.i64))
+    return filled
 
 
 @rule("Range")
 def arange(g: Context, start: Array, limit: Array, delta: Array, *, stash_type: Literal[1] = 1) -> Value:
     first, end, step = start.item(), limit.item(), delta.item()
     count = -((first - end) // step) if isinstance(step, int) else math.ceil((end - first) / step)
+    if start.dtype == np.float64:
+        g.require_foldable([max(count, 0)])
+        return g.tensor(np.arange(count) * step + first)
     return g.compute(Coordinate(0) * step + first, [max(count, 0)], dtype_of(start))
 
 

@@ -22,8 +22,8 @@ _SEARCH_RADIX = 32
 @rule("NonZero")
 def non_zero(g: Context, x: Value) -> Value:
     places = _places(g, x)
-    if not places.size:
-        return empty((x.rank, 0), DType.i64)
+    if not (places.size and x.rank):
+        return empty((x.rank, places.size), DType.i64)
     strides = [math.prod(x.shape[axis + 1 :]) for axis in range(x.rank)]
     stride, size = (g.constant(each, DType.i32).at([Coordinate(0)]) for each in (strides, x.shape))
     return g.compute(places.read // stride % size, (x.rank, places.size), DType.i64)

@@ -11,11 +11,14 @@ from cldnn.onnx.context import Context
 from cldnn.onnx.rule import rule
 from cldnn.onnx.value import Value, empty
 from cldnn.primitives.composites.axes import along, axes_of, axis_of
-from cldnn.primitives.dtypes import Array
 from cldnn.primitives.errors import Error
 from cldnn.primitives.expression import (
     Coordinate,
+    Expr,
+    Operand,
+    all_of,
     call,
+    is_within,
     select,
 )
 
@@ -118,7 +121,7 @@ def pad(
     g: Context,
     x: Value,
     pads: list[int],
-    constant_value: Array | None = None,
+    constant_value: Value | None = None,
     axes: list[int] | None = None,
     *,
     mode: Literal["constant", "edge", "reflect", "wrap"],
@@ -126,12 +129,20 @@ def pad(
 ) -> Value:
     padded = axes_of(axes, x.shape)
     pairs = dict(zip(padded, zip(pads[: len(padded)], pads[len(padded) :], strict=True), strict=True))
-    fill = value if constant_value is None or not constant_value.size else constant_value.item()
     padding = [pairs.get(axis, (0, 0)) for axis in range(x.rank)]
     shape = [size + sum(pair) for size, pair in zip(x.shape, padding, strict=True)]
+    fill: Operand = value
+    if mode == "constant" and constant_value and constant_value.size:
+        known = g.known(constant_value)
+        fill = g.reshape(constant_value, ()).read if known is None else known.item()
     if 0 in shape or (mode == "constant" and not x.size):
         return g.compute(fill, shape, x.dtype)
-    return g.add(p.Border, x, padding, mode, fill) if any(pads) else x
+    if not any(pads):
+        return x
+    if not isinstance(fill, Expr):
+        return g.add(p.Border, x, padding, mode, fill)
+    cells = [Coordinate(axis) - before for axis, (before, _) in enumerate(padding)]
+    return g.compute(select(all_of(map(is_within, cells, x.shape)), x.at(cells), fill), shape, x.dtype)
 
 
 @rule("DepthToSpace")

@@ -13,6 +13,7 @@ from cldnn.onnx.tensors import DTYPES
 from cldnn.onnx.value import Value
 from cldnn.primitives.composites.axes import along, axis_of, with_item
 from cldnn.primitives.dtypes import SMALL_INTEGERS, DType
+from cldnn.primitives.eltwise import broadcast
 from cldnn.primitives.errors import Error
 from cldnn.primitives.expression import Coordinate, Expr, call, coordinates, number
 from cldnn.primitives.quantization import Quantization
@@ -63,6 +64,9 @@ def quantize(
     saturate: int = 1,
 ) -> Value:
     dtype = zero_point.dtype if zero_point else DTYPES.get(output_dtype, DType.u8)
+    g.folded(
+        scale
+    )  # Rounding has no gradient, so the scale is a setting, even if a dequantisation shares it.
     if scale.size == 1 and (steps := _quantization(g, scale, zero_point)):
         stored = g.add(p.Reorder, x, dtype=dtype, output_quantization=steps)
         return g.value(g.builder.reinterpret(stored.id, None))
@@ -74,11 +78,17 @@ def _quantization(g: Context, scale: Value, zero_point: Value | None) -> Quantiz
     scales, points = g.known(scale), g.known(zero_point) if zero_point else np.zeros(1)
     if (
         scales is None
+        or _is_broadcast(scale)
         or points is None
         or not 2.0**-100 <= float(scales.min()) <= float(scales.max()) <= 2.0**100
     ):
         return None
     return Quantization(scales.ravel(), points.ravel())
+
+
+def _is_broadcast(parameter: Value) -> bool:
+    """A product's scales may differ for each matrix of a batch, as well as for each row or column."""
+    return parameter.rank > 1 and parameter.size > 1
 
 
 def _beside(parameter: Value | None, x: Value, axis: int, block_size: int) -> Expr:
@@ -87,6 +97,8 @@ def _beside(parameter: Value | None, x: Value, axis: int, block_size: int) -> Ex
         return number(0)
     if parameter.size == 1:
         return parameter.at([0] * parameter.rank)
+    if _is_broadcast(parameter) and not block_size and broadcast(parameter.shape, x.shape) == x.shape:
+        return parameter.read
     axis = axis_of(axis, x.shape)
     if parameter.shape != (
         with_item(x.shape, axis, -(-x.shape[axis] // block_size)) if block_size else (x.shape[axis],)

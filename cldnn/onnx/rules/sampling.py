@@ -126,6 +126,8 @@ def grid_sample(
             cell = _moved_inside(cell, size, padding_mode, align_corners)
         cells.append(whole(cell))
     space = (*x.shape[:2], *points[1:], *[taps] * rank)
+    if taps == 1:
+        return g.compute(x.at((*coordinates(2), *cells)), space[: x.rank], x.dtype)
     total = g.fold("add", x.at((*coordinates(2), *cells)) * weight, space, range(x.rank, len(space)))
     return g.map(total.read, x.dtype)
 
