@@ -8,7 +8,7 @@ from typing import ClassVar, Self
 
 from cldnn.primitives.arguments import integer, sequence
 from cldnn.primitives.dtypes import Array, DType
-from cldnn.primitives.errors import Error, node_error
+from cldnn.primitives.errors import Error
 from cldnn.primitives.layout import Layout, Shape
 from cldnn.primitives.primitive import NodeId, Primitive
 from cldnn.primitives.sources import InputLayout
@@ -71,8 +71,6 @@ class Instance:
 
 class Template(ABC):
     inputs: Mapping[NodeId, Declared]
-    must_train: Collection[NodeId] = ()
-    """The weights that the user asked to train by name."""
 
     @abstractmethod
     def instance(self, shapes: Mapping[NodeId, Shape], decided: Mapping[NodeId, Array | None]) -> Instance:
@@ -87,15 +85,8 @@ class Template(ABC):
     def save(self, path: Path, variables: Mapping[NodeId, Array]) -> None:
         raise Error("the topology does not come from an ONNX model; save a checkpoint instead")
 
-    def require_trained(self, updated: Collection[NodeId]) -> None:
-        """Refuses a weight that the user named, if it is not among those that a training step updates."""
-        for id in self.must_train:
-            if id not in updated:
-                raise node_error(
-                    id,
-                    "the loss has no gradient for it: it is unused, a running statistic, or read only "
-                    "through integers, comparisons or quantisation; leave it out of trainable",
-                )
+    def check_trained(self, primitives: Sequence[Primitive], updated: Collection[NodeId]) -> None:  # noqa: B027
+        """Tells of a model's weights that were asked to train, but that a training step does not update."""
 
     def settled(self) -> Instance | None:
         """The only instance, if neither shapes nor values can make a difference."""

@@ -1,5 +1,6 @@
 """A model as a template: it is imported anew for each set of shapes."""
 
+import warnings
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -26,6 +27,7 @@ class ModelTemplate(Template):
     inputs: Mapping[NodeId, Declared]
     trainable: Collection[str]
     must_train: Collection[str] = ()
+    """Those of `trainable` that the user named."""
     added: tuple[Primitive, ...] = ()
     """What the user has built on top of the model."""
 
@@ -62,6 +64,23 @@ class ModelTemplate(Template):
                 "primitives were added to the model, and ONNX would lose them; save a checkpoint instead"
             )
         write_model(path, self.model.with_weights(variables))
+
+    def check_trained(self, primitives: Sequence[Primitive], updated: Collection[NodeId]) -> None:
+        for name in self.must_train:
+            if name not in updated:
+                raise node_error(
+                    name,
+                    "the loss has no gradient for it: it is unused, a running statistic, or read only "
+                    "through integers, comparisons or quantisation; leave it out of trainable",
+                )
+        statistics = {id for primitive in primitives for id in primitive.untrained_ids}
+        read = {primitive.id for primitive in primitives}.intersection(self.trainable)
+        if idle := sorted(read.difference(updated, statistics)):
+            warnings.warn(
+                f"the weights {idle} will not train, since they decide a shape or the loss has no gradient "
+                "for them; name the others in trainable",
+                stacklevel=4,
+            )
 
     def _sources(self, g: Context, shapes: Mapping[NodeId, Shape]) -> Scope:
         scope = {name: g.tensor(array) for name, array in self.model.doubles.items()}

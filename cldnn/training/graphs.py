@@ -70,8 +70,11 @@ class Step:
             g, forward, output, g.formula(seed, output), _parameters(primitives)
         )
         if not self.gradients:
+            weights = [primitive.id for primitive in primitives if isinstance(primitive, MutableData)]
             raise node_error(
-                output, "it has no gradient for any weight; give the weights to train as MutableData"
+                output,
+                f"it has no gradient for any weight{f' of {weights}' if weights else ''}; "
+                "give the weights to train as MutableData",
             )
         for id in self.gradients:
             if g[id].dtype != DType.f32:

@@ -98,7 +98,7 @@ class Trainer:
         )
         self._state = new_state(engine, options.profiling, shared=True)
         step = graphs.step_graph(primitives, self._recipe)
-        self._template.require_trained({id for node in step for id in node.updated})
+        self._template.check_trained(primitives, {id for node in step for id in node.updated})
         self._state.declare(step)
         prediction_graph(primitives)  # Reports an unknown output now, not after the training.
         self._predictor = specialiser(

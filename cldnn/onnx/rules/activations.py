@@ -124,13 +124,8 @@ def clip(g: Context, x: Value, min: Value | float | None = None, max: Value | fl
     low, high = limit(min), limit(max)
     if isinstance(low, float) and isinstance(high, float) and low <= high:
         return g.add(p.Activation, x, "clamp", low, high)
-    value = x.read
-    for bound, function, is_beyond in ((low, "max", "lt"), (high, "min", "gt")):
-        if isinstance(bound, Expr):  # As in PyTorch, a value at its bound keeps the whole gradient.
-            value = select(call(is_beyond, value, bound), bound, value)
-        elif bound is not None:
-            value = call(function, value, bound)
-    return g.map(value, x.dtype)
+    value = x.read if low is None else call("max", x.read, low)
+    return g.map(value if high is None else call("min", value, high), x.dtype)
 
 
 @rule("Dropout")

@@ -6,8 +6,8 @@ from itertools import chain, repeat
 from cldnn import primitives as p
 from cldnn.onnx.context import Context
 from cldnn.onnx.rule import rule
-from cldnn.onnx.value import Body, Value, empty
-from cldnn.primitives.composites.axes import axis_of
+from cldnn.onnx.value import Body, Double, Value, empty
+from cldnn.primitives.composites.axes import axis_of, with_item
 from cldnn.primitives.composites.recurrent import MOST_STEPS, stacked
 from cldnn.primitives.dtypes import DType
 from cldnn.primitives.errors import Error
@@ -37,7 +37,7 @@ def loop(
     if not steps and g.outputs > len(states):
         # Only the body knows the shapes of what it would have given.
         _, *outputs = body([g.constant(0, DType.i64), goes_on, *states])
-        return [*states, *(empty((0, *item.shape), item.dtype) for item in outputs[len(states) :])]
+        return [*states, *(_empty_stack(item, 0, 0) for item in outputs[len(states) :])]
     return [*states, *(stack(g, parts, 0) for parts in zip(*steps, strict=True))]
 
 
@@ -58,13 +58,16 @@ def scan(
     walks = list(zip(scanned, _then_zeros(scan_input_axes), _then_zeros(scan_input_directions), strict=False))
     [length] = {x.shape[axis] for x, axis, _ in walks}
     if not length:
-        raise Error("the scanned axis is empty; give it at least one step")
+        # Only the body knows the shapes of what it would have given.
+        blanks = (g.compute(0, with_item(x.shape, axis_of(axis, x.shape)), x.dtype) for x, axis, _ in walks)
+        items = zip(body([*states, *blanks])[len(states) :], _then_zeros(scan_output_axes), strict=False)
+        return [*states, *(_empty_stack(item, 0, axis) for item, axis in items)]
     _require_few(length)
     steps = []
     for step in range(length):
         known = len(g.builder.primitives)
-        items = (g.add(p.Gather, x, g.constant(-1 - step if back else step), axis) for x, axis, back in walks)
-        outputs = body([*states, *items])
+        slices = (_slice(g, x, axis, -1 - step if back else step) for x, axis, back in walks)
+        outputs = body([*states, *slices])
         _require_room_to_repeat(g, known, length - step - 1)
         states = outputs[: len(states)]
         steps.append(outputs[len(states) :])
@@ -73,7 +76,22 @@ def scan(
     return [*states, *(stack(g, parts[::-1] if back else parts, axis) for parts, axis, back in stacks)]
 
 
+def _slice(g: Context, x: Value, axis: int, index: int) -> Value:
+    if not x.size:
+        return empty(with_item(x.shape, axis_of(axis, x.shape)), x.dtype)
+    return g.add(p.Gather, x, g.constant(index), axis)
+
+
+def _empty_stack(item: Value, count: int, axis: int) -> Value:
+    axis = axis_of(axis, (count, *item.shape))
+    return empty((*item.shape[:axis], count, *item.shape[axis:]), item.dtype)
+
+
 def stack(g: Context, parts: Sequence[Value], axis: int) -> Value:
+    if isinstance(parts[0], Double):
+        raise Error("it cannot stack values of type double; cast them to float")
+    if len({part.shape for part in parts}) == 1 and not parts[0].size:
+        return _empty_stack(parts[0], len(parts), axis)
     joined = g.value(stacked(g.builder, [part.id for part in parts]))
     order = list(range(1, joined.rank))
     order.insert(axis_of(axis, joined.shape), 0)

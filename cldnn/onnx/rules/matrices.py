@@ -12,7 +12,6 @@ from cldnn.onnx.rule import rule
 from cldnn.onnx.value import Value
 from cldnn.primitives.composites.axes import with_item
 from cldnn.primitives.composites.reducing import total_dtype
-from cldnn.primitives.eltwise import broadcast
 from cldnn.primitives.errors import Error
 from cldnn.primitives.expression import Coordinate, at, whole
 from cldnn.primitives.layout import Shape
@@ -22,7 +21,8 @@ from cldnn.primitives.layout import Shape
 def matmul(g: Context, a: Value, b: Value) -> Value:
     rows, columns = a.shape[-2:-1], b.shape[-1:] if b.rank > 1 else ()
     shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), *rows, *columns)
-    if not (a.size or b.size):
+    if not (a.size and b.size):
+        _require_same_depth(a.shape[-1], b.shape[-min(b.rank, 2)])
         return g.compute(0, shape, a.dtype)
     if filters := _quantized_filters(g, b):
         return g.reshape(g.add(p.FullyConnected, _as_rows(g, a), filters), shape)
@@ -43,10 +43,12 @@ def gemm(
     transB: int,
 ) -> Value:
     c = c if beta else None
-    if not (a.size or b.size):
-        product = g.compute(
-            0, (*with_item(a.shape, max(0, a.rank - 1 - transA)), b.shape[1 - transB]), a.dtype
-        )
+    if not (a.size and b.size):
+        summed = max(0, a.rank - 1 - transA)
+        _require_same_depth(a.shape[summed], b.shape[transB])
+        product = g.compute(0, (*with_item(a.shape, summed), b.shape[1 - transB]), a.dtype)
+        if not product.size:
+            return product
     elif a.rank == 1:
         product = g.reshape(g.add(p.Gemm, g.reshape(a, (1, -1)), b, transpose_b=transB), (-1,))
     elif a.is_float and (a.rank, transA) == (2, 0) and (filters := b if transB else _quantized_filters(g, b)):
@@ -55,10 +57,17 @@ def gemm(
         product = g.add(p.FullyConnected, a, filters)
     else:
         product = g.add(p.Gemm, a, b, transA, transB)
+    if not a.is_float:  # Whole factors keep integers exact.
+        alpha, beta = (int(factor) if float(factor).is_integer() else factor for factor in (alpha, beta))
     value = product.read if alpha == 1 else product.read * alpha
     if c is not None:
         value += c.read if beta == 1 else c.read * beta
     return product if value == product.read else g.map(value if a.is_float else whole(value), a.dtype)
+
+
+def _require_same_depth(columns: int, rows: int) -> None:
+    if columns != rows:
+        raise Error(f"it multiplies {columns} columns by {rows} rows; make them equal")
 
 
 @rule("Einsum")
@@ -96,7 +105,7 @@ def _sum_of_products(g: Context, operands: Sequence[tuple[str, Value]], kept: st
     sizes: dict[str, Shape] = {}
     for term, x in operands:
         for letter, size in zip(term, x.shape, strict=True):
-            sizes[letter] = broadcast(sizes.get(letter, ()), (size,))
+            sizes[letter] = np.broadcast_shapes(sizes.get(letter, ()), (size,))
     axes = [*dict.fromkeys((*kept, *sizes))]
     factors = (
         at(
@@ -106,6 +115,8 @@ def _sum_of_products(g: Context, operands: Sequence[tuple[str, Value]], kept: st
         for term, x in operands
     )
     dtype, space = operands[0][1].dtype, [sizes[letter][0] for letter in axes]
+    if 0 in space:
+        return g.compute(0, space[: len(kept)], dtype)
     total = g.fold("add", reduce(mul, factors), space, range(len(kept), len(axes)), dtype=total_dtype(dtype))
     return total if total.dtype == dtype else g.map(total.read, dtype)
 

@@ -27,7 +27,10 @@ def batch_norm(
     spatial: Literal[1] = 1,
     training_mode: int = 0,
 ) -> list[Value]:
-    y = g.add(BatchNorm, x, mean, variance, scale, shift, epsilon, training_mode, 1 - momentum)
+    shape, x = x.shape, g.reshape(x, (x.size, 1)) if x.rank == 1 else x
+    y = g.reshape(
+        g.add(BatchNorm, x, mean, variance, scale, shift, epsilon, training_mode, 1 - momentum), shape
+    )
     if not training_mode:
         return [y]
     moments = zip((mean, variance), _moments(g, x, [0, *range(2, x.rank)]), strict=True)
