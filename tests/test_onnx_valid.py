@@ -245,3 +245,67 @@ def test_grid_sample_keeps_large_integers(each_engine):
     x, grid = np.int32([[[[2**24 + 1, -(2**31) + 1]]]]), np.float32([[[[1, 0], [-1, 0], [9, 0]]]])
     y = by_node(each_engine, "GridSample", x, grid, mode="nearest", align_corners=1)
     assert y.ravel().tolist() == [-(2**31) + 1, 2**24 + 1, 0]
+
+
+LARGE = 2**24 + 1
+
+
+@pytest.mark.parametrize(
+    ("operator", "rows", "expected"),
+    [
+        (
+            "ReduceL2",
+            [[LARGE, 0], [0, 0], [30_000, -40_000], [2**31 - 1, 1], [2, 2]],
+            [LARGE, 0, 50_000, 2**31 - 1, 2],
+        ),
+        ("ReduceMean", [[2**31 - 1, 2**31 - 3], [-1, -2]], [2**31 - 2, -1]),
+        ("ReduceLogSum", [[2**31 - 1, 2**31 - 1]], [22]),
+        ("ReduceLogSumExp", [[LARGE, LARGE], [-5, -5], [2**31 - 1, -(2**31)]], [LARGE, -4, 2**31 - 1]),
+    ],
+)
+def test_reductions_of_large_integers(each_engine, operator, rows, expected):
+    assert by_node(each_engine, operator, np.int32(rows), opset=13, axes=[1], keepdims=0).tolist() == expected
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "y = Shrink (x)",
+        "y = Gemm <beta = 2.0> (x, one, zero)",
+        'y = Resize <coordinate_transformation_mode = "tf_crop_and_resize"> (x, roi, "", sizes)',
+    ],
+)
+def test_other_operators_keep_large_integers(nodes):
+    constants = {"one": [[1]], "zero": [0], "roi": np.float32([0, 0, 2, 1]), "sizes": [2, 1]}
+    model = untyped(nodes, 21, "int64[2, 1] x", **constants)
+    model.graph.output[0].type.tensor_type.elem_type = onnx.TensorProto.INT64
+    assert y_of(model, {"x": [[2**60 + 1], [0]]}).ravel().tolist() == [2**60 + 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("nodes", "shapes"),
+    [
+        ("y = Conv (a, b, c)", [(1, 0, 4, 4), (2, 0, 3, 3), (2,)]),
+        ("y = MeanVarianceNormalization (a)", [(0, 2, 2, 2)]),
+        ("c = Cast <to = 9> (b) y = Compress <axis = 0> (a, c)", [(3, 0), (3,)]),
+        ("c = Cast <to = 9> (b) y = Compress (a, c)", [(3,), (0,)]),
+        ("all, y = LSTM <hidden_size = 2> (a, b, c)", [(0, 3, 5), (1, 8, 5), (1, 8, 2)]),
+        ("y, last = RNN <hidden_size = 2> (a, b, c)", [(0, 3, 5), (1, 2, 5), (1, 2, 2)]),
+        ("y = TensorScatter (a, b)", [(2, 1, 4, 5), (2, 1, 0, 5)]),
+        ("s = SequenceConstruct (a, b) y = ConcatFromSequence <axis = 1> (s)", [(0, 2), (0, 3)]),
+        ("s = SplitToSequence <axis = 1> (a) y = ConcatFromSequence <axis = 0, new_axis = 1> (s)", [(0, 2)]),
+        ('y, "", d = LayerNormalization (a, b)', [(0, 3), (3,)]),
+    ],
+)
+def test_empty_inputs(rng, nodes, shapes):
+    inputs = {name: normal(rng, *shape) for name, shape in zip("abc", shapes, strict=False)}
+    declared = ", ".join(f"float{list(array.shape)} {name}" for name, array in inputs.items())
+    model = untyped(nodes, 24, declared)
+    np.testing.assert_allclose(y_of(model, inputs), by_onnx_runtime(model, inputs)["y"], strict=True)
+
+
+@pytest.mark.parametrize(("queries", "keys"), [(2, 0), (0, 2)])
+def test_attention_without_tokens(queries, keys):
+    inputs = ones(1, queries, 8), ones(1, keys, 8), ones(1, keys, 6)
+    y = by_node(cldnn.Engine("reference"), "Attention", *inputs, opset=23, q_num_heads=2, kv_num_heads=2)
+    np.testing.assert_array_equal(y, 0 * ones(1, queries, 6), strict=True)

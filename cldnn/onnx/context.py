@@ -17,7 +17,7 @@ from cldnn.primitives.dtypes import Array, DType, dtype_of
 from cldnn.primitives.eltwise import broadcast
 from cldnn.primitives.errors import Error
 from cldnn.primitives.expression import Expr, Operand, Read
-from cldnn.primitives.formulas import Combine
+from cldnn.primitives.formulas import Combine, identity
 from cldnn.primitives.primitive import NodeId, Primitive
 from cldnn.primitives.sources import Source
 
@@ -96,6 +96,12 @@ class Context:
         keep_axes: bool = False,
         dtype: DType = DType.f32,
     ) -> Value:
+        if 0 in space:
+            folded = set(axes)
+            shape = [
+                1 if axis in folded else n for axis, n in enumerate(space) if keep_axes or axis not in folded
+            ]
+            return self.compute(identity(combine, dtype), shape, dtype)
         return self.value(self.builder.fold(combine, term, space, axes, keep_axes, dtype))
 
     def reshape(self, x: Value, shape: Sequence[int]) -> Value:

@@ -7,7 +7,7 @@ from typing import Self, TypeAlias
 
 from cldnn.primitives.dtypes import FLOATS, DType
 from cldnn.primitives.errors import Error
-from cldnn.primitives.expression import Expr, Operand, Read, at, whole
+from cldnn.primitives.expression import Expr, Operand, Read, at, number, whole
 from cldnn.primitives.layout import Shape
 from cldnn.primitives.primitive import NodeId
 
@@ -44,7 +44,7 @@ class Value:
         return Read(self.id) if self.is_float else whole(Read(self.id))
 
     def at(self, indices: Iterable[Operand], fill: float = 0) -> Expr:
-        element = at(self.id, indices, fill)
+        element = at(self.id, indices, fill) if self.size else number(fill)
         return element if self.is_float else whole(element)
 
 

@@ -8,7 +8,7 @@ from cldnn.onnx.context import Context
 from cldnn.onnx.rule import rule
 from cldnn.onnx.rules.arithmetic import converted
 from cldnn.onnx.rules.movement import concat
-from cldnn.onnx.value import Value
+from cldnn.onnx.value import Value, empty
 from cldnn.primitives.composites.attention import as_bias, attention_scores, attention_weights, by_heads
 from cldnn.primitives.dtypes import DType
 from cldnn.primitives.expression import (
@@ -51,6 +51,11 @@ def attention(
         )
     if past_key and past_value:
         key, value = concat(g, past_key, key, axis=2), concat(g, past_value, value, axis=2)
+    if not (query.size and key.size):
+        batch, heads, tokens, _ = query.shape
+        shape = (batch, tokens, heads * value.shape[3]) if is_flat else (batch, heads, tokens, value.shape[3])
+        scores = g.compute(0, (batch, heads, tokens, key.shape[2]), query.dtype)
+        return [g.compute(0, shape, query.dtype), key, value, scores]
 
     # Scores can overflow f16, so all that follows is in f32.
     queries, keys, values = (converted(g, x, DType.f32).id for x in (query, key, value))
@@ -81,6 +86,8 @@ def attention(
 
 
 def _by_head(g: Context, x: Value, heads: int) -> Value:
+    if not x.size:
+        return empty((x.shape[0], heads, x.shape[1], x.shape[2] // heads), x.dtype)
     return g.add(p.Permute, g.reshape(x, (*x.shape[:2], heads, -1)), (0, 2, 1, 3))
 
 

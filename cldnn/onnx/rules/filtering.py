@@ -33,7 +33,8 @@ def non_zero(g: Context, x: Value) -> Value:
 def compress(g: Context, x: Value, condition: Value, *, axis: int | None = None) -> Value:
     x, axis = (g.reshape(x, (x.size,)), 0) if axis is None else (x, axis_of(axis, x.shape))
     places = _places(g, crop(g, condition, [0], [x.shape[axis]]))
-    return g.add(p.Gather, x, places, axis) if places.size else empty(with_item(x.shape, axis, 0), x.dtype)
+    shape = with_item(x.shape, axis, places.size)
+    return empty(shape, x.dtype) if 0 in shape else g.add(p.Gather, x, places, axis)
 
 
 @rule("NonMaxSuppression")

@@ -10,7 +10,7 @@ from cldnn import primitives as p
 from cldnn.onnx.context import Context
 from cldnn.onnx.rule import rule
 from cldnn.onnx.value import Value, empty
-from cldnn.primitives.composites.axes import along, axes_of, axis_of
+from cldnn.primitives.composites.axes import along, axes_of, axis_of, with_item
 from cldnn.primitives.errors import Error
 from cldnn.primitives.expression import (
     Coordinate,
@@ -63,7 +63,10 @@ def transpose(g: Context, x: Value, *, perm: list[int] | None = None) -> Value:
 
 @rule("Concat")
 def concat(g: Context, *inputs: Value, axis: int) -> Value:
-    parts = [input for input in inputs if input.size] or inputs[:1]
+    parts = [input for input in inputs if input.size]
+    if not parts:
+        first, axis = inputs[0], axis_of(axis, inputs[0].shape)
+        return empty(with_item(first.shape, axis, sum(input.shape[axis] for input in inputs)), first.dtype)
     return parts[0] if len(parts) == 1 else g.add(p.Concatenation, parts, axis)
 
 
@@ -76,7 +79,7 @@ def crop(
     axes: list[int] | None = None,
     steps: list[int] | None = None,
 ) -> Value:
-    ranges = p.Crop("slice", x.id, starts, ends, axes, steps).ranges(x.shape)
+    ranges = p.Crop("slice", "input", starts, ends, axes, steps).ranges(x.shape)
     if ranges == [range(size) for size in x.shape]:
         return x
     return g.add(p.Crop, x, starts, ends, axes, steps) if all(ranges) else empty(map(len, ranges), x.dtype)
@@ -88,8 +91,8 @@ def split(
 ) -> list[Value]:
     length = x.shape[axis_of(axis, x.shape)]
     count = num_outputs or g.outputs
-    g.builder.require_room(count if split is None else len(split))
-    if split is None:
+    g.builder.require_room(len(split) if split else count)
+    if not split:
         size = -(-length // count)
         split = [min(size, max(0, length - part * size)) for part in range(count)]
     if sum(split) != length or min(split) < 0:

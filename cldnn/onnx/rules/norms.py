@@ -1,5 +1,6 @@
 """Normalisation. Statistics are always taken in f32, which is what a `stash_type` of 1 asks for."""
 
+import math
 from collections.abc import Sequence
 from typing import Literal
 
@@ -27,6 +28,8 @@ def batch_norm(
     spatial: Literal[1] = 1,
     training_mode: int = 0,
 ) -> list[Value]:
+    if not x.size:  # As in PyTorch, an empty batch leaves the statistics as they are.
+        return [x, mean, variance]
     shape, x = x.shape, g.reshape(x, (x.size, 1)) if x.rank == 1 else x
     y = g.reshape(
         g.add(BatchNorm, x, mean, variance, scale, shift, epsilon, training_mode, 1 - momentum), shape
@@ -54,6 +57,10 @@ def layer_norm(
     epsilon: float,
     stash_type: Literal[1],
 ) -> list[Value]:
+    if not x.size:
+        kept = x.shape[: axis_of(axis, x.shape)]
+        undefined = g.compute(math.nan, (*kept, *[1] * (x.rank - len(kept))), DType.f32)
+        return [x, undefined, undefined]
     y = g.add(LayerNorm, x, scale, shift, axis, epsilon)
     mean, variance = _moments(g, x, range(axis_of(axis, x.shape), x.rank))
     return [y, mean, g.map(call("rsqrt", variance.read + epsilon), DType.f32)]
@@ -77,6 +84,8 @@ def group_norm(
     num_groups: int | None = None,
     stash_type: Literal[1] = 1,
 ) -> Value:
+    if not x.size:
+        return x
     if num_groups and g.version < 21:
         group = [Coordinate(0) // (x.shape[1] // num_groups)]
         scale, shift = (g.compute(each.at(group), x.shape[1:2], x.dtype) for each in (scale, shift))
@@ -85,6 +94,8 @@ def group_norm(
 
 @rule("MeanVarianceNormalization")
 def mean_variance_norm(g: Context, x: Value, *, axes: list[int], epsilon: float = 1e-9) -> Value:
+    if not x.size:
+        return x
     mean, variance = _moments(g, x, axes_of(axes or None, x.shape))
     return g.map((x.read - mean.read) / (call("sqrt", variance.read) + epsilon), x.dtype)
 

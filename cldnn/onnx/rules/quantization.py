@@ -8,9 +8,9 @@ from cldnn import primitives as p
 from cldnn.onnx.context import Context
 from cldnn.onnx.rule import rule
 from cldnn.onnx.rules.matrices import gemm, matmul
-from cldnn.onnx.rules.windows import AutoPad, Sizes, filter_size, window_of
+from cldnn.onnx.rules.windows import AutoPad, Sizes, filter_size, window_of, with_features
 from cldnn.onnx.tensors import DTYPES
-from cldnn.onnx.value import Value
+from cldnn.onnx.value import Value, empty
 from cldnn.primitives.composites.axes import along, axis_of, with_item
 from cldnn.primitives.dtypes import SMALL_INTEGERS, DType
 from cldnn.primitives.eltwise import broadcast
@@ -34,6 +34,8 @@ def dequantize(
     output_dtype: Literal[0, 1, 10] = 0,
 ) -> Value:
     dtype = DTYPES.get(output_dtype, scale.dtype)
+    if not x.size:
+        return empty(x.shape, dtype)
     steps = None if block_size or x.dtype not in SMALL_INTEGERS else _quantization(g, scale, zero_point)
     stored = g.known(x) if steps else None
     if steps and stored is not None:
@@ -127,7 +129,9 @@ def qlinear_conv(
     x, w = dequantize(g, *inputs[:3]), dequantize(g, *inputs[3:6], axis=0)
     bias = _real_bias(g, inputs[8] if inputs[8:] else None, inputs[1], inputs[4])
     window = window_of(x.shape, filter_size(w, kernel_shape), auto_pad, pads, strides, dilations)
-    return quantize(g, g.add(p.Convolution, x, w, bias, groups=group, **window), *inputs[6:8])
+    return quantize(
+        g, g.add(p.Convolution, *with_features(g, x, w, group, 1), bias, groups=group, **window), *inputs[6:8]
+    )
 
 
 @rule("QLinearMatMul")
@@ -142,6 +146,8 @@ def matmul_integer(
 ) -> Value:
     if a_zero and a_zero.rank == 1:
         a_zero = g.reshape(a_zero, (-1, 1) if a.rank > 1 else ())
+    if not (a.size and b.size):
+        return g.compute(0, matmul(g, a, b).shape, DType.i32)
     return matmul(
         g, *(g.map(x.read - (zero.read if zero else 0), DType.i32) for x, zero in ((a, a_zero), (b, b_zero)))
     )
@@ -163,7 +169,7 @@ def conv_integer(
     dilations: Sizes = (),
 ) -> Value:
     x, w = (
-        g.compute(t.read - _beside(zero, t, 0, 0), t.shape, DType.i32)
+        g.compute(t.read - _beside(zero, t, 0, 0) if t.size else 0, t.shape, DType.i32)
         for t, zero in ((x, x_zero), (w, w_zero))
     )
     if x.shape[1] != group * w.shape[1]:

@@ -8,7 +8,7 @@ from typing import Literal
 from cldnn import primitives as p
 from cldnn.onnx.context import Context
 from cldnn.onnx.rule import rule
-from cldnn.onnx.value import Value
+from cldnn.onnx.value import Value, empty
 from cldnn.primitives.builder import Builder
 from cldnn.primitives.composites.recurrent import (
     Cell,
@@ -59,6 +59,8 @@ def recurrent_layer(
     linear_before_reset: int = 0,
 ) -> list[Value]:
     def time_first(tensor: Value) -> Value:
+        if layout and not tensor.size:
+            return empty((*tensor.shape[1::-1], *tensor.shape[2:]), tensor.dtype)
         return g.add(p.Permute, tensor, (1, 0, 2)) if layout else tensor
 
     x, size = time_first(x), r.shape[2]
@@ -67,6 +69,11 @@ def recurrent_layer(
         raise Error(f"direction and hidden_size do not fit the weights {r.shape}; make them agree")
     zeros = g.compute(0, (len(reversals), x.shape[1], size), x.dtype)
     starts = [time_first(state) if state else zeros for state in (hidden, cell)[: 1 + (g.operator == "LSTM")]]
+    if not x.shape[0]:
+        shape = (x.shape[1], 0, len(reversals), size) if layout else (0, *zeros.shape)
+        return [empty(shape, x.dtype), *map(time_first, starts)]
+    if not (x.shape[2] or w.shape[2]):  # A sum over no features is that over one of zeros.
+        x, w = (g.compute(0, (*each.shape[:2], 1), each.dtype) for each in (x, w))
     sequences, ends = [], []
     for way, reverse in enumerate(reversals):
         own = partial(_of_direction, g, way)

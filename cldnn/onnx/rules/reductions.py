@@ -8,13 +8,17 @@ from cldnn.onnx.rule import rule
 from cldnn.onnx.value import Value, empty
 from cldnn.primitives.composites.axes import along, axes_of, axis_of, with_item
 from cldnn.primitives.composites.ranking import first_extreme
-from cldnn.primitives.dtypes import DType
+from cldnn.primitives.dtypes import WIDE_INTEGERS, DType
 from cldnn.primitives.expression import (
     Coordinate,
+    Expr,
     Read,
     call,
+    real,
     select,
+    whole,
 )
+from cldnn.primitives.layout import Shape
 
 # Each one's mode, and what it gives for no values.
 _REDUCTIONS = {
@@ -29,6 +33,50 @@ _REDUCTIONS = {
     "ReduceSum": ("sum", 0),
     "ReduceSumSquare": ("sum_square", 0),
 }
+_LARGEST_EXACT_ROOT = 3e9
+"""Just under the root of 2^63."""
+
+
+def _integer_total(g: Context, term: Expr, x: Value, axes: Shape) -> Expr:
+    return g.fold("add", term, x.shape, axes, keep_axes=True, dtype=DType.i64).read
+
+
+def _integer_mean(g: Context, x: Value, axes: Shape) -> Value:
+    count = math.prod(x.shape[axis] for axis in axes)
+    return g.map(call("quotient", _integer_total(g, x.read, x, axes), count), x.dtype)
+
+
+def _integer_log_sum(g: Context, x: Value, axes: Shape) -> Value:
+    return g.map(whole(call("log", _integer_total(g, x.read, x, axes))), x.dtype)
+
+
+def _integer_log_sum_exp(g: Context, x: Value, axes: Shape) -> Value:
+    peak = g.fold("max", x.read, x.shape, axes, keep_axes=True, dtype=x.dtype).read
+    wide = g.map(x.read, DType.i64).read
+    rest = call("log", g.fold("add", call("exp", wide - peak), x.shape, axes, keep_axes=True).read)
+    floor = peak + whole(rest)
+    return g.map(select(call("lt", floor, 0), peak + whole(call("ceil", rest)), floor), x.dtype)
+
+
+def _integer_l2(g: Context, x: Value, axes: Shape) -> Value:
+    """Newton's method makes f32's root exact, as long as the squares fit in i64."""
+    wide = g.map(x.read, DType.i64).read
+    squares = _integer_total(g, wide * wide, x, axes)
+    estimate = call("sqrt", g.fold("add", real(wide) * real(wide), x.shape, axes, keep_axes=True).read)
+    root = call("max", whole(estimate), 1)
+    for _ in range(2):
+        root = g.map(call("max", (root + squares // root) // 2, 1), DType.i64).read
+    root = select(call("gt", root * root, squares), root - 1, root)
+    return g.map(select(call("lt", estimate, _LARGEST_EXACT_ROOT), root, whole(estimate)), x.dtype)
+
+
+# Their results fit the input's type even where a sum on the way does not, and may exceed f32's 24 bits.
+_ON_INTEGERS = {
+    "mean": _integer_mean,
+    "log_sum": _integer_log_sum,
+    "log_sum_exp": _integer_log_sum_exp,
+    "l2": _integer_l2,
+}
 
 
 @rule(*_REDUCTIONS)
@@ -37,6 +85,9 @@ def reduction(
 ) -> Value:
     mode, of_nothing = _REDUCTIONS[g.operator]
     folded = axes_of(axes or ([] if noop_with_empty_axes else None), x.shape)
+    if x.size and x.dtype in WIDE_INTEGERS and mode in _ON_INTEGERS:
+        result = _ON_INTEGERS[mode](g, x, folded)
+        return g.reshape(result, [n for axis, n in enumerate(result.shape) if keepdims or axis not in folded])
     if x.size:
         return g.add(p.Contract, x, mode, folded, keepdims)
     shape = [1 if axis in folded else n for axis, n in enumerate(x.shape) if keepdims or axis not in folded]

@@ -81,7 +81,7 @@ def resize(
         exclude_outside=exclude_outside,
         scales=None if sizes and keep_aspect_ratio_policy == "stretch" else factors,
         region=region.ravel(),
-        outside=extrapolation_value,
+        outside=extrapolation_value if x.is_float else int(extrapolation_value),
     )
 
 

@@ -40,6 +40,8 @@ def length(g: Context, items: Items) -> Value:
 
 @rule("SplitToSequence")
 def split_to_sequence(g: Context, x: Value, sizes: Array | None = None, *, axis: int, keepdims: int) -> Items:
+    if not (x.shape[axis] or (sizes is not None and sizes.ndim and sizes.size)):
+        return ()
     if sizes is None or sizes.ndim == 0:
         size, total = 1 if sizes is None else int(sizes), x.shape[axis]
         g.builder.require_room(total // size)

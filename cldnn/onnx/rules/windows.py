@@ -10,6 +10,7 @@ from cldnn.onnx.context import Context
 from cldnn.onnx.rule import rule
 from cldnn.onnx.value import Value
 from cldnn.primitives import Convolution, Deconvolution, Pooling, PoolingArgmax, Scatter
+from cldnn.primitives.composites.axes import with_item
 from cldnn.primitives.dtypes import DType
 from cldnn.primitives.errors import Error
 from cldnn.primitives.expression import (
@@ -48,6 +49,14 @@ def filter_size(w: Value, kernel_shape: Sizes) -> Shape:
     return w.shape[2:]
 
 
+def with_features(g: Context, x: Value, w: Value, groups: int, axis: int) -> tuple[Value, Value]:
+    """A sum over no features is that over one of zeros. `axis` holds the weights' input features."""
+    if x.shape[1] or w.shape[axis]:
+        return x, w
+    shapes = with_item(x.shape, 1, groups), with_item(w.shape, axis, 1 if axis else groups)
+    return g.compute(0, shapes[0], x.dtype), g.compute(0, shapes[1], w.dtype)
+
+
 @rule("Conv")
 def conv(
     g: Context,
@@ -63,7 +72,7 @@ def conv(
     dilations: Sizes = (),
 ) -> Value:
     window = window_of(x.shape, filter_size(w, kernel_shape), auto_pad, pads, strides, dilations)
-    return g.add(Convolution, x, w, bias, groups=group, **window)
+    return g.add(Convolution, *with_features(g, x, w, group, 1), bias, groups=group, **window)
 
 
 @rule("ConvTranspose")
@@ -90,6 +99,7 @@ def conv_transpose(
     if output_shape or auto_pad.startswith("SAME"):
         wanted = np.array(output_shape[-len(size) :]) if output_shape else lengths * stride
         window["padding"] = [_halves(total, auto_pad) for total in full - wanted]
+    x, w = with_features(g, x, w, group, 0)
     return g.add(Deconvolution, x, w, bias, groups=group, output_size=wanted, **window)
 
 
