@@ -141,7 +141,12 @@ def test_constants_of_type_double(nodes):
     check_model("reference", model, X)
 
 
-@pytest.mark.parametrize("nodes", ["u = Cast <to = 11> (x) c = Mul (u, d)", "c = Softmax (d)"])
+def test_a_cast_of_an_input_to_double_is_reported_before_any_run():
+    with refused("to='double' of Cast, in the nodes 'u'"):
+        cldnn.from_onnx(untyped("a = Neg (x) u = Cast <to = 11> (a) y = Cast <to = 1> (u)", 21, "float[n] x"))
+
+
+@pytest.mark.parametrize("nodes", ["u = CastLike (x, d) c = Mul (u, d)", "c = Softmax (d)"])
 def test_other_arithmetic_in_double_is_refused(nodes):
     with refused("double", "float"):
         cldnn.from_onnx(untyped(f"{nodes} y = Cast <to = 1> (c)", 21, "float[2] x", d=[1.0, 2.0]))
@@ -291,6 +296,7 @@ def test_other_operators_keep_large_integers(nodes):
         ("c = Cast <to = 9> (b) y = Compress (a, c)", [(3,), (0,)]),
         ("all, y = LSTM <hidden_size = 2> (a, b, c)", [(0, 3, 5), (1, 8, 5), (1, 8, 2)]),
         ("y, last = RNN <hidden_size = 2> (a, b, c)", [(0, 3, 5), (1, 2, 5), (1, 2, 2)]),
+        ('s = Shape (a) y = Resize (a, "", "", s)', [(0,)]),
         ("y = TensorScatter (a, b)", [(2, 1, 4, 5), (2, 1, 0, 5)]),
         ("s = SequenceConstruct (a, b) y = ConcatFromSequence <axis = 1> (s)", [(0, 2), (0, 3)]),
         ("s = SplitToSequence <axis = 1> (a) y = ConcatFromSequence <axis = 0, new_axis = 1> (s)", [(0, 2)]),

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from copy import deepcopy
+from typing import Any
 
 import networkx as nx
 import onnx
@@ -14,11 +15,16 @@ def opsets_of(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
     return {opset.domain: opset.version for opset in owner.opset_import}
 
 
+def bodies_of(model: onnx.ModelProto) -> list[onnx.GraphProto | onnx.FunctionProto]:
+    return [model.graph, *model.functions]
+
+
 def unify_domains(model: onnx.ModelProto) -> None:
     """The standard domain has two names, and onnx's checker knows only the empty one."""
-    opsets = (opset for owner in (model, *model.functions) for opset in owner.opset_import)
-    nodes = (node for owner in (model.graph, *model.functions) for node in all_nodes(owner))
-    for each in (*opsets, *nodes, *model.functions):
+    opsets = (opset for function in model.functions for opset in function.opset_import)
+    nodes = (node for body in bodies_of(model) for node in all_nodes(body))
+    with_domains: list[Any] = [*model.opset_import, *opsets, *nodes, *model.functions]
+    for each in with_domains:
         if each.domain == "ai.onnx":
             each.domain = ""
 
@@ -40,7 +46,7 @@ def all_nodes(owner: onnx.GraphProto | onnx.FunctionProto, depth: int = 0) -> It
 
 
 def all_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
-    nodes = (node for owner in (model.graph, *model.functions) for node in all_nodes(owner))
+    nodes = (node for body in bodies_of(model) for node in all_nodes(body))
     defaults = (attribute for function in model.functions for attribute in function.attribute_proto)
     yield from model.graph.initializer
     for attribute in (*defaults, *(attribute for node in nodes for attribute in node.attribute)):

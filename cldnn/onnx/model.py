@@ -8,7 +8,7 @@ import onnx
 from onnx import numpy_helper
 
 from cldnn.onnx.functions import Functions
-from cldnn.onnx.graphs import opsets_of, sort_nodes, unify_domains
+from cldnn.onnx.graphs import bodies_of, opsets_of, sort_nodes, unify_domains
 from cldnn.onnx.support import require_support
 from cldnn.onnx.tensors import DTYPES, array_of
 from cldnn.primitives import Data
@@ -28,8 +28,8 @@ class Model:
         self.proto = deepcopy(proto)
         unify_domains(self.proto)
         self.opsets, self.functions = opsets_of(self.proto), Functions(self.proto)
-        for owner in (self.proto.graph, *self.proto.functions):
-            sort_nodes(owner)
+        for body in bodies_of(self.proto):
+            sort_nodes(body)
         require_support(self.proto.graph, initializers, self.opsets, self.functions)
         self.weights: dict[str, Data] = {}
         self.doubles: dict[str, Array] = {}

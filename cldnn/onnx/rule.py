@@ -38,7 +38,9 @@ class Rule:
 
     def input_kind(self, position: int) -> Any:
         positional = [each for each in self.parameters.values() if each.kind != each.KEYWORD_ONLY]
-        return _without_none(positional[min(position, len(positional) - 1)].annotation)
+        return (
+            _without_none(positional[min(position, len(positional) - 1)].annotation) if positional else None
+        )
 
     def choices(self, attribute: str) -> tuple[object, ...]:
         """The values that it is limited to, if it is."""

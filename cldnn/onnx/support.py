@@ -11,6 +11,7 @@ from cldnn.onnx.functions import Functions
 from cldnn.onnx.graphs import name_of, subgraphs
 from cldnn.onnx.rule import NEWEST_OPSET, OLDEST_OPSET, Rule, newest_opset, rule_of, schema_of
 from cldnn.onnx.tensors import CONSTANT_TYPES, DTYPES, type_name
+from cldnn.onnx.value import Value
 from cldnn.primitives.errors import Error
 
 _NAMED_PLACES = 20
@@ -28,7 +29,10 @@ def require_support(
             stored += (tensor for subgraph in subgraphs(node) for tensor in subgraph.initializer)
             for gap in gaps_of(node, own_opsets):
                 places[gap, "nodes"].append(name_of(node))
-    for name, gap in _type_gaps(graph, stored, {tensor.name for tensor in initializers}):
+    constants = {tensor.name for tensor in initializers}
+    for node in _casts_to_double(graph, constants):
+        places["the attribute to='double' of Cast", "nodes"].append(name_of(node))
+    for name, gap in _type_gaps(graph, stored, constants):
         places[gap, "tensors"].append(name)
     if places:
         lines = (f"  {gap}, in the {kind} {_listed(names)}" for (gap, kind), names in places.items())
@@ -83,6 +87,19 @@ def _malformations(node: onnx.NodeProto, opset: int) -> Iterator[str]:
         checker.check_node(node, context)
     except checker.ValidationError as cause:
         yield f"an invalid {node.op_type} ({str(cause).splitlines()[0]})"
+
+
+def _casts_to_double(graph: onnx.GraphProto, constants: Collection[str]) -> Iterator[onnx.NodeProto]:
+    """Those of values that vary with the inputs. The import finds any in subgraphs and functions."""
+    varying = {value.name for value in graph.input}.difference(constants)
+    for node in graph.node:
+        rule = rule_of(node)
+        if rule is None or node.op_type in ("Shape", "Size", "CastLike", "EyeLike"):
+            continue
+        if any(name in varying and rule.input_kind(at) is Value for at, name in enumerate(node.input)):
+            varying.update(filter(None, node.output))
+            if any(each.name == "to" and each.i == onnx.TensorProto.DOUBLE for each in node.attribute):
+                yield node
 
 
 def _type_gaps(

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from cldnn import primitives as p
 from cldnn.onnx.context import Context
 from cldnn.onnx.rule import rule
-from cldnn.onnx.value import Value
+from cldnn.onnx.value import Value, empty
 from cldnn.primitives.composites.axes import axes_of
 from cldnn.primitives.dtypes import Array, DType
 from cldnn.primitives.errors import Error
@@ -69,6 +69,8 @@ def resize(
     else:
         factors[chosen] = (min if keep_aspect_ratio_policy == "not_larger" else max)(sizes / shape[chosen])
         shape = (shape * factors + 0.5).astype(int)
+    if 0 in shape:
+        return empty(shape.tolist(), x.dtype)
     return g.add(
         p.Resize,
         x,
