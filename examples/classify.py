@@ -9,7 +9,7 @@ import numpy as np
 import cldnn
 import pretrained
 from cldnn import primitives as p
-from photographs import UnreadableImageError, read_rgb
+from photographs import SAMPLE, UnreadableImageError, read_rgb
 from resnet import resnet
 
 
@@ -30,13 +30,20 @@ def classify(path: Path, device: str | None, precision: str) -> None:
     network = cldnn.Network(cldnn.Program(engine, topology, cldnn.BuildOptions(precision=precision)))
     probabilities = network.run({"image": preprocess(image)})["probabilities"][0]
 
+    print(f"{path.name}, on {engine.name}:")
     for index in np.argsort(-probabilities)[:5]:
         print(f"{probabilities[index]:7.2%}  {labels[index]}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("image", type=Path, help="an image file: JPEG, PNG, WebP, TIFF, ...")
+    parser.add_argument(
+        "image",
+        type=Path,
+        nargs="?",
+        default=SAMPLE,
+        help="an image file: JPEG, PNG, WebP, TIFF, ... (default: a portrait of Grace Hopper in uniform)",
+    )
     parser.add_argument("--device", help="gpu, cpu or part of a device's name (default: a GPU, else the CPU)")
     parser.add_argument("--precision", choices=["f32", "f16"], default="f32", help="default: %(default)s")
     arguments = parser.parse_args()

@@ -3,9 +3,13 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+import matplotlib
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
+
+SAMPLE = Path(matplotlib.get_data_path(), "sample_data", "grace_hopper.jpg")
+"""It comes with Matplotlib, which cldnn installs."""
 
 
 class UnreadableImageError(Exception):

@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 from PIL import ExifTags, Image
 
 import cldnn
-from photographs import Preprocessing, UnreadableImageError, read_rgb
+from photographs import SAMPLE, Preprocessing, UnreadableImageError, read_rgb
 from resnet import resnet
 from support import assert_close, normal
 
@@ -83,6 +83,12 @@ def plain(mode, colour):
 def test_an_image_reads_as_a_viewer_shows_it(tmp_path, name, image, colour):
     image.save(tmp_path / name)
     assert_array_equal(read_rgb(tmp_path / name), np.broadcast_to(colour, (4, 6, 3)))
+
+
+def test_the_readmes_first_command_needs_no_file_of_the_users():
+    readme = (Path(__file__).parents[1] / "README.md").read_text()
+    assert "python examples/classify.py\n" in readme
+    assert read_rgb(SAMPLE).size == (512, 600)
 
 
 def test_a_phone_photograph_is_turned_upright(tmp_path, rng):
