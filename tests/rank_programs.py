@@ -54,9 +54,9 @@ def weights_of(trainer):
 
 
 def ten_steps(comm):
-    from cldnn.distributed import buckets
+    from cldnn.distributed import buckets, ranks
 
-    buckets.BUCKET_BYTES = 100
+    buckets.BUCKET_BYTES, ranks._PIECE_BYTES = 100, 64
     for name, recipe in RECIPES.items():
         trainer = trainer_of(model(seed=comm.rank, batch=comm.rank + 1), comm, **recipe)
         losses = [step(trainer, number, own_part(comm, number)) for number in range(STEPS)]
@@ -120,8 +120,30 @@ def refusals(comm):
     assert step(trainer, 0, own_part(comm)) == pytest.approx(step(alone, 0))
 
 
+def short_messages(comm):
+    """As under an MPI whose messages hold 1,000 bytes."""
+    from cldnn.distributed import ranks
+
+    class Limited(MPI.Intracomm):
+        def Ibcast(self, piece):  # noqa: N802
+            assert piece.nbytes <= 1000
+            return super().Ibcast(piece)
+
+        def Iallreduce(self, source, piece):  # noqa: N802
+            assert piece.nbytes <= 1000
+            return super().Iallreduce(source, piece)
+
+    team, values = ranks.Ranks.of(comm), np.arange(999, dtype=np.float32)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ranks, "_PIECE_BYTES", 1000)
+        patch.setattr(team, "_comm", Limited(team._comm))
+        shared = team.from_first(values * (1 + comm.rank))
+        team.add_up([(shared, lambda: True)])
+    np.testing.assert_array_equal(shared, values * comm.size)
+
+
 def small_cases(comm):
-    for case in (batch_norm_and_dropout, overflow_on_one_rank, refusals):
+    for case in (batch_norm_and_dropout, overflow_on_one_rank, refusals, short_messages, finalized):
         case(comm)
 
 
@@ -145,8 +167,20 @@ def interrupted(comm, how, device=None):
                 os.kill(os.getpid(), signal.SIGKILL)
             if how == "fails":
                 raise OSError("no data here")
+            if how.startswith("finalizes"):
+                MPI.Finalize()
             sys.exit()
-        step(trainer, number, own_part(comm))
+        try:
+            step(trainer, number, own_part(comm))
+        except cldnn.Error:
+            if how == "finalizes, as does the other":
+                MPI.Finalize()
+            raise
+
+
+def finalized(comm):
+    step(trainer_of(model(), comm, "reference"), 0, own_part(comm))
+    MPI.Finalize()
 
 
 def resumed(comm):

@@ -88,7 +88,13 @@ def test_a_killed_rank_ends_the_job_and_any_number_of_ranks_resume():
 
 @pytest.mark.parametrize(
     ("how", "phrase"),
-    [("fails", "rank 1 has failed"), ("fails at once", "no data here"), ("exits", "rank 1 has ended")],
+    [
+        ("fails", "rank 1 has failed"),
+        ("fails at once", "no data here"),
+        ("exits", "rank 1 has ended"),
+        ("finalizes", "rank 1 has ended"),
+        ("finalizes, as does the other", "rank 1 has ended"),
+    ],
 )
 def test_a_rank_that_ends_early_ends_the_job_with_a_message(how, phrase):
     status, output = job(2, "interrupted", how, "reference")

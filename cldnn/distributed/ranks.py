@@ -2,8 +2,10 @@
 
 import atexit
 import hashlib
+import pickle
 import sys
 import time
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -25,6 +27,8 @@ _START_SECONDS = 600
 _GRACE_SECONDS = 1
 """The launcher drops the output that it has not yet read."""
 _FAILED = -1
+_PIECE_BYTES = 2**30
+"""Many MPIs count a message's bytes in 31 bits."""
 
 _joined: list["Ranks"] = []
 
@@ -47,6 +51,7 @@ class Ranks:
         self._waits_of_leavers: dict[int, int] = {}
         self._is_in_step = True
         _joined.append(self)
+        _leave_on_finalize()
 
     @classmethod
     def of(cls, comm: MPI.Intracomm) -> "Ranks":
@@ -75,7 +80,12 @@ class Ranks:
         self._is_in_step = True
 
     def from_first(self, value: T) -> T:
-        return cast(T, self._comm.bcast(value))
+        pickled = bytearray(pickle.dumps(value, pickle.HIGHEST_PROTOCOL) if self.rank == 0 else b"")
+        size = np.array([len(pickled)], np.int64)
+        self._wait([self._comm.Ibcast(size)])
+        message = np.empty(size, np.uint8) if self.rank else np.frombuffer(pickled, np.uint8)
+        self._wait([self._comm.Ibcast(piece) for piece in _pieces(message)])
+        return cast(T, pickle.loads(message.data)) if self.rank else value
 
     def add_up(self, arrays: Sequence[tuple[Array, Callable[[], bool]]]) -> None:
         """Sums each array over the ranks, in place. Each sets out as soon as its test says it is ready."""
@@ -86,7 +96,7 @@ class Ranks:
                 # Transfers advance only inside MPI's calls. With none under way, a long step can doze.
                 doze = _DOZE * (time.monotonic() - began) if MPI.Request.Testall(requests) else 0
                 time.sleep(max(5 * _POLL_SECONDS, doze))
-            requests.append(self._comm.Iallreduce(MPI.IN_PLACE, array))
+            requests += (self._comm.Iallreduce(MPI.IN_PLACE, piece) for piece in _pieces(array))
         self._wait(requests)
 
     def _meet(self, purpose: str, count: int) -> tuple[int, str | None]:
@@ -136,6 +146,11 @@ class Ranks:
         return len(self._waits_of_leavers) == self.size - 1
 
 
+def _pieces(flat: Array) -> list[Array]:
+    length = _PIECE_BYTES // flat.itemsize
+    return [flat[start : start + length] for start in range(0, flat.size, length)]
+
+
 def abort() -> None:
     if MPI.Is_initialized() and not MPI.Is_finalized() and MPI.COMM_WORLD.size > 1:
         print(f"cldnn: rank {MPI.COMM_WORLD.rank} has failed, so the job ends", file=sys.stderr, flush=True)
@@ -153,7 +168,16 @@ def _leave() -> None:
     while not (MPI.Request.Testall(farewells) and all(ranks._is_last() for ranks in _joined)):
         time.sleep(50 * _POLL_SECONDS)
     if not all(ranks._is_in_step for ranks in _joined):
+        if failure := sys.exception():  # `MPI.Finalize()` in a `finally` comes before Python reports it.
+            traceback.print_exception(failure)
         abort()
+    _joined.clear()
+
+
+@cache
+def _leave_on_finalize() -> None:
+    """`MPI.Finalize()` begins by deleting the attributes of `COMM_SELF`, while messages still travel."""
+    MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=lambda *_: _leave()), None)
 
 
 @cache

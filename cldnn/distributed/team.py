@@ -75,7 +75,7 @@ class Team:
         with ranks.meeting(f"load a checkpoint into trainer {self._number}"):
             self._written.clear()
             ids, rest = ranks.from_first((list(own.variables), replace(own, variables={})))
-            nothing = np.empty(0)  # One at a time, since a message holds at most 2 GB.
+            nothing = np.empty(0)  # One at a time, since a message is a copy.
             return replace(rest, variables={x: ranks.from_first(own.variables.get(x, nothing)) for x in ids})
 
     def step(self, part: Loaded | None, learning_rate: float) -> Pending:
