@@ -1,6 +1,5 @@
 """A program with its state, ready to run."""
 
-import threading
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,6 +14,7 @@ from cldnn.primitives.dtypes import Array
 from cldnn.primitives.errors import Error, no_such, node_error
 from cldnn.primitives.sources import LEARNING_RATE, MOMENTUM, RUN, SETTINGS, WEIGHT_DECAY
 from cldnn.program import Program
+from cldnn.runtime.locks import ForkSafeLock
 from cldnn.settings import Setting, set_run_number
 from cldnn.specialising import Loaded
 from cldnn.topology import ModelSource, Shapes, Topology, topology_of
@@ -36,7 +36,7 @@ class Network:
             FixedInputs(program, self._state) if program._open is None else OpenInputs(program, self._state)
         )
         self._runs = 0
-        self._lock = threading.RLock()
+        self._lock = ForkSafeLock()
 
     @property
     def program(self) -> Program:

@@ -128,6 +128,51 @@ def test_a_forked_child_is_told_to_spawn():
     assert ["spawn" in line for line in printed.splitlines()] == [True] * 3
 
 
+FORKING_BESIDE_A_THREAD = """
+import os, signal, threading
+from cldnn.compiler.graph import Graph
+from cldnn.runtime import device
+
+engine = cldnn.Engine(DEVICE)
+topology = cldnn.Topology(x, p.MutableData("w", [1.0, 1.0]), p.Eltwise("y", ["x", "w"], "prod"))
+network, idle = cldnn.compile(topology, engine), cldnn.compile(topology, engine)
+new_trainer = lambda: cldnn.Trainer(engine, topology, cldnn.MeanSquaredError("y"), cldnn.SGD())
+trainer, inputs = new_trainer(), {"x": [1, 2]}
+network.set_input_data("x", [1, 2])
+output = network.execute()["y"]
+locks = [network._lock, trainer._lock, device._BUILDING, device._NAMING_INVOKERS]
+locks += [it.lock for it in vars(Graph).values() if hasattr(it, "lock")]
+if engine._device:
+    locks.append(engine._device.queue(False)._staging._lock)
+holder = threading.Thread(target=lambda: [lock.acquire() for lock in locks])
+holder.start()
+holder.join()
+if os.fork() == 0:
+    signal.alarm(20)
+    for attempt in (
+        lambda: network.run(inputs), network.execute, output.numpy, lambda: network.read("w"),
+        lambda: network.write("w", [1, 2]), lambda: network.set_input_data("x", [1, 2]), network.timings,
+        lambda: trainer.step(inputs, [1, 2]), lambda: trainer.predict(inputs), lambda: trainer.read("w"),
+        lambda: trainer.save(os.devnull), lambda: trainer.program,
+        lambda: idle.run(inputs), lambda: cldnn.compile(topology, engine), new_trainer, engine.finish,
+    ):
+        try:
+            attempt()
+            print("works", flush=True)
+        except cldnn.Error as error:
+            print("spawn" if "spawn" in str(error) else error, flush=True)
+    os._exit(0)
+os.wait()
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
+@pytest.mark.parametrize(("wanted", "of_the_idle"), [(None, "spawn"), ("reference", "works")])
+def test_a_forked_child_never_waits_for_another_threads_lock(wanted, of_the_idle):
+    printed, _ = run_in_new_process(SCRIPT + FORKING_BESIDE_A_THREAD.replace("DEVICE", repr(wanted)))
+    assert printed.splitlines() == ["spawn"] * 12 + [of_the_idle] * 4
+
+
 def test_an_output_lasts_until_the_next_run(each_engine):
     network = cldnn.compile(DOUBLING, each_engine)
     network.set_input_data("x", X)

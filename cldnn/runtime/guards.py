@@ -1,7 +1,7 @@
 """Turns the ways in which a driver can fail into errors that say what to do."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 
@@ -16,6 +16,12 @@ class DriverError(Error):
     """A failure that is not for want of memory."""
 
 
+class RefusedKernelsError(DriverError):
+    """It reads as the first of them."""
+
+    by_source: Mapping[str, DriverError]
+
+
 @cache
 def _first_user() -> int:
     return os.getpid()
@@ -24,10 +30,11 @@ def _first_user() -> int:
 def refuse_forked() -> None:
     """A driver's threads do not survive a fork, so a child would wait for them for ever."""
     if os.getpid() != _first_user():
-        raise Error(
-            "OpenCL cannot be used in a process forked after its first use; "
-            "start workers with multiprocessing.get_context('spawn')"
-        )
+        raise forked("OpenCL cannot be used in a process forked after its first use")
+
+
+def forked(problem: str) -> Error:
+    return Error(f"{problem}; start workers with multiprocessing.get_context('spawn')")
 
 
 def out_of_memory(purpose: str) -> Error:

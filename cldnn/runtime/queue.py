@@ -27,7 +27,8 @@ class Download:
         self._arrived = arrived
 
     def is_ready(self) -> bool:
-        return is_over(self._event)
+        with driver_call("finish a run"):
+            return is_over(self._event)
 
     def result(self) -> Array:
         with driver_call("finish a run"):

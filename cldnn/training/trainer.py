@@ -1,6 +1,5 @@
 """Trains the `MutableData` of a forward topology."""
 
-import threading
 from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import replace
@@ -24,6 +23,7 @@ from cldnn.primitives.errors import Error, no_such, node_error
 from cldnn.primitives.precision import Precision
 from cldnn.primitives.sources import LEARNING_RATE, RUN, SETTINGS
 from cldnn.program import Program
+from cldnn.runtime.locks import ForkSafeLock
 from cldnn.settings import Setting, set_run_number
 from cldnn.specialising import Loaded
 from cldnn.topology import Topology, checked_topology
@@ -60,7 +60,7 @@ class Trainer:
     ) -> None:
         self._steps = 0
         self._unseen = Unseen()
-        self._lock = threading.RLock()
+        self._lock = ForkSafeLock()
         self._team = team = distributed.team_on(comm)
         with team.ranks.sharing_errors() if team else nullcontext():
             _check_arguments(engine, loss, optimizer, clip_norm)
