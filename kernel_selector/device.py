@@ -18,7 +18,9 @@ _GPU_LANES = {
 # The lanes of a map, on the GPUs that have a count of their own: Arm's Midgard, then Bifrost.
 _MAP_WIDTHS = {r"Mali-T[678]\d\d": 16, r"Mali-G(31|51|52|71|72|76)(?!\d)": 8}
 ACCESS_BYTES = 16
-_UNIT_REGISTERS, _RESERVED_BYTES = 65536, 1024
+_UNIT_REGISTERS = 65536
+_RESERVED_BYTES = 1024
+"""The local memory that NVIDIA's driver adds to a work group's own."""
 
 
 class DotProduct(StrEnum):
@@ -66,6 +68,25 @@ class DeviceDescription:
     driver: str = ""
     family: str = ""
     """Devices of one design, which differ only in size."""
+    max_pointers: int = 128
+    """Among one kernel's arguments."""
+    avoids_ptx: bool = False
+    """Whether kernels are to do without the inline PTX that the driver should take, but has refused."""
+
+    @property
+    def usable_local_memory(self) -> int:
+        """What a portable kernel may declare."""
+        return self.local_memory - _RESERVED_BYTES * ("nvidia" in self.vendor.lower())
+
+    @property
+    def usable_tensor_memory(self) -> int:
+        """What a tensor-core kernel may declare. Only a reported limit includes the driver's own share."""
+        return self.tensor_memory - _RESERVED_BYTES * (self.tensor_memory <= self.local_memory)
+
+    @property
+    def launchable_local_memory(self) -> int:
+        """What a built kernel may take, with the driver's share."""
+        return max(self.local_memory, self.usable_tensor_memory + _RESERVED_BYTES)
 
     def map_width(self, itemsize: int) -> int:
         """The lanes for walking values of `itemsize` bytes."""

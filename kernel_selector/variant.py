@@ -1,6 +1,6 @@
 """One way to solve a problem: a candidate with its parameters."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from hashlib import sha256
 from typing import Any
@@ -43,7 +43,11 @@ class Variant:
 
 @memoised
 def _plan(variant: Variant) -> Plan:
-    return variant.candidate.plan(variant.problem, variant.config, variant.device)
+    plan = variant.candidate.plan(variant.problem, variant.config, variant.device)
+    if not variant.device.avoids_ptx:
+        return plan
+    launches = (replace(launch, source=f"#undef HAS_PTX\n{launch.source}") for launch in plan.launches)
+    return replace(plan, launches=tuple(launches))
 
 
 def digest(value: object) -> str:

@@ -8,9 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from cldnn.runtime import discovery, helpers
+import cldnn
+from cldnn.runtime import discovery, helpers, pocl
 from cldnn.runtime.binary_cache import BinaryCache
 from processes import SCRIPT, run_in_new_process
+from support import refused
 
 
 def test_the_cache_is_reused_and_repaired(tmp_path):
@@ -44,6 +46,54 @@ def test_an_unwritable_home_still_gives_the_output(tmp_path, monkeypatch):
         monkeypatch.delenv(name, raising=False)
     printed, _ = run_in_new_process(SCRIPT + "print('right')", HOME=tmp_path / "file")
     assert printed.split() == ["right"]
+
+
+FULL_DISK = """
+import resource, cldnn
+from cldnn import primitives as p
+
+def attempt(slope):
+    x = p.InputLayout("x", cldnn.Layout("f32", "bfyx", (2,)))
+    topology = cldnn.Topology(x, p.Activation("y", "x", "linear", slope))
+    try:
+        print(cldnn.compile(topology).run({"x": [1, 2]})["y"])
+    except cldnn.Error as error:
+        print(error)
+
+for slope, largest_file in enumerate((100, -1, 100, -1)):
+    resource.setrlimit(resource.RLIMIT_FSIZE, (largest_file, -1))
+    attempt(slope // 2 + 1)
+"""
+
+
+@pytest.fixture
+def on_pocl(engine):
+    if not pocl.is_pocl(engine._device.handle):
+        pytest.skip("only PoCL needs a folder")
+
+
+def test_a_disk_without_room_is_named_until_it_has_room(on_pocl, tmp_path):
+    printed, _ = run_in_new_process(FULL_DISK, CLDNN_CACHE_DIR=tmp_path, TMPDIR=tmp_path)
+    at_the_start, first, later, second = printed.splitlines()
+    assert (first, second) == ("[1. 2.]", "[2. 4.]")
+    for error in (at_the_start, later):
+        assert (str(tmp_path) in error, "free space" in error, "install" in error) == (True, True, False)
+
+
+def test_pocl_moves_from_a_folder_that_takes_no_files(on_pocl, tmp_path):
+    (tmp_path / "file").touch()
+    printed, _ = run_in_new_process(
+        SCRIPT + "print('right')", POCL_CACHE_DIR=tmp_path / "file", TMPDIR=tmp_path
+    )
+    assert (printed, [path.name for path in tmp_path.iterdir()]) == ("right\n", ["file"])
+
+
+def test_a_pocl_that_hides_for_want_of_a_folder_is_not_called_missing(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("POCL_CACHE_DIR", str(tmp_path / "file"))
+    monkeypatch.setattr(discovery, "_devices", list)
+    with refused(str(tmp_path), "POCL_CACHE_DIR"):
+        cldnn.Engine("cpu")
 
 
 def test_a_helper_builds_what_its_parent_then_finds(engine, tmp_path, monkeypatch):

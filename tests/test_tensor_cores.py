@@ -3,16 +3,20 @@
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
+from numpy.testing import assert_array_equal
 
 import cldnn
 from cldnn import cl_kernels
 from cldnn import primitives as p
-from cldnn.kernel_selector.device import TensorCores
-from cldnn.runtime import ptx
-from support import assert_close, normal
+from cldnn.compiler import pipeline
+from cldnn.kernel_selector import selector
+from cldnn.kernel_selector.device import DotProduct, TensorCores
+from cldnn.runtime import programs, ptx
+from support import assert_close, normal, topology_of
 from test_registry import VARIANTS, check_served
-from test_selector import HOPPER
+from test_selector import AMPERE, HOPPER
 
 STAND_INS = {"ptx.h": (Path(__file__).parent / "data" / "without_ptx.h").read_text(), "warp_products.h": ""}
 
@@ -66,6 +70,75 @@ def test_a_driver_without_ptx_gets_the_portable_kernels(false_hopper, rng, monke
 def test_a_named_kernel_is_never_replaced(false_hopper):
     with pytest.raises(cldnn.Error, match="failed to build the kernel of node 'y'"):
         build_product(false_hopper, kernels={"y": "tensor_warpgroups"})
+
+
+def test_only_the_refused_node_retreats(imitation, rng, monkeypatch):
+    monkeypatch.setitem(STAND_INS, "ptx.h", STAND_INS["ptx.h"] + "\n#if K == 192\n#error refused\n#endif\n")
+    inputs = {"a": normal(rng, 256, 192, dtype="f16"), "b": normal(rng, 192, 256, dtype="f16") / 16}
+    topology = topology_of([p.Gemm("refused", "a", "b"), p.Gemm("kept", "refused", "refused")], inputs)
+    with pytest.warns(match="the portable ones run, more slowly, for 'refused';") as caught:
+        network = cldnn.compile(topology, imitation)
+    assert len(caught) == 1
+    nodes = network.program.nodes
+    assert (nodes["refused"].kernel.startswith("tensor"), nodes["kept"].kernel) == (False, "tensor_warps")
+    assert "refused  tensor_warps: the driver" in network.program.explain()
+    product = inputs["a"].astype(float) @ inputs["b"].astype(float)
+    assert_close(network.run(inputs)["kept"], product @ product, 5e-3)
+
+
+def test_a_kernel_that_builds_but_could_not_launch_retreats(imitation, rng, monkeypatch):
+    read = cl_kernels.read
+    greedy = read("tensor_tiles.cl").replace(
+        "ring[STAGES * STAGE_BYTES / 16]", "ring[STAGES * STAGE_BYTES / 16 + 2048]"
+    )
+    monkeypatch.setitem(STAND_INS, "tensor_tiles.cl", greedy)
+    limits = {"local_memory": 48 * 2**10, "tensor_memory": 48 * 2**10}
+    monkeypatch.setattr(imitation._device, "description", replace(imitation._device.description, **limits))
+    with pytest.warns(match="bytes of local memory, where .* allows 49,152"):
+        assert build_product(imitation).program.nodes["y"].kernel != "tensor_warps"
+
+
+def test_the_last_retreat_has_no_ptx_at_all(engine, rng, monkeypatch):
+    """This compiler really does refuse PTX: that of `max`, of f16 and `dp4a`."""
+    device = engine._device
+    if not device.description.is_cpu:
+        pytest.skip("a GPU may take PTX")
+    described = replace(AMPERE, dot_product=DotProduct.dp4a, max_work_group=device.description.max_work_group)
+    monkeypatch.setattr(device, "description", described)
+    monkeypatch.setattr(device, "_programs", programs.Programs(device._programs._context, described, ""))
+    quantization = cldnn.Quantization(1)
+    x, w = rng.integers(0, 256, (128, 256), np.uint8), rng.integers(-128, 128, (128, 256), np.int8)
+    topology = cldnn.Topology(
+        p.InputLayout("x", cldnn.Layout("u8", "bfyx", x.shape, quantization)),
+        p.Data("w", w, quantization),
+        p.FullyConnected("y", "x", "w", output_quantization=cldnn.Quantization(2**12, 128)),
+        p.InputLayout("h", cldnn.Layout("f16", "bfyx", (64,))),
+        p.Eltwise("z", ["h", "h"], "max"),
+    )
+    with pytest.warns(match="the driver refused"):
+        network = cldnn.compile(topology, engine)
+    assert network.program.nodes["y"].kernel == "int8_local"
+    outputs = network.run({"x": x, "h": np.arange(64)})
+    assert_array_equal(outputs["y"], np.clip(np.rint(x.astype(float) @ w.T / 2**12) + 128, 0, 255))
+    assert_array_equal(outputs["z"], np.arange(64))
+
+
+@pytest.mark.parametrize("device", [AMPERE, HOPPER], ids=["Ampere", "Hopper"])
+def test_tiles_leave_room_for_the_drivers_own_local_memory(device):
+    x = p.InputLayout("x", cldnn.Layout("f16", "bfyx", (2, 4, 512, 64)))
+    matrix = p.InputLayout("m", cldnn.Layout("f16", "bfyx", (1024, 1024)))
+    layers = [x, matrix, p.Gemm("product", "m", "m"), p.Attention("attention", "x", "x", "x")]
+    options = cldnn.BuildOptions(precision="f16")
+    schedule = pipeline.compile_graph(pipeline.checked_graph(layers, options), options, device)
+    sizes = []
+    for _, chosen in schedule.variants:
+        assert chosen.candidate.name in ("tensor_warps", "tensor_warpgroups", "attention_tensor")
+        for variant in selector.variants(chosen.problem, device):
+            if variant.candidate.name == "attention_tensor":
+                sizes.append(variant.config // 2 * 128 + 2**15)
+            elif variant.candidate.name.startswith("tensor"):
+                sizes += (it.config.local_bytes for it in (variant, *variant.variations))
+    assert 2**15 < max(sizes) <= 47 * 2**10 if device is AMPERE else max(sizes) > 2**16
 
 
 def test_ptx_is_amended_as_its_comments_ask():

@@ -1,5 +1,6 @@
 """The one fusion rule: an elementwise node becomes the epilogue of a producer that only it reads."""
 
+import math
 from dataclasses import replace
 
 from cldnn.compiler.graph import Graph, Node
@@ -12,9 +13,12 @@ _LARGEST_EPILOGUE = 256
 _DEEPEST_EPILOGUE = 64
 """Expressions are walked by recursion."""
 _MOST_INPUTS = 32
+_SPARE_POINTERS = 4
+"""For what a kernel adds of its own, such as partial sums and padding."""
 
 
-def fuse_epilogues(graph: Graph) -> Graph:
+def fuse_epilogues(graph: Graph, pointers: float = math.inf) -> Graph:
+    """A kernel takes at most so many `pointers`."""
     nodes: dict[NodeId, Node] = {}
     position = {id: number for number, id in enumerate(graph.nodes)}
     for node in graph:
@@ -24,6 +28,7 @@ def fuse_epilogues(graph: Graph) -> Graph:
                 graph.is_private(id)
                 and _may_join(nodes[id], node, graph)
                 and (fused := _fused(nodes[id], node))
+                and len(fused.inputs) + len(fused.writes) + _SPARE_POINTERS <= pointers
             ):
                 del nodes[id]
                 node = fused

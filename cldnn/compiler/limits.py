@@ -29,6 +29,13 @@ def check_sizes(graph: Graph) -> None:
 
 
 def check_schedule(schedule: Schedule, device: DeviceDescription) -> None:
+    for step in schedule.steps:
+        if len(step.arguments) > device.max_pointers:
+            raise node_error(
+                step.node,
+                f"its kernel takes {len(step.arguments)} tensors, where {device.name} allows "
+                f"{device.max_pointers}; split it into nodes with fewer inputs",
+            )
     owners = {place: step.node for step in schedule.steps for place in step.arguments}
     if not owners:
         return

@@ -1,6 +1,6 @@
 """The order of the passes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -30,7 +30,7 @@ from cldnn.options import BuildOptions
 from cldnn.primitives.errors import raise_all
 from cldnn.primitives.layout import Format
 from cldnn.primitives.precision import Precision
-from cldnn.primitives.primitive import Primitive
+from cldnn.primitives.primitive import NodeId, Primitive
 
 _CHAINED_LAUNCHES = range(4, 513)
 """Fewer would gain next to nothing, and the chains of more would take minutes to build."""
@@ -78,9 +78,9 @@ def simplified(graph: Graph, options: BuildOptions, device: DeviceDescription, d
         (merge_moves, optimize),
         (remove_dead_nodes, optimize),
         (apply_precision, options.precision != Precision.f32),
-        (fuse_epilogues, optimize),
+        (partial(fuse_epilogues, pointers=device.max_pointers), optimize),
         # A value that is read twice, as in x * f(x), has one reader once those have fused.
-        (fuse_epilogues, optimize),
+        (partial(fuse_epilogues, pointers=device.max_pointers), optimize),
         (order_updates, optimize),
     ):
         if is_wanted:
@@ -105,7 +105,13 @@ def scheduled(
     if options.optimize and device.is_cpu:
         graph = pair_layers(graph, device, kernels)
 
-    schedule = make_schedule(graph, selection.choose_kernels(graph, device, kernels, tuning))
+    return schedule_of(graph, selection.choose_kernels(graph, device, kernels, tuning), options, device)
+
+
+def schedule_of(
+    graph: Graph, choices: Mapping[NodeId, selection.Choice], options: BuildOptions, device: DeviceDescription
+) -> Schedule:
+    schedule = make_schedule(graph, choices)
     limits.check_schedule(schedule, device)
     return replace(schedule, wants_chains=_wants_chains(schedule, options, device))
 
@@ -115,6 +121,7 @@ def _wants_chains(schedule: Schedule, options: BuildOptions, device: DeviceDescr
     launches = len(schedule.steps)
     return (
         bool(device.tensor_cores)
+        and not any(variant.device.avoids_ptx for _, variant in schedule.variants)
         and options.optimize
         and not options.profiling
         and launches in _CHAINED_LAUNCHES

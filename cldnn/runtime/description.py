@@ -5,6 +5,7 @@ import platform
 import pyopencl as cl
 
 from cldnn.kernel_selector.device import DeviceDescription, DotProduct, TensorCores
+from cldnn.primitives.errors import Error
 from cldnn.runtime import pocl
 
 _HOPPER = 9, 0
@@ -34,7 +35,20 @@ def describe(device: cl.Device) -> DeviceDescription:
         cache_bytes=_cache_bytes(device),
         driver=f"{device.platform.name} {device.driver_version}",
         family=_family(device, is_cpu, width),
+        max_pointers=device.max_parameter_size // (device.address_bits // 8),
     )
+
+
+def require_arithmetic(device: cl.Device) -> None:
+    """Every device of the full profile has all this. One of the embedded profile need not."""
+    has_long = "EMBEDDED" not in device.profile or "cles_khr_int64" in device.extensions.split()
+    features = {
+        "64-bit integers": has_long,
+        "rounding to nearest": device.single_fp_config & cl.device_fp_config.ROUND_TO_NEAREST,
+        "infinities and NaN": device.single_fp_config & cl.device_fp_config.INF_NAN,
+    }
+    if missing := [name for name, is_present in features.items() if not is_present]:
+        raise Error(f"{device.name.strip()} lacks what the kernels need: {', '.join(missing)}")
 
 
 def _cache_bytes(device: cl.Device) -> int:

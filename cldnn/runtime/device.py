@@ -7,7 +7,6 @@ import warnings
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import cast
 
 import numpy as np
 import pyopencl as cl
@@ -17,8 +16,8 @@ from cldnn.kernel_selector.plan import Launch
 from cldnn.primitives.errors import Error, node_error
 from cldnn.primitives.layout import Layout
 from cldnn.runtime import pocl
-from cldnn.runtime.description import describe
-from cldnn.runtime.guards import driver_call, refuse_forked
+from cldnn.runtime.description import describe, require_arithmetic
+from cldnn.runtime.guards import DriverError, RefusedKernelsError, driver_call, refuse_forked
 from cldnn.runtime.helpers import building_ahead
 from cldnn.runtime.launching import BoundKernel
 from cldnn.runtime.programs import Programs
@@ -36,6 +35,7 @@ class Device:
     def __init__(self, device: cl.Device) -> None:
         self.handle = device
         self.description = describe(device)
+        require_arithmetic(device)
         target = ""
         if pocl.is_bundled(device):
             pocl.require_linker()
@@ -45,7 +45,7 @@ class Device:
             self._programs = Programs(context, self.description, target)
             self._last_built = [self._programs[_PROBE]]  # Held until they are bound, however many they are.
             self._queues = {profiling: Queue(context, profiling) for profiling in (False, True)}
-        self._require_long_loops()
+        self._probe()
 
     def queue(self, profiling: bool) -> Queue:
         return self._queues[profiling]
@@ -58,20 +58,17 @@ class Device:
         """Builds each node's launches. Returns the lowest work-group limit that any of them exceeds."""
 
         built: list[cl.Program] = []
+        refusals: dict[str, DriverError] = {}
 
         def exceeded_limit(node: str, launch: Launch) -> int | None:
-            with driver_call(f"build the kernel of node {node!r}"):
-                info = cl.kernel_work_group_info.WORK_GROUP_SIZE
-                built.append(program := self._programs[launch.source])
-                if program.num_kernels != 1 or (kernel := self.kernel(launch.source)).num_args != len(
-                    launch.tensors
-                ):
-                    raise node_error(
-                        node,
-                        f"its source must hold one kernel, with {len(launch.tensors)} pointers as arguments",
-                    )
-                limit = cast(int, kernel.get_work_group_info(info, self.handle))
-                return limit if limit < launch.group_size else None
+            try:
+                with driver_call(f"build the kernel of node {node!r}"):
+                    built.append(self._programs[launch.source])
+                    limit = self._work_group_limit(node, launch)
+                    return limit if limit < launch.group_size else None
+            except DriverError as refusal:
+                refusals[launch.source] = refusal
+                return None
 
         distinct = {launch.source: (node, launch) for node, launch in launches}
         limits = []
@@ -83,7 +80,25 @@ class Device:
                 if watcher := on_build.get():
                     watcher(len(limits), len(distinct))
         self._last_built = built
+        if first := next(filter(None, map(refusals.get, distinct)), None):
+            refused = RefusedKernelsError(str(first))
+            refused.by_source = refusals
+            raise refused from first.__cause__
         return min(filter(None, limits), default=None)
+
+    def _work_group_limit(self, node: str, launch: Launch) -> int:
+        program, pointers = self._programs[launch.source], len(launch.tensors)
+        if program.num_kernels != 1 or (kernel := self.kernel(launch.source)).num_args != pointers:
+            raise node_error(node, f"its source must hold one kernel, with {pointers} pointers as arguments")
+        info = cl.kernel_work_group_info
+        # Some drivers build such a kernel, and fail only to launch it.
+        needed = kernel.get_work_group_info(info.LOCAL_MEM_SIZE, self.handle)
+        if needed > (allowed := self.description.launchable_local_memory):
+            raise DriverError(
+                f"node {node!r}: its kernel takes {needed:,} bytes of local memory, "
+                f"where {self.description.name} allows {allowed:,}; use a kernel that takes less"
+            )
+        return kernel.get_work_group_info(info.WORK_GROUP_SIZE, self.handle)
 
     def kernel(self, source: str) -> cl.Kernel:
         """A new kernel object, which has its own arguments."""
@@ -112,17 +127,19 @@ class Device:
         with driver_call("give a kernel's binary"):
             return self._programs[source].binaries[0]
 
-    def _require_long_loops(self) -> None:
+    def _probe(self) -> None:
         """Mesa's llvmpipe silently ends a work item's loops after 65,535 turns in all."""
         queue = self.queue(profiling=False)
-        values = queue.buffer_of(np.array([_PROBED_TURNS, 1], np.float32))
+        values = queue.buffer_of(np.array([_PROBED_TURNS, 1, 0.75, 2**23], np.float32))
         probe = self.bind(Launch(_PROBE, (), 1, 1), [values])
         queue.launch([probe])
-        _, turns = queue.download(values, Layout("f32", "bfyx", (2,))).result()
+        _, turns, rounded, _ = queue.download(values, Layout("f32", "bfyx", (4,))).result()
         if turns != _PROBED_TURNS:
             raise Error(
                 f"{self.description.name} ends loops after {turns:,.0f} turns, which would give wrong answers"
             )
+        if rounded != 2**23 + 1:
+            raise Error(f"{self.description.name} does not round to nearest, which would give wrong answers")
 
     def _helped_with(self, sources: Iterable[str]) -> AbstractContextManager[None]:
         # Without the probe in it, the cache is unwritable, and helpers could hand nothing over.

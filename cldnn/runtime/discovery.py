@@ -1,6 +1,7 @@
 """Finds the OpenCL device to use, or says what to install."""
 
 import platform
+import sys
 from contextlib import suppress
 from functools import cache
 
@@ -8,7 +9,7 @@ import pyopencl as cl
 
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.primitives.errors import Error
-from cldnn.runtime import pocl
+from cldnn.runtime import pocl, pocl_cache
 from cldnn.runtime.description import describe
 from cldnn.runtime.device import Device
 from cldnn.runtime.guards import refuse_forked
@@ -26,10 +27,15 @@ def choose_device(wanted: str) -> Device:
             try:
                 return _opened(device)
             except Error as failure:
-                failures.append(str(failure))
+                failures.append(failure)
+    for known in failures:
+        if isinstance(known, pocl_cache.CacheError):
+            raise known
+    if sys.platform == "linux" and wanted != "gpu" and not any(it.type & _TYPES["cpu"] for it in present):
+        pocl_cache.require_room(0)  # PoCL may be installed, and hide its device.
     names = list(dict.fromkeys(device.name.strip() for device in present))
     if failures:
-        cause = f"no usable OpenCL device ({'; '.join(failures)})"
+        cause = f"no usable OpenCL device ({'; '.join(map(str, failures))})"
     elif present:
         cause = f"no OpenCL device matches {wanted!r}. Choose from {names}, or add a driver"
     else:
@@ -71,7 +77,7 @@ def installation_advice(system: str, machine: str, wanted: str) -> str:
 
 
 def _devices() -> list[cl.Device]:
-    pocl.provide_cache_folder()
+    pocl_cache.provide_folder()
     devices: list[cl.Device] = []
     # OpenCL reports "no platforms" and "no devices" as errors.
     with suppress(cl.Error), pocl.placing_threads():

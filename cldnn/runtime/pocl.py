@@ -1,13 +1,11 @@
 """What PoCL, the CPU runtime, needs from us in order to work."""
 
-import atexit
 import ctypes
 import os
 import shutil
 import sys
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -26,23 +24,6 @@ _TARGETS = {
     "skylake-avx512": {"avx512f", "avx512cd", "avx512bw", "avx512dq", "avx512vl"},
     "haswell": {"avx2", "fma", "f16c", "bmi2"},
 }
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path(os.environ.get("HOME", "/tmp"), ".cache"), "pocl")
-
-
-@cache
-def provide_cache_folder() -> None:
-    """PoCL reports no device at all if it cannot make its own cache folder."""
-    if "POCL_CACHE_DIR" in os.environ:
-        return
-    folder = cache_folder()
-    with suppress(OSError):
-        folder.mkdir(parents=True, exist_ok=True)
-    if not os.access(folder, os.W_OK):
-        os.environ["POCL_CACHE_DIR"] = temporary = tempfile.mkdtemp(prefix="cldnn-pocl-")
-        atexit.register(shutil.rmtree, temporary, ignore_errors=True)
 
 
 @contextmanager

@@ -2,7 +2,6 @@
 
 import _ctypes
 import ctypes
-import os
 import re
 import secrets
 import sys
@@ -10,7 +9,7 @@ import weakref
 from contextlib import suppress
 from pathlib import Path
 
-from cldnn.runtime.pocl import cache_folder
+from cldnn.runtime import pocl_cache
 
 _FOLDER_IN_HEADER = re.compile(rb"[A-P]{2}/[A-P]{37,38}")
 _HEADER_BYTES = 256
@@ -41,5 +40,5 @@ def hold_open(binary: bytes, holder: object) -> None:
 
 def _files(binary: bytes, *patterns: str) -> list[Path]:
     name = _FOLDER_IN_HEADER.search(binary[:_HEADER_BYTES])
-    cache = Path(os.environ.get("POCL_CACHE_DIR") or cache_folder() / "kcache")
+    cache = pocl_cache.folder()
     return [path for pattern in patterns for path in (cache / name[0].decode()).glob(pattern)] if name else []

@@ -9,7 +9,7 @@ import pyopencl as cl
 
 from cldnn import cl_kernels
 from cldnn.kernel_selector.device import DeviceDescription
-from cldnn.runtime import pocl, pocl_libraries, ptx, ptx_chain
+from cldnn.runtime import pocl, pocl_cache, pocl_libraries, ptx, ptx_chain
 from cldnn.runtime.binary_cache import BinaryCache
 
 _KEPT_UNUSED = 64
@@ -22,18 +22,20 @@ class Programs:
     def __init__(self, context: cl.Context, description: DeviceDescription, target: str) -> None:
         self._context, [device] = context, context.devices
         self._device, self._takes_ptx = device, bool(description.tensor_cores)
-        self._is_pocl_cpu = pocl.is_on_cpu(device)
+        self._is_pocl, self._is_pocl_cpu = pocl.is_pocl(device), pocl.is_on_cpu(device)
         # Naming the target keeps the cache from mixing up the CPUs that PoCL calls "generic".
         self._options = ["-w", f"-DCOMPILED_FOR={target}"] if target else ["-w"]
-        if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
-            # Otherwise floor(6 / 3) may be 1.
+        self._corrections = "" if _offers_rounded_division(device) else cl_kernels.read("division.h")
+        if not self._corrections:
             self._options.append("-cl-fp32-correctly-rounded-divide-sqrt")
         if self._takes_ptx:
             self._options.append("-DHAS_PTX")
         if self._is_pocl_cpu:
             self._options.append("-DON_POCL_CPU")
         identity = device.name, device.version, description.driver, device.platform.version, *self._options
-        self.cache = BinaryCache(repr((*identity, os.environ.get("PYOPENCL_BUILD_OPTIONS"))))
+        self.cache = BinaryCache(
+            repr((*identity, os.environ.get("PYOPENCL_BUILD_OPTIONS"))) + self._corrections
+        )
         self._alive = WeakValueDictionary[str, cl.Program]()
         self._newest = deque[cl.Program](maxlen=_KEPT_UNUSED)
 
@@ -58,13 +60,17 @@ class Programs:
         return None
 
     def _from_source(self, source: str) -> cl.Program:
+        if self._is_pocl:
+            pocl_cache.require_room(pocl_cache.BUILD_BYTES)
         options = [pocl_libraries.own_folder()] if self._is_pocl_cpu else []
         if pocl.is_bundled(self._device) and cl_kernels.read("builtins.h") in source:
             options += pocl.WITHOUT_ITS_HEADER
         if _USES_KHR_DOT_PRODUCT in source:
             # A driver's default is OpenCL C 1.2, where the extension's functions may not be declared.
             options.append("-cl-std=CL3.0")
-        program = self._built(cl.Program(self._context, source), *options)
+        functions = cl_kernels.read("functions.h")
+        corrected = source.replace(functions, functions + self._corrections)
+        program = self._built(cl.Program(self._context, corrected), *options)
         binary = program.binaries[0]
         if self._takes_ptx and (amended := ptx.amended(binary)) != binary:
             binary, program = amended, self._from_binary(amended)
@@ -74,6 +80,8 @@ class Programs:
         return program
 
     def _from_binary(self, binary: bytes) -> cl.Program:
+        if self._is_pocl:
+            pocl_cache.require_room(2 * len(binary))  # It unpacks the binary's files.
         if self._is_pocl_cpu:
             pocl_libraries.remove_damaged(binary)
         program = self._built(cl.Program(self._context, [self._device], [binary]))
@@ -84,3 +92,7 @@ class Programs:
     def _built(self, program: cl.Program, *options: str) -> cl.Program:
         program.build([*self._options, *options], cache_dir=False)  # type: ignore[arg-type]
         return program
+
+
+def _offers_rounded_division(device: cl.Device) -> bool:
+    return bool(device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT)

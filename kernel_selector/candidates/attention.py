@@ -56,7 +56,7 @@ class TensorAttention(Modelled[Attention, int]):
 
     def configs(self, problem: Attention, device: DeviceDescription) -> Iterator[int]:
         for size in (64, 128, 160, 224, 256):
-            if size <= device.max_work_group and _local_bytes(problem, size) <= device.tensor_memory:
+            if size <= device.max_work_group and _local_bytes(problem, size) <= device.usable_tensor_memory:
                 yield size
 
     def demands(self, problem: Attention, config: int, device: DeviceDescription) -> Iterator[Demand]:

@@ -31,7 +31,7 @@ class ColumnFold(Modelled[Reduction, Columns]):
             return "it takes a single fold whose result is stored once"
         if not (problem.kept and problem.folded and problem.term_elements):
             return "it takes several folds of several terms"
-        if device.max_work_group < _GROUP_SIZE or device.local_memory < 64 * _GROUP_SIZE:
+        if device.max_work_group < _GROUP_SIZE or device.usable_local_memory < 64 * _GROUP_SIZE:
             return f"it needs work groups of {_GROUP_SIZE}"
         return None
 

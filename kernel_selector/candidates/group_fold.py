@@ -13,6 +13,7 @@ from cldnn.kernel_selector.indexing import Axes, ceil_div, extent
 from cldnn.kernel_selector.plan import Plan
 from cldnn.kernel_selector.problems import Contraction, Map, Problem
 from cldnn.kernel_selector.source import KernelSource
+from cldnn.primitives.dtypes import DType
 
 P = TypeVar("P", bound=Problem)
 
@@ -31,14 +32,14 @@ class GroupFold(Modelled[P, Team]):
 
     def configs(self, problem: P, device: DeviceDescription) -> Iterator[Team]:
         for size in (1, 32, 64, 128, 256):
-            if size <= device.max_work_group:
+            if _fits(size, problem, device):
                 yield from (
                     Team(size, width)
                     for width in dict.fromkeys((counting.fold_width(problem, device), device.vector_width, 1))
                 )
 
     def variations(self, problem: P, config: Team, device: DeviceDescription) -> Iterator[Team]:
-        return (Team(size, config.width) for size in (8, 16) if size <= device.max_work_group)
+        return (Team(size, config.width) for size in (8, 16) if _fits(size, problem, device))
 
     def demands(self, problem: P, config: Team, device: DeviceDescription) -> Iterator[Demand]:
         axes, rows = _step_axes(problem), extent(problem.kept)
@@ -104,3 +105,8 @@ def _with_rows_of_b(problem: Contraction) -> tuple[Map | None, Contraction]:
         return None, problem
     packing, packed = rewrites.packed("packed", problem.b, (*problem.batch, problem.column, *problem.depth))
     return packing, problem.with_factors(problem.a, packed)
+
+
+def _fits(size: int, problem: Problem, device: DeviceDescription) -> bool:
+    share = 8 if problem.folds_whole and problem.whole_dtype == DType.i64 else 4
+    return size <= device.max_work_group and size * len(problem.folds) * share <= device.usable_local_memory

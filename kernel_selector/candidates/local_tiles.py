@@ -159,7 +159,9 @@ def _product_plan(problem: Contraction, tile: Tile, device: DeviceDescription) -
 
 def _fitting(device: DeviceDescription) -> list[Tile]:
     return [
-        t for t in _TILES if t.group_size <= device.max_work_group and t.local_bytes <= device.local_memory
+        t
+        for t in _TILES
+        if t.group_size <= device.max_work_group and t.local_bytes <= device.usable_local_memory
     ]
 
 

@@ -84,7 +84,7 @@ class WarpTiles(Modelled[Contraction, Tile]):
         if chunks.in_chunks(problem, *types) is None:
             return "no axis of the first operand can be laid out in chunks of 16 bytes"
         if not any(self.configs(problem, device)):
-            return "it needs work groups of 128"
+            return "it needs work groups of 128, or more local memory"
         return products.refusal(problem)
 
     def configs(self, problem: Contraction, device: DeviceDescription) -> Iterator[Tile]:
@@ -99,7 +99,7 @@ class WarpTiles(Modelled[Contraction, Tile]):
             filling = (waves * device.compute_units // groups for waves in (1, 2, 4))
             for wanted in dict.fromkeys((1, *(min(p, slices // _LEAST_SLICES_PER_PART) for p in filling))):
                 each = ceil_div(slices, max(wanted, 1))
-                room = max(2, device.tensor_memory * tile.stages // tile.local_bytes)
+                room = max(2, device.usable_tensor_memory * tile.stages // tile.local_bytes)
                 fitted = replace(tile, stages=min(tile.stages, each, room), parts=ceil_div(slices, each))
                 if wanted and _fits(fitted, device):
                     yield fitted
@@ -270,7 +270,7 @@ def _slices(product: Contraction, parts: int) -> int:
 
 
 def _fits(tile: Tile, device: DeviceDescription) -> bool:
-    return tile.group_size <= device.max_work_group and tile.local_bytes <= device.tensor_memory
+    return tile.group_size <= device.max_work_group and tile.local_bytes <= device.usable_tensor_memory
 
 
 def _width(product: Contraction, b_along_k: bool) -> int:
