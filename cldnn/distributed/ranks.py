@@ -80,7 +80,7 @@ class Ranks:
         self._is_in_step = True
 
     def from_first(self, value: T) -> T:
-        pickled = bytearray(pickle.dumps(value, pickle.HIGHEST_PROTOCOL) if self.rank == 0 else b"")
+        pickled = b"" if self.rank else pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
         size = np.array([len(pickled)], np.int64)
         self._wait([self._comm.Ibcast(size)])
         message = np.empty(size, np.uint8) if self.rank else np.frombuffer(pickled, np.uint8)
