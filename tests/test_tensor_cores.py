@@ -141,6 +141,14 @@ def test_tiles_leave_room_for_the_drivers_own_local_memory(device):
     assert 2**15 < max(sizes) <= 47 * 2**10 if device is AMPERE else max(sizes) > 2**16
 
 
+def test_heads_too_large_for_one_kernel_keep_their_tensor_cores():
+    x = p.InputLayout("x", cldnn.Layout("f16", "bfyx", (2, 4, 512, 128)))
+    options = cldnn.BuildOptions(precision="f16")
+    graph = pipeline.checked_graph([x, p.Attention("y", "x", "x", "x")], options)
+    kernels = [choice.kernel for choice in pipeline.compile_graph(graph, options, AMPERE).choices.values()]
+    assert kernels.count("tensor_warps") == 2
+
+
 def test_ptx_is_amended_as_its_comments_ask():
     head, body = b".target sm_90, debug\n.reqntid 128, 1, 1\n", b"{\n// groups per unit: 3\n"
     after = head.replace(b"90", b"90a") + b".minnctapersm 3\n" + body + b"wgmma.fence;"

@@ -4,7 +4,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from cldnn.compiler.graph import Graph, Node
-from cldnn.kernel_selector.candidates.attention import takes_head_size
+from cldnn.kernel_selector.candidates.attention import takes_heads
+from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.primitives import Gemm, Permute, Softmax
 from cldnn.primitives.builder import Builder
 from cldnn.primitives.dtypes import FLOATS, DType
@@ -18,16 +19,17 @@ _LONGEST_CHAIN = 4
 _LARGEST_SCORE = 64
 
 
-def fuse_attention(graph: Graph, untouched: Collection[NodeId]) -> Graph:
+def fuse_attention(graph: Graph, untouched: Collection[NodeId], device: DeviceDescription) -> Graph:
     """For a device with tensor cores. It takes f16, or f32 at that precision."""
     has_softmax = any(isinstance(node.primitive, Softmax) for node in graph)
-    return graph.rewritten(_Pattern(graph, untouched).fused) if has_softmax else graph
+    return graph.rewritten(_Pattern(graph, untouched, device).fused) if has_softmax else graph
 
 
 @dataclass(frozen=True)
 class _Pattern:
     graph: Graph
     untouched: Collection[NodeId]
+    device: DeviceDescription
 
     def fused(self, node: Node, g: Builder) -> Node:
         graph, last = self.graph, node.primitive
@@ -47,7 +49,7 @@ class _Pattern:
         operands = [graph[id].layout for id in (first.a, first.b, last.b)]
         if first.transpose_a or any(x.shape[:-2] != shape[:-2] or x.dtype not in FLOATS for x in operands):
             return node
-        if not (takes_head_size(operands[0].shape[-1]) and takes_head_size(operands[2].shape[-1])):
+        if not takes_heads(operands[0].shape[-1], operands[2].shape[-1], self.device):
             return node
         query, score = self._unscaled(first.a, score)
         key, score = self._unscaled(first.b, score)

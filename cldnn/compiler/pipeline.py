@@ -73,7 +73,10 @@ def simplified(graph: Graph, options: BuildOptions, device: DeviceDescription, d
         (extend_joins, optimize),
         (fold_constants, optimize),
         (fold_affines, optimize),
-        (partial(fuse_attention, untouched=options.kernels or {}), optimize and device.tensor_cores),
+        (
+            partial(fuse_attention, untouched=options.kernels or {}, device=device),
+            optimize and device.tensor_cores,
+        ),
         (remove_dead_nodes, optimize),
         (merge_moves, optimize),
         (remove_dead_nodes, optimize),

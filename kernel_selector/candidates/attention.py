@@ -18,10 +18,16 @@ from cldnn.primitives.dtypes import DType
 from cldnn.primitives.expression import call
 
 _BLOCK = 64
+_GROUP_SIZES = 64, 128, 160, 224, 256
 
 
 def takes_head_size(size: int) -> bool:
     return size % 16 == 0 and size <= 128
+
+
+def takes_heads(depth: int, columns: int, device: DeviceDescription) -> bool:
+    has_room = _bytes_for_heads(depth, columns, _GROUP_SIZES[0]) <= device.usable_tensor_memory
+    return takes_head_size(depth) and takes_head_size(columns) and has_room
 
 
 class InSteps(Modelled[Attention, None]):
@@ -55,7 +61,7 @@ class TensorAttention(Modelled[Attention, int]):
         )
 
     def configs(self, problem: Attention, device: DeviceDescription) -> Iterator[int]:
-        for size in (64, 128, 160, 224, 256):
+        for size in _GROUP_SIZES:
             if size <= device.max_work_group and _local_bytes(problem, size) <= device.usable_tensor_memory:
                 yield size
 
@@ -131,7 +137,11 @@ def _in_chunks(problem: Attention) -> tuple[list[Map], Attention]:
 
 
 def _local_bytes(problem: Attention, group_size: int) -> int:
-    depth, columns = (ceil_div(axis.size, 64) * 128 for axis in problem.axes[3:])
+    return _bytes_for_heads(problem.axes[3].size, problem.axes[4].size, group_size)
+
+
+def _bytes_for_heads(depth: int, columns: int, group_size: int) -> int:
+    depth, columns = (ceil_div(size, 64) * 128 for size in (depth, columns))
     return group_size // 2 * depth + 2 * _BLOCK * (depth + columns)
 
 
