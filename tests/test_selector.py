@@ -112,6 +112,7 @@ def test_the_winner_suits_the_device(name, device, winners):
         ("convolution", NVIDIA, "contraction_registers", "CPU"),
         ("convolution", GROUPS_OF_ONE, "contraction_local", "work groups of 32"),
         ("convolution", replace(MALI, local_memory=1024), "contraction_local", "local memory"),
+        ("classifier", replace(NVIDIA, local_memory=1024), "matrix_vector", "local memory"),
         ("gemm", MALI, "tensor_warps", "from Ampere on"),
         ("gemm", AMPERE, "tensor_warpgroups", "Hopper"),
         ("gemm", HOPPER, "tensor_warpgroups", "allows f32 ones"),

@@ -28,6 +28,8 @@ class Team:
 
 class GroupFold(Modelled[P, Team]):
     def validate(self, problem: P, device: DeviceDescription) -> str | None:
+        if not _fits(1, problem, device):
+            return "it needs more local memory"
         return None if problem.folded else "each fold has a single term, so there is nothing to share"
 
     def configs(self, problem: P, device: DeviceDescription) -> Iterator[Team]:
