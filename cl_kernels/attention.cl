@@ -5,6 +5,7 @@
 // and its sums are rescaled whenever that rises.
 //
 // Expects  QUERIES, TOKENS, DEPTH and COLUMNS (both multiples of 16), GROUPS_PER_UNIT, WIDTH = 2
+//          ZEROES_NAN  whether a query whose weights would be NaN gives zeros
 //          query_pointer(), key_pointer(), value_pointer(), score(), finish()
 
 #define GROUP_QUERIES (GROUP_SIZE / 2)
@@ -103,9 +104,11 @@ KERNEL attention(TENSOR_PARAMETERS) {
 
     UNROLL for (uint i = 0; i < 2; i++) {
         float weight = weights[i] + from_lane(weights[i], 1);
-        weight = 1.0f / (weight + from_lane(weight, 2));
+        weight += from_lane(weight, 2);
+        const bool is_zero = ZEROES_NAN && !(weight > 0.0f);
+        weight = 1.0f / weight;
         UNROLL for (uint j = 0; j < COLUMNS / 8; j++) {
-            const vec result = (vec)(sums[4 * j + 2 * i], sums[4 * j + 2 * i + 1]) * weight;
+            const vec result = is_zero ? (vec)(0.0f) : (vec)(sums[4 * j + 2 * i], sums[4 * j + 2 * i + 1]) * weight;
             if (query + 8 * i < QUERIES) finish(TENSORS, g, query + 8 * i, 8 * j + pair, 2, &result);
         }
     }

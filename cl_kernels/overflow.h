@@ -1,23 +1,39 @@
 // Raises two flags, the network's and the node's, when a finite value is too large for the f16 that it is stored as.
 // Infinities and NaN that were there already are no overflow.
+//
+// A `Peak` starts at zero, and holds the largest magnitude that it has watched. It is reported once, at the end.
 
 #define OVERFLOWS(magnitude) (((magnitude) >= 65520.0f) & ((magnitude) < INFINITY))
 
-INLINE void check_scalar(__global int* any, __global int* own, float value) {
-    if (OVERFLOWS(value < 0.0f ? -value : value)) *any = *own = 1;
+#ifdef ON_POCL_CPU
+typedef vec Peak;
+
+INLINE void watch_vector(Peak* peak, uint lanes, vec value) {
+    vec_lanes numbers;
+    UNROLL for (uint lane = 0; lane < WIDTH; lane++) numbers.at[lane] = lane;
+    const vec magnitude = lanes == WIDTH ? op_abs(value) : numbers.all < (vec)(lanes) ? op_abs(value) : (vec)(0.0f);
+    *peak = magnitude > *peak ? magnitude : *peak;
 }
 
-INLINE void check_vector(__global int* any, __global int* own, uint lanes, vec value) {
-#ifdef ON_POCL_CPU
-    const union { WIDE(int) all; int at[WIDTH]; } each = {OVERFLOWS(op_abs(value))};
+INLINE void watch_scalar(Peak* peak, float value) { watch_vector(peak, WIDTH, (vec)(value)); }
+
+INLINE bool has_overflowed(Peak peak) {
+    const union { WIDE(int) all; int at[WIDTH]; } each = {OVERFLOWS(peak)};
     int found = 0;
-    UNROLL for (uint lane = 0; lane < WIDTH; lane++) found |= lane < lanes ? each.at[lane] : 0;
-    if (__builtin_expect(found, 0)) *any = *own = 1;
-#else
-    // One instruction for each lane.
-    const vec_lanes each = {value};
-    float peak = 0.0f;
-    UNROLL for (uint lane = 0; lane < WIDTH; lane++) peak = lane < lanes ? fmax(peak, fabs(each.at[lane])) : peak;
-    if (OVERFLOWS(peak)) *any = *own = 1;
-#endif
+    UNROLL for (uint lane = 0; lane < WIDTH; lane++) found |= each.at[lane];
+    return __builtin_expect(found != 0, false);
 }
+#else
+typedef float Peak;
+
+INLINE void watch_scalar(Peak* peak, float value) { *peak = fmax(*peak, fabs(value)); }
+
+INLINE void watch_vector(Peak* peak, uint lanes, vec value) {
+    const vec_lanes each = {value};
+    UNROLL for (uint lane = 0; lane < WIDTH; lane++) watch_scalar(peak, lane < lanes ? each.at[lane] : 0.0f);
+}
+
+#define has_overflowed OVERFLOWS
+#endif
+
+#define REPORT_OVERFLOW(peak) if (has_overflowed(peak)) *any_overflow = *own_overflow = 1

@@ -75,6 +75,7 @@ KERNEL tensor_tiles(TENSOR_PARAMETERS) {
     }
     AWAIT_PRODUCTS(sums, 0);
 
+    float peak = 0.0f;
     UNROLL for (uint i = 0; i < 2 * BLOCKS; i++) {
         const uint m = first_m + squad_m + i / 2 * 64 + item / 32 % 4 * 16 + i % 2 * 8 + item % 32 / 4;
         if (M % TILE_M != 0 && m >= M) continue;
@@ -83,7 +84,10 @@ KERNEL tensor_tiles(TENSOR_PARAMETERS) {
             total_lanes vector;
             UNROLL for (uint lane = 0; lane < WIDTH; lane++)
                 vector.at[lane] = sums[i / 2][2 * WIDTH * j + lane / 2 * 4 + i % 2 * 2 + lane % 2];
-            if (N % TILE_N == 0 || n < N) finish(TENSORS, matrix, m, n, LANES(n, N), &vector.all);
+            if (N % TILE_N == 0 || n < N) finish(TENSORS, matrix, m, n, LANES(n, N), &vector.all, &peak);
         }
     }
+#ifdef REPORT_OVERFLOW
+    REPORT_OVERFLOW(peak);
+#endif
 }

@@ -25,4 +25,5 @@ def fused_attention(primitive: FusedAttention, site: Site) -> Iterator[Attention
         key=key[*batch, token, depth],
         value=value[*batch, token, column],
         score=score.substitute(RESULT, Folded()),
+        zeroes_nan=primitive.zeroes_nan,
     )

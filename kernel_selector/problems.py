@@ -8,13 +8,14 @@ The classes differ in what a kernel may assume about that nest.
 """
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import ClassVar, Self
 
 from cldnn.kernel_selector.elements import Element, Lookup, Position, Tensor, moved
 from cldnn.kernel_selector.indexing import Axes, Axis, extent
-from cldnn.primitives.dtypes import DType
+from cldnn.kernel_selector.intervals import interval
+from cldnn.primitives.dtypes import LARGEST_F16, DType
 from cldnn.primitives.expression import Call, Expr, Number
 from cldnn.primitives.formulas import Combine
 from cldnn.primitives.functions import TESTS, computes_whole
@@ -44,8 +45,7 @@ class Store:
 
     @property
     def checks_overflow(self) -> bool:
-        is_copy = isinstance(self.value, Element) and self.value.tensor.dtype == DType.f16
-        return self.target.tensor.checks_overflow and not is_copy
+        return self.target.tensor.checks_overflow and max(map(abs, interval(self.value))) > LARGEST_F16
 
 
 @dataclass(frozen=True)
@@ -107,6 +107,10 @@ class Problem:
             found.is_whole and not -(2**31) <= found.value < 2**31 for found in numbers
         )
         return DType.i64 if needs_more else DType.i32
+
+    @property
+    def checks_overflow(self) -> bool:
+        return any(store.checks_overflow for store in self.stores)
 
     @property
     def stores_every_step(self) -> bool:
@@ -228,6 +232,8 @@ class Attention(Problem):
     value: Element
     score: Expr
     precision: Precision = Precision.f32
+    zeroes_nan: bool = field(default=False, repr=False)
+    """Whether weights that would be NaN, as where every token is masked out, are zero."""
 
     @cached_property
     def term_elements(self) -> tuple[Element, ...]:

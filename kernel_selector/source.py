@@ -51,11 +51,19 @@ class KernelSource:
         self._function("total identity(int fold)", _by_fold(identities))
         self._function("total combine(int fold, total x, total y)", _by_fold(combinations))
 
-    def define_finish(self, variables: str, along: str) -> None:
-        """`finish(...)`: the epilogue and the stores."""
+    def define_finish(self, variables: str, along: str, reports_later: bool = False) -> None:
+        """`finish(...)`: the epilogue and the stores.
+
+        With `reports_later`, a GPU kernel passes a `Peak` (`overflow.h`), and reports it once at its end.
+        """
         statements = self._statements(along)
         statements.store(self._problem.stores)
-        self._define("void finish", variables.split(), "uint lanes, const total* folded", statements.lines)
+        others, body = "uint lanes, const total* folded", statements.lines
+        if reports_later:
+            others += ", float* peak"
+        elif self._problem.checks_overflow:
+            body = ["Peak peak[1] = {0.0f};", *body, "REPORT_OVERFLOW(*peak);"]
+        self._define("void finish", variables.split(), others, body)
 
     def define_load(self, name: str, element: Element, variables: str, along: str) -> None:
         statements = self._statements(along)
@@ -117,7 +125,7 @@ class KernelSource:
         declarations: tuple[str, ...] = (),
         registers: int = 0,
     ) -> Plan:
-        checks_overflow = any(store.checks_overflow for store in self._problem.stores)
+        checks_overflow = self._problem.checks_overflow
         tensors = (tensors or self._problem.tensors) + OVERFLOW_FLAGS * checks_overflow
         written = {tensor.name for tensor in (*self._problem.written, *OVERFLOW_FLAGS)}
         parameters = (

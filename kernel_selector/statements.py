@@ -7,7 +7,7 @@ import numpy as np
 
 from cldnn.kernel_selector.addressing import Addressing
 from cldnn.kernel_selector.conversions import dequantized, to_store
-from cldnn.kernel_selector.elements import OVERFLOW_FLAGS, Element, Lookup, Position, Tensor, Uniform
+from cldnn.kernel_selector.elements import Element, Lookup, Position, Tensor, Uniform
 from cldnn.kernel_selector.problems import Folded, Store
 from cldnn.primitives.dtypes import FLOATS, DType
 from cldnn.primitives.expression import Call, Expr, Number, all_of, call, is_within, number, whole
@@ -23,7 +23,6 @@ C_TYPES = {
     DType.i64: "long",
     DType.bool: "uchar",
 }
-_FLAGS = ", ".join(flag.name for flag in OVERFLOW_FLAGS)
 
 
 class Value(NamedTuple):
@@ -62,10 +61,10 @@ class Statements:
         value = self.text(to_store(store, self._value(store.value).is_whole), is_whole, in_range=True)
         if self._addressing.lane_stride(target, self._along) == 1:
             writes = [f"store_{c_type(tensor)}({self._place(target)}, {value});"]
-            writes += [f"check_vector({_FLAGS}, lanes, {value});"] * store.checks_overflow
+            writes += [f"watch_vector(peak, lanes, {value});"] * store.checks_overflow
             return [self._guard(target, None) + write for write in writes]
         write = f"write_{c_type(tensor)}({tensor.name}, {self._index(target, self._along)}, lane_value)"
-        write = f"({write}, check_scalar({_FLAGS}, lane_value))" if store.checks_overflow else write
+        write = f"({write}, watch_scalar(peak, lane_value))" if store.checks_overflow else write
         return [
             f"SCATTER({vector_type(is_whole)}, {value}, lanes, {self._guard(target, self._along)}{write})"
         ]

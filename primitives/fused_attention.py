@@ -17,6 +17,9 @@ class FusedAttention(OverExpression):
     Those three are its first inputs, shaped `(..., tokens, size)` with the same leading axes.
     """
 
+    zeroes_nan: bool = False
+    """Whether weights that would be NaN are zero, as PyTorch has them where every token is masked out."""
+
     def infer(self, query: Layout, key: Layout, value: Layout, *others: Layout) -> Layout:
         return replace(query, shape=(*query.shape[:-1], value.shape[-1]))
 
@@ -25,4 +28,5 @@ class FusedAttention(OverExpression):
         products = query @ key.mT
         scores = evaluate(self.term, dict(zip(self.inputs, inputs, strict=True)), products.shape, products)
         weights = np.exp(scores - scores.max(-1, keepdims=True))
-        return np.asarray(weights / weights.sum(-1, keepdims=True) @ value)
+        weights /= weights.sum(-1, keepdims=True)
+        return np.asarray((np.nan_to_num(weights) if self.zeroes_nan else weights) @ value)

@@ -66,5 +66,5 @@ class Segments(Sorting):
 
     def compute(self, input: Array) -> Array:
         sizes = np.bincount(input, minlength=self.count + 1)
-        starts: Array = self.count + 1 + np.cumsum(sizes) - sizes
-        return np.append(starts, np.argsort(input, kind="stable"))
+        starts = self.count + 1 + np.cumsum(sizes) - sizes
+        return np.asarray(np.append(starts, np.argsort(input, kind="stable")))

@@ -18,7 +18,7 @@ A100 = DeviceDescription(
     global_memory=40 * 2**30,
     dot_product=DotProduct.dp4a,
     tensor_cores=TensorCores.warp,
-    tensor_memory=47 * 2**10,
+    tensor_memory=48 * 2**10,
 )
 H100 = replace(
     A100, name="NVIDIA H100", compute_units=132, tensor_cores=TensorCores.warpgroup, tensor_memory=227 * 2**10

@@ -1,11 +1,12 @@
 """Small, ragged uses of each primitive. The node under test is "y", and its first input is "x"."""
 
+import math
 from dataclasses import dataclass, field
 
 from cldnn import Layout, Quantization
 from cldnn import primitives as p
 from cldnn.primitives.batch_norm import NormaliseByBatch
-from cldnn.primitives.expression import RESULT, Coordinate, Read, at, call, whole
+from cldnn.primitives.expression import RESULT, Coordinate, Read, at, call, select, whole
 from cldnn.primitives.formulas import Assign, Formula, Reduce, Reinterpret
 from cldnn.primitives.fused_attention import FusedAttention
 from cldnn.primitives.restride import Digit, Restride
@@ -192,6 +193,12 @@ SAMPLES += [
     Sample(
         FusedAttention("y", ("x", "key", "value", "mask"), RESULT * 0.125 + Read("mask")),
         {"x": (2, 3, 70, 32), "key": (2, 3, 133, 32), "value": (2, 3, 133, 80), "mask": (2, 1, 1, 133)},
+    ),
+    Sample(
+        FusedAttention(
+            "y", ("x", "key", "value"), select(Coordinate(2) % 3, RESULT, -math.inf), zeroes_nan=True
+        ),
+        {"x": (1, 2, 20, 16), "key": (1, 2, 9, 16), "value": (1, 2, 9, 16)},
     ),
     Sample(Argsort("y", "x", 5, largest=False), {"x": IMAGE}),
     Sample(Argsort("y", "x", 40, largest=True, threshold=1.5), {"x": (3, 1031)}),

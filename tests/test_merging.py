@@ -125,6 +125,22 @@ def test_attention_on_the_device(engine, heads):
     assert_close(network.run(heads)["y"], attended(heads), 5e-3)
 
 
+def test_a_query_that_is_masked_out_whole_gives_zeros_as_exported(engine, heads):
+    guarded = [
+        *EXPORTED[:-1],
+        p.Data("zero", np.float32(0)),
+        p.Eltwise("is nan", ["weights", "weights"], "ne"),
+        p.Select("guarded", "is nan", "zero", "weights"),
+        p.Gemm("y", "guarded", "v"),
+    ]
+    heads["mask"][1] = -np.inf
+    graph = simplified(guarded, heads, precision="f16")
+    assert kinds(graph) == ["Restride", "FusedAttention"]
+    assert_close(meaning(graph, heads), attended(heads), 2e-3)
+    network = cldnn.compile(topology_of(guarded, heads), engine, precision="f16")
+    assert_close(network.run(heads)["y"], attended(heads), 5e-3)
+
+
 @pytest.mark.parametrize(
     "keywords",
     [{"precision": "f32"}, {"device": MALI}, {"kernels": {"weights": "reduction_group"}}],

@@ -9,7 +9,7 @@ from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.primitives import Gemm, Permute, Softmax
 from cldnn.primitives.builder import Builder
 from cldnn.primitives.dtypes import FLOATS, DType
-from cldnn.primitives.expression import RESULT, Call, Expr, Number, Read, nodes_read
+from cldnn.primitives.expression import RESULT, Call, Expr, Number, Read, call, nodes_read
 from cldnn.primitives.fused_attention import FusedAttention
 from cldnn.primitives.layout import Shape
 from cldnn.primitives.precision import Precision
@@ -35,11 +35,10 @@ class _Pattern:
         graph, last = self.graph, node.primitive
         if not isinstance(last, Gemm) or not self._is_free(node) or last.transpose_a or last.transpose_b:
             return node
-        weights, shape = graph[last.a], graph[last.a].layout.shape
-        softmax = weights.primitive
-        if not (
-            isinstance(softmax, Softmax) and self._is_inner(weights) and softmax.axis in (-1, len(shape) - 1)
-        ):
+        weights, *guard = self._unguarded(graph[last.a])
+        softmax, shape = weights.primitive, weights.layout.shape
+        is_inner = self._is_inner(graph[last.a]) and self._is_free(weights)
+        if not (isinstance(softmax, Softmax) and is_inner and softmax.axis in (-1, len(shape) - 1)):
             return node
         if last.a == last.b or not (found := self._back_to_product(softmax.input, shape, _LONGEST_CHAIN)):
             return node
@@ -55,8 +54,25 @@ class _Pattern:
         key, score = self._unscaled(first.b, score)
         if not first.transpose_b:
             key = g.add(Permute, key, (*range(len(shape) - 2), -1, -2))
-        attention = FusedAttention(node.id, (query, key, last.b, *nodes_read(score)), score)
-        return replace(node, primitive=attention, members=(*(x.id for x in chain), weights.id, node.id))
+        attention = FusedAttention(node.id, (query, key, last.b, *nodes_read(score)), score, bool(guard))
+        return replace(
+            node, primitive=attention, members=tuple(x.id for x in (*chain, weights, *guard, node))
+        )
+
+    def _unguarded(self, node: Node) -> list[Node]:
+        """`x`, then the two nodes of `where(isnan(x), 0, x)`, which PyTorch exports after a softmax."""
+        graph = self.graph
+        match node.writes.get(node.id):
+            case Call("select", (Read() as test, Read() as zero, Read() as x)) if x == Read(x.node):
+                is_zero = graph[zero.node].is_constant and not graph[zero.node].real_values.any()
+                tests_nan = test == Read(test.node) and graph[test.node].writes == {
+                    test.node: call("ne", x, x)
+                }
+                are_alone = graph.is_private(test.node) and len(graph.dag.succ[x.node]) == 2
+                is_inner = are_alone and x.node not in graph.output_nodes and test.node not in self.untouched
+                if is_zero and tests_nan and is_inner and graph[x.node].layout == node.layout:
+                    return [graph[x.node], graph[test.node], node]
+        return [node]
 
     def _back_to_product(self, id: NodeId, shape: Shape, reach: int) -> tuple[list[Node], Expr] | None:
         """The product and the elementwise nodes after it, and their expression."""

@@ -1,6 +1,6 @@
 """A schedule with its memory allocated and its arguments bound, so that a run is only launches."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from itertools import groupby
 
 import numpy as np
@@ -45,6 +45,7 @@ class Replay:
         self._views = {id: queue.view(self._buffer(schedule.storage[id]), graph[id].layout) for id in ends}
         self._flags = {id: self._buffer(flag) for id, flag in schedule.overflow_flags.items()}
         self._flag_view = queue.view(self._flags[None], _FLAG) if self._flags else None
+        self._arrived_flag = queue.pinned(_FLAG) if self._flags else None
         self._lower_flags()
         self._is_idle = True  # No command that uses its tensors is under way.
         self._has_run = False  # Since the flags were read.
@@ -83,12 +84,24 @@ class Replay:
         self._is_idle = False
         return self._queue.download(self._buffer(self._schedule.storage[id]), self._schedule.graph[id].layout)
 
-    def overflows(self) -> list[NodeId]:
+    def overflows(self) -> Callable[[], list[NodeId]]:
         may_be_raised, self._has_run = self._has_run and self._flags, False
-        if not (may_be_raised and self._is_raised(None)):
-            return []
-        raised = [id for id in self._flags if id is not None and self._is_raised(id)]
-        self._lower_flags()
+        if not may_be_raised:
+            return list
+        view = self._flag_view
+        download = (
+            self._queue.download(self._flags[None], _FLAG, self._arrived_flag) if view is None else None
+        )
+
+        def raised() -> list[NodeId]:
+            if download is None:
+                self._queue.finish()
+            if not (download.result() if download else view):
+                return []
+            flags = {id: self._queue.download(flag, _FLAG) for id, flag in self._flags.items() if id}
+            self._lower_flags()
+            return [id for id, flag in flags.items() if flag.result()]
+
         return raised
 
     def node_by_node(self) -> Iterator[NodeId]:
@@ -110,12 +123,6 @@ class Replay:
         for step, (start, end) in zip(self._schedule.steps, self.spans(), strict=True):
             seconds[step.node] = seconds.get(step.node, 0) + end - start
         return seconds
-
-    def _is_raised(self, id: NodeId | None) -> bool:
-        if id is None and self._flag_view is not None:
-            self._queue.finish()
-            return bool(self._flag_view)
-        return bool(self._queue.download(self._flags[id], _FLAG).result())
 
     def _lower_flags(self) -> None:
         for flag in self._flags.values():

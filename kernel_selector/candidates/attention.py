@@ -15,7 +15,7 @@ from cldnn.kernel_selector.plan import Plan
 from cldnn.kernel_selector.problems import Attention, Fold, Folded, Map, Reduction, Store
 from cldnn.kernel_selector.source import KernelSource
 from cldnn.primitives.dtypes import DType
-from cldnn.primitives.expression import call
+from cldnn.primitives.expression import call, select
 
 _BLOCK = 64
 _GROUP_SIZES = 64, 128, 160, 224, 256
@@ -96,6 +96,7 @@ class TensorAttention(Modelled[Attention, int]):
             "DEPTH": depth.size,
             "COLUMNS": column.size,
             "OPERAND_BYTES": 2,
+            "ZEROES_NAN": int(problem.zeroes_nan),
             "GROUPS_PER_UNIT": _groups_per_unit(problem, config, device),
         }
         groups = extent(batch) * ceil_div(row.size, config // 2)
@@ -111,13 +112,18 @@ def _steps(problem: Attention) -> tuple[Reduction, Reduction, Reduction]:
         Tensor.dense(name, DType.f32, tuple(x.size for x in axes))[axes] for name in ("scores", "weights")
     )
     shifted = call("exp", scores - Folded(0))
+    weight = shifted / Folded(1)
     return (
         Reduction(
             axes, (Store(scores, problem.score),), (depth,), (Fold("add", problem.query * problem.key),)
         ),
         Reduction(
             axes[:-1],
-            (Store(weights, shifted / Folded(1)),),
+            (
+                Store(
+                    weights, select(call("eq", weight, weight), weight, 0) if problem.zeroes_nan else weight
+                ),
+            ),
             (token,),
             (Fold("max", scores), Fold("add", shifted)),
         ),

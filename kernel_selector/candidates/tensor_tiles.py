@@ -166,7 +166,7 @@ class WarpTiles(Modelled[Contraction, Tile]):
         source.define_pointer("b_pointer", product.b, "g n k", None)
         source.define_check("a_exists", () if outside else product.a.bounds, "g m k")
         source.define_check("b_exists", product.b.bounds, "g n k")
-        source.define_finish("g m n", along="n")
+        source.define_finish("g m n", along="n", reports_later=True)
         constants = {
             "BATCH": batch,
             "M": m,
