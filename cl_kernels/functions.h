@@ -11,6 +11,8 @@
 #define op_mod fmod
 #define op_floor_div(x, y) floor((x) / (y))
 
+INLINE vec op_absorbing_mul(vec x, vec y) { return (x == 0.0f) | (y == 0.0f) ? (vec)(0.0f) : x * y; }
+
 INLINE vec op_floor_mod(vec x, vec y) {
     const vec rest = fmod(x, y);
     return rest == 0.0f ? copysign(rest, y) : (rest < 0.0f) != (y < 0.0f) ? rest + y : rest;

@@ -23,54 +23,87 @@ def _extreme(beats: str) -> Callable[..., tuple[Expr, Expr | None]]:
     return rule
 
 
+def chain(grad: Expr, slope: Expr) -> Expr:
+    """The chain rule's product, in which zero absorbs infinity and NaN.
+
+    So the pole of a branch that was not taken stays out of the gradient, as does that of a norm's root.
+    """
+    return call("absorbing_mul", grad, slope)
+
+
+def root_of_sum(total: Expr, degree: int = 2) -> Expr:
+    """A norm's last step. As in PyTorch it has no gradient at zero, even where the terms have underflowed."""
+    return select(total, call("sqrt", total) if degree == 2 else call("pow", total, 1 / degree), 0)
+
+
+def _product(g: Expr, _: Expr, x: Expr, y: Expr) -> tuple[Expr, Expr | None]:
+    # Only a plain product, once it is summed, can run as a matrix product.
+    return (chain(g, x * 2), None) if x == y else (g * y, g * x)
+
+
+def _quotient(g: Expr, out: Expr, x: Expr, y: Expr) -> tuple[Expr, Expr]:
+    return g / y if isinstance(y, Number) else chain(g, 1 / y), chain(g, -out / y)
+
+
 def _power(g: Expr, out: Expr, x: Expr, y: Expr) -> tuple[Expr, Expr]:
-    return select(y, g * y * call("pow", x, y - 1), 0), select(x, g * out * call("log", x), 0)
+    return chain(g, chain(y, call("pow", x, y - 1))), chain(g, select(x, out * call("log", x), 0))
+
+
+def _remainder(g: Expr, out: Expr, x: Expr, y: Expr) -> tuple[Expr, Expr]:
+    return g, chain(g, (out - x) / y)
 
 
 def _bell(x: Expr) -> Expr:
     return call("exp", -(x * x)) * (2 / math.sqrt(math.pi))
 
 
+def _chained(slope: Callable[[Expr, Expr], Expr]) -> Callable[..., tuple[Expr]]:
+    return lambda g, out, x: (chain(g, slope(out, x)),)
+
+
+# From the result and the argument. They use the result where they can, so that the input need not be kept.
+_SLOPES: dict[str, Callable[[Expr, Expr], Expr]] = {
+    "abs": lambda out, x: call("gt", x, 0) - call("lt", x, 0),
+    "sqrt": lambda out, x: 0.5 / out,
+    "rsqrt": lambda out, x: -0.5 * out * out * out,
+    "exp": lambda out, x: out,
+    "expm1": lambda out, x: out + 1,
+    "log": lambda out, x: 1 / x,
+    "log1p": lambda out, x: 1 / (x + 1),
+    "log2": lambda out, x: 1 / (x * math.log(2)),
+    "sin": lambda out, x: call("cos", x),
+    "cos": lambda out, x: -call("sin", x),
+    "tan": lambda out, x: 1 + out * out,
+    "asin": lambda out, x: call("rsqrt", 1 - x * x),
+    "acos": lambda out, x: -call("rsqrt", 1 - x * x),
+    "atan": lambda out, x: 1 / (1 + x * x),
+    "sinh": lambda out, x: call("cosh", x),
+    "cosh": lambda out, x: call("sinh", x),
+    "tanh": lambda out, x: 1 - out * out,
+    "asinh": lambda out, x: call("rsqrt", x * x + 1),
+    "acosh": lambda out, x: call("rsqrt", x * x - 1),
+    "atanh": lambda out, x: 1 / (1 - x * x),
+    "erf": lambda out, x: _bell(x),
+    "erfc": lambda out, x: -_bell(x),
+    "logistic": lambda out, x: out * (1 - out),
+    "softrelu": lambda out, x: call("logistic", x),
+}
 # From the result's gradient, the result and the arguments, to the arguments' gradients.
-# Rules use the result where they can, so that the input need not be kept.
 _RULES: dict[str, Callable[..., tuple[Expr | None, ...]]] = {
     "add": lambda g, out, x, y: (g, g),
     "sub": lambda g, out, x, y: (g, -g),
-    "mul": lambda g, out, x, y: (g * y, g * x),
-    "div": lambda g, out, x, y: (g / y, -g * out / y),
+    "mul": _product,
+    "div": _quotient,
     "max": _extreme("gt"),
     "min": _extreme("lt"),
     "pow": _power,
-    "mod": lambda g, out, x, y: (g, g * (out - x) / y),
-    "floor_mod": lambda g, out, x, y: (g, g * (out - x) / y),
+    "mod": _remainder,
+    "floor_mod": _remainder,
     "real": lambda g, out, x: (g,),
     "select": lambda g, out, condition, x, y: (None, select(condition, g, 0), select(condition, 0, g)),
     "negative": lambda g, out, x: (-g,),
-    "abs": lambda g, out, x: (g * (call("gt", x, 0) - call("lt", x, 0)),),
-    "sqrt": lambda g, out, x: (g * 0.5 / out,),
-    "rsqrt": lambda g, out, x: (g * -0.5 * out * out * out,),
-    "exp": lambda g, out, x: (g * out,),
-    "expm1": lambda g, out, x: (select(g, g * (out + 1), 0),),  # elu's unused branch may overflow.
-    "log": lambda g, out, x: (g / x,),
-    "log1p": lambda g, out, x: (g / (x + 1),),
-    "log2": lambda g, out, x: (g / (x * math.log(2)),),
-    "sin": lambda g, out, x: (g * call("cos", x),),
-    "cos": lambda g, out, x: (-g * call("sin", x),),
-    "tan": lambda g, out, x: (g * (1 + out * out),),
-    "asin": lambda g, out, x: (g * call("rsqrt", 1 - x * x),),
-    "acos": lambda g, out, x: (-g * call("rsqrt", 1 - x * x),),
-    "atan": lambda g, out, x: (g / (1 + x * x),),
-    "sinh": lambda g, out, x: (g * call("cosh", x),),
-    "cosh": lambda g, out, x: (g * call("sinh", x),),
-    "tanh": lambda g, out, x: (g * (1 - out * out),),
-    "asinh": lambda g, out, x: (g * call("rsqrt", x * x + 1),),
-    "acosh": lambda g, out, x: (g * call("rsqrt", x * x - 1),),
-    "atanh": lambda g, out, x: (g / (1 - x * x),),
-    "erf": lambda g, out, x: (g * _bell(x),),
-    "erfc": lambda g, out, x: (-g * _bell(x),),
     "relu": lambda g, out, x: (select(call("le", out, 0), 0, g),),
-    "logistic": lambda g, out, x: (g * out * (1 - out),),
-    "softrelu": lambda g, out, x: (g * call("logistic", x),),
+    **{function: _chained(slope) for function, slope in _SLOPES.items()},
 }
 _CONSTANT = {*TESTS, "sign", "whole"} - {"not"}
 """Masks and indices count as constants."""

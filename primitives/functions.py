@@ -31,6 +31,7 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {
     "add": np.add,
     "sub": np.subtract,
     "mul": np.multiply,
+    "absorbing_mul": lambda x, y: np.where((x == 0) | (y == 0), 0, x * y),
     "div": np.divide,
     "max": np.maximum,
     "min": np.minimum,

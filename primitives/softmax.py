@@ -7,6 +7,7 @@ import numpy as np
 
 from cldnn.primitives.arguments import integer
 from cldnn.primitives.builder import Builder
+from cldnn.primitives.derivatives import chain
 from cldnn.primitives.dtypes import Array
 from cldnn.primitives.expression import Coordinate, Expr, Read, call
 from cldnn.primitives.kinds import Elementwise
@@ -33,8 +34,9 @@ class Softmax(Primitive):
         return np.asarray(shifted / shifted.sum(self.axis, keepdims=True))
 
     def gradient(self, g: Builder, grad: NodeId) -> Gradients:
-        mean = g.fold("add", Read(grad) * Read(self.id), g[grad].shape, [self.axis], keep_axes=True)
-        yield self.input, g.formula(Read(self.id) * (Read(grad) - Read(mean)), like=self.input)
+        # A row that is masked whole holds NaN, which must not come back where a later node has replaced it.
+        mean = g.fold("add", chain(Read(grad), Read(self.id)), g[grad].shape, [self.axis], keep_axes=True)
+        yield self.input, g.formula(chain(Read(grad) - Read(mean), Read(self.id)), like=self.input)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from cldnn.primitives.builder import Builder
 from cldnn.primitives.choice import Choice
 from cldnn.primitives.composite import Composite
 from cldnn.primitives.composites.axes import along, axes_of, axis_of
+from cldnn.primitives.derivatives import root_of_sum
 from cldnn.primitives.dtypes import WIDE_INTEGERS, DType
 from cldnn.primitives.expression import Coordinate, Expr, Read, at, call, coordinates, select, whole
 from cldnn.primitives.formulas import Combine, identity
@@ -78,7 +79,7 @@ class Contract(Composite):
         combines: dict[str, Combine] = {"prod": "mul", "max": "max", "min": "min"}
         term = {"l1": call("abs", x), "l2": x * x, "sum_square": x * x}.get(self.mode, x)
         total = folded(combines.get(self.mode, "add"), term)
-        return {"mean": total / count, "l2": call("sqrt", total), "log_sum": call("log", total)}.get(
+        return {"mean": total / count, "l2": root_of_sum(total), "log_sum": call("log", total)}.get(
             self.mode, total
         )
 

@@ -10,6 +10,7 @@ from cldnn.onnx.rules.arithmetic import converted
 from cldnn.onnx.value import Value
 from cldnn.primitives import BatchNorm, GroupNorm, LayerNorm, Lrn, RmsNorm
 from cldnn.primitives.composites.axes import axes_of, axis_of
+from cldnn.primitives.derivatives import root_of_sum
 from cldnn.primitives.dtypes import DType
 from cldnn.primitives.expression import Coordinate, Expr, call, select
 
@@ -97,7 +98,7 @@ def mean_variance_norm(g: Context, x: Value, *, axes: list[int], epsilon: float 
     if not x.size:
         return x
     mean, variance = _moments(g, x, axes_of(axes or None, x.shape))
-    return g.map((x.read - mean.read) / (call("sqrt", variance.read) + epsilon), x.dtype)
+    return g.map((x.read - mean.read) / (root_of_sum(variance.read) + epsilon), x.dtype)
 
 
 @rule("LRN")

@@ -11,6 +11,7 @@ from cldnn.onnx.rule import rule
 from cldnn.onnx.value import Value
 from cldnn.primitives import Convolution, Deconvolution, Pooling, PoolingArgmax, Scatter
 from cldnn.primitives.composites.axes import with_item
+from cldnn.primitives.derivatives import root_of_sum
 from cldnn.primitives.dtypes import DType
 from cldnn.primitives.errors import Error
 from cldnn.primitives.expression import (
@@ -154,7 +155,7 @@ def _lp_pool(g: Context, x: Value, p: int, window: dict[str, Any]) -> Value:
     )
     term = call("pow", call("abs", x.at((*coordinates(2), *cells))), p)
     space = (*x.shape[:2], *(slide.positions for slide in axes), *(slide.size for slide in axes))
-    return g.map(call("pow", g.fold("add", term, space, range(x.rank, len(space))).read, 1 / p), x.dtype)
+    return g.map(root_of_sum(g.fold("add", term, space, range(x.rank, len(space))).read, p), x.dtype)
 
 
 @rule("MaxUnpool")
