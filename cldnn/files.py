@@ -4,10 +4,12 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from cldnn.primitives.errors import Error
+
+_DRAFT_PREFIX = ".cldnn-"
 
 
 def checked_path(path: object, name: str) -> Path:
@@ -34,13 +36,33 @@ def save(path: Path, what: str, contents: bytes, durable: bool = False) -> None:
 def write_atomically(path: Path, contents: bytes, durable: bool) -> None:
     """`durable` also survives a power cut, at the price of waiting for the disk. A link stays a link."""
     path = Path(os.path.realpath(path))
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        draft = Path(folder, "draft")
+    for lock in path.parent.glob(f"{_DRAFT_PREFIX}*.lock"):
+        # A writer's lock ends with its process, so a draft that can be claimed is stale.
+        with suppress(OSError), _claimed_draft(lock, timeout=0):
+            pass
+    handle, name = tempfile.mkstemp(".lock", _DRAFT_PREFIX, path.parent)
+    os.close(handle)
+    with _claimed_draft(Path(name), timeout=-1) as draft:
         with draft.open("wb") as file:
+            if path.exists():
+                shutil.copymode(path, draft)
             file.write(contents)
             file.flush()
             if durable:
                 os.fsync(file.fileno())
-        if path.exists():
-            shutil.copymode(path, draft)
         draft.replace(path)
+
+
+@contextmanager
+def _claimed_draft(lock: Path, timeout: float) -> Iterator[Path]:
+    """The draft that `lock` guards. Afterwards both are gone."""
+    from filelock import FileLock
+
+    draft = lock.with_suffix(".draft")
+    with FileLock(lock, timeout=timeout):
+        try:
+            yield draft
+        finally:
+            draft.unlink(missing_ok=True)
+            with suppress(OSError):  # On Windows the lock removes its own file.
+                lock.unlink()

@@ -14,7 +14,7 @@ import cldnn
 from cldnn import primitives as p
 from support import assert_close, input_like, normal
 
-SAMPLE = Path(__file__).parent / "data" / "checkpoint-v1.safetensors"
+SAMPLES = {n: Path(__file__).parent / "data" / f"checkpoint-v{n}.safetensors" for n in (1, 2)}
 
 
 def trainer_of(engine, optimizer=None, features=4, **options):
@@ -115,6 +115,24 @@ def test_a_truncated_file_is_refused(engine, saved, tmp_path, length):
     assert_refused(trainer_of(engine), saved, "saved.*truncated", tmp_path)
 
 
+def test_zeros_over_the_middle_are_refused(tmp_path):
+    topology = cldnn.Topology(p.MutableData("w", np.ones(3 * 2**20, np.float32)))
+    trainer = cldnn.Trainer(cldnn.Engine("reference"), topology, cldnn.MeanSquaredError("w"), cldnn.SGD())
+    trainer.save(tmp_path / "large")
+    with (tmp_path / "large").open("r+b") as file:
+        file.seek(2**22)
+        file.write(bytes(2**22))
+    assert_refused(trainer, tmp_path / "large", "large.*damaged.*checksum", tmp_path)
+
+
+def test_a_change_of_any_byte_is_refused(tmp_path):
+    trainer, whole = sample_trainer(cldnn.Engine("reference")), SAMPLES[2].read_bytes()
+    for position, byte in enumerate(whole):
+        (tmp_path / "changed").write_bytes(whole[:position] + bytes([byte ^ 1]) + whole[position + 1 :])
+        with pytest.raises(cldnn.Error, match="cannot be loaded"):
+            trainer.load(tmp_path / "changed")
+
+
 def test_another_model_is_refused(engine, saved, tmp_path):
     assert_refused(
         trainer_of(engine, features=6), saved, r"another model.*'filters'.*\(4, 2, 3, 3\)", tmp_path
@@ -136,7 +154,10 @@ def test_another_optimiser_is_refused(engine, saved, tmp_path, optimizer, messag
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": "2"}, "version 2.*upgrade"),
+        ({"version": "3"}, "version 3.*upgrade"),
+        ({"version": "1"}, "damaged.*checksum"),
+        ({"steps": "3"}, "damaged.*checksum"),
+        ({"learning_rate": "0.5"}, "damaged.*checksum"),
         ({"format": "pt"}, "no cldnn checkpoint"),
         ({"learning_rate": "nan"}, "learning rate"),
         ({"steps": "many"}, "damaged"),
@@ -173,6 +194,32 @@ def test_a_failed_save_keeps_the_earlier_file(engine, saved, monkeypatch):
         trainer.save(saved)
     assert saved.read_bytes() == earlier
     assert list(saved.parent.iterdir()) == [saved]
+
+
+STALLED_SAVE = """
+import os, sys
+from cldnn.files import write_atomically
+
+os.fsync = lambda _: (print(flush=True), input())
+write_atomically(sys.argv[1], b"whole", durable=True)
+"""
+
+
+def test_a_save_clears_the_drafts_of_killed_savers_but_not_of_live_ones(tmp_path):
+    def stalled(name):
+        command = [sys.executable, "-c", STALLED_SAVE, tmp_path / name]
+        return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+
+    with stalled("killed") as killed, stalled("live") as live:
+        assert killed.stdout.readline() == live.stdout.readline() == b"\n"
+        killed.kill()
+        killed.wait()
+        assert len(list(tmp_path.glob("*.draft"))) == 2
+        sample_trainer(cldnn.Engine("reference")).save(tmp_path / "next")
+        assert len(list(tmp_path.glob("*.draft"))) == 1
+        live.communicate(b"\n")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["live", "next"]
+    assert (tmp_path / "live").read_bytes() == b"whole"
 
 
 SAMPLE_BATCH = {"x": np.float32([[1, 2, 4]])}, [[1, -2]]
@@ -213,9 +260,10 @@ def test_the_saved_loss_scale_doubles_after_2000_sound_steps(tmp_path):
     assert scales == [4096, 4096, 8192]
 
 
-def test_a_file_of_version_1_still_loads(engine):
+@pytest.mark.parametrize("version", SAMPLES)
+def test_a_file_of_each_version_loads(engine, version):
     trainer = sample_trainer(engine)
-    trainer.load(SAMPLE)
+    trainer.load(SAMPLES[version])
     assert trainer.learning_rate == 0.125
     assert trainer.read("w").tolist() == [[0.25, 0.5, 1], [-0.5, -1, -2]]
     # These targets leave no gradient, so only the saved momentum moves the weights.
@@ -223,11 +271,11 @@ def test_a_file_of_version_1_still_loads(engine):
     assert_close(trainer.read("w"), [[0.3125, 0.625, 1.25], [-0.625, -1.25, -2.5]], 0)
 
 
-def test_version_1_is_still_what_is_written(engine, tmp_path):
+def test_version_2_is_what_is_written(engine, tmp_path):
     trainer = sample_trainer(engine)
     trainer.step(*SAMPLE_BATCH)
     trainer.learning_rate = 0.125
-    assert state_of(trainer, tmp_path) == contents(SAMPLE)
+    assert state_of(trainer, tmp_path) == contents(SAMPLES[2])
 
 
 if __name__ == "__main__":

@@ -1,10 +1,13 @@
 """Checkpoints: one safetensors file, whose format `docs/training.md` describes."""
 
+import hashlib
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
+import numpy as np
 import safetensors
 import safetensors.numpy
 
@@ -14,7 +17,7 @@ from cldnn.primitives.dtypes import Array
 from cldnn.primitives.errors import Error
 from cldnn.primitives.layout import Layout
 
-FORMAT, VERSION = "cldnn.checkpoint", 1
+FORMAT, VERSION = "cldnn.checkpoint", 2
 _PREFIX = "variables/"  # safetensors keeps one bare name for itself.
 
 
@@ -33,9 +36,8 @@ class Checkpoint:
             "learning_rate": repr(self.learning_rate),
             "steps": str(self.steps),
         }
-        contents = safetensors.numpy.save(
-            {_PREFIX + id: array for id, array in self.variables.items()}, metadata
-        )
+        tensors = {_PREFIX + id: array for id, array in self.variables.items()}
+        contents = safetensors.numpy.save(tensors, metadata | {"checksum": _checksum(metadata, tensors)})
         try:
             write_atomically(checked_path(path, "save"), contents, durable=True)
         except OSError as cause:
@@ -61,13 +63,18 @@ class Checkpoint:
                 metadata = file.metadata() or {}
                 if metadata.get("format") != FORMAT:
                     raise Error("it is no cldnn checkpoint; use a file that Trainer.save wrote")
-                if int(metadata["version"]) != VERSION:
-                    raise Error(f"it has format version {metadata['version']}, not {VERSION}; upgrade cldnn")
-                variables = {name.removeprefix(_PREFIX): file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+                if (version := int(metadata["version"])) > VERSION:
+                    raise Error(f"it has format version {version}, not {VERSION}; upgrade cldnn")
+                tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
             rate = non_negative(float(metadata["learning_rate"]), "its learning rate")
-            return cls(
-                variables, metadata["optimizer"], rate, integer(int(metadata["steps"]), "its steps", 0)
-            )
+            steps = integer(int(metadata["steps"]), "its steps", 0)
+            stored = metadata.pop("checksum", None)
+            if (version != 1 or stored is not None) and stored != _checksum(metadata, tensors):
+                raise Error(
+                    "it is damaged, since its contents do not match its checksum; use an earlier copy"
+                )
+            variables = {name.removeprefix(_PREFIX): array for name, array in tensors.items()}
+            return cls(variables, metadata["optimizer"], rate, steps)
         except OSError as cause:
             raise Error(f"{cause}; name a checkpoint file that exists and is readable") from cause
         except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as cause:
@@ -90,3 +97,11 @@ class Checkpoint:
                 f"there and {want.get(first, 'absent')} here ({len(differing)} tensors differ); "
                 "build the trainer as it was when the file was saved"
             )
+
+
+def _checksum(metadata: Mapping[str, str], tensors: Mapping[str, Array]) -> str:
+    layouts = {name: [array.dtype.name, array.shape] for name, array in tensors.items()}
+    digest = hashlib.sha256(json.dumps([metadata, layouts], sort_keys=True).encode())
+    for name in sorted(tensors):
+        digest.update(np.ascontiguousarray(tensors[name]).data)
+    return digest.hexdigest()
