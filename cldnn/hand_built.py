@@ -16,21 +16,19 @@ from cldnn.template import Declared, Instance, Template, outputs_with
 
 class HandBuilt(Template):
     def __init__(self, primitives: Sequence[Primitive] = (), outputs: Sequence[NodeId] | None = None) -> None:
-        self._primitives, self._outputs = primitives, outputs
+        self.added, self._outputs = primitives, outputs
         self.inputs = {p.id: Declared.of(p.layout) for p in primitives if isinstance(p, InputLayout)}
 
     def extended(self, primitives: Sequence[Primitive]) -> Self:
         outputs = None if self._outputs is None else outputs_with(self._outputs, primitives)
-        return type(self)([*self._primitives, *primitives], outputs)
+        return type(self)([*self.added, *primitives], outputs)
 
     def uses(self, id: NodeId) -> bool:
-        return any(primitive.id == id for primitive in self._primitives)
+        return any(primitive.id == id for primitive in self.added)
 
     def instance(self, shapes: Mapping[NodeId, Shape], decided: Mapping[NodeId, Array | None]) -> Instance:
         sizes = {id: shape[0] for id, shape in shapes.items() if shape != self.inputs[id].shape}
-        return Instance(
-            _with_batch_sizes(self._primitives, sizes) if sizes else self._primitives, self._outputs
-        )
+        return Instance(_with_batch_sizes(self.added, sizes) if sizes else self.added, self._outputs)
 
 
 def _with_batch_sizes(primitives: Sequence[Primitive], sizes: Mapping[NodeId, int]) -> list[Primitive]:

@@ -70,6 +70,8 @@ class Instance:
 
 
 class Template(ABC):
+    added: Sequence[Primitive]
+    """The primitives that the user wrote."""
     inputs: Mapping[NodeId, Declared]
 
     @abstractmethod

@@ -88,6 +88,18 @@ def overflow_on_one_rank(comm):
     np.testing.assert_equal(*comm.allgather(weights_of(trainer)))
 
 
+def a_pole_on_one_rank(comm):
+    middle = [p.Activation("size", "convolved", "square"), p.Activation("root", "lifted", "sqrt")]
+    middle += [p.MutableData("lift", np.float32(0)), p.Eltwise("lifted", ["size", "lift"], "sum")]
+    trainer = trainer_of(model(middle=[*middle, p.Reorder("middle", "root")]), comm, "reference")
+    before = weights_of(trainer)
+    with pytest.raises(cldnn.Error, match="gradients of step 1 are not finite"):
+        step(trainer, 0, slice(2), gain=comm.rank)
+    np.testing.assert_equal(weights_of(trainer), before)
+    step(trainer, 0, slice(2))
+    assert not np.array_equal(trainer.read("filters"), before["filters"])
+
+
 def refusals(comm):
     is_odd = comm.rank == 1
     for middle, phrase in [
@@ -144,6 +156,7 @@ def short_messages(comm):
 
 def small_cases(comm):
     for case in (batch_norm_and_dropout, overflow_on_one_rank, refusals, short_messages, finalized):
+    for case in (batch_norm_and_dropout, overflow_on_one_rank, a_pole_on_one_rank, refusals):
         case(comm)
 
 

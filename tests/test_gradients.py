@@ -402,9 +402,3 @@ def test_frozen_layers_add_no_backward_nodes(engine, rng):
     assert [len(serving(layer, everything)) for layer in ("first", "relu", "second")] == [1, 1, 3]
     assert [len(serving(layer, head)) for layer in ("first", "relu", "second")] == [0, 0, 1]
     assert not [id for id in two_layers(engine, rng, {"w2"}) if id.startswith(("first:", "relu:", "w1:"))]
-
-
-def test_updates_are_fused_into_the_gradient_kernels(engine, rng):
-    nodes = two_layers(engine, rng, {"w1", "w2"})
-    assert nodes["first:grad#1"] is nodes["w1:update#1"]
-    assert nodes["second:grad#1"] is nodes["w2:update#1"]

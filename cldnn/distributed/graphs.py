@@ -12,7 +12,7 @@ from cldnn.primitives.dtypes import DType
 from cldnn.primitives.expression import Read
 from cldnn.primitives.layout import Layout
 from cldnn.primitives.primitive import NodeId, Primitive
-from cldnn.training.graphs import LOSS, Recipe, Step
+from cldnn.training.graphs import FAILED, LOSS, Recipe, Step
 
 SUM_OF_LOSSES = f"<{LOSS}>"
 
@@ -48,12 +48,12 @@ def update_graph(primitives: Sequence[Primitive], recipe: Recipe, layouts: Mappi
     def summed(id: NodeId) -> NodeId:
         return step.builder.insert(InputLayout(_sum_of(id), replace(layouts[id], dtype=DType.f32)))
 
-    step.add_updates(
+    failed = step.add_updates(
         {id: summed(id) for id in step.gradients},
         [{id: Read(id) + Read(summed(id)) for id in values} for values in step.statistics],
         step.builder.insert(InputLayout(SUM_OF_LOSSES, Layout("f32", "bfyx", ()))),
     )
-    return step.graph({})
+    return step.graph({FAILED: failed})
 
 
 def _sum_of(id: NodeId) -> str:

@@ -27,6 +27,7 @@ from cldnn.training.checkpoint import Checkpoint
 from cldnn.training.graphs import Recipe, step_graph
 from cldnn.training.losses import LABELS
 from cldnn.training.shapes import primitives_at, shapes_for
+from cldnn.training.step_loss import StepLoss
 
 _numbers = count(1)
 
@@ -78,8 +79,13 @@ class Team:
             nothing = np.empty(0)  # One at a time, since a message is a copy.
             return replace(rest, variables={x: ranks.from_first(own.variables.get(x, nothing)) for x in ids})
 
-    def step(self, part: Loaded | None, learning_rate: float) -> Pending:
-        """Gives the whole batch's loss. `part` has its inputs set; a rank without samples has none."""
+    def step(
+        self, part: Loaded | None, learning_rate: float, take: Callable[[Loaded, Pending], StepLoss]
+    ) -> StepLoss:
+        """`part` has its inputs set; a rank without samples has none.
+
+        `take` runs the updates, and is given the whole batch's loss.
+        """
         samples = 0 if part is None else part.program._graph.inputs[LABELS].size
         purpose = f"step trainer {self._number} at a learning rate of {learning_rate}"
         if self._written:
@@ -91,8 +97,7 @@ class Team:
                 self.ranks.add_up([(x.values, partial(_is_filled, x, arrivals)) for x in self._buckets])
                 sums = {name: tensor for bucket in self._buckets for name, tensor in bucket.tensors.items()}
                 self._update.set_inputs(sums)
-                self._update.runner.execute()
-                return Arrived(sums[SUM_OF_LOSSES].copy())
+                return take(self._update, Arrived(sums[SUM_OF_LOSSES].copy()))
         raise Error("the batch is empty on every rank; give at least one sample")
 
     def _start(self, part: Loaded, share: float) -> Mapping[str, Pending]:

@@ -13,11 +13,14 @@ from cldnn.primitives.errors import no_such, node_error
 from cldnn.primitives.expression import Expr, Read, call, select
 from cldnn.primitives.primitive import NodeId, Primitive
 from cldnn.primitives.sources import Filled
-from cldnn.training.backward import chained_sum, derive_gradients
+from cldnn.training.backward import derive_gradients
 from cldnn.training.losses import LABELS, Loss
 from cldnn.training.optimizers import Optimizer
+from cldnn.training.totals import total_of
 
 LOSS = "loss"
+FAILED = "failed"
+"""Whether a step was skipped for a cause that the user must hear of."""
 LOSS_SCALE, STEPS_AT_SCALE = "<loss scale>", "<steps at this scale>"
 
 _FIRST_LOSS_SCALE = 2.0**12
@@ -38,10 +41,10 @@ def prediction_graph(primitives: Sequence[Primitive], outputs: Sequence[str]) ->
 
 
 def step_graph(primitives: Sequence[Primitive], recipe: Recipe) -> Graph:
-    """Its one output is `LOSS`."""
+    """Its outputs are `LOSS` and `FAILED`."""
     step = Step(primitives, recipe)
-    step.add_updates(step.gradients, step.statistics, step.loss)
-    return step.graph({LOSS: step.loss})
+    failed = step.add_updates(step.gradients, step.statistics, step.loss)
+    return step.graph({LOSS: step.loss, FAILED: failed})
 
 
 class Step:
@@ -83,15 +86,24 @@ class Step:
 
     def add_updates(
         self, nodes: Mapping[NodeId, NodeId], statistics: Sequence[Mapping[NodeId, Expr]], loss: NodeId
-    ) -> None:
-        """`nodes` hold the gradients. If the loss or scaled gradients are not finite, no weight changes."""
+    ) -> NodeId:
+        """`nodes` hold the gradients. If they or the loss are not finite, no weight changes.
+
+        Returns the node for `FAILED`.
+        """
         g, recipe = self.builder, self._recipe
         gradients, is_sound = _conditioned(g, nodes, loss, recipe)
+        loss_is_finite, failed = _is_finite(Read(loss)), call("not", is_sound)
+        if recipe.scales_loss:
+            # An overflow is routine, as long as a smaller scale may cure it.
+            failed *= loss_is_finite * call("le", Read(LOSS_SCALE), _LOSS_SCALE_RANGE[0])
+        verdict = g.f32(failed)
         for values in (*statistics, *recipe.optimizer._updates(g, gradients)):
             g.scope = f"{next(iter(values))}:update"
             g.assign({id: select(is_sound, value, Read(id)) for id, value in values.items()})
         if recipe.scales_loss:
-            g.assign(_next_loss_scale(is_sound, _is_finite(Read(loss))))
+            g.assign(_next_loss_scale(is_sound, loss_is_finite))
+        return verdict
 
     def graph(self, outputs: Mapping[str, NodeId]) -> Graph:
         graph = validation.graph_of(self.builder, list(outputs.values()))
@@ -113,20 +125,19 @@ def _conditioned(
 ) -> tuple[dict[NodeId, Expr], Expr]:
     """The gradients, unscaled and clipped, and whether the step may be taken."""
     gradients: dict[NodeId, Expr] = {id: Read(node) for id, node in nodes.items()}
-    watched: Expr = Read(loss)
+    unscale: Expr | float = 1
     if recipe.scales_loss:
         # A node of its own, so that updates do not read the scale while it changes.
         unscale = Read(g.f32(1 / Read(LOSS_SCALE)))
         gradients = {id: gradient * unscale for id, gradient in gradients.items()}
-    if recipe.scales_loss or recipe.clip_norm is not None:
-        squares = [g.total(gradient * gradient, g[id].shape) for id, gradient in gradients.items()]
-        norm = call("sqrt", Read(chained_sum(squares, g.f32)))
-        if recipe.scales_loss:
-            watched += norm
-        if recipe.clip_norm is not None:
-            shrink = Read(g.f32(call("min", recipe.clip_norm / (norm + 1e-6), 1)))
-            gradients = {id: gradient * shrink for id, gradient in gradients.items()}
-    return gradients, Read(g.f32(_is_finite(watched)))
+    if recipe.clip_norm is None:
+        # Zero, or NaN if any value is not finite. Unlike a norm, it cannot overflow.
+        watched = total_of(g, nodes.values(), lambda x: x * 0.0)
+    else:
+        watched = call("sqrt", total_of(g, nodes.values(), lambda x: x * x)) * unscale
+        shrink = Read(g.f32(call("min", recipe.clip_norm / (watched + 1e-6), 1)))
+        gradients = {id: gradient * shrink for id, gradient in gradients.items()}
+    return gradients, Read(g.f32(_is_finite(Read(loss) + watched)))
 
 
 def _is_finite(value: Expr) -> Expr:

@@ -10,17 +10,17 @@ from cldnn.primitives.errors import Error, node_error
 class StepLoss:
     """`float(loss)` waits for the step. It stays valid through later steps."""
 
-    def __init__(self, pending: Pending, node: str, step: int, may_overflow: bool) -> None:
+    def __init__(self, pending: Pending, failed: Pending, node: str, step: int) -> None:
         self._pending = pending
+        self._failed = failed
         self._node = node
         self._step = step
-        self._may_overflow = may_overflow
         self._was_seen = False
 
     def __float__(self) -> float:
-        value = float(self._pending.result())
+        value, failed = float(self._pending.result()), self._failed.result()
         self._was_seen = True
-        if not (math.isfinite(value) or self._may_overflow):
+        if failed:
             raise self._error(value)
         return value
 
@@ -31,6 +31,13 @@ class StepLoss:
         return f"StepLoss({float(self._pending.result())})"
 
     def _error(self, value: float) -> Error:
+        if math.isfinite(value):
+            return node_error(
+                self._node,
+                f"the gradients of step {self._step} are not finite, though its loss is {value:g}, "
+                "so that step changed nothing; keep roots, powers and logarithms away from zero by adding "
+                "an epsilon, check the inputs for infinity, or lower the learning rate",
+            )
         return node_error(
             self._node,
             f"the loss of step {self._step} is {value}, which is not finite, so that step changed nothing; "
@@ -39,7 +46,7 @@ class StepLoss:
 
 
 class Unseen:
-    """Losses that nobody has looked at, so that one that is not finite is reported all the same."""
+    """Losses that nobody has looked at, so that a step that failed is reported all the same."""
 
     def __init__(self) -> None:
         self._losses: deque[StepLoss] = deque()
@@ -48,10 +55,11 @@ class Unseen:
         self._losses.append(loss)
 
     def report(self) -> None:
-        """Looks at those that have arrived. It never waits."""
+        """Looks at those that have arrived. With ranks, it waits for their step's updates."""
         while self._losses and self._losses[0]._pending.is_ready():
-            if not (loss := self._losses.popleft())._was_seen:
-                float(loss)
+            if not self._losses[0]._was_seen:
+                float(self._losses[0])
+            self._losses.popleft()  # Only now, so that Ctrl-C loses no report.
 
     def clear(self) -> None:
         self._losses.clear()

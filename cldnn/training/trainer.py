@@ -32,7 +32,9 @@ from cldnn.training.checkpoint import Checkpoint
 from cldnn.training.losses import LABELS, Loss
 from cldnn.training.optimizers import Optimizer
 from cldnn.training.shapes import Shapes, shapes_for, specialiser
+from cldnn.training.signals import deferred_signals
 from cldnn.training.step_loss import StepLoss, Unseen
+from cldnn.training.weights import refuse_untrained
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
@@ -99,6 +101,7 @@ class Trainer:
         self._state = new_state(engine, options.profiling, shared=True)
         step = graphs.step_graph(primitives, self._recipe)
         self._template.check_trained(primitives, {id for node in step for id in node.updated})
+        refuse_untrained(self._template.added, nodes, step.updated)
         self._state.declare(step)
         prediction_graph(primitives)  # Reports an unknown output now, not after the training.
         self._predictor = specialiser(
@@ -114,11 +117,7 @@ class Trainer:
     def step(self, inputs: Mapping[str, ArrayLike], labels: ArrayLike) -> StepLoss:
         """Enqueues one step. Only with `comm` does it wait, for the gradients of all ranks."""
         with self._lock:
-            pending = self._step_together(inputs, labels) if self._team else self._step_alone(inputs, labels)
-            self._steps += 1
-            loss = StepLoss(pending, self._recipe.loss.id, self._steps, self._recipe.scales_loss)
-            self._unseen.add(loss)
-            return loss
+            return self._step_together(inputs, labels) if self._team else self._step_alone(inputs, labels)
 
     def predict(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
         """The topology's outputs and the loss's input, with running statistics and without dropout."""
@@ -174,17 +173,29 @@ class Trainer:
         read = partial(Checkpoint.load, path, layouts, type(self._recipe.optimizer).__name__)
         with self._lock:
             checkpoint = self._team.checkpoint_of_first(read) if self._team else read()
-            for id, array in checkpoint.variables.items():
-                self._state.write(id, array)
-            self.learning_rate, self._steps = checkpoint.learning_rate, checkpoint.steps
-            self._unseen.clear()
+            with deferred_signals():
+                for id, array in checkpoint.variables.items():
+                    self._state.write(id, array)
+                self.learning_rate, self._steps = checkpoint.learning_rate, checkpoint.steps
+                self._unseen.clear()
 
-    def _step_alone(self, inputs: Mapping[str, ArrayLike], labels: ArrayLike) -> Pending:
-        loaded = self._fed({**arrays_by_id(inputs, self._template.inputs), LABELS: labels}, self._steps)
-        loaded.runner.execute()
-        return loaded.runner.fetch(loaded.program._graph.outputs[graphs.LOSS])
+    def _take(self, loaded: Loaded, known_loss: Pending | None = None) -> StepLoss:
+        """Runs the program that updates the weights, and counts the step: both or neither."""
+        runner, outputs = loaded.runner, loaded.program._graph.outputs
+        with deferred_signals():
+            runner.execute()
+            self._steps += 1
+            failed = runner.fetch(outputs[graphs.FAILED])  # First, so that it is there when the loss is.
+            pending = known_loss or runner.fetch(outputs[graphs.LOSS])
+            loss = StepLoss(pending, failed, self._recipe.loss.id, self._steps)
+            self._unseen.add(loss)
+        return loss
 
-    def _step_together(self, inputs: Mapping[str, ArrayLike], labels: ArrayLike) -> Pending:
+    def _step_alone(self, inputs: Mapping[str, ArrayLike], labels: ArrayLike) -> StepLoss:
+        arrays = {**arrays_by_id(inputs, self._template.inputs), LABELS: labels}
+        return self._take(self._fed(arrays, self._steps))
+
+    def _step_together(self, inputs: Mapping[str, ArrayLike], labels: ArrayLike) -> StepLoss:
         assert self._team is not None
         ranks, part = self._team.ranks, None
         with ranks.sharing_errors():
@@ -192,7 +203,7 @@ class Trainer:
             if any(array.shape[:1] != (0,) for array in arrays.values()):
                 part = self._fed({**arrays, distributed.SHARE: 0}, self._steps * ranks.size + ranks.rank)
             self._unseen.report()
-        return self._team.step(part, self.learning_rate)
+        return self._team.step(part, self.learning_rate, self._take)
 
     def _fed(self, inputs: Mapping[str, Any], run: int) -> Loaded:
         """The program for these inputs and labels, with all of them set."""
