@@ -40,7 +40,7 @@ class Tensor:
     view_of: str | None = None
     """The tensor whose bytes this one reads as another type."""
     checks_overflow: bool = field(default=False, repr=False)
-    """Whether a store of a finite value that f16 cannot hold raises `OVERFLOW_FLAGS`."""
+    """Whether a value that overflows as it is narrowed, in this tensor or a copy, raises `OVERFLOW_FLAGS`."""
 
     @classmethod
     def of(cls, name: str, layout: Layout, constant: bool = False) -> "Tensor":

@@ -45,7 +45,12 @@ class Store:
 
     @property
     def checks_overflow(self) -> bool:
-        return self.target.tensor.checks_overflow and max(map(abs, interval(self.value))) > LARGEST_F16
+        tensor = self.target.tensor
+        return (
+            tensor.checks_overflow
+            and tensor.dtype == DType.f16
+            and max(map(abs, interval(self.value))) > LARGEST_F16
+        )
 
 
 @dataclass(frozen=True)

@@ -24,8 +24,8 @@ def packed(name: str, element: Element, axes: Axes, dtype: DType | None = None) 
 
 
 def narrows(source: Tensor, dtype: DType) -> bool:
-    """Whether a copy in `dtype` can overflow during a run."""
-    return (source.dtype, dtype) == (DType.f32, DType.f16) and not source.constant
+    """Whether a copy in `dtype` has to be checked for overflow."""
+    return source.checks_overflow and dtype == DType.f16
 
 
 def plain(tensor: Tensor) -> tuple[list[Map], Tensor]:

@@ -155,8 +155,14 @@ def short_messages(comm):
 
 
 def small_cases(comm):
-    for case in (batch_norm_and_dropout, overflow_on_one_rank, refusals, short_messages, finalized):
-    for case in (batch_norm_and_dropout, overflow_on_one_rank, a_pole_on_one_rank, refusals):
+    for case in (
+        batch_norm_and_dropout,
+        overflow_on_one_rank,
+        a_pole_on_one_rank,
+        refusals,
+        short_messages,
+        finalized,
+    ):
         case(comm)
 
 

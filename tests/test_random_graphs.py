@@ -111,6 +111,7 @@ def check_onnx(engine, random):
     compare(engine, draws, model, compute, F32, {}, by_onnx_runtime(model.model, model.inputs))
 
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*cannot be trained")
 CHECKS = check_inference, check_gradients, check_onnx
 
 

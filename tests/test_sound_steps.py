@@ -103,9 +103,10 @@ def stuck(dtype=np.float32):
         ([stuck(np.int8), p.Permute("turned", "stuck", (1, 0)), p.Cast("h", "turned", "f32")], "i8"),
     ],
 )
-def test_a_weight_that_would_not_train_is_refused_by_name(primitives, cause):
-    with refused("'stuck'", "cannot be trained", cause, "make it Data"):
+def test_a_weight_that_would_not_train_is_named(primitives, cause):
+    with pytest.warns(UserWarning, match="node 'stuck': .*cannot be trained.*make it Data") as caught:
         trainer_of(REFERENCE, W, *primitives, PRODUCT)
+    assert cause in str(caught[0].message)
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,10 @@ from cldnn import impls
 from cldnn.compiler.graph import Graph, Node
 from cldnn.kernel_selector.elements import Element, Tensor
 from cldnn.kernel_selector.problems import Attention, Contraction, Map, Problem, Separable, Window
+from cldnn.primitives.dtypes import DType
 from cldnn.primitives.errors import blaming, node_error
 from cldnn.primitives.layout import Layout
+from cldnn.primitives.precision import Precision
 from cldnn.primitives.primitive import NodeId
 
 
@@ -35,7 +37,7 @@ def state(
 ) -> Statement:
     """`layouts` stand in for those of the inputs. With `over`, the output takes that input's buffer."""
     layouts = layouts or {id: graph[id].layout for id in node.inputs}
-    inputs = {id: Tensor.of(f"in{n}", layouts[id], graph[id].is_constant) for n, id in enumerate(node.inputs)}
+    inputs = {id: _input(f"in{n}", layouts[id], graph[id], node, graph) for n, id in enumerate(node.inputs)}
     output = "out" if over is None else inputs[over].name
     tensors = inputs if node.updated else inputs | {node.id: _result(output, node, graph)}
 
@@ -55,6 +57,13 @@ def state(
     if any(problem.overflows for problem in problems):
         raise node_error(node.id, "its indices do not fit in 31 bits; use a smaller batch, stride or padding")
     return Statement(problems, {tensor.name: id for id, tensor in tensors.items()}, over)
+
+
+def _input(name: str, layout: Layout, input: Node, reader: Node, graph: Graph) -> Tensor:
+    """A kernel for tensor cores may make an f16 copy of it."""
+    may_narrow = (reader.precision, layout.dtype) == (Precision.f16, DType.f32) and not input.is_constant
+    tensor = Tensor.of(name, layout, input.is_constant)
+    return replace(tensor, checks_overflow=may_narrow and graph.checks_overflow)
 
 
 def _result(name: str, node: Node, graph: Graph) -> Tensor:

@@ -34,7 +34,7 @@ from cldnn.training.optimizers import Optimizer
 from cldnn.training.shapes import Shapes, shapes_for, specialiser
 from cldnn.training.signals import deferred_signals
 from cldnn.training.step_loss import StepLoss, Unseen
-from cldnn.training.weights import refuse_untrained
+from cldnn.training.weights import warn_of_untrained
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
@@ -100,8 +100,8 @@ class Trainer:
         )
         self._state = new_state(engine, options.profiling, shared=True)
         step = graphs.step_graph(primitives, self._recipe)
-        self._template.check_trained(primitives, {id for node in step for id in node.updated})
-        refuse_untrained(self._template.added, nodes, step.updated)
+        self._template.check_trained(primitives, step.updated)
+        warn_of_untrained(self._template.added, nodes, step.updated)
         self._state.declare(step)
         prediction_graph(primitives)  # Reports an unknown output now, not after the training.
         self._predictor = specialiser(

@@ -1,26 +1,25 @@
-"""Which `MutableData` are weights, and the refusal of one that no step would change."""
+"""Which `MutableData` are weights, and the warning about one that no step would change."""
 
+import warnings
 from collections.abc import Collection, Mapping, Sequence
 
 from cldnn.compiler.graph import Node
 from cldnn.primitives import Cast, MutableData, Reorder
 from cldnn.primitives.dtypes import FLOATS, DType
-from cldnn.primitives.errors import node_error, raise_all
 from cldnn.primitives.primitive import NodeId, Primitive
 
 
-def refuse_untrained(
+def warn_of_untrained(
     given: Sequence[Primitive], nodes: Mapping[NodeId, Node], updated: Collection[NodeId]
 ) -> None:
-    """`given` are the primitives that the user wrote, and `nodes` those of the whole forward graph."""
+    """`given` are the primitives that the user wrote, and `nodes` those of the whole forward graph.
+
+    It is no error, since a `MutableData` may also be state that the user writes, or serve another head.
+    """
     stuck = _weights(nodes).difference(updated)
-    raise_all(
-        [
-            node_error(x.id, f"{_cause(nodes[x.id])}; if it is not to train, make it Data or an input")
-            for x in given
-            if isinstance(x, MutableData) and x.id in stuck
-        ]
-    )
+    for id in (x.id for x in given if isinstance(x, MutableData) and x.id in stuck):
+        fix = "if it is not to train, make it Data or an input"
+        warnings.warn(f"node {id!r}: {_cause(nodes[id])}; {fix}", stacklevel=4)
 
 
 def _cause(node: Node) -> str:
