@@ -1,4 +1,4 @@
-// Raises two flags, the network's and the node's, when a finite value is too large for the f16 that it is stored as.
+// Raises the node's flag when a finite value is too large for the f16 that it is stored as.
 // Infinities and NaN that were there already are no overflow.
 //
 // A `Peak` starts at zero, and holds the largest magnitude that it has watched. It is reported once, at the end.
@@ -36,4 +36,4 @@ INLINE void watch_vector(Peak* peak, uint lanes, vec value) {
 #define has_overflowed OVERFLOWS
 #endif
 
-#define REPORT_OVERFLOW(peak) if (has_overflowed(peak)) *any_overflow = *own_overflow = 1
+#define REPORT_OVERFLOW(peak) if (has_overflowed(peak)) overflow_flags[overflow_slot] = 1

@@ -6,6 +6,7 @@
 // Expects  VALUE (its C type), IS_REAL, LARGEST, LENGTH (of a row), STRETCH, KEPT, CAPACITY, ITEMS
 //          THRESHOLD, if only better values count
 //          HAS_SCRATCH  whether the collected values lie in global memory
+//          LEAST_BY_RADIX  how many of them are worth a table of digits
 
 #define STRETCHES ((LENGTH + STRETCH - 1u) / STRETCH)
 
@@ -20,8 +21,27 @@ static inline KEY key_of(VALUE value) {
     return LARGEST ? ~key : key;
 }
 
-// Sorts from `*entries` to and fro, and leaves that pointing at the result.
-static void sort(RUN_SPACE entry** entries, RUN_SPACE entry** spare, uint count) {
+// Both sorts go from `*entries` to `*spare` and back, and leave the first pointing at the result.
+static void radix_sort(RUN_SPACE entry** entries, RUN_SPACE entry** spare, uint count) {
+    for (uint shift = 0; shift < 8 * sizeof(KEY); shift += 8) {
+        RUN_SPACE entry *from = *entries, *to = *spare;
+        const uint sign = shift == 8 * sizeof(KEY) - 8 ? 128 : 0;
+#define DIGIT(place) (((uint)(from[place].x >> shift) & 255) ^ sign)
+        uint starts[256] = {0};
+        for (uint place = 0; place < count; place++) starts[DIGIT(place)]++;
+        if (starts[DIGIT(0)] == count) continue;
+        for (uint digit = 0, total = 0; digit < 256; digit++) {
+            const uint own = starts[digit];
+            starts[digit] = total;
+            total += own;
+        }
+        for (uint place = 0; place < count; place++) to[starts[DIGIT(place)]++] = from[place];
+        *entries = to;
+        *spare = from;
+    }
+}
+
+static void merge_sort(RUN_SPACE entry** entries, RUN_SPACE entry** spare, uint count) {
     for (uint width = 1; width < count; width *= 2) {
         RUN_SPACE entry *from = *entries, *to = *spare;
         for (uint first = 0; first < count; first += 2 * width) {
@@ -61,7 +81,8 @@ __kernel void sort_stretches(const __global VALUE* values, __global result* runs
             const KEY key = key_of(values[position]);
             if (key <= worst) entries[count++] = (entry)(key, position);
         }
-        sort(&entries, &spare, count);
+        if (CAPACITY >= LEAST_BY_RADIX && count >= LEAST_BY_RADIX) radix_sort(&entries, &spare, count);
+        else merge_sort(&entries, &spare, count);
         if (count >= KEPT) {
             count = KEPT;
             // A later value has to be better, as it loses a tie. None is better than the lowest key.

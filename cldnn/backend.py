@@ -1,6 +1,6 @@
 """What networks and trainers need from an engine, whichever of the two types it is."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Protocol
 
 from cldnn.compiler.graph import Graph
@@ -30,8 +30,8 @@ class Runner(Protocol):
     def fetch(self, id: str) -> Pending: ...
     def read(self, id: str) -> Array: ...
     def timings(self) -> dict[str, float]: ...
-    def overflows(self) -> Callable[[], list[str]]:
-        """Asks, without waiting, which nodes have overflowed f16 since it last asked, in order."""
+    def overflows(self) -> list[str]:
+        """After a `read`: the nodes that have overflowed f16 since it was last asked, in order."""
 
 
 class State(Protocol):

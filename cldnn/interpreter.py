@@ -1,7 +1,7 @@
 """The reference engine: each primitive's NumPy meaning, one node after another."""
 
 from collections import ChainMap
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -74,8 +74,8 @@ class Interpreter:
     def read(self, id: NodeId) -> Array:
         return self.fetch(id).result()
 
-    def overflows(self) -> Callable[[], list[NodeId]]:
-        return list
+    def overflows(self) -> list[NodeId]:
+        return []
 
     def timings(self) -> dict[NodeId, float]:
         raise Error("the reference engine has no timings; profile on an OpenCL device")

@@ -46,9 +46,8 @@ class Loaded:
     def output(self, name: str) -> Array:
         if name in self.empty:
             return self.empty[name].copy()
-        asked = self.runner.overflows()  # Ahead of the output, so that one wait serves both.
         array = self.runner.read(self.program._graph.outputs[name])
-        if overflows := asked():
+        if overflows := self.runner.overflows():
             warnings.warn(_overflow_message(overflows), RuntimeWarning, stacklevel=2)
         return array
 

@@ -40,7 +40,9 @@ class Tensor:
     view_of: str | None = None
     """The tensor whose bytes this one reads as another type."""
     checks_overflow: bool = field(default=False, repr=False)
-    """Whether a value that overflows as it is narrowed, in this tensor or a copy, raises `OVERFLOW_FLAGS`."""
+    """Whether a value that overflows as it is narrowed, in this tensor or a copy, raises a flag."""
+    by_value: bool = field(default=False, repr=False)
+    """Whether it is one number, which the kernel takes in place of a pointer."""
 
     @classmethod
     def of(cls, name: str, layout: Layout, constant: bool = False) -> "Tensor":
@@ -70,8 +72,9 @@ class Tensor:
         return self[(index if size > 1 else 0 for size, index in zip(self.shape, indices, strict=False))]
 
 
-OVERFLOW_FLAGS = Tensor.dense("any_overflow", DType.i32, ()), Tensor.dense("own_overflow", DType.i32, ())
-"""The network's, which the host reads after a run, and the node's."""
+OVERFLOW_FLAGS = Tensor.dense("overflow_flags", DType.i32, ())
+OVERFLOW_SLOT = replace(Tensor.dense("overflow_slot", DType.i32, ()), by_value=True)
+"""The node's place among the flags. As an argument, it lets equal layers share their kernel."""
 
 
 @dataclass(frozen=True)

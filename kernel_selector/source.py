@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from cldnn import cl_kernels
 from cldnn.kernel_selector.addressing import Addressing
-from cldnn.kernel_selector.elements import OVERFLOW_FLAGS, Bound, Element, Tensor
+from cldnn.kernel_selector.elements import OVERFLOW_FLAGS, OVERFLOW_SLOT, Bound, Element, Tensor
 from cldnn.kernel_selector.indexing import Axes, extent
 from cldnn.kernel_selector.plan import Launch, Plan
 from cldnn.kernel_selector.problems import Problem
@@ -126,11 +126,9 @@ class KernelSource:
         registers: int = 0,
     ) -> Plan:
         checks_overflow = self._problem.checks_overflow
-        tensors = (tensors or self._problem.tensors) + OVERFLOW_FLAGS * checks_overflow
-        written = {tensor.name for tensor in (*self._problem.written, *OVERFLOW_FLAGS)}
-        parameters = (
-            f"{'' if t.name in written else 'const '}__global {c_type(t)}* restrict {t.name}" for t in tensors
-        )
+        tensors = (tensors or self._problem.tensors) + (OVERFLOW_FLAGS, OVERFLOW_SLOT) * checks_overflow
+        written = {tensor.name for tensor in (*self._problem.written, OVERFLOW_FLAGS)}
+        parameters = (_parameter(tensor, tensor.name in written) for tensor in tensors)
         macros = {
             "WIDTH": self._addressing.width,
             "HAS_SHORT_LOOP": int(self._has_short_loop),
@@ -165,6 +163,12 @@ class KernelSource:
 def has_short_loop(axes: Axes, width: int) -> bool:
     """Whether the last vector along `axes` is ragged, and too wide for its lanes to be unrolled."""
     return width > 4 and extent(axes) % width != 0
+
+
+def _parameter(tensor: Tensor, is_written: bool) -> str:
+    if tensor.by_value:
+        return f"{c_type(tensor)} {tensor.name}"
+    return f"{'' if is_written else 'const '}__global {c_type(tensor)}* restrict {tensor.name}"
 
 
 def _by_fold(bodies: Iterable[list[str]]) -> list[str]:

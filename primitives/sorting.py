@@ -48,7 +48,7 @@ class Argsort(Sorting):
             order = np.argsort(input, kind="stable")
         if self.threshold is not None:
             order = np.where(np.take_along_axis(input, order, -1) <= np.float32(self.threshold), -1, order)
-        return order[..., : self.k]
+        return np.asarray(order[..., : self.k])
 
 
 @dataclass(frozen=True)
@@ -67,4 +67,4 @@ class Segments(Sorting):
     def compute(self, input: Array) -> Array:
         sizes = np.bincount(input, minlength=self.count + 1)
         starts = self.count + 1 + np.cumsum(sizes) - sizes
-        return np.asarray(np.append(starts, np.argsort(input, kind="stable")))
+        return np.append(starts, np.argsort(input, kind="stable"))

@@ -20,14 +20,14 @@ def poisoned_memory():
     def execute(replay):
         schedule, queue = replay._schedule, replay._queue
         written = {schedule.storage[id] for id in schedule.graph.inputs if id in schedule.graph}
-        written.update(schedule.overflow_flags.values())
-        replay._is_idle = False
+        flags = schedule.overflow_flags and replay._buffer(schedule.overflow_flags.storage)
+        replay._is_idle, replay._unseen_flags = False, bool(flags)
         alone = [range(at, at + 1) for at in range(len(schedule.steps))], replay._kernels
         spans, kernels = (replay._chained.spans, replay._chained.kernels) if replay._chained else alone
         for span, kernel in zip(spans, kernels, strict=True):
-            used = set()  # A later link of a chain may take over the buffer that an earlier one reads.
+            used = {flags}  # A later link of a chain may take over the buffer that an earlier one reads.
             for place in (place for at in span for place in schedule.steps[at].arguments):
-                buffer = replay._buffer(place)
+                buffer = replay._argument(place)
                 if isinstance(place, Transient) and place not in written and buffer not in used:
                     queue.upload(buffer, np.full(buffer.size, 0xFF, np.uint8))
                 written.add(place)

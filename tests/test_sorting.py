@@ -103,6 +103,15 @@ def test_constant_indices_leave_one_kernel(engine, rng, columns):
     assert sum(node._launches for node in cldnn.compile(model, engine).program.nodes.values()) == 1
 
 
+def test_the_transposes_around_a_slice_assignment_cancel(engine, rng):
+    text = """(float[2,9,7] x, float[2,9,3] u) => (float[2,9,7] y) {
+        a = Transpose<perm=[2,0,1]>(x) b = Transpose<perm=[2,0,1]>(u)
+        c = ScatterND(a, at, b) y = Transpose<perm=[1,2,0]>(c) }"""
+    model = model_of(text, at=[[1], [5], [-4]])
+    check_model(engine, model, {"x": normal(rng, 2, 9, 7), "u": normal(rng, 2, 9, 3)})
+    assert list(cldnn.compile(model, engine).program.nodes) == ["x", "u", "y"]
+
+
 READS = {
     "an embedding": (lambda: p.Gather("y", "w", "at"), (997, 12), (3, 211), lambda w, at: w[at]),
     "a middle axis": (lambda: p.Gather("y", "w", "at", 1), (3, 997, 2), (400,), lambda w, at: w[:, at]),

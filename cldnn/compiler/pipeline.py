@@ -22,6 +22,7 @@ from cldnn.compiler.precision import apply_precision
 from cldnn.compiler.quantized_reads import reshape_integers, skip_dequantizers, store_unsigned
 from cldnn.compiler.schedule import Schedule, make_schedule
 from cldnn.compiler.statement import state
+from cldnn.compiler.transposes import cancel_transposes
 from cldnn.compiler.updates import order_updates
 from cldnn.kernel_selector import memo
 from cldnn.kernel_selector.device import DeviceDescription
@@ -77,6 +78,7 @@ def simplified(graph: Graph, options: BuildOptions, device: DeviceDescription, d
             partial(fuse_attention, untouched=options.kernels or {}, device=device),
             optimize and device.tensor_cores,
         ),
+        (cancel_transposes, optimize),
         (remove_dead_nodes, optimize),
         (merge_moves, optimize),
         (remove_dead_nodes, optimize),

@@ -8,7 +8,8 @@ from typing import TypeAlias
 from cldnn.compiler.graph import Graph, Node
 from cldnn.compiler.memory import Transient, share_buffers
 from cldnn.compiler.selection import Choice
-from cldnn.kernel_selector.elements import OVERFLOW_FLAGS, Tensor
+from cldnn.kernel_selector.elements import OVERFLOW_FLAGS, OVERFLOW_SLOT, Tensor
+from cldnn.kernel_selector.indexing import ceil_div
 from cldnn.kernel_selector.plan import Launch
 from cldnn.kernel_selector.problems import Map
 from cldnn.kernel_selector.variant import Variant
@@ -28,7 +29,28 @@ class Resident:
         return self.form.nbytes if isinstance(self.form, Layout) else self.form[-1].tensors[0].nbytes
 
 
-Storage: TypeAlias = Resident | Transient
+@dataclass(frozen=True)
+class Scalar:
+    """An i32 that a kernel takes by value."""
+
+    value: int
+    nbytes = 4
+
+
+Storage: TypeAlias = Resident | Transient | Scalar
+
+_MOST_CARRYING_BYTES = 2**22
+"""A second download takes 50 us from a GPU, which is nothing beside that of a larger output."""
+
+
+@dataclass(frozen=True)
+class OverflowFlags:
+    """An i32 for each node that narrows values. They follow a small output, so one download brings both."""
+
+    storage: Transient
+    slots: Mapping[NodeId, int]
+    carrier: NodeId | None
+    """The output at the start of their buffer."""
 
 
 @dataclass(frozen=True)
@@ -46,8 +68,7 @@ class Schedule:
     storage: Mapping[NodeId, Storage]
     buffers: Mapping[Transient, int]
     buffer_sizes: tuple[int, ...]
-    overflow_flags: Mapping[NodeId | None, Transient]
-    """Of each node that narrows values and, under None, of the network. They have buffers of their own."""
+    overflow_flags: OverflowFlags | None
     wants_chains: bool = False
     """Whether neighbouring steps are to share a launch."""
 
@@ -79,7 +100,7 @@ class Schedule:
 def make_schedule(graph: Graph, choices: Mapping[NodeId, Choice]) -> Schedule:
     storage: dict[NodeId, Storage] = {}
     steps: list[Step] = []
-    flags: dict[NodeId | None, Transient] = {}
+    flags = _overflow_flags(graph, choices)
     for node in graph:
         choice = choices.get(node.id)
         if node.is_source and node.id not in graph.inputs:
@@ -94,28 +115,47 @@ def make_schedule(graph: Graph, choices: Mapping[NodeId, Choice]) -> Schedule:
             steps += _steps(node, choice, storage, flags)
 
     def transients(places: tuple[Storage, ...] | list[Storage]) -> list[Transient]:
-        return [place for place in places if isinstance(place, Transient)]
+        return [place for place in places if isinstance(place, Transient) and place is not carried]
 
+    carried = storage[flags.carrier] if flags and flags.carrier else None
+    lasting = [storage[id] for id in graph.inputs if id in graph] + ([flags.storage] if flags else [])
     buffers, sizes = share_buffers(
         [transients(step.arguments) for step in steps],
-        inputs=transients([*(storage[id] for id in graph.inputs if id in graph), *flags.values()]),
+        inputs=transients(lasting),
         outputs=transients([storage[id] for id in graph.outputs.values()]),
     )
+    if flags and isinstance(carried, Transient):
+        buffers[carried] = buffers[flags.storage]
     return Schedule(graph, choices, tuple(steps), storage, buffers, sizes, flags)
 
 
+def _overflow_flags(graph: Graph, choices: Mapping[NodeId, Choice]) -> OverflowFlags | None:
+    def checks(choice: Choice) -> bool:
+        return any(
+            OVERFLOW_FLAGS in it.tensors for variant in choice.variants for it in variant.plan.launches
+        )
+
+    if not (checking := [id for id, choice in choices.items() if checks(choice)]):
+        return None
+    first = next(iter(graph.outputs.values()), None)
+    is_small = first is not None and graph[first].layout.nbytes <= _MOST_CARRYING_BYTES
+    carrier = first if is_small and first in choices else None
+    start = ceil_div(graph[carrier].layout.nbytes, OVERFLOW_FLAGS.nbytes) if carrier else 0
+    storage = Transient(checking[0], (start + len(checking)) * OVERFLOW_FLAGS.nbytes)
+    return OverflowFlags(storage, {id: slot for slot, id in enumerate(checking, start)}, carrier)
+
+
 def _steps(
-    node: Node, choice: Choice, storage: Mapping[NodeId, Storage], flags: dict[NodeId | None, Transient]
+    node: Node, choice: Choice, storage: Mapping[NodeId, Storage], flags: OverflowFlags | None
 ) -> list[Step]:
     nodes, steps = choice.statement.nodes, []
     for plan in (variant.plan for variant in choice.variants):
         places = {name: storage[id] for name, id in nodes.items()}
+        if flags and node.id in flags.slots:
+            places |= {OVERFLOW_FLAGS.name: flags.storage, OVERFLOW_SLOT.name: Scalar(flags.slots[node.id])}
         for name, (source, packings) in plan.packed.items():
             places[name] = Resident(nodes[source.name] if source else None, packings)
         for launch in plan.launches:
-            for flag, owner in zip(OVERFLOW_FLAGS, (None, node.id), strict=True):
-                if flag in launch.tensors:
-                    places[flag.name] = flags.setdefault(owner, Transient(node.id, flag.nbytes))
             steps.append(
                 Step(node.id, launch, tuple(_place(node, tensor, places) for tensor in launch.tensors))
             )

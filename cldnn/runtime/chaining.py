@@ -6,7 +6,6 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-import pyopencl as cl
 
 from cldnn import cl_kernels
 from cldnn.kernel_selector.device import DeviceDescription
@@ -14,7 +13,7 @@ from cldnn.kernel_selector.plan import Launch
 from cldnn.runtime import ptx_chain
 from cldnn.runtime.device import Device
 from cldnn.runtime.guards import DriverError
-from cldnn.runtime.launching import BoundKernel
+from cldnn.runtime.launching import Argument, BoundKernel
 from cldnn.runtime.ptx_chain import Code, Link
 
 _MOST_LINKS = 16
@@ -27,7 +26,7 @@ _LEAST_REGISTERS = 128
 
 class Member(NamedTuple):
     launch: Launch
-    buffers: Sequence[cl.Buffer]
+    buffers: Sequence[Argument]
     code: Code | None
 
 
@@ -37,7 +36,7 @@ class Chained:
     def __init__(
         self,
         device: Device,
-        steps: Sequence[tuple[Launch, Sequence[cl.Buffer]]],
+        steps: Sequence[tuple[Launch, Sequence[Argument]]],
         alone: Sequence[BoundKernel],
     ) -> None:
         @cache
@@ -68,13 +67,14 @@ def spans_of(members: Sequence[Member], device: DeviceDescription) -> Iterator[r
             start = stop
 
 
-def joined(members: Sequence[Member], device: DeviceDescription) -> tuple[Launch, list[cl.Buffer]]:
+def joined(members: Sequence[Member], device: DeviceDescription) -> tuple[Launch, list[Argument]]:
     buffers = list(dict.fromkeys(buffer for member in members for buffer in member.buffers))
     links = [Link(code, it.groups, tuple(map(buffers.index, own))) for it, own, code in members if code]
     per_unit = _groups_per_unit(members, device)
     groups = min(sum(link.groups for link in links), device.compute_units * per_unit)
     group_size = max(member.launch.group_size for member in members)
-    return Launch(ptx_chain.chain_of(links, groups, per_unit), (), groups, group_size), buffers
+    scalars = {position for position, buffer in enumerate(buffers) if isinstance(buffer, np.int32)}
+    return Launch(ptx_chain.chain_of(links, groups, per_unit, scalars), (), groups, group_size), buffers
 
 
 def _can_chain(members: Sequence[Member], device: DeviceDescription) -> bool:

@@ -19,7 +19,7 @@ from cldnn.runtime import pocl
 from cldnn.runtime.description import describe, require_arithmetic
 from cldnn.runtime.guards import DriverError, RefusedKernelsError, driver_call, refuse_forked
 from cldnn.runtime.helpers import building_ahead
-from cldnn.runtime.launching import BoundKernel
+from cldnn.runtime.launching import Argument, BoundKernel
 from cldnn.runtime.programs import Programs
 from cldnn.runtime.progress import on_build
 from cldnn.runtime.queue import Queue
@@ -112,14 +112,14 @@ class Device:
                     linecache.cache.pop(name, None)
         return kernel
 
-    def bind(self, launch: Launch, buffers: Iterable[cl.Buffer]) -> BoundKernel:
+    def bind(self, launch: Launch, buffers: Iterable[Argument]) -> BoundKernel:
         with driver_call("bind a kernel"):
             program, kernel = self._programs[launch.source], self.kernel(launch.source)
             for position, buffer in enumerate(buffers):
                 kernel.set_arg(position, buffer)
         return BoundKernel(program, kernel, launch.groups, launch.group_size)
 
-    def build_and_bind(self, launch: Launch, buffers: Iterable[cl.Buffer]) -> BoundKernel:
+    def build_and_bind(self, launch: Launch, buffers: Iterable[Argument]) -> BoundKernel:
         with _without_build_logs():
             return self.bind(launch, buffers)
 

@@ -10,12 +10,15 @@ from collections.abc import Sequence
 from functools import cache, partial
 from itertools import starmap
 from operator import attrgetter
-from typing import Any
+from typing import Any, TypeAlias
 
+import numpy as np
 import pyopencl as cl
 
 from cldnn.primitives.errors import Error
 from cldnn.runtime.guards import OUT_OF_MEMORY, out_of_memory
+
+Argument: TypeAlias = cl.Buffer | np.int32
 
 
 class BoundKernel:

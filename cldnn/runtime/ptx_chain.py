@@ -7,7 +7,7 @@ Both counters wrap to zero at their last use, ready for the next run.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -119,8 +119,8 @@ def code_of(binary: bytes, group_size: int) -> Code | None:
     return Code(module["head"], module["name"], body, group_size, end, alignment)
 
 
-def chain_of(links: Sequence[Link], groups: int, groups_per_unit: int) -> str:
-    """The kernel, for a launch of exactly `groups` of the largest group size."""
+def chain_of(links: Sequence[Link], groups: int, groups_per_unit: int, scalars: Collection[int] = ()) -> str:
+    """The kernel, for a launch of exactly `groups` of the largest group size. `scalars` are no pointers."""
     codes = [link.code for link in links]
     group_size = max(code.group_size for code in codes)
     counters = 1 + max(position for link in links for position in link.arguments)
@@ -146,7 +146,8 @@ def chain_of(links: Sequence[Link], groups: int, groups_per_unit: int) -> str:
     return HEADING + _KERNEL.format(
         head=max((code.head for code in codes), key=len),  # sm_90a has all that sm_90 has.
         parameters=",\n".join(
-            f".param .u64 .ptr .global .align 1 chain_param_{n}" for n in range(counters + 1)
+            f".param {'.u32' if n in scalars else '.u64 .ptr .global .align 1'} chain_param_{n}"
+            for n in range(counters + 1)
         ),
         group_size=group_size,
         groups_per_unit=groups_per_unit,

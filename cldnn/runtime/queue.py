@@ -79,11 +79,6 @@ class Queue:
         with driver_call("map a buffer"):
             return in_place.view_of(self._side_queue, buffer, layout) if self._is_in_place else None
 
-    def pinned(self, layout: Layout) -> Array:
-        """Host memory that a download reaches with no work on the host."""
-        with driver_call("pin memory"):
-            return self._staging.pinned(layout.nbytes).view(layout.dtype.numpy).reshape(layout.shape)
-
     def upload(self, buffer: cl.Buffer, array: Array) -> None:
         with driver_call("copy to the device"):
             self._staging.upload(buffer, array)

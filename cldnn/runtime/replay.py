@@ -1,14 +1,14 @@
 """A schedule with its memory allocated and its arguments bound, so that a run is only launches."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from itertools import groupby
 
 import numpy as np
 import pyopencl as cl
 
 from cldnn.compiler.memory import Transient
-from cldnn.compiler.packing import in_memory_order
-from cldnn.compiler.schedule import Resident, Schedule, Step, Storage
+from cldnn.compiler.packing import in_memory_order, logical_view
+from cldnn.compiler.schedule import OverflowFlags, Resident, Scalar, Schedule, Step, Storage
 from cldnn.primitives.dtypes import Array
 from cldnn.primitives.errors import Error, blaming
 from cldnn.primitives.layout import Layout
@@ -16,10 +16,8 @@ from cldnn.primitives.primitive import NodeId
 from cldnn.runtime.chaining import Chained
 from cldnn.runtime.device import Device
 from cldnn.runtime.guards import refuse_forked
-from cldnn.runtime.launching import BoundKernel
+from cldnn.runtime.launching import Argument, BoundKernel
 from cldnn.runtime.queue import Download, Queue
-
-_FLAG = Layout("i32", "bfyx", (1,))
 
 
 class Replay:
@@ -33,7 +31,7 @@ class Replay:
         self._kernels = [self._bind(step, device) for step in schedule.steps]
         self._chained = None
         if schedule.wants_chains:
-            steps = [(step.launch, [*map(self._buffer, step.arguments)]) for step in schedule.steps]
+            steps = [(step.launch, [*map(self._argument, step.arguments)]) for step in schedule.steps]
             self._chained = Chained(device, steps, self._kernels)
         self._events: list[cl.Event] | None = None
         graph = schedule.graph
@@ -43,12 +41,13 @@ class Replay:
             if isinstance(schedule.storage.get(id), Transient)
         )
         self._views = {id: queue.view(self._buffer(schedule.storage[id]), graph[id].layout) for id in ends}
-        self._flags = {id: self._buffer(flag) for id, flag in schedule.overflow_flags.items()}
-        self._flag_view = queue.view(self._flags[None], _FLAG) if self._flags else None
-        self._arrived_flag = queue.pinned(_FLAG) if self._flags else None
-        self._lower_flags()
-        self._is_idle = True  # No command that uses its tensors is under way.
-        self._has_run = False  # Since the flags were read.
+        self._is_idle = True  # No command that uses its buffers is under way.
+        self._unseen_flags = False
+        self._overflows: list[NodeId] = []
+        if flags := schedule.overflow_flags:
+            self._flags_layout = Layout("i32", "bfyx", (flags.storage.nbytes // 4,))
+            self._flags_view = queue.view(self._buffer(flags.storage), self._flags_layout)
+            queue.upload(self._buffer(flags.storage), np.zeros(self._flags_layout.shape, np.int32))
 
     def set_input(self, id: NodeId, array: Array) -> None:
         if self._is_idle and (view := self._views.get(id)) is not None:
@@ -59,7 +58,7 @@ class Replay:
             self._queue.upload(self._buffer(self._schedule.storage[id]), in_memory_order(array, layout))
 
     def execute(self) -> None:
-        self._is_idle, self._has_run = False, True
+        self._is_idle, self._unseen_flags = False, True
         self._events = self._queue.launch(self._chained.kernels if self._chained else self._kernels)
 
     def execute_into(self, targets: Mapping[NodeId, Array]) -> dict[NodeId, Download]:
@@ -74,35 +73,24 @@ class Replay:
         return downloads
 
     def read(self, id: NodeId) -> Array:
-        if (view := self._views.get(id)) is None:
-            return self.fetch(id).result()
-        self._queue.finish()
-        self._is_idle = True
-        return np.array(view, order="C")
+        if (view := self._views.get(id)) is not None:
+            self._queue.finish()
+            self._is_idle = True
+        flags = self._schedule.overflow_flags
+        if flags and self._unseen_flags:
+            words = self._collect_overflows(flags)
+            if id == flags.carrier and isinstance(self._schedule.storage[id], Transient):
+                layout = self._schedule.graph[id].layout
+                view = logical_view(words.view(np.uint8)[: layout.nbytes].view(layout.dtype.numpy), layout)
+        return self.fetch(id).result() if view is None else np.array(view, order="C")
 
     def fetch(self, id: NodeId) -> Download:
         self._is_idle = False
         return self._queue.download(self._buffer(self._schedule.storage[id]), self._schedule.graph[id].layout)
 
-    def overflows(self) -> Callable[[], list[NodeId]]:
-        may_be_raised, self._has_run = self._has_run and self._flags, False
-        if not may_be_raised:
-            return list
-        view = self._flag_view
-        download = (
-            self._queue.download(self._flags[None], _FLAG, self._arrived_flag) if view is None else None
-        )
-
-        def raised() -> list[NodeId]:
-            if download is None:
-                self._queue.finish()
-            if not (download.result() if download else view):
-                return []
-            flags = {id: self._queue.download(flag, _FLAG) for id, flag in self._flags.items() if id}
-            self._lower_flags()
-            return [id for id, flag in flags.items() if flag.result()]
-
-        return raised
+    def overflows(self) -> list[NodeId]:
+        found, self._overflows = self._overflows, []
+        return found
 
     def node_by_node(self) -> Iterator[NodeId]:
         """A run that pauses after each node, while its output can still be fetched."""
@@ -124,11 +112,26 @@ class Replay:
             seconds[step.node] = seconds.get(step.node, 0) + end - start
         return seconds
 
-    def _lower_flags(self) -> None:
-        for flag in self._flags.values():
-            self._queue.upload(flag, np.zeros(1, np.int32))
+    def _collect_overflows(self, flags: OverflowFlags) -> Array:
+        """Notes the flags that are raised, and lowers them. Returns their whole buffer."""
+        buffer, words = self._buffer(flags.storage), self._flags_view
+        if words is None:
+            words = self._queue.download(buffer, self._flags_layout).result()
+        else:
+            self._queue.finish()
+        self._unseen_flags, own = False, words[-len(flags.slots) :]
+        if own.any():
+            self._overflows += [id for id, slot in flags.slots.items() if words[slot]]
+            own.fill(0)
+            if words is not self._flags_view:
+                self._queue.upload(buffer, words)
+        return words
+
+    def _argument(self, place: Storage) -> Argument:
+        return np.int32(place.value) if isinstance(place, Scalar) else self._buffer(place)
 
     def _buffer(self, place: Storage) -> cl.Buffer:
+        assert not isinstance(place, Scalar)
         return (
             self._residents[place]
             if isinstance(place, Resident)
@@ -137,4 +140,4 @@ class Replay:
 
     def _bind(self, step: Step, device: Device) -> BoundKernel:
         with blaming(step.node):
-            return device.bind(step.launch, map(self._buffer, step.arguments))
+            return device.bind(step.launch, map(self._argument, step.arguments))

@@ -8,6 +8,7 @@ import pyopencl as cl
 from cldnn.kernel_selector.plan import Launch
 from cldnn.runtime.chaining import Chained
 from cldnn.runtime.device import Device
+from cldnn.runtime.launching import Argument
 from cldnn.runtime.queue import Queue
 
 Buffer = cl.Buffer
@@ -15,7 +16,7 @@ Buffer = cl.Buffer
 
 class Rig:
     def __init__(
-        self, device: Device, steps: Iterable[tuple[Launch, Sequence[Buffer]]], wants_chains: bool = False
+        self, device: Device, steps: Iterable[tuple[Launch, Sequence[Argument]]], wants_chains: bool = False
     ) -> None:
         self._device = device
         self._steps = list(steps)  # Kernels do not keep their arguments alive.

@@ -86,13 +86,6 @@ class Staging:
             self._queue.flush()
             return event
 
-    def pinned(self, nbytes: int) -> Array:
-        buffer = cl.Buffer(self._queue.context, cl.mem_flags.READ_ONLY | cl.mem_flags.ALLOC_HOST_PTR, nbytes)
-        mapped, _ = cl.enqueue_map_buffer(
-            self._side_queue, buffer, cl.map_flags.WRITE, 0, (nbytes,), np.dtype(np.uint8)
-        )
-        return cast(Array, mapped)
-
     def _start(self, event: cl.Event, nbytes: int, block: _Block | None) -> None:
         self._copies.append(_Copy(event, nbytes, block))
         self._bytes_in_flight += nbytes
@@ -113,9 +106,13 @@ class Staging:
             if nbytes <= block.pinned.nbytes <= 2 * nbytes:
                 del self._spare[position]
                 return block
+        pinned = cl.Buffer(self._queue.context, cl.mem_flags.READ_ONLY | cl.mem_flags.ALLOC_HOST_PTR, nbytes)
+        mapped, _ = cl.enqueue_map_buffer(
+            self._side_queue, pinned, cl.map_flags.WRITE, 0, (nbytes,), np.dtype(np.uint8)
+        )
         may_land = self._overlaps and _LEAST_OVERLAPPED_BYTES <= nbytes <= _MOST_BYTES_IN_FLIGHT
         landing = cl.Buffer(self._queue.context, cl.mem_flags.READ_WRITE, nbytes) if may_land else None
-        return _Block(self.pinned(nbytes), landing)
+        return _Block(cast(Array, mapped), landing)
 
 
 @cache

@@ -51,7 +51,10 @@ class Bench:
         buffers = [queue.allocate(size) for size in routine.sizes]
         for number, contents in routine.contents.items():
             queue.upload(buffers[number], contents)
-        steps = ((launch, [buffers[number] for number in numbers]) for launch, numbers in routine.steps)
+        steps = (
+            (launch, [buffers[x] if isinstance(x, int) else np.int32(x.value) for x in arguments])
+            for launch, arguments in routine.steps
+        )
         rig = self._networks[name] = Rig(self._device, steps, routine.wants_chains)
         return min(rig.seconds(), rig.seconds())
 

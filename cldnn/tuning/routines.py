@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cldnn.compiler.packing import in_memory_order
-from cldnn.compiler.schedule import Schedule, Storage
+from cldnn.compiler.schedule import Scalar, Schedule, Storage
 from cldnn.feeding import made_up
 from cldnn.kernel_selector.plan import Launch
 from cldnn.primitives.dtypes import Array
@@ -17,7 +17,8 @@ class Routine:
     sizes: tuple[int, ...]
     """The bytes of each buffer."""
     contents: dict[int, Array]
-    steps: tuple[tuple[Launch, tuple[int, ...]], ...]
+    steps: tuple[tuple[Launch, tuple[int | Scalar, ...]], ...]
+    """An argument is a buffer's number."""
     wants_chains: bool
 
 
@@ -33,5 +34,8 @@ def routine_of(schedule: Schedule) -> Routine:
         numbers[resident] = len(sizes)
         contents[len(sizes)] = np.ascontiguousarray(first_contents(resident, graph))
         sizes.append(resident.nbytes)
-    steps = ((step.launch, tuple(numbers[place] for place in step.arguments)) for step in schedule.steps)
+    steps = (
+        (step.launch, tuple(x if isinstance(x, Scalar) else numbers[x] for x in step.arguments))
+        for step in schedule.steps
+    )
     return Routine(tuple(sizes), contents, tuple(steps), schedule.wants_chains)

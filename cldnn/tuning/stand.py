@@ -6,10 +6,11 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from cldnn.compiler.packing import pack
-from cldnn.kernel_selector.elements import Tensor
+from cldnn.kernel_selector.elements import OVERFLOW_SLOT, Tensor
 from cldnn.kernel_selector.plan import Plan
 from cldnn.primitives.errors import Error
 from cldnn.runtime.device import Device
+from cldnn.runtime.launching import Argument
 from cldnn.runtime.rig import Buffer, Rig
 from cldnn.tuning.difference import difference
 from cldnn.tuning.operands import Operand
@@ -31,7 +32,7 @@ class Stand:
                 raise Error(f"it is wrong by {error:.2g}, where values reach {largest:.2g}")
 
     def rig(self, plan: Plan, outputs: dict[str, Buffer] | None = None) -> Rig:
-        buffers = self._buffers | (outputs or {})
+        buffers: dict[str, Argument] = {**self._buffers, **(outputs or {}), OVERFLOW_SLOT.name: np.int32(0)}
         for name, (source, packings) in plan.packed.items():
             logical = None
             if source:

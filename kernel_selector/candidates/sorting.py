@@ -20,6 +20,7 @@ from cldnn.primitives.dtypes import DType
 
 _GPU_GROUP_SIZE = 64
 _MOST_PRIVATE_ENTRIES = 32
+_LEAST_BY_RADIX = 128
 _SCAN_INSTRUCTIONS, _MERGE_INSTRUCTIONS = 8, 24
 """For each value that is looked at, and for each step of a merge or a binary search."""
 _GPU_ACCESS_INSTRUCTIONS = 30
@@ -56,7 +57,8 @@ class MergeSort(Modelled[Sort, Runs]):
         first, *later = _stages(problem, config)
         capacity = min(config.stretch, 2 * first.length)
         # In random order, each sort comes twice as late as the last.
-        merging = capacity * capacity.bit_length() * (config.stretch // capacity).bit_length()
+        passes = min(capacity, _LEAST_BY_RADIX // 8 if device.is_cpu else capacity).bit_length()
+        merging = capacity * passes * (config.stretch // capacity).bit_length()
         work = _SCAN_INSTRUCTIONS * config.stretch + _MERGE_INSTRUCTIONS * merging
         yield _demand(first.runs, work, problem.inputs[0].nbytes, device)
         for stage in later:
@@ -86,6 +88,7 @@ class MergeSort(Modelled[Sort, Runs]):
             "CAPACITY": capacity,
             "ITEMS": first.runs,
             "HAS_SCRATCH": int(is_long),
+            "LEAST_BY_RADIX": _LEAST_BY_RADIX if device.is_cpu else capacity + 1,
         }
         if problem.threshold is not None:
             constants["THRESHOLD"] = literal(problem.threshold)

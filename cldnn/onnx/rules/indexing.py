@@ -19,7 +19,7 @@ from cldnn.primitives.expression import (
     all_of,
     coordinates,
     is_within,
-    number,
+    row_major,
     select,
 )
 from cldnn.primitives.layout import Shape
@@ -60,11 +60,11 @@ def scatter_nd(
         return x
     count, sizes = math.prod(indices.shape[:-1]), x.shape[: indices.shape[-1]]
     cell = _cell(g.reshape(_checked(g, indices, sizes), (count, len(sizes))), [Coordinate(0)], sizes)
-    flat = sum((index * math.prod(sizes[axis + 1 :]) for axis, index in enumerate(cell)), number(0))
-    inside = all_of(map(is_within, cell, sizes))
-    rows = g.compute(select(inside, flat, math.prod(sizes)), (count, 1), DType.i64)
-    table = g.reshape(x, (math.prod(sizes), -1))
-    merged = scatter(g, table, rows, g.reshape(updates, (count, table.shape[1])), axis=0, reduction=reduction)
+    row = select(all_of(map(is_within, cell, sizes)), row_major(cell, sizes), math.prod(sizes))
+    rest = x.shape[len(sizes) :]
+    rows = g.compute(row, (count, *[1] * len(rest)), DType.i64)
+    table = g.reshape(x, (math.prod(sizes), *rest))
+    merged = scatter(g, table, rows, g.reshape(updates, (count, *rest)), axis=0, reduction=reduction)
     return g.reshape(merged, x.shape)
 
 
