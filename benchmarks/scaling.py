@@ -11,7 +11,7 @@ import cldnn
 import harness
 from cldnn import primitives as p
 from cldnn.compiler import pipeline
-from cldnn.primitives.primitive import Primitive
+from cldnn.primitives.core.primitive import Primitive
 from cldnn.training import graphs
 
 SIZES = 1_000, 10_000

@@ -4,11 +4,11 @@ from cldnn import primitives
 from cldnn.engine import Engine
 from cldnn.network import Network, compile
 from cldnn.options import BuildOptions
-from cldnn.primitives.dtypes import DType
-from cldnn.primitives.errors import Error
-from cldnn.primitives.layout import Format, Layout
-from cldnn.primitives.precision import Precision
-from cldnn.primitives.quantization import Quantization
+from cldnn.primitives.core.dtypes import DType
+from cldnn.primitives.core.errors import Error
+from cldnn.primitives.core.layout import Format, Layout
+from cldnn.primitives.core.precision import Precision
+from cldnn.primitives.core.quantization import Quantization
 from cldnn.program import Program
 from cldnn.quantizing.calibration import quantize
 from cldnn.topology import Topology, from_onnx, validate

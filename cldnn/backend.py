@@ -7,8 +7,8 @@ from cldnn.compiler.graph import Graph
 from cldnn.compiler.schedule import Schedule
 from cldnn.engine import Engine
 from cldnn.interpreter import HostState
-from cldnn.primitives.dtypes import Array
-from cldnn.primitives.layout import Layout
+from cldnn.primitives.core.dtypes import Array
+from cldnn.primitives.core.layout import Layout
 from cldnn.runtime.state import DeviceState
 
 

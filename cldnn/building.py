@@ -10,7 +10,7 @@ from cldnn.compiler.schedule import Schedule
 from cldnn.kernel_selector import memo
 from cldnn.kernel_selector.records import Tuning
 from cldnn.options import BuildOptions
-from cldnn.primitives.errors import Error
+from cldnn.primitives.core.errors import Error
 from cldnn.retreat import Retreat
 from cldnn.runtime.device import Device
 from cldnn.runtime.guards import RefusedKernelsError, refuse_forked

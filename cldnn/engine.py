@@ -3,7 +3,7 @@
 import os
 
 from cldnn.impls import EngineType
-from cldnn.primitives.errors import Error
+from cldnn.primitives.core.errors import Error
 from cldnn.runtime.device import Device
 from cldnn.runtime.discovery import choose_device, sibling
 

@@ -9,8 +9,8 @@ from cldnn.kernel_selector.plan import Plan
 from cldnn.kernel_selector.problems import Contraction, Fold, Folded, Map, Reduction, Window
 from cldnn.kernel_selector.scalar_kernels import plan_of
 from cldnn.kernel_selector.selector import register_kernel
-from cldnn.primitives.expression import call
-from cldnn.primitives.primitive import Primitive
+from cldnn.primitives.core.primitive import Primitive
+from cldnn.primitives.expr.expression import call
 
 __all__ = [
     "Candidate",

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cldnn.compiler.graph import Graph
-from cldnn.primitives.arrays import as_array, check_indices, convert
-from cldnn.primitives.dtypes import FLOATS, Array, DType
-from cldnn.primitives.errors import Error, blaming, no_such, node_error
-from cldnn.primitives.layout import Layout, Shape
+from cldnn.primitives.core.arrays import as_array, check_indices, convert
+from cldnn.primitives.core.dtypes import FLOATS, Array, DType
+from cldnn.primitives.core.errors import Error, blaming, no_such, node_error
+from cldnn.primitives.core.layout import Layout, Shape
 from cldnn.template import Declared
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from cldnn.primitives.errors import Error
+from cldnn.primitives.core.errors import Error
 
 _DRAFT_PREFIX = ".cldnn-"
 

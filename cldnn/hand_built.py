@@ -6,11 +6,11 @@ from typing import Self
 
 from cldnn.compiler import validation
 from cldnn.primitives import InputLayout, Reshape
-from cldnn.primitives.builder import Builder
-from cldnn.primitives.dtypes import Array
-from cldnn.primitives.errors import blaming
-from cldnn.primitives.layout import Shape
-from cldnn.primitives.primitive import NodeId, Primitive
+from cldnn.primitives.core.builder import Builder
+from cldnn.primitives.core.dtypes import Array
+from cldnn.primitives.core.errors import blaming
+from cldnn.primitives.core.layout import Shape
+from cldnn.primitives.core.primitive import NodeId, Primitive
 from cldnn.template import Declared, Instance, Template, outputs_with
 
 

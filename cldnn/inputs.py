@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 from cldnn.backend import State
 from cldnn.compiler.validation import graph_of
 from cldnn.feeding import checked_inputs, complete_inputs, declared_inputs, require_inputs
-from cldnn.primitives.builder import Builder
-from cldnn.primitives.dtypes import Array
+from cldnn.primitives.core.builder import Builder
+from cldnn.primitives.core.dtypes import Array
 from cldnn.program import Program
 from cldnn.specialising import Loaded, Specialiser
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from cldnn.compiler.graph import Graph
 from cldnn.compiler.limits import check_sizes
-from cldnn.primitives.dtypes import Array
-from cldnn.primitives.errors import Error
-from cldnn.primitives.layout import Layout
-from cldnn.primitives.primitive import NodeId
+from cldnn.primitives.core.dtypes import Array
+from cldnn.primitives.core.errors import Error
+from cldnn.primitives.core.layout import Layout
+from cldnn.primitives.core.primitive import NodeId
 
 
 class HostState:

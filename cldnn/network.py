@@ -10,9 +10,9 @@ from cldnn.engine import Engine
 from cldnn.feeding import fitted
 from cldnn.inputs import FixedInputs, OpenInputs
 from cldnn.options import options_from
-from cldnn.primitives.dtypes import Array
-from cldnn.primitives.errors import Error, no_such, node_error
-from cldnn.primitives.sources import LEARNING_RATE, MOMENTUM, RUN, SETTINGS, WEIGHT_DECAY
+from cldnn.primitives.core.dtypes import Array
+from cldnn.primitives.core.errors import Error, no_such, node_error
+from cldnn.primitives.core.sources import LEARNING_RATE, MOMENTUM, RUN, SETTINGS, WEIGHT_DECAY
 from cldnn.program import Program
 from cldnn.runtime.locks import ForkSafeLock
 from cldnn.settings import Setting, set_run_number

@@ -6,10 +6,10 @@ from os import PathLike
 from typing import Any
 
 from cldnn.files import checked_path
-from cldnn.primitives.arguments import flag, sequence
-from cldnn.primitives.errors import Error, no_such
-from cldnn.primitives.layout import Format
-from cldnn.primitives.precision import Precision
+from cldnn.primitives.core.arguments import flag, sequence
+from cldnn.primitives.core.errors import Error, no_such
+from cldnn.primitives.core.layout import Format
+from cldnn.primitives.core.precision import Precision
 
 
 @dataclass(frozen=True, kw_only=True)

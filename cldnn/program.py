@@ -10,7 +10,7 @@ from cldnn.compiler.graph import Graph
 from cldnn.compiler.report import CompiledNode, explain, summarise
 from cldnn.engine import Engine
 from cldnn.options import BuildOptions
-from cldnn.primitives.errors import Error
+from cldnn.primitives.core.errors import Error
 from cldnn.template import Instance, Template
 from cldnn.topology import Topology, checked_topology, still_open
 from cldnn.tuning.file import TuningFile

@@ -10,8 +10,8 @@ from cldnn.compiler.selection import Choice
 from cldnn.kernel_selector import selector
 from cldnn.kernel_selector.device import DotProduct, TensorCores
 from cldnn.kernel_selector.variant import Variant
-from cldnn.primitives.errors import Error
-from cldnn.primitives.primitive import NodeId
+from cldnn.primitives.core.errors import Error
+from cldnn.primitives.core.primitive import NodeId
 
 _NAMED_NODES = 3
 

@@ -5,8 +5,8 @@ from typing import Protocol, Self, overload
 import numpy as np
 
 from cldnn.backend import State
-from cldnn.primitives.arguments import non_negative
-from cldnn.primitives.sources import RUN, SETTINGS
+from cldnn.primitives.core.arguments import non_negative
+from cldnn.primitives.core.sources import RUN, SETTINGS
 
 
 class _Owner(Protocol):

@@ -12,8 +12,8 @@ from cldnn.backend import Runner, State
 from cldnn.engine import Engine
 from cldnn.feeding import complete_inputs, settled_shapes
 from cldnn.options import BuildOptions
-from cldnn.primitives.dtypes import LARGEST_F16, Array
-from cldnn.primitives.layout import Shape
+from cldnn.primitives.core.dtypes import LARGEST_F16, Array
+from cldnn.primitives.core.layout import Shape
 from cldnn.program import Program, graph_of
 from cldnn.template import Instance, Template
 

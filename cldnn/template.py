@@ -6,12 +6,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import ClassVar, Self
 
-from cldnn.primitives.arguments import integer, sequence
-from cldnn.primitives.dtypes import Array, DType
-from cldnn.primitives.errors import Error
-from cldnn.primitives.layout import Layout, Shape
-from cldnn.primitives.primitive import NodeId, Primitive
-from cldnn.primitives.sources import InputLayout
+from cldnn.primitives.core.arguments import integer, sequence
+from cldnn.primitives.core.dtypes import Array, DType
+from cldnn.primitives.core.errors import Error
+from cldnn.primitives.core.layout import Layout, Shape
+from cldnn.primitives.core.primitive import NodeId, Primitive
+from cldnn.primitives.core.sources import InputLayout
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Self, TypeAlias
 
 from cldnn.compiler.validation import find_errors
 from cldnn.hand_built import HandBuilt
-from cldnn.primitives.errors import Error, node_error
-from cldnn.primitives.primitive import NodeId, Primitive
+from cldnn.primitives.core.errors import Error, node_error
+from cldnn.primitives.core.primitive import NodeId, Primitive
 from cldnn.template import Instance, Template
 
 if TYPE_CHECKING:

@@ -6,8 +6,8 @@ from cldnn.impls.registry import implements
 from cldnn.impls.site import Site
 from cldnn.kernel_selector.indexing import Axis, axes_over
 from cldnn.kernel_selector.problems import Attention, Folded
-from cldnn.primitives.expression import RESULT
-from cldnn.primitives.fused_attention import FusedAttention
+from cldnn.primitives.expr.expression import RESULT
+from cldnn.primitives.ops.fused_attention import FusedAttention
 
 
 @implements(FusedAttention)

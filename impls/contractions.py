@@ -18,8 +18,8 @@ from cldnn.primitives import (
     FullyConnectedGradWeights,
     Gemm,
 )
-from cldnn.primitives.dtypes import REALS, SMALL_INTEGERS, WIDE_INTEGERS
-from cldnn.primitives.expression import number
+from cldnn.primitives.core.dtypes import REALS, SMALL_INTEGERS, WIDE_INTEGERS
+from cldnn.primitives.expr.expression import number
 
 
 class _Features:

@@ -9,8 +9,8 @@ from cldnn.impls.site import Site
 from cldnn.kernel_selector.problems import Handwritten
 from cldnn.kernel_selector.statements import literal
 from cldnn.primitives import CustomKernel
-from cldnn.primitives.dtypes import DType
-from cldnn.primitives.suppression import SuppressInOrder
+from cldnn.primitives.composites.suppression import SuppressInOrder
+from cldnn.primitives.core.dtypes import DType
 
 
 @implements(CustomKernel, dtypes=DType)

@@ -26,11 +26,11 @@ from cldnn.primitives import (
     SoftmaxLossGrad,
     WeightsReshape,
 )
-from cldnn.primitives.batch_norm import NormaliseByBatch
-from cldnn.primitives.dtypes import REALS, SMALL_INTEGERS, DType
-from cldnn.primitives.formulas import Assign, Formula, Reinterpret
-from cldnn.primitives.primitive import Primitive
-from cldnn.primitives.restride import Restride
+from cldnn.primitives.core.dtypes import REALS, SMALL_INTEGERS, DType
+from cldnn.primitives.core.formulas import Assign, Formula, Reinterpret
+from cldnn.primitives.core.primitive import Primitive
+from cldnn.primitives.ops.batch_norm import NormaliseByBatch
+from cldnn.primitives.ops.strided_copy import Restride
 
 
 @implements(ActivationGrad, ApplyAdam, Assign, Dropout, NormaliseByBatch, ScaleGradInput, SoftmaxLossGrad)

@@ -8,12 +8,12 @@ from cldnn.kernel_selector.elements import Element
 from cldnn.kernel_selector.indexing import Axes, axes_over, extent
 from cldnn.kernel_selector.problems import Contraction, Fold, Folded, Problem, Reduction
 from cldnn.primitives import BatchNormGrad, Mvn, ScaleGradWeights, Softmax
-from cldnn.primitives.batch_norm import input_gradient
-from cldnn.primitives.dtypes import FLOATS, REALS, DType
-from cldnn.primitives.expression import Call, Expr, call
-from cldnn.primitives.formulas import Reduce
-from cldnn.primitives.grad_weights import GradWeights
-from cldnn.primitives.primitive import NodeId
+from cldnn.primitives.core.dtypes import FLOATS, REALS, DType
+from cldnn.primitives.core.formulas import Reduce
+from cldnn.primitives.core.primitive import NodeId
+from cldnn.primitives.expr.expression import Call, Expr, call
+from cldnn.primitives.ops.batch_norm import input_gradient
+from cldnn.primitives.ops.grad_weights import GradWeights
 
 
 @implements(Softmax, dtypes=REALS)

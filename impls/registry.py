@@ -7,10 +7,10 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from cldnn.impls.site import Site
 from cldnn.kernel_selector.problems import Problem
-from cldnn.primitives.dtypes import FLOATS, DType
-from cldnn.primitives.errors import node_error
-from cldnn.primitives.layout import Format, Layout
-from cldnn.primitives.primitive import Primitive
+from cldnn.primitives.core.dtypes import FLOATS, DType
+from cldnn.primitives.core.errors import node_error
+from cldnn.primitives.core.layout import Format, Layout
+from cldnn.primitives.core.primitive import Primitive
 
 Factory: TypeAlias = Callable[[Any, Site], Iterable[Problem]]
 F = TypeVar("F", bound=Factory)

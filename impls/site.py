@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from cldnn.kernel_selector.elements import Lookup, Position, Tensor, Uniform
 from cldnn.kernel_selector.indexing import Index, IndexLike, flat_index, index_of
 from cldnn.kernel_selector.problems import Folded, Store
-from cldnn.primitives.expression import RESULT, At, Coordinate, Expr, Noise, Read
-from cldnn.primitives.layout import Shape
-from cldnn.primitives.linear import Linear, linear_form
-from cldnn.primitives.primitive import NodeId
+from cldnn.primitives.core.layout import Shape
+from cldnn.primitives.core.primitive import NodeId
+from cldnn.primitives.expr.expression import RESULT, At, Coordinate, Expr, Noise, Read
+from cldnn.primitives.expr.linear import Linear, linear_form
 
 _FIRST_FOLD = Folded()
 

@@ -6,8 +6,8 @@ from itertools import chain, groupby, pairwise, product
 from typing import NamedTuple
 
 from cldnn.kernel_selector.indexing import Axes, Axis, Index, axes_over
-from cldnn.primitives.errors import Error
-from cldnn.primitives.window import Slide
+from cldnn.primitives.core.errors import Error
+from cldnn.primitives.core.window import Slide
 
 _MOST_PHASES = 1024
 """Each is a kernel."""

@@ -11,10 +11,10 @@ from cldnn.kernel_selector.elements import Position
 from cldnn.kernel_selector.indexing import Axes, IndexLike, axes_over, extent, flat_index, index_of
 from cldnn.kernel_selector.problems import Fold, Folded, Map, Problem, Reduction, Window
 from cldnn.primitives import AverageUnpooling, MaxUnpooling, Pooling, PoolingArgmax, PoolingMode
-from cldnn.primitives.dtypes import REALS
-from cldnn.primitives.errors import Error
-from cldnn.primitives.expression import Expr, call, number, select, whole
-from cldnn.primitives.window import Slide
+from cldnn.primitives.core.dtypes import REALS
+from cldnn.primitives.core.errors import Error
+from cldnn.primitives.core.window import Slide
+from cldnn.primitives.expr.expression import Expr, call, number, select, whole
 
 _EXACT_IN_F32 = 2**24
 

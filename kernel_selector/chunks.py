@@ -10,7 +10,7 @@ from cldnn.kernel_selector.device import ACCESS_BYTES
 from cldnn.kernel_selector.elements import Element, Tensor
 from cldnn.kernel_selector.indexing import Axes, Axis, axes_over, ceil_div, extent
 from cldnn.kernel_selector.problems import Contraction, Map, Store
-from cldnn.primitives.dtypes import DType
+from cldnn.primitives.core.dtypes import DType
 
 
 class InChunks(NamedTuple):

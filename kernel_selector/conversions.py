@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from cldnn.kernel_selector.elements import Element, Lookup
 from cldnn.kernel_selector.problems import Store
-from cldnn.primitives.dtypes import SMALL_INTEGERS, WIDE_INTEGERS, DType
-from cldnn.primitives.expression import Expr, call, clamp, whole
-from cldnn.primitives.quantization import UNIT, steps_from_zero
+from cldnn.primitives.core.dtypes import SMALL_INTEGERS, WIDE_INTEGERS, DType
+from cldnn.primitives.core.quantization import UNIT, steps_from_zero
+from cldnn.primitives.expr.expression import Expr, call, clamp, whole
 
 
 def dequantized(read: Element | Lookup) -> Expr | None:

@@ -8,7 +8,7 @@ from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.kernel_selector.elements import Element
 from cldnn.kernel_selector.indexing import Axes, ceil_div, extent
 from cldnn.kernel_selector.problems import Problem
-from cldnn.primitives.expression import Expr
+from cldnn.primitives.expr.expression import Expr
 
 _CPU_INSTRUCTIONS_PER_CLOCK = 3
 _GPU_CLOCKS_PER_DEPENDENT_INSTRUCTION = 12

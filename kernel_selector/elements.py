@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from cldnn.kernel_selector.indexing import Axes, Axis, Index, IndexLike, index_of, weighted_sum
-from cldnn.primitives.dtypes import WIDE_INTEGERS, DType
-from cldnn.primitives.expression import Expr
-from cldnn.primitives.layout import Layout, Shape
-from cldnn.primitives.quantization import UNIT, Quantization
+from cldnn.primitives.core.dtypes import WIDE_INTEGERS, DType
+from cldnn.primitives.core.layout import Layout, Shape
+from cldnn.primitives.core.quantization import UNIT, Quantization
+from cldnn.primitives.expr.expression import Expr
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from cldnn.primitives.layout import Shape
+from cldnn.primitives.core.layout import Shape
 
 IndexLike: TypeAlias = "Axis | Index | int"
 

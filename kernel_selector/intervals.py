@@ -3,8 +3,8 @@
 import math
 
 from cldnn.kernel_selector.elements import Element, Lookup
-from cldnn.primitives.dtypes import LARGEST_F16, DType
-from cldnn.primitives.expression import Call, Expr, Number
+from cldnn.primitives.core.dtypes import LARGEST_F16, DType
+from cldnn.primitives.expr.expression import Call, Expr, Number
 
 _WITHIN_ONE = {"logistic", "tanh", "erf", "sin", "cos", "sign"}
 

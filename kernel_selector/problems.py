@@ -15,11 +15,11 @@ from typing import ClassVar, Self
 from cldnn.kernel_selector.elements import Element, Lookup, Position, Tensor, moved
 from cldnn.kernel_selector.indexing import Axes, Axis, extent
 from cldnn.kernel_selector.intervals import interval
-from cldnn.primitives.dtypes import LARGEST_F16, DType
-from cldnn.primitives.expression import Call, Expr, Number
-from cldnn.primitives.formulas import Combine
-from cldnn.primitives.functions import TESTS, computes_whole
-from cldnn.primitives.precision import Precision
+from cldnn.primitives.core.dtypes import LARGEST_F16, DType
+from cldnn.primitives.core.formulas import Combine
+from cldnn.primitives.core.precision import Precision
+from cldnn.primitives.expr.expression import Call, Expr, Number
+from cldnn.primitives.expr.functions import TESTS, computes_whole
 
 INDEX_LIMIT = 2**31
 """Kernels count and address elements in 32 bits."""

@@ -11,7 +11,7 @@ from cldnn.kernel_selector.indexing import extent
 from cldnn.kernel_selector.problems import Contraction, Problem
 from cldnn.kernel_selector.scopes import covers, narrowest_first
 from cldnn.kernel_selector.variant import Variant, digest
-from cldnn.primitives.layout import Format
+from cldnn.primitives.core.layout import Format
 
 
 class Trial(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):

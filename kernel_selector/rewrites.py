@@ -8,8 +8,8 @@ from typing import TypeVar
 from cldnn.kernel_selector.elements import Element, Tensor, moved
 from cldnn.kernel_selector.indexing import Axes, Axis, IndexLike, axes_over, flat_index
 from cldnn.kernel_selector.problems import Contraction, Fold, Folded, Map, Problem, Reduction, Store
-from cldnn.primitives.dtypes import DType
-from cldnn.primitives.expression import number
+from cldnn.primitives.core.dtypes import DType
+from cldnn.primitives.expr.expression import number
 
 P = TypeVar("P", bound=Problem)
 

@@ -10,7 +10,7 @@ from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.kernel_selector.memo import forget, memoised
 from cldnn.kernel_selector.problems import Problem
 from cldnn.kernel_selector.variant import Variant
-from cldnn.primitives.errors import Error
+from cldnn.primitives.core.errors import Error
 
 
 @dataclass(frozen=True)

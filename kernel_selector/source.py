@@ -10,8 +10,8 @@ from cldnn.kernel_selector.indexing import Axes, extent
 from cldnn.kernel_selector.plan import Launch, Plan
 from cldnn.kernel_selector.problems import Problem
 from cldnn.kernel_selector.statements import Statements, c_type, literal
-from cldnn.primitives.dtypes import DType
-from cldnn.primitives.expression import Expr
+from cldnn.primitives.core.dtypes import DType
+from cldnn.primitives.expr.expression import Expr
 
 _IDENTITIES = {"add": 0, "mul": 1, "max": -math.inf, "min": math.inf}
 

@@ -9,9 +9,9 @@ from cldnn.kernel_selector.addressing import Addressing
 from cldnn.kernel_selector.conversions import dequantized, to_store
 from cldnn.kernel_selector.elements import Element, Lookup, Position, Tensor, Uniform
 from cldnn.kernel_selector.problems import Folded, Store
-from cldnn.primitives.dtypes import FLOATS, DType
-from cldnn.primitives.expression import Call, Expr, Number, all_of, call, is_within, number, whole
-from cldnn.primitives.functions import TESTS, computes_whole
+from cldnn.primitives.core.dtypes import FLOATS, DType
+from cldnn.primitives.expr.expression import Call, Expr, Number, all_of, call, is_within, number, whole
+from cldnn.primitives.expr.functions import TESTS, computes_whole
 
 C_TYPES = {
     DType.f32: "float",

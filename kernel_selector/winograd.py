@@ -15,8 +15,8 @@ import numpy as np
 from cldnn.kernel_selector.elements import Element, Tensor, moved
 from cldnn.kernel_selector.indexing import Axes, Axis, IndexLike, ceil_div
 from cldnn.kernel_selector.problems import Contraction, Fold, Folded, Map, Store
-from cldnn.primitives.dtypes import FLOATS, Array, DType
-from cldnn.primitives.expression import Expr
+from cldnn.primitives.core.dtypes import FLOATS, Array, DType
+from cldnn.primitives.expr.expression import Expr
 
 T = TypeVar("T")
 

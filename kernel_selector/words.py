@@ -12,7 +12,7 @@ import numpy as np
 from cldnn.kernel_selector.elements import Element, Tensor
 from cldnn.kernel_selector.indexing import Axis, Index, axes_over, ceil_div
 from cldnn.kernel_selector.problems import Contraction, Map, Store
-from cldnn.primitives.dtypes import DType
+from cldnn.primitives.core.dtypes import DType
 
 BYTE, PAIR = Axis("byte", 4), Axis("byte", 2)
 

@@ -1,9 +1,5 @@
 """The vocabulary of a topology: each primitive with its checks, its shape rule and its NumPy meaning."""
 
-from cldnn.primitives.activation import Activation, ActivationFunction, ActivationGrad
-from cldnn.primitives.adam import ApplyAdam
-from cldnn.primitives.batch_norm import BatchNorm, BatchNormGrad
-from cldnn.primitives.columns import AccumulateBiases, WeightsReshape
 from cldnn.primitives.composites.attention import Attention
 from cldnn.primitives.composites.boxes import DetectionOutput, PriorBox, Proposal
 from cldnn.primitives.composites.cast import Cast
@@ -18,19 +14,28 @@ from cldnn.primitives.composites.regions import PyramidRoiAlign, RoiAlign, RoiPo
 from cldnn.primitives.composites.resize import Resize
 from cldnn.primitives.composites.scatter import Scatter
 from cldnn.primitives.composites.slicing import Border, Broadcast, Crop, Tile
+from cldnn.primitives.composites.suppression import NonMaxSuppression
 from cldnn.primitives.composites.yolo import RegionYolo, ReorgYolo
-from cldnn.primitives.convolution import Convolution, ConvolutionGradInput, ConvolutionGradWeights
-from cldnn.primitives.custom import CustomKernel
-from cldnn.primitives.dropout import Dropout
-from cldnn.primitives.eltwise import Eltwise, EltwiseMode
-from cldnn.primitives.matrices import FullyConnected, FullyConnectedGradInput, FullyConnectedGradWeights, Gemm
-from cldnn.primitives.movement import Concatenation, Permute, Reorder, Reshape
-from cldnn.primitives.mvn import Mvn
-from cldnn.primitives.pooling import AverageUnpooling, MaxUnpooling, Pooling, PoolingArgmax, PoolingMode
-from cldnn.primitives.scaling import Scale, ScaleGradInput, ScaleGradWeights
-from cldnn.primitives.softmax import Softmax, SoftmaxLossGrad
-from cldnn.primitives.sources import Data, InputLayout, MutableData
-from cldnn.primitives.suppression import NonMaxSuppression
+from cldnn.primitives.core.sources import Data, InputLayout, MutableData
+from cldnn.primitives.ops.activation import Activation, ActivationFunction, ActivationGrad
+from cldnn.primitives.ops.adam import ApplyAdam
+from cldnn.primitives.ops.batch_norm import BatchNorm, BatchNormGrad
+from cldnn.primitives.ops.columns import AccumulateBiases, WeightsReshape
+from cldnn.primitives.ops.convolution import Convolution, ConvolutionGradInput, ConvolutionGradWeights
+from cldnn.primitives.ops.custom import CustomKernel
+from cldnn.primitives.ops.dropout import Dropout
+from cldnn.primitives.ops.eltwise import Eltwise, EltwiseMode
+from cldnn.primitives.ops.matrices import (
+    FullyConnected,
+    FullyConnectedGradInput,
+    FullyConnectedGradWeights,
+    Gemm,
+)
+from cldnn.primitives.ops.movement import Concatenation, Permute, Reorder, Reshape
+from cldnn.primitives.ops.mvn import Mvn
+from cldnn.primitives.ops.pooling import AverageUnpooling, MaxUnpooling, Pooling, PoolingArgmax, PoolingMode
+from cldnn.primitives.ops.scaling import Scale, ScaleGradInput, ScaleGradWeights
+from cldnn.primitives.ops.softmax import Softmax, SoftmaxLossGrad
 
 __all__ = [
     "AccumulateBiases",

@@ -10,7 +10,7 @@ import numpy as np
 
 import cldnn
 from cldnn import primitives as p
-from cldnn.primitives.dtypes import dtype_of
+from cldnn.primitives.core.dtypes import dtype_of
 from support import normal
 
 _SIZES = (1, 1, 2, 3, 4, 5, 8, 17)

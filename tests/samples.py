@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 
 from cldnn import Layout, Quantization
 from cldnn import primitives as p
-from cldnn.primitives.batch_norm import NormaliseByBatch
-from cldnn.primitives.expression import RESULT, Coordinate, Read, at, call, select, whole
-from cldnn.primitives.formulas import Assign, Formula, Reduce, Reinterpret
-from cldnn.primitives.fused_attention import FusedAttention
-from cldnn.primitives.restride import Digit, Restride
-from cldnn.primitives.segment_reduce import SegmentReduce
-from cldnn.primitives.sorting import Argsort, Segments
-from cldnn.primitives.suppression import SuppressInOrder
+from cldnn.primitives.composites.suppression import SuppressInOrder
+from cldnn.primitives.core.formulas import Assign, Formula, Reduce, Reinterpret
+from cldnn.primitives.core.segment_reduce import SegmentReduce
+from cldnn.primitives.core.sorting import Argsort, Segments
+from cldnn.primitives.expr.expression import RESULT, Coordinate, Read, at, call, select, whole
+from cldnn.primitives.ops.batch_norm import NormaliseByBatch
+from cldnn.primitives.ops.fused_attention import FusedAttention
+from cldnn.primitives.ops.strided_copy import Digit, Restride
 
 
 @dataclass(frozen=True)

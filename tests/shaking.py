@@ -8,8 +8,8 @@ import numpy as np
 
 from cldnn.compiler.memory import Transient
 from cldnn.kernel_selector import selector
-from cldnn.primitives import primitive
-from cldnn.primitives.storing import meaning_of
+from cldnn.primitives.core import primitive
+from cldnn.primitives.core.storing import meaning_of
 from cldnn.runtime.replay import Replay
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import cldnn
 from cldnn import primitives as p
-from cldnn.primitives.dtypes import dtype_of
+from cldnn.primitives.core.dtypes import dtype_of
 
 TOLERANCES = {np.dtype(np.float32): 1e-5, np.dtype(np.float16): 2e-3}
 """Of a single node: f16 is rounded once, to 11 bits."""

@@ -7,7 +7,7 @@ from cldnn import primitives as p
 from cldnn.compiler import pipeline
 from cldnn.kernel_selector import memo, selector
 from cldnn.kernel_selector.candidates import group_fold, local_tiles, register_tiles
-from cldnn.primitives.errors import blaming
+from cldnn.primitives.core.errors import blaming
 from cldnn.tuning.operands import operands_of
 from cldnn.tuning.stand import Stand
 from samples import SAMPLES, Sample

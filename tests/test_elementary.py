@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from cldnn import Layout
-from cldnn.primitives.expression import Read, call
-from cldnn.primitives.formulas import Formula
+from cldnn.primitives.core.formulas import Formula
+from cldnn.primitives.expr.expression import Read, call
 from support import run
 
 SIZES = np.concatenate([np.geomspace(1e-30, 1, 2000), np.linspace(0, 10, 8000), np.linspace(10, 120, 2000)])

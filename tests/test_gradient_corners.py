@@ -12,7 +12,7 @@ from torch.nn import functional
 
 import cldnn
 from cldnn import primitives as p
-from cldnn.primitives.expression import Read
+from cldnn.primitives.expr.expression import Read
 from cldnn.training.losses import LABELS, Loss, Objective
 from support import normal, refused
 from test_gradients import ACTIVATIONS

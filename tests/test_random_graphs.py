@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cldnn
-from cldnn.primitives.dtypes import LARGEST_F16
+from cldnn.primitives.core.dtypes import LARGEST_F16
 from onnx_support import by_onnx_runtime
 from random_graphs import Draws, RandomGraph, WildGraph
 from random_models import RandomModel

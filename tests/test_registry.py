@@ -14,7 +14,7 @@ from cldnn.compiler import pipeline
 from cldnn.impls import IMPLEMENTATIONS
 from cldnn.kernel_selector.candidates import CANDIDATES, column_fold
 from cldnn.kernel_selector.device import TensorCores
-from cldnn.primitives.dtypes import FLOATS, SMALL_INTEGERS, dtype_of
+from cldnn.primitives.core.dtypes import FLOATS, SMALL_INTEGERS, dtype_of
 from samples import IMAGE, OVERLAPPING, SAMPLES, SAMPLES_BY_DTYPE
 from support import TOLERANCES, assert_close, assert_within_one_step, normal, run
 

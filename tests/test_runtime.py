@@ -10,8 +10,8 @@ from numpy.testing import assert_array_equal
 
 import cldnn
 from cldnn import primitives as p
-from cldnn.primitives.expression import Read
-from cldnn.primitives.formulas import Assign
+from cldnn.primitives.core.formulas import Assign
+from cldnn.primitives.expr.expression import Read
 from cldnn.runtime import device, discovery
 from processes import SCRIPT, run_in_new_process
 from support import assert_close, normal, topology_of

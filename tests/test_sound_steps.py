@@ -9,8 +9,8 @@ import safetensors.numpy
 
 import cldnn
 from cldnn import primitives as p
-from cldnn.primitives.builder import Builder
-from cldnn.primitives.formulas import Reduce
+from cldnn.primitives.core.builder import Builder
+from cldnn.primitives.core.formulas import Reduce
 from cldnn.training.totals import total_of
 from support import input_like, refused, run
 from test_faults import is_interrupted

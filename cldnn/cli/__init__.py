@@ -11,7 +11,7 @@ from cldnn.cli.profile import profile
 from cldnn.cli.run import run
 from cldnn.cli.tune import tune
 from cldnn.cli.verify import verify
-from cldnn.primitives.errors import Error
+from cldnn.primitives.core.errors import Error
 
 
 class _Commands(click.Group):

@@ -4,7 +4,7 @@ from dataclasses import asdict
 import click
 
 from cldnn.cli.output import json_option, print_json, print_table
-from cldnn.primitives.errors import Error
+from cldnn.primitives.core.errors import Error
 from cldnn.runtime.discovery import installation_advice, survey
 
 

@@ -11,9 +11,9 @@ import numpy as np
 
 from cldnn.cli.request import Request
 from cldnn.files import checked_path
-from cldnn.primitives.dtypes import Array
-from cldnn.primitives.errors import Error
-from cldnn.primitives.precision import Precision
+from cldnn.primitives.core.dtypes import Array
+from cldnn.primitives.core.errors import Error
+from cldnn.primitives.core.precision import Precision
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 

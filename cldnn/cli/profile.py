@@ -10,7 +10,7 @@ from cldnn.cli.request import Request
 from cldnn.engine import Engine
 from cldnn.files import save
 from cldnn.inspection import profiling
-from cldnn.primitives.errors import Error
+from cldnn.primitives.core.errors import Error
 
 _IMAGES = (".png", ".svg", ".pdf")
 

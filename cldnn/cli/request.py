@@ -8,8 +8,8 @@ from cldnn.cli.output import showing_builds
 from cldnn.engine import Engine
 from cldnn.feeding import made_up
 from cldnn.network import Network, compile
-from cldnn.primitives.dtypes import Array
-from cldnn.primitives.errors import Error, node_error
+from cldnn.primitives.core.dtypes import Array
+from cldnn.primitives.core.errors import Error, node_error
 from cldnn.topology import Topology, from_onnx
 
 

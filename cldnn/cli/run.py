@@ -10,7 +10,7 @@ from cldnn.cli.output import showing_builds
 from cldnn.cli.request import Request
 from cldnn.files import save
 from cldnn.network import compile
-from cldnn.primitives.dtypes import Array
+from cldnn.primitives.core.dtypes import Array
 
 
 @click.command()

@@ -9,7 +9,7 @@ from cldnn.cli.options import FILE, model_options
 from cldnn.cli.output import json_option, print_json, print_table, progress_bar
 from cldnn.cli.request import Request
 from cldnn.engine import Engine
-from cldnn.primitives.errors import Error
+from cldnn.primitives.core.errors import Error
 from cldnn.topology import from_onnx
 from cldnn.training.losses import CrossEntropy
 from cldnn.training.optimizers import SGD, Adam, AdamW

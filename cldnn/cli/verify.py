@@ -7,7 +7,7 @@ from cldnn.cli.output import json_option, print_json
 from cldnn.cli.request import Request
 from cldnn.engine import Engine
 from cldnn.inspection import verification
-from cldnn.primitives.errors import node_error
+from cldnn.primitives.core.errors import node_error
 
 
 @click.command()

@@ -8,11 +8,11 @@ from dataclasses import replace
 import numpy as np
 
 from cldnn.compiler.graph import Constant, Graph, Node
-from cldnn.primitives.dtypes import FLOATS, LARGEST_F16, Array, DType
-from cldnn.primitives.kinds import Weighted
-from cldnn.primitives.layout import Format, Layout
-from cldnn.primitives.primitive import NodeId, Primitive
-from cldnn.primitives.scaling import FeatureAffine, Scale
+from cldnn.primitives.core.dtypes import FLOATS, LARGEST_F16, Array, DType
+from cldnn.primitives.core.kinds import Weighted
+from cldnn.primitives.core.layout import Format, Layout
+from cldnn.primitives.core.primitive import NodeId, Primitive
+from cldnn.primitives.ops.scaling import FeatureAffine, Scale
 
 _LARGEST_OFFSET = 100
 """A larger one would cancel against the product, and cost the result more than 1e-5."""

@@ -7,13 +7,13 @@ from cldnn.compiler.graph import Graph, Node
 from cldnn.kernel_selector.candidates.attention import takes_heads
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.primitives import Gemm, Permute, Softmax
-from cldnn.primitives.builder import Builder
-from cldnn.primitives.dtypes import FLOATS, DType
-from cldnn.primitives.expression import RESULT, Call, Expr, Number, Read, call, nodes_read
-from cldnn.primitives.fused_attention import FusedAttention
-from cldnn.primitives.layout import Shape
-from cldnn.primitives.precision import Precision
-from cldnn.primitives.primitive import NodeId
+from cldnn.primitives.core.builder import Builder
+from cldnn.primitives.core.dtypes import FLOATS, DType
+from cldnn.primitives.core.layout import Shape
+from cldnn.primitives.core.precision import Precision
+from cldnn.primitives.core.primitive import NodeId
+from cldnn.primitives.expr.expression import RESULT, Call, Expr, Number, Read, call, nodes_read
+from cldnn.primitives.ops.fused_attention import FusedAttention
 
 _LONGEST_CHAIN = 4
 _LARGEST_SCORE = 64

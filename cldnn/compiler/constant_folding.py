@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from cldnn.compiler.graph import Constant, Graph, Node
-from cldnn.primitives.layout import Layout
-from cldnn.primitives.primitive import NodeId, Primitive
+from cldnn.primitives.core.layout import Layout
+from cldnn.primitives.core.primitive import NodeId, Primitive
 
 _FREE_GROWTH = 2**20
 """A broadcast is cheaper to repeat than to store, once it adds this many values."""

@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from cldnn.compiler.graph import Graph, Node
-from cldnn.primitives.builder import Builder
-from cldnn.primitives.dtypes import DType
-from cldnn.primitives.expression import Read, call, select
-from cldnn.primitives.formulas import Reinterpret
-from cldnn.primitives.layout import Layout
-from cldnn.primitives.primitive import NodeId
+from cldnn.primitives.core.builder import Builder
+from cldnn.primitives.core.dtypes import DType
+from cldnn.primitives.core.formulas import Reinterpret
+from cldnn.primitives.core.layout import Layout
+from cldnn.primitives.core.primitive import NodeId
+from cldnn.primitives.expr.expression import Read, call, select
 
 
 def lower_feature_scales(graph: Graph) -> Graph:

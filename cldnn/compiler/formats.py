@@ -13,8 +13,8 @@ from cldnn.compiler.statement import state
 from cldnn.kernel_selector import cost, selector
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.primitives import Reorder
-from cldnn.primitives.layout import Format, Layout
-from cldnn.primitives.primitive import NodeId
+from cldnn.primitives.core.layout import Format, Layout
+from cldnn.primitives.core.primitive import NodeId
 
 _COPIES_PER_REORDER = 3
 """A transpose wastes cache lines on one side. Erring high also keeps the reorders few."""

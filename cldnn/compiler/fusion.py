@@ -4,10 +4,10 @@ import math
 from dataclasses import replace
 
 from cldnn.compiler.graph import Graph, Node
-from cldnn.primitives.dtypes import FLOATS, SMALL_INTEGERS, DType
-from cldnn.primitives.expression import Expr, Read, call, nodes_read, real
-from cldnn.primitives.primitive import NodeId
-from cldnn.primitives.quantization import steps_from_zero
+from cldnn.primitives.core.dtypes import FLOATS, SMALL_INTEGERS, DType
+from cldnn.primitives.core.primitive import NodeId
+from cldnn.primitives.core.quantization import steps_from_zero
+from cldnn.primitives.expr.expression import Expr, Read, call, nodes_read, real
 
 _LARGEST_EPILOGUE = 256
 _DEEPEST_EPILOGUE = 64

@@ -9,13 +9,13 @@ from typing import Self
 import networkx as nx
 import numpy as np
 
-from cldnn.primitives.builder import Builder
-from cldnn.primitives.dtypes import Array
-from cldnn.primitives.expression import Expr, nodes_read, renaming
-from cldnn.primitives.layout import Format, Layout
-from cldnn.primitives.precision import Precision
-from cldnn.primitives.primitive import NodeId, Primitive
-from cldnn.primitives.sources import Data, Source, Variable
+from cldnn.primitives.core.builder import Builder
+from cldnn.primitives.core.dtypes import Array
+from cldnn.primitives.core.layout import Format, Layout
+from cldnn.primitives.core.precision import Precision
+from cldnn.primitives.core.primitive import NodeId, Primitive
+from cldnn.primitives.core.sources import Data, Source, Variable
+from cldnn.primitives.expr.expression import Expr, nodes_read, renaming
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,13 +14,13 @@ import numpy as np
 from cldnn.compiler.graph import Graph, Node
 from cldnn.compiler.quantized_reads import unsigned
 from cldnn.primitives import Reorder
-from cldnn.primitives.builder import Builder
-from cldnn.primitives.dtypes import SMALL_INTEGERS, DType
-from cldnn.primitives.expression import RESULT, Expr, Read, whole
-from cldnn.primitives.kinds import Weighted
-from cldnn.primitives.layout import Layout
-from cldnn.primitives.primitive import NodeId
-from cldnn.primitives.quantization import UNIT
+from cldnn.primitives.core.builder import Builder
+from cldnn.primitives.core.dtypes import SMALL_INTEGERS, DType
+from cldnn.primitives.core.kinds import Weighted
+from cldnn.primitives.core.layout import Layout
+from cldnn.primitives.core.primitive import NodeId
+from cldnn.primitives.core.quantization import UNIT
+from cldnn.primitives.expr.expression import RESULT, Expr, Read, whole
 
 _BYTES = (DType.u8, DType.i8)
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from cldnn.compiler.graph import Graph, Node
 from cldnn.primitives import Concatenation
-from cldnn.primitives.primitive import NodeId
+from cldnn.primitives.core.primitive import NodeId
 
 
 def extend_joins(graph: Graph) -> Graph:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import reduce
 from operator import or_
 
-from cldnn.primitives.primitive import NodeId
+from cldnn.primitives.core.primitive import NodeId
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,12 +7,12 @@ import numpy as np
 
 from cldnn.compiler.graph import Graph, Node
 from cldnn.primitives import Permute, Reshape
-from cldnn.primitives.expression import RESULT, At, Coordinate
-from cldnn.primitives.formulas import Formula
-from cldnn.primitives.layout import Shape
-from cldnn.primitives.linear import linear_form
-from cldnn.primitives.primitive import NodeId
-from cldnn.primitives.restride import Digit, Restride
+from cldnn.primitives.core.formulas import Formula
+from cldnn.primitives.core.layout import Shape
+from cldnn.primitives.core.primitive import NodeId
+from cldnn.primitives.expr.expression import RESULT, At, Coordinate
+from cldnn.primitives.expr.linear import linear_form
+from cldnn.primitives.ops.strided_copy import Digit, Restride
 
 
 def merge_moves(graph: Graph) -> Graph:

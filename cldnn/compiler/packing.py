@@ -9,9 +9,9 @@ from numpy.lib.stride_tricks import as_strided
 from cldnn.kernel_selector.elements import Element
 from cldnn.kernel_selector.indexing import Axes
 from cldnn.kernel_selector.problems import Map
-from cldnn.primitives.dtypes import Array
-from cldnn.primitives.expression import Call, Expr, Number
-from cldnn.primitives.layout import Layout
+from cldnn.primitives.core.dtypes import Array
+from cldnn.primitives.core.layout import Layout
+from cldnn.primitives.expr.expression import Call, Expr, Number
 
 
 def in_memory_order(array: Array, layout: Layout) -> Array:

@@ -8,8 +8,8 @@ from cldnn.compiler.statement import state
 from cldnn.kernel_selector import selector
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.kernel_selector.problems import Contraction, Window
-from cldnn.primitives.expression import nodes_read
-from cldnn.primitives.primitive import NodeId
+from cldnn.primitives.core.primitive import NodeId
+from cldnn.primitives.expr.expression import nodes_read
 
 
 def pair_layers(graph: Graph, device: DeviceDescription, kernels: Mapping[NodeId, str]) -> Graph:

@@ -28,10 +28,10 @@ from cldnn.kernel_selector import memo
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.kernel_selector.records import Tuning, network_key
 from cldnn.options import BuildOptions
-from cldnn.primitives.errors import raise_all
-from cldnn.primitives.layout import Format
-from cldnn.primitives.precision import Precision
-from cldnn.primitives.primitive import NodeId, Primitive
+from cldnn.primitives.core.errors import raise_all
+from cldnn.primitives.core.layout import Format
+from cldnn.primitives.core.precision import Precision
+from cldnn.primitives.core.primitive import NodeId, Primitive
 
 _CHAINED_LAUNCHES = range(4, 513)
 """Fewer would gain next to nothing, and the chains of more would take minutes to build."""

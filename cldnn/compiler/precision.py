@@ -9,9 +9,9 @@ from dataclasses import replace
 from cldnn.compiler import ranges
 from cldnn.compiler.graph import Graph, Node
 from cldnn.compiler.ranges import Origin, Range, Traits, factors_of
-from cldnn.primitives.dtypes import LARGEST_F16, DType
-from cldnn.primitives.precision import Precision
-from cldnn.primitives.primitive import NodeId
+from cldnn.primitives.core.dtypes import LARGEST_F16, DType
+from cldnn.primitives.core.precision import Precision
+from cldnn.primitives.core.primitive import NodeId
 
 
 def apply_precision(graph: Graph) -> Graph:

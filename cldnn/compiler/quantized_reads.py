@@ -5,12 +5,12 @@ from dataclasses import replace
 from cldnn import impls
 from cldnn.compiler.graph import Graph, Node
 from cldnn.primitives import Reorder, Reshape
-from cldnn.primitives.dtypes import FLOATS, DType
-from cldnn.primitives.formulas import Reinterpret
-from cldnn.primitives.kinds import Weighted
-from cldnn.primitives.layout import Layout
-from cldnn.primitives.primitive import NodeId
-from cldnn.primitives.quantization import UNIT, Quantization
+from cldnn.primitives.core.dtypes import FLOATS, DType
+from cldnn.primitives.core.formulas import Reinterpret
+from cldnn.primitives.core.kinds import Weighted
+from cldnn.primitives.core.layout import Layout
+from cldnn.primitives.core.primitive import NodeId
+from cldnn.primitives.core.quantization import UNIT, Quantization
 
 
 def skip_dequantizers(graph: Graph) -> Graph:

@@ -9,13 +9,13 @@ import numpy as np
 
 from cldnn.compiler.graph import Graph, Node
 from cldnn.primitives import Mvn, Reorder, Softmax
-from cldnn.primitives.dtypes import REALS, SMALLEST_NORMAL_F16, Array
-from cldnn.primitives.expression import RESULT, At, Call, Coordinate, Expr, Noise, Number, Read
-from cldnn.primitives.formulas import Folding, Reduce
-from cldnn.primitives.functions import TESTS
-from cldnn.primitives.fused_attention import FusedAttention
-from cldnn.primitives.linear import linear_form
-from cldnn.primitives.primitive import NodeId
+from cldnn.primitives.core.dtypes import REALS, SMALLEST_NORMAL_F16, Array
+from cldnn.primitives.core.formulas import Folding, Reduce
+from cldnn.primitives.core.primitive import NodeId
+from cldnn.primitives.expr.expression import RESULT, At, Call, Coordinate, Expr, Noise, Number, Read
+from cldnn.primitives.expr.functions import TESTS
+from cldnn.primitives.expr.linear import linear_form
+from cldnn.primitives.ops.fused_attention import FusedAttention
 
 _LARGE = 2.0**13
 """From here on f16 moves in steps of 8, so what is added to a mask of -10,000 would be lost."""

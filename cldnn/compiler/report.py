@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from cldnn.compiler.graph import Graph
 from cldnn.compiler.schedule import Schedule
 from cldnn.kernel_selector.selector import Ranking
-from cldnn.primitives.layout import Format, Layout
+from cldnn.primitives.core.layout import Format, Layout
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ from cldnn.kernel_selector.indexing import ceil_div
 from cldnn.kernel_selector.plan import Launch
 from cldnn.kernel_selector.problems import Map
 from cldnn.kernel_selector.variant import Variant
-from cldnn.primitives.layout import Layout
-from cldnn.primitives.primitive import NodeId
+from cldnn.primitives.core.layout import Layout
+from cldnn.primitives.core.primitive import NodeId
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from cldnn.kernel_selector import selector
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.kernel_selector.records import Tuning
 from cldnn.kernel_selector.variant import Variant
-from cldnn.primitives.errors import no_such, node_error
-from cldnn.primitives.primitive import NodeId
+from cldnn.primitives.core.errors import no_such, node_error
+from cldnn.primitives.core.primitive import NodeId
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ from cldnn import impls
 from cldnn.compiler.graph import Graph, Node
 from cldnn.kernel_selector.elements import Element, Tensor
 from cldnn.kernel_selector.problems import Attention, Contraction, Map, Problem, Separable, Window
-from cldnn.primitives.dtypes import DType
-from cldnn.primitives.errors import blaming, node_error
-from cldnn.primitives.layout import Layout
-from cldnn.primitives.precision import Precision
-from cldnn.primitives.primitive import NodeId
+from cldnn.primitives.core.dtypes import DType
+from cldnn.primitives.core.errors import blaming, node_error
+from cldnn.primitives.core.layout import Layout
+from cldnn.primitives.core.precision import Precision
+from cldnn.primitives.core.primitive import NodeId
 
 
 @dataclass(frozen=True)

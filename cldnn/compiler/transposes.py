@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from cldnn.compiler.graph import Graph, Node
 from cldnn.primitives import Permute
-from cldnn.primitives.builder import Builder
-from cldnn.primitives.expression import At, Coordinate, Expr, Noise, Read
-from cldnn.primitives.formulas import Formula
-from cldnn.primitives.scattering import moved
+from cldnn.primitives.core.builder import Builder
+from cldnn.primitives.core.formulas import Formula
+from cldnn.primitives.core.scattering import moved
+from cldnn.primitives.expr.expression import At, Coordinate, Expr, Noise, Read
 
 
 def cancel_transposes(graph: Graph) -> Graph:

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 import networkx as nx
 
 from cldnn.compiler.graph import Graph, Node
-from cldnn.primitives.errors import Error, node_error
-from cldnn.primitives.primitive import NodeId
+from cldnn.primitives.core.errors import Error, node_error
+from cldnn.primitives.core.primitive import NodeId
 
 
 def update_errors(nodes: Mapping[NodeId, Node], outputs: Sequence[str]) -> Iterator[Error]:

@@ -8,12 +8,12 @@ from cldnn import impls
 from cldnn.compiler.graph import Graph, Node
 from cldnn.compiler.updates import order_updates, update_errors
 from cldnn.compiler.variables import lay_out_variables
-from cldnn.primitives.arrays import check_indices
-from cldnn.primitives.builder import Builder
-from cldnn.primitives.errors import CombinedError, Error, blaming, no_such, node_error, raise_all
-from cldnn.primitives.limits import require_few_nodes
-from cldnn.primitives.primitive import NodeId, Primitive
-from cldnn.primitives.sources import InputLayout
+from cldnn.primitives.core.arrays import check_indices
+from cldnn.primitives.core.builder import Builder
+from cldnn.primitives.core.errors import CombinedError, Error, blaming, no_such, node_error, raise_all
+from cldnn.primitives.core.limits import require_few_nodes
+from cldnn.primitives.core.primitive import NodeId, Primitive
+from cldnn.primitives.core.sources import InputLayout
 
 
 def build_graph(primitives: Sequence[Primitive], outputs: Sequence[str] | None) -> Graph:

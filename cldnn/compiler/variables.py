@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from cldnn.compiler.graph import Graph
-from cldnn.primitives.layout import Format
+from cldnn.primitives.core.layout import Format
 
 
 def lay_out_variables(graph: Graph) -> Graph:

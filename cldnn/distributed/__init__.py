@@ -4,7 +4,7 @@ import atexit
 import sys
 from typing import TYPE_CHECKING
 
-from cldnn.primitives.errors import Error
+from cldnn.primitives.core.errors import Error
 
 if TYPE_CHECKING:
     from cldnn.distributed.team import Team

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from cldnn.compiler.packing import logical_view
-from cldnn.primitives.dtypes import Array
-from cldnn.primitives.layout import Layout
+from cldnn.primitives.core.dtypes import Array
+from cldnn.primitives.core.layout import Layout
 
 BUCKET_BYTES = 2**22
 """Enough to hide a message's latency, and few enough for the first to set out early."""

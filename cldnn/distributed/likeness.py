@@ -7,8 +7,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from cldnn.compiler.graph import Graph, Node
-from cldnn.primitives.dtypes import Array
-from cldnn.primitives.errors import Error
+from cldnn.primitives.core.dtypes import Array
+from cldnn.primitives.core.errors import Error
 from cldnn.training.graphs import Recipe
 
 

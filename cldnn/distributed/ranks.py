@@ -14,8 +14,8 @@ from typing import TypeVar, cast
 import numpy as np
 from mpi4py import MPI
 
-from cldnn.primitives.dtypes import Array
-from cldnn.primitives.errors import Error
+from cldnn.primitives.core.dtypes import Array
+from cldnn.primitives.core.errors import Error
 
 T = TypeVar("T")
 

@@ -18,8 +18,8 @@ from cldnn.distributed.ranks import Ranks
 from cldnn.engine import Engine
 from cldnn.interpreter import Arrived
 from cldnn.options import BuildOptions
-from cldnn.primitives.dtypes import Array
-from cldnn.primitives.errors import Error
+from cldnn.primitives.core.dtypes import Array
+from cldnn.primitives.core.errors import Error
 from cldnn.program import Program
 from cldnn.specialising import Loaded
 from cldnn.template import Template

@@ -12,8 +12,8 @@ from cldnn.compiler.selection import Choice
 from cldnn.kernel_selector.indexing import extent
 from cldnn.kernel_selector.problems import Attention, Problem, Separable
 from cldnn.network import Network
-from cldnn.primitives.errors import Error
-from cldnn.primitives.expression import Call, Expr
+from cldnn.primitives.core.errors import Error
+from cldnn.primitives.expr.expression import Call, Expr
 from cldnn.runtime.replay import Replay
 
 _PLOTTED = 30

@@ -7,12 +7,12 @@ import numpy as np
 
 from cldnn.compiler.graph import Graph
 from cldnn.network import Network
-from cldnn.primitives.dtypes import FLOATS, LARGEST_F16, SMALL_INTEGERS, Array, DType
-from cldnn.primitives.errors import Error
-from cldnn.primitives.layout import Layout
-from cldnn.primitives.precision import Precision
-from cldnn.primitives.primitive import NodeId
-from cldnn.primitives.storing import meaning_of, stored_as
+from cldnn.primitives.core.dtypes import FLOATS, LARGEST_F16, SMALL_INTEGERS, Array, DType
+from cldnn.primitives.core.errors import Error
+from cldnn.primitives.core.layout import Layout
+from cldnn.primitives.core.precision import Precision
+from cldnn.primitives.core.primitive import NodeId
+from cldnn.primitives.core.storing import meaning_of, stored_as
 from cldnn.runtime.replay import Replay
 
 TOLERANCES = {Precision.f32: 1e-4, Precision.tf32: 5e-3, Precision.f16: 2e-2}

@@ -11,9 +11,9 @@ from onnx.backend import base
 from cldnn.engine import Engine
 from cldnn.network import Network, compile
 from cldnn.onnx.rule import newest_opset
-from cldnn.primitives.arrays import as_array
-from cldnn.primitives.dtypes import Array, dtype_of
-from cldnn.primitives.errors import Error
+from cldnn.primitives.core.arrays import as_array
+from cldnn.primitives.core.dtypes import Array, dtype_of
+from cldnn.primitives.core.errors import Error
 from cldnn.topology import from_onnx
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]

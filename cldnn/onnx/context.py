@@ -12,14 +12,14 @@ from cldnn.compiler.constant_folding import Allowance, work_of
 from cldnn.onnx.functions import Functions
 from cldnn.onnx.value import Double, Value, empty
 from cldnn.primitives import Data, Dropout, InputLayout, Reshape
-from cldnn.primitives.builder import Builder
-from cldnn.primitives.dtypes import Array, DType, dtype_of
-from cldnn.primitives.eltwise import broadcast
-from cldnn.primitives.errors import Error
-from cldnn.primitives.expression import Expr, Operand, Read
-from cldnn.primitives.formulas import Combine, identity
-from cldnn.primitives.primitive import NodeId, Primitive
-from cldnn.primitives.sources import Source
+from cldnn.primitives.core.builder import Builder
+from cldnn.primitives.core.dtypes import Array, DType, dtype_of
+from cldnn.primitives.core.errors import Error
+from cldnn.primitives.core.formulas import Combine, identity
+from cldnn.primitives.core.primitive import NodeId, Primitive
+from cldnn.primitives.core.sources import Source
+from cldnn.primitives.expr.expression import Expr, Operand, Read
+from cldnn.primitives.ops.eltwise import broadcast
 
 _MOST_DECIDING_VALUES = 2**20
 

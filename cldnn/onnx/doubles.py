@@ -11,9 +11,9 @@ import numpy as np
 
 from cldnn.onnx.context import Context
 from cldnn.onnx.value import Double, Value
-from cldnn.primitives.dtypes import Array
-from cldnn.primitives.errors import Error
-from cldnn.primitives.functions import FUNCTIONS
+from cldnn.primitives.core.dtypes import Array
+from cldnn.primitives.core.errors import Error
+from cldnn.primitives.expr.functions import FUNCTIONS
 
 _MOVING = {
     *("Concat", "Expand", "Flatten", "Gather", "GatherElements", "GatherND", "Identity", "Reshape"),

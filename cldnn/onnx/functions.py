@@ -8,8 +8,8 @@ from typing import TypeAlias
 import onnx
 
 from cldnn.onnx.graphs import all_nodes, opsets_of, subgraphs
-from cldnn.primitives.errors import Error
-from cldnn.primitives.limits import MAX_NODES, require_few_nodes
+from cldnn.primitives.core.errors import Error
+from cldnn.primitives.core.limits import MAX_NODES, require_few_nodes
 
 _MAX_DEPTH = 100
 """Of calls and subgraphs together. Importing takes a few Python frames for each level."""

@@ -7,8 +7,8 @@ from typing import Any
 import networkx as nx
 import onnx
 
-from cldnn.primitives.errors import Error
-from cldnn.primitives.limits import require_shallow
+from cldnn.primitives.core.errors import Error
+from cldnn.primitives.core.limits import require_shallow
 
 
 def opsets_of(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:

@@ -10,8 +10,8 @@ from cldnn.files import checked_path
 from cldnn.onnx.files import read_model
 from cldnn.onnx.model import Model
 from cldnn.onnx.template import ModelTemplate
-from cldnn.primitives.arguments import flag, sequence
-from cldnn.primitives.errors import Error, blaming, no_such
+from cldnn.primitives.core.arguments import flag, sequence
+from cldnn.primitives.core.errors import Error, blaming, no_such
 
 
 def load(source: object, shapes: object, trainable: object) -> ModelTemplate:

@@ -12,8 +12,8 @@ from cldnn.onnx.graphs import bodies_of, opsets_of, sort_nodes, unify_domains
 from cldnn.onnx.support import require_support
 from cldnn.onnx.tensors import DTYPES, array_of
 from cldnn.primitives import Data
-from cldnn.primitives.dtypes import Array
-from cldnn.primitives.errors import Error
+from cldnn.primitives.core.dtypes import Array
+from cldnn.primitives.core.errors import Error
 from cldnn.template import Declared
 
 

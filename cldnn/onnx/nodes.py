@@ -19,8 +19,8 @@ from cldnn.onnx.rule import Rule, rule_of, schema_of
 from cldnn.onnx.support import gaps_of
 from cldnn.onnx.tensors import DTYPES, array_of
 from cldnn.onnx.value import Items, Value, empty
-from cldnn.primitives.dtypes import Array
-from cldnn.primitives.errors import Error, node_error
+from cldnn.primitives.core.dtypes import Array
+from cldnn.primitives.core.errors import Error, node_error
 
 Scope: TypeAlias = MutableMapping[str, Any]
 """The `Value`, `Items` or None behind each name."""

@@ -12,7 +12,7 @@ from cldnn.onnx.graphs import name_of, subgraphs
 from cldnn.onnx.rule import NEWEST_OPSET, OLDEST_OPSET, Rule, newest_opset, rule_of, schema_of
 from cldnn.onnx.tensors import CONSTANT_TYPES, DTYPES, type_name
 from cldnn.onnx.value import Value
-from cldnn.primitives.errors import Error
+from cldnn.primitives.core.errors import Error
 
 _NAMED_PLACES = 20
 

@@ -14,10 +14,10 @@ from cldnn.onnx.model import Model
 from cldnn.onnx.nodes import Scope, import_nodes, looked_up
 from cldnn.onnx.value import Double, Value, empty
 from cldnn.primitives import Data, InputLayout, MutableData, Reorder
-from cldnn.primitives.dtypes import Array, dtype_of
-from cldnn.primitives.errors import Error, blaming, node_error
-from cldnn.primitives.layout import Format, Layout, Shape
-from cldnn.primitives.primitive import NodeId, Primitive
+from cldnn.primitives.core.dtypes import Array, dtype_of
+from cldnn.primitives.core.errors import Error, blaming, node_error
+from cldnn.primitives.core.layout import Format, Layout, Shape
+from cldnn.primitives.core.primitive import NodeId, Primitive
 from cldnn.template import Declared, Instance, Template, outputs_with
 
 

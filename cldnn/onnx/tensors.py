@@ -4,8 +4,8 @@ from typing import Literal, TypeAlias
 
 from onnx import TensorProto, helper, numpy_helper
 
-from cldnn.primitives.dtypes import Array, DType
-from cldnn.primitives.errors import Error
+from cldnn.primitives.core.dtypes import Array, DType
+from cldnn.primitives.core.errors import Error
 
 DTYPES = {int(helper.np_dtype_to_tensor_dtype(dtype.numpy)): dtype for dtype in DType}
 

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self, TypeAlias
 
-from cldnn.primitives.dtypes import FLOATS, DType
-from cldnn.primitives.errors import Error
-from cldnn.primitives.expression import Expr, Operand, Read, at, number, whole
-from cldnn.primitives.layout import Shape
-from cldnn.primitives.primitive import NodeId
+from cldnn.primitives.core.dtypes import FLOATS, DType
+from cldnn.primitives.core.errors import Error
+from cldnn.primitives.core.layout import Shape
+from cldnn.primitives.core.primitive import NodeId
+from cldnn.primitives.expr.expression import Expr, Operand, Read, at, number, whole
 
 
 @dataclass(frozen=True)

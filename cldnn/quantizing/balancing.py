@@ -10,9 +10,9 @@ import numpy as np
 
 from cldnn.compiler.graph import Constant, Graph, Node
 from cldnn.primitives import Activation, Pooling
-from cldnn.primitives.dtypes import Array
-from cldnn.primitives.kinds import Weighted
-from cldnn.primitives.primitive import NodeId, Primitive
+from cldnn.primitives.core.dtypes import Array
+from cldnn.primitives.core.kinds import Weighted
+from cldnn.primitives.core.primitive import NodeId, Primitive
 from cldnn.quantizing.layers import beside_weights, layers_of
 
 _LARGEST_RATIO = 64

@@ -9,8 +9,8 @@ from cldnn.engine import Engine
 from cldnn.feeding import declared_inputs, settled_shapes
 from cldnn.hand_built import HandBuilt
 from cldnn.network import compile
-from cldnn.primitives.errors import Error, blaming
-from cldnn.primitives.primitive import NodeId
+from cldnn.primitives.core.errors import Error, blaming
+from cldnn.primitives.core.primitive import NodeId
 from cldnn.quantizing.balancing import balanced
 from cldnn.quantizing.rewriting import Rewriting, for_inference
 from cldnn.quantizing.statistics import Statistics

@@ -4,9 +4,9 @@ import numpy as np
 
 from cldnn.compiler.graph import Graph
 from cldnn.primitives import Convolution
-from cldnn.primitives.dtypes import FLOATS, Array
-from cldnn.primitives.kinds import Weighted
-from cldnn.primitives.primitive import NodeId
+from cldnn.primitives.core.dtypes import FLOATS, Array
+from cldnn.primitives.core.kinds import Weighted
+from cldnn.primitives.core.primitive import NodeId
 
 
 def layers_of(graph: Graph) -> dict[NodeId, Weighted]:

@@ -15,11 +15,11 @@ from cldnn.compiler.dead_nodes import remove_dead_nodes
 from cldnn.compiler.fusion import fuse_epilogues
 from cldnn.compiler.graph import Graph, Node
 from cldnn.primitives import Activation, Data, Eltwise, InputLayout, MutableData, Pooling, Reorder
-from cldnn.primitives.dtypes import FLOATS, Array, DType
-from cldnn.primitives.errors import node_error
-from cldnn.primitives.kinds import Weighted
-from cldnn.primitives.primitive import NodeId, Primitive
-from cldnn.primitives.quantization import Quantization
+from cldnn.primitives.core.dtypes import FLOATS, Array, DType
+from cldnn.primitives.core.errors import node_error
+from cldnn.primitives.core.kinds import Weighted
+from cldnn.primitives.core.primitive import NodeId, Primitive
+from cldnn.primitives.core.quantization import Quantization
 from cldnn.quantizing.layers import beside_weights, layers_of
 from cldnn.quantizing.statistics import Statistics
 from cldnn.template import Instance

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from cldnn.primitives.dtypes import Array
-from cldnn.primitives.errors import Error
-from cldnn.primitives.quantization import Quantization
+from cldnn.primitives.core.dtypes import Array
+from cldnn.primitives.core.errors import Error
+from cldnn.primitives.core.quantization import Quantization
 
 _STEPS = 255
 _SHRINKINGS = np.geomspace(1, 1 / 32, 81)

@@ -5,7 +5,7 @@ import platform
 import pyopencl as cl
 
 from cldnn.kernel_selector.device import DeviceDescription, DotProduct, TensorCores
-from cldnn.primitives.errors import Error
+from cldnn.primitives.core.errors import Error
 from cldnn.runtime import pocl
 
 _HOPPER = 9, 0

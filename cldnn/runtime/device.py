@@ -13,8 +13,8 @@ import pyopencl as cl
 
 from cldnn import cl_kernels
 from cldnn.kernel_selector.plan import Launch
-from cldnn.primitives.errors import Error, node_error
-from cldnn.primitives.layout import Layout
+from cldnn.primitives.core.errors import Error, node_error
+from cldnn.primitives.core.layout import Layout
 from cldnn.runtime import pocl
 from cldnn.runtime.description import describe, require_arithmetic
 from cldnn.runtime.guards import DriverError, RefusedKernelsError, driver_call, refuse_forked

@@ -8,7 +8,7 @@ from functools import cache
 import pyopencl as cl
 
 from cldnn.kernel_selector.device import DeviceDescription
-from cldnn.primitives.errors import Error
+from cldnn.primitives.core.errors import Error
 from cldnn.runtime import pocl, pocl_cache
 from cldnn.runtime.description import describe
 from cldnn.runtime.device import Device

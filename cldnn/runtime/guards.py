@@ -7,7 +7,7 @@ from functools import cache
 
 import pyopencl as cl
 
-from cldnn.primitives.errors import Error
+from cldnn.primitives.core.errors import Error
 
 OUT_OF_MEMORY = cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.OUT_OF_HOST_MEMORY
 

@@ -5,8 +5,8 @@ import ctypes
 import numpy as np
 import pyopencl as cl
 
-from cldnn.primitives.dtypes import Array
-from cldnn.primitives.layout import Format, Layout
+from cldnn.primitives.core.dtypes import Array
+from cldnn.primitives.core.layout import Format, Layout
 
 
 def view_of(queue: cl.CommandQueue, buffer: cl.Buffer, layout: Layout) -> Array:

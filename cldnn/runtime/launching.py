@@ -15,7 +15,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyopencl as cl
 
-from cldnn.primitives.errors import Error
+from cldnn.primitives.core.errors import Error
 from cldnn.runtime.guards import OUT_OF_MEMORY, out_of_memory
 
 Argument: TypeAlias = cl.Buffer | np.int32

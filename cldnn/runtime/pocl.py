@@ -12,7 +12,7 @@ from pathlib import Path
 import pyopencl as cl
 
 from cldnn.kernel_selector.device import DotProduct
-from cldnn.primitives.errors import Error
+from cldnn.primitives.core.errors import Error
 
 _PLATFORM_VERSION = "OpenCL 3.0 PoCL 3.0-rc2  Linux, Release, RELOC, LLVM 14.0.6, SLEEF, DISTRO, POCL_DEBUG"
 _TRIPLE_OFFSET, _CPU_OFFSET = 632, 640  # Of llvm_target_triplet and llvm_cpu, in struct _cl_device_id.

@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from cldnn.primitives.errors import Error
+from cldnn.primitives.core.errors import Error
 
 BUILD_BYTES = 2**22
 """Several times what one kernel's files take while it is compiled."""

@@ -7,8 +7,8 @@ import numpy as np
 import pyopencl as cl
 
 from cldnn.compiler.packing import in_memory_order, logical_view
-from cldnn.primitives.dtypes import Array
-from cldnn.primitives.layout import Layout
+from cldnn.primitives.core.dtypes import Array
+from cldnn.primitives.core.layout import Layout
 from cldnn.runtime import in_place, pocl
 from cldnn.runtime.guards import driver_call
 from cldnn.runtime.launching import BoundKernel, enqueue_all

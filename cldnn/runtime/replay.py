@@ -9,10 +9,10 @@ import pyopencl as cl
 from cldnn.compiler.memory import Transient
 from cldnn.compiler.packing import in_memory_order, logical_view
 from cldnn.compiler.schedule import OverflowFlags, Resident, Scalar, Schedule, Step, Storage
-from cldnn.primitives.dtypes import Array
-from cldnn.primitives.errors import Error, blaming
-from cldnn.primitives.layout import Layout
-from cldnn.primitives.primitive import NodeId
+from cldnn.primitives.core.dtypes import Array
+from cldnn.primitives.core.errors import Error, blaming
+from cldnn.primitives.core.layout import Layout
+from cldnn.primitives.core.primitive import NodeId
 from cldnn.runtime.chaining import Chained
 from cldnn.runtime.device import Device
 from cldnn.runtime.guards import refuse_forked

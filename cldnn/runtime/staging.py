@@ -10,7 +10,7 @@ from typing import NamedTuple, cast
 import numpy as np
 import pyopencl as cl
 
-from cldnn.primitives.dtypes import Array
+from cldnn.primitives.core.dtypes import Array
 
 _LEAST_PINNED_BYTES = 2**18
 _LEAST_OVERLAPPED_BYTES = 2**22

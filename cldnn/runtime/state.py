@@ -9,11 +9,11 @@ import pyopencl as cl
 from cldnn.compiler.graph import Graph
 from cldnn.compiler.packing import in_memory_order, pack
 from cldnn.compiler.schedule import Resident, Schedule
-from cldnn.primitives.arrays import convert
-from cldnn.primitives.dtypes import Array
-from cldnn.primitives.errors import blaming
-from cldnn.primitives.layout import Layout
-from cldnn.primitives.primitive import NodeId
+from cldnn.primitives.core.arrays import convert
+from cldnn.primitives.core.dtypes import Array
+from cldnn.primitives.core.errors import blaming
+from cldnn.primitives.core.layout import Layout
+from cldnn.primitives.core.primitive import NodeId
 from cldnn.runtime.device import Device
 from cldnn.runtime.replay import Replay
 

@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from functools import reduce
 
-from cldnn.primitives.builder import Builder
-from cldnn.primitives.dtypes import FLOATS
-from cldnn.primitives.errors import blaming, node_error
-from cldnn.primitives.expression import Expr, Read
-from cldnn.primitives.primitive import NodeId, Primitive
+from cldnn.primitives.core.builder import Builder
+from cldnn.primitives.core.dtypes import FLOATS
+from cldnn.primitives.core.errors import blaming, node_error
+from cldnn.primitives.core.primitive import NodeId, Primitive
+from cldnn.primitives.expr.expression import Expr, Read
 
 
 def derive_gradients(

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from cldnn.compiler import pipeline, validation
 from cldnn.compiler.graph import Graph
 from cldnn.primitives import MutableData
-from cldnn.primitives.builder import Builder
-from cldnn.primitives.dtypes import FLOATS, DType
-from cldnn.primitives.errors import no_such, node_error
-from cldnn.primitives.expression import Expr, Read, call, select
-from cldnn.primitives.primitive import NodeId, Primitive
-from cldnn.primitives.sources import Filled
+from cldnn.primitives.core.builder import Builder
+from cldnn.primitives.core.dtypes import FLOATS, DType
+from cldnn.primitives.core.errors import no_such, node_error
+from cldnn.primitives.core.primitive import NodeId, Primitive
+from cldnn.primitives.core.sources import Filled
+from cldnn.primitives.expr.expression import Expr, Read, call, select
 from cldnn.training.backward import derive_gradients
 from cldnn.training.losses import LABELS, Loss
 from cldnn.training.optimizers import Optimizer

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from cldnn.primitives import InputLayout
-from cldnn.primitives.arguments import real
-from cldnn.primitives.builder import Builder
-from cldnn.primitives.errors import Error, node_error
-from cldnn.primitives.expression import Expr, Read, call, select
-from cldnn.primitives.layout import Layout
-from cldnn.primitives.primitive import NodeId
-from cldnn.primitives.softmax import one_hot
+from cldnn.primitives.core.arguments import real
+from cldnn.primitives.core.builder import Builder
+from cldnn.primitives.core.errors import Error, node_error
+from cldnn.primitives.core.layout import Layout
+from cldnn.primitives.core.primitive import NodeId
+from cldnn.primitives.expr.expression import Expr, Read, call, select
+from cldnn.primitives.ops.softmax import one_hot
 
 LABELS = "<labels>"
 

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from cldnn.primitives import adam
-from cldnn.primitives.arguments import flag, fraction, non_negative, sequence
-from cldnn.primitives.builder import Builder
-from cldnn.primitives.errors import Error
-from cldnn.primitives.expression import Expr, Read, call
-from cldnn.primitives.primitive import NodeId
-from cldnn.primitives.sources import LEARNING_RATE, Filled
+from cldnn.primitives.core.arguments import flag, fraction, non_negative, sequence
+from cldnn.primitives.core.builder import Builder
+from cldnn.primitives.core.errors import Error
+from cldnn.primitives.core.primitive import NodeId
+from cldnn.primitives.core.sources import LEARNING_RATE, Filled
+from cldnn.primitives.expr.expression import Expr, Read, call
+from cldnn.primitives.ops import adam
 
 Updates: TypeAlias = Iterator[dict[NodeId, Expr]]
 """New values, in groups of variables that are updated together."""

@@ -8,9 +8,9 @@ from cldnn.backend import State
 from cldnn.compiler.graph import Graph
 from cldnn.engine import Engine
 from cldnn.options import BuildOptions
-from cldnn.primitives.errors import node_error
-from cldnn.primitives.layout import Shape
-from cldnn.primitives.primitive import Primitive
+from cldnn.primitives.core.errors import node_error
+from cldnn.primitives.core.layout import Shape
+from cldnn.primitives.core.primitive import Primitive
 from cldnn.program import Program
 from cldnn.specialising import Loaded
 from cldnn.template import Template

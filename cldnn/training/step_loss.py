@@ -4,7 +4,7 @@ import math
 from collections import deque
 
 from cldnn.backend import Pending
-from cldnn.primitives.errors import Error, node_error
+from cldnn.primitives.core.errors import Error, node_error
 
 
 class StepLoss:

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import reduce
 from operator import add
 
-from cldnn.primitives.builder import Builder
-from cldnn.primitives.expression import Expr, Read, at, coordinates
-from cldnn.primitives.layout import Format, Shape
-from cldnn.primitives.primitive import NodeId
+from cldnn.primitives.core.builder import Builder
+from cldnn.primitives.core.layout import Format, Shape
+from cldnn.primitives.core.primitive import NodeId
+from cldnn.primitives.expr.expression import Expr, Read, at, coordinates
 from cldnn.training.backward import chained_sum
 
 _MOST_TENSORS = 32

@@ -17,11 +17,11 @@ from cldnn.feeding import arrays_by_id, complete_inputs, fitted
 from cldnn.files import checked_path
 from cldnn.options import BuildOptions, options_from
 from cldnn.primitives import MutableData
-from cldnn.primitives.arguments import real
-from cldnn.primitives.dtypes import Array, DType
-from cldnn.primitives.errors import Error, no_such, node_error
-from cldnn.primitives.precision import Precision
-from cldnn.primitives.sources import LEARNING_RATE, RUN, SETTINGS
+from cldnn.primitives.core.arguments import real
+from cldnn.primitives.core.dtypes import Array, DType
+from cldnn.primitives.core.errors import Error, no_such, node_error
+from cldnn.primitives.core.precision import Precision
+from cldnn.primitives.core.sources import LEARNING_RATE, RUN, SETTINGS
 from cldnn.program import Program
 from cldnn.runtime.locks import ForkSafeLock
 from cldnn.settings import Setting, set_run_number

@@ -5,8 +5,8 @@ from collections.abc import Collection, Mapping, Sequence
 
 from cldnn.compiler.graph import Node
 from cldnn.primitives import Cast, MutableData, Reorder
-from cldnn.primitives.dtypes import FLOATS, DType
-from cldnn.primitives.primitive import NodeId, Primitive
+from cldnn.primitives.core.dtypes import FLOATS, DType
+from cldnn.primitives.core.primitive import NodeId, Primitive
 
 
 def warn_of_untrained(

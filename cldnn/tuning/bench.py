@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from cldnn.kernel_selector.plan import Launch, Plan
-from cldnn.primitives.dtypes import Array
-from cldnn.primitives.errors import Error
+from cldnn.primitives.core.dtypes import Array
+from cldnn.primitives.core.errors import Error
 from cldnn.runtime.device import Device
 from cldnn.runtime.rig import Rig
 from cldnn.tuning.operands import Operand

@@ -8,8 +8,8 @@ from cldnn import cl_kernels
 from cldnn.kernel_selector.elements import Tensor
 from cldnn.kernel_selector.plan import Launch
 from cldnn.kernel_selector.statements import c_type
-from cldnn.primitives.dtypes import FLOATS, DType
-from cldnn.primitives.layout import Format, Layout
+from cldnn.primitives.core.dtypes import FLOATS, DType
+from cldnn.primitives.core.layout import Format, Layout
 from cldnn.runtime.device import Device
 from cldnn.runtime.rig import Buffer, Rig
 

@@ -10,8 +10,8 @@ from cldnn.engine import Engine
 from cldnn.files import checked_path
 from cldnn.network import Network
 from cldnn.options import BuildOptions, options_from
-from cldnn.primitives.arguments import real
-from cldnn.primitives.errors import Error
+from cldnn.primitives.core.arguments import real
+from cldnn.primitives.core.errors import Error
 from cldnn.program import Program, graph_of
 from cldnn.topology import ModelSource, Shapes, Topology, still_open, topology_of
 from cldnn.training.trainer import Trainer

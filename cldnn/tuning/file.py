@@ -10,7 +10,7 @@ import msgspec
 from cldnn.files import write_atomically, writing
 from cldnn.kernel_selector.records import Record, Section
 from cldnn.kernel_selector.scopes import Scope
-from cldnn.primitives.errors import Error
+from cldnn.primitives.core.errors import Error
 
 FORMAT, VERSION = "cldnn tuning", 1
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from cldnn.compiler.schedule import Schedule
-from cldnn.primitives.dtypes import Array
-from cldnn.primitives.primitive import NodeId
+from cldnn.primitives.core.dtypes import Array
+from cldnn.primitives.core.primitive import NodeId
 from cldnn.tuning.bench import Bench
 from cldnn.tuning.routines import routine_of
 from cldnn.tuning.workers import Crew, patience

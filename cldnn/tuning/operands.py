@@ -9,8 +9,8 @@ import numpy as np
 from cldnn.kernel_selector.elements import Tensor
 from cldnn.kernel_selector.indexing import extent
 from cldnn.kernel_selector.problems import Attention, Contraction, Problem
-from cldnn.primitives.dtypes import FLOATS, SMALL_INTEGERS, Array, DType
-from cldnn.primitives.precision import Precision
+from cldnn.primitives.core.dtypes import FLOATS, SMALL_INTEGERS, Array, DType
+from cldnn.primitives.core.precision import Precision
 
 _PERIOD = 100_003
 """Values repeat after so many, which is quick to make. It is prime, so no stride lines up with it."""

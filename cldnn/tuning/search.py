@@ -11,7 +11,7 @@ from cldnn.kernel_selector import selector
 from cldnn.kernel_selector.plan import Launch
 from cldnn.kernel_selector.records import Record, Trial
 from cldnn.kernel_selector.variant import Variant
-from cldnn.primitives.dtypes import Array
+from cldnn.primitives.core.dtypes import Array
 from cldnn.tuning import verdicts
 from cldnn.tuning.bench import Bench
 from cldnn.tuning.operands import operands_of

@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import as_strided
 from cldnn.compiler.packing import pack
 from cldnn.kernel_selector.elements import OVERFLOW_SLOT, Tensor
 from cldnn.kernel_selector.plan import Plan
-from cldnn.primitives.errors import Error
+from cldnn.primitives.core.errors import Error
 from cldnn.runtime.device import Device
 from cldnn.runtime.launching import Argument
 from cldnn.runtime.rig import Buffer, Rig

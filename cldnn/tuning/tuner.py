@@ -16,8 +16,8 @@ from cldnn.kernel_selector.records import Record, Section, Trial, Tuning, proble
 from cldnn.kernel_selector.scopes import scope_of
 from cldnn.kernel_selector.variant import digest
 from cldnn.options import BuildOptions
-from cldnn.primitives.errors import Error
-from cldnn.primitives.layout import Format
+from cldnn.primitives.core.errors import Error
+from cldnn.primitives.core.layout import Format
 from cldnn.tuning import networks, verdicts
 from cldnn.tuning.file import TuningFile
 from cldnn.tuning.report import Layer, TuningReport, announce

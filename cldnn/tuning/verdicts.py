@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cldnn.primitives.dtypes import Array
+from cldnn.primitives.core.dtypes import Array
 
 DUEL_ROUNDS = 15
 CLEAR_RATIO = 0.97

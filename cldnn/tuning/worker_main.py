@@ -7,7 +7,7 @@ import threading
 from queue import SimpleQueue
 from typing import Any
 
-from cldnn.primitives.errors import Error
+from cldnn.primitives.core.errors import Error
 from cldnn.runtime.discovery import choose_device
 from cldnn.tuning.bench import Bench
 

@@ -12,7 +12,7 @@ from queue import SimpleQueue
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast
 
 from cldnn.kernel_selector.plan import Launch
-from cldnn.primitives.errors import Error
+from cldnn.primitives.core.errors import Error
 from cldnn.runtime.helpers import start_module
 from cldnn.tuning.bench import Bench
 

@@ -14,8 +14,8 @@ from cldnn.kernel_selector.indexing import ceil_div, extent
 from cldnn.kernel_selector.plan import Plan
 from cldnn.kernel_selector.problems import Attention, Fold, Folded, Map, Reduction, Store
 from cldnn.kernel_selector.source import KernelSource
-from cldnn.primitives.dtypes import DType
-from cldnn.primitives.expression import call, select
+from cldnn.primitives.core.dtypes import DType
+from cldnn.primitives.expr.expression import call, select
 
 _BLOCK = 64
 _GROUP_SIZES = 64, 128, 160, 224, 256

@@ -9,7 +9,7 @@ from cldnn.kernel_selector.cost import Demand
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.kernel_selector.plan import Plan
 from cldnn.kernel_selector.problems import Map, Problem
-from cldnn.primitives.expression import Call
+from cldnn.primitives.expr.expression import Call
 
 
 class Depthwise(Vectorised):

@@ -13,7 +13,7 @@ from cldnn.kernel_selector.indexing import Axes, ceil_div, extent
 from cldnn.kernel_selector.plan import Plan
 from cldnn.kernel_selector.problems import Contraction, Map, Problem
 from cldnn.kernel_selector.source import KernelSource
-from cldnn.primitives.dtypes import DType
+from cldnn.primitives.core.dtypes import DType
 
 P = TypeVar("P", bound=Problem)
 

@@ -15,7 +15,7 @@ from cldnn.kernel_selector.elements import moved
 from cldnn.kernel_selector.indexing import Axes, Axis, IndexLike, ceil_div, extent
 from cldnn.kernel_selector.plan import Plan
 from cldnn.kernel_selector.problems import Folded, Map, Store, Window
-from cldnn.primitives.expression import call
+from cldnn.primitives.expr.expression import call
 
 _MOST_TERMS = 100
 """Of all the outputs of a patch. More take long to build, and spill."""

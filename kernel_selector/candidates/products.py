@@ -3,7 +3,7 @@
 from cldnn.kernel_selector.device import DeviceDescription, DotProduct
 from cldnn.kernel_selector.problems import Contraction
 from cldnn.kernel_selector.words import PAIR
-from cldnn.primitives.dtypes import DType
+from cldnn.primitives.core.dtypes import DType
 
 # Each beside one f32 multiply-add.
 _INTEGER_COST = 2

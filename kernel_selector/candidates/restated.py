@@ -14,7 +14,7 @@ from cldnn.kernel_selector.elements import Tensor
 from cldnn.kernel_selector.indexing import extent
 from cldnn.kernel_selector.plan import Plan
 from cldnn.kernel_selector.problems import INDEX_LIMIT, Contraction, Map, Store
-from cldnn.primitives.dtypes import DType
+from cldnn.primitives.core.dtypes import DType
 
 _RELATIVES = 6
 

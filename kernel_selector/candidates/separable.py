@@ -13,7 +13,7 @@ from cldnn.kernel_selector.indexing import extent
 from cldnn.kernel_selector.plan import Plan
 from cldnn.kernel_selector.problems import Contraction, Separable, Window
 from cldnn.kernel_selector.source import KernelSource
-from cldnn.primitives.dtypes import DType
+from cldnn.primitives.core.dtypes import DType
 
 _WINDOWS, _TILES = window_rows.WindowRows("windows", Window), RegisterTiles("tiles", Contraction)
 _LEAST_PIXELS_PER_CORE = 12

@@ -16,7 +16,7 @@ from cldnn.kernel_selector.indexing import ceil_div
 from cldnn.kernel_selector.plan import Launch, Plan
 from cldnn.kernel_selector.problems import GroupByKey, Sort
 from cldnn.kernel_selector.statements import C_TYPES, c_type, literal
-from cldnn.primitives.dtypes import DType
+from cldnn.primitives.core.dtypes import DType
 
 _GPU_GROUP_SIZE = 64
 _MOST_PRIVATE_ENTRIES = 32

@@ -14,8 +14,8 @@ from cldnn.kernel_selector.indexing import ceil_div
 from cldnn.kernel_selector.plan import Plan
 from cldnn.kernel_selector.problems import Contraction
 from cldnn.kernel_selector.source import KernelSource
-from cldnn.primitives.dtypes import FLOATS, DType
-from cldnn.primitives.precision import Precision
+from cldnn.primitives.core.dtypes import FLOATS, DType
+from cldnn.primitives.core.precision import Precision
 
 _LINE_BYTES, _STEP_BYTES = 128, 32
 _LEAST_SLICES_PER_PART = 4

@@ -14,7 +14,7 @@ from cldnn.kernel_selector.indexing import Axes, Axis, ceil_div, extent
 from cldnn.kernel_selector.plan import Plan
 from cldnn.kernel_selector.problems import Map, Window
 from cldnn.kernel_selector.source import KernelSource
-from cldnn.primitives.dtypes import DType
+from cldnn.primitives.core.dtypes import DType
 
 _MOST_STEPS = 49
 

@@ -3,17 +3,17 @@
 import math
 from dataclasses import dataclass
 
-from cldnn.primitives.arguments import flag, real
-from cldnn.primitives.builder import Builder
-from cldnn.primitives.composite import Composite
-from cldnn.primitives.dtypes import DType
-from cldnn.primitives.eltwise import broadcast
-from cldnn.primitives.errors import Error
-from cldnn.primitives.expression import Coordinate, Expr, Read, call, nodes_read, number, select
-from cldnn.primitives.matrices import Gemm
-from cldnn.primitives.movement import Reshape
-from cldnn.primitives.primitive import NodeId
-from cldnn.primitives.softmax import Softmax
+from cldnn.primitives.composites.composite import Composite
+from cldnn.primitives.core.arguments import flag, real
+from cldnn.primitives.core.builder import Builder
+from cldnn.primitives.core.dtypes import DType
+from cldnn.primitives.core.errors import Error
+from cldnn.primitives.core.primitive import NodeId
+from cldnn.primitives.expr.expression import Coordinate, Expr, Read, call, nodes_read, number, select
+from cldnn.primitives.ops.eltwise import broadcast
+from cldnn.primitives.ops.matrices import Gemm
+from cldnn.primitives.ops.movement import Reshape
+from cldnn.primitives.ops.softmax import Softmax
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import TypeVar
 
-from cldnn.primitives.errors import Error
-from cldnn.primitives.expression import Expr, Operand, call, coordinates, select
-from cldnn.primitives.layout import Shape
+from cldnn.primitives.core.errors import Error
+from cldnn.primitives.core.layout import Shape
+from cldnn.primitives.expr.expression import Expr, Operand, call, coordinates, select
 
 T = TypeVar("T")
 

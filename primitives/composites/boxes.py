@@ -8,17 +8,27 @@ from itertools import product
 
 import numpy as np
 
-from cldnn.primitives.arguments import flag, integer, real, reals
-from cldnn.primitives.builder import Builder
-from cldnn.primitives.composite import Composite
+from cldnn.primitives.composites.composite import Composite
 from cldnn.primitives.composites.gathering import GatherElements
 from cldnn.primitives.composites.ranking import TopK
-from cldnn.primitives.dtypes import Array
-from cldnn.primitives.expression import Coordinate, Expr, Operand, Read, at, call, clamp, coordinates, select
-from cldnn.primitives.movement import Reshape
-from cldnn.primitives.primitive import NodeId
-from cldnn.primitives.suppression import NonMaxSuppression
-from cldnn.primitives.window import height_and_width
+from cldnn.primitives.composites.suppression import NonMaxSuppression
+from cldnn.primitives.core.arguments import flag, integer, real, reals
+from cldnn.primitives.core.builder import Builder
+from cldnn.primitives.core.dtypes import Array
+from cldnn.primitives.core.primitive import NodeId
+from cldnn.primitives.core.window import height_and_width
+from cldnn.primitives.expr.expression import (
+    Coordinate,
+    Expr,
+    Operand,
+    Read,
+    at,
+    call,
+    clamp,
+    coordinates,
+    select,
+)
+from cldnn.primitives.ops.movement import Reshape
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,11 @@
 from dataclasses import dataclass
 
-from cldnn.primitives.builder import Builder
-from cldnn.primitives.composite import Composite
-from cldnn.primitives.dtypes import FLOATS, DType
-from cldnn.primitives.expression import Read, whole
-from cldnn.primitives.movement import Reorder
-from cldnn.primitives.primitive import NodeId
+from cldnn.primitives.composites.composite import Composite
+from cldnn.primitives.core.builder import Builder
+from cldnn.primitives.core.dtypes import FLOATS, DType
+from cldnn.primitives.core.primitive import NodeId
+from cldnn.primitives.expr.expression import Read, whole
+from cldnn.primitives.ops.movement import Reorder
 
 
 @dataclass(frozen=True)

@@ -3,16 +3,16 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from cldnn.primitives.arguments import sequence
-from cldnn.primitives.builder import Builder
-from cldnn.primitives.composite import Composite
-from cldnn.primitives.eltwise import broadcast
-from cldnn.primitives.errors import blaming
-from cldnn.primitives.expression import Read, select
-from cldnn.primitives.limits import require_few_nodes, require_shallow
-from cldnn.primitives.movement import Reshape
-from cldnn.primitives.primitive import NodeId, Primitive
-from cldnn.primitives.sources import InputLayout, Variable
+from cldnn.primitives.composites.composite import Composite
+from cldnn.primitives.core.arguments import sequence
+from cldnn.primitives.core.builder import Builder
+from cldnn.primitives.core.errors import blaming
+from cldnn.primitives.core.limits import require_few_nodes, require_shallow
+from cldnn.primitives.core.primitive import NodeId, Primitive
+from cldnn.primitives.core.sources import InputLayout, Variable
+from cldnn.primitives.expr.expression import Read, select
+from cldnn.primitives.ops.eltwise import broadcast
+from cldnn.primitives.ops.movement import Reshape
 
 
 @dataclass(frozen=True)

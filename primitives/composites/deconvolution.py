@@ -1,13 +1,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cldnn.primitives.builder import Builder
-from cldnn.primitives.composite import Composite
-from cldnn.primitives.convolution import ConvolutionGradInput, Convolving
-from cldnn.primitives.expression import Expr, Read, at, coordinates
-from cldnn.primitives.primitive import NodeId
-from cldnn.primitives.scaling import shifted
-from cldnn.primitives.window import Padding, PerAxis, optional_sizes, source_window
+from cldnn.primitives.composites.composite import Composite
+from cldnn.primitives.core.builder import Builder
+from cldnn.primitives.core.primitive import NodeId
+from cldnn.primitives.core.window import Padding, PerAxis, optional_sizes, source_window
+from cldnn.primitives.expr.expression import Expr, Read, at, coordinates
+from cldnn.primitives.ops.convolution import ConvolutionGradInput, Convolving
+from cldnn.primitives.ops.scaling import shifted
 
 
 @dataclass(frozen=True)

@@ -5,17 +5,17 @@ from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
 
-from cldnn.primitives.arguments import integer
-from cldnn.primitives.arrays import check_indices
-from cldnn.primitives.builder import Builder
-from cldnn.primitives.composite import Composite
 from cldnn.primitives.composites.axes import along, axis_of, from_front, with_item
-from cldnn.primitives.dtypes import DType
-from cldnn.primitives.errors import blaming
-from cldnn.primitives.expression import Coordinate, Read, at, call, coordinates, number, whole
-from cldnn.primitives.layout import Layout
-from cldnn.primitives.primitive import NodeId
-from cldnn.primitives.sources import Data
+from cldnn.primitives.composites.composite import Composite
+from cldnn.primitives.core.arguments import integer
+from cldnn.primitives.core.arrays import check_indices
+from cldnn.primitives.core.builder import Builder
+from cldnn.primitives.core.dtypes import DType
+from cldnn.primitives.core.errors import blaming
+from cldnn.primitives.core.layout import Layout
+from cldnn.primitives.core.primitive import NodeId
+from cldnn.primitives.core.sources import Data
+from cldnn.primitives.expr.expression import Coordinate, Read, at, call, coordinates, number, whole
 
 
 @dataclass(frozen=True)

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
 
-from cldnn.primitives.arguments import integer, integers, non_negative, real
-from cldnn.primitives.builder import Builder
-from cldnn.primitives.composite import Composite
 from cldnn.primitives.composites.axes import along, axes_of, axis_of
-from cldnn.primitives.eltwise import broadcast
-from cldnn.primitives.expression import Coordinate, Expr, Read, at, call
-from cldnn.primitives.movement import Reshape
-from cldnn.primitives.mvn import Mvn
-from cldnn.primitives.primitive import NodeId
-from cldnn.primitives.scaling import shifted
+from cldnn.primitives.composites.composite import Composite
+from cldnn.primitives.core.arguments import integer, integers, non_negative, real
+from cldnn.primitives.core.builder import Builder
+from cldnn.primitives.core.primitive import NodeId
+from cldnn.primitives.expr.expression import Coordinate, Expr, Read, at, call
+from cldnn.primitives.ops.eltwise import broadcast
+from cldnn.primitives.ops.movement import Reshape
+from cldnn.primitives.ops.mvn import Mvn
+from cldnn.primitives.ops.scaling import shifted
 
 
 @dataclass(frozen=True)

@@ -3,17 +3,17 @@
 from dataclasses import dataclass
 from functools import partial
 
-from cldnn.primitives.arguments import flag, integer
-from cldnn.primitives.builder import Builder
-from cldnn.primitives.composite import Composite
 from cldnn.primitives.composites.axes import axis_of, with_item
+from cldnn.primitives.composites.composite import Composite
 from cldnn.primitives.composites.reducing import total_dtype
-from cldnn.primitives.dtypes import DType
-from cldnn.primitives.expression import Coordinate, Read, at, call, select
-from cldnn.primitives.formulas import Combine
-from cldnn.primitives.movement import Permute
-from cldnn.primitives.primitive import NodeId
-from cldnn.primitives.sorting import Argsort
+from cldnn.primitives.core.arguments import flag, integer
+from cldnn.primitives.core.builder import Builder
+from cldnn.primitives.core.dtypes import DType
+from cldnn.primitives.core.formulas import Combine
+from cldnn.primitives.core.primitive import NodeId
+from cldnn.primitives.core.sorting import Argsort
+from cldnn.primitives.expr.expression import Coordinate, Read, at, call, select
+from cldnn.primitives.ops.movement import Permute
 
 
 @dataclass(frozen=True)

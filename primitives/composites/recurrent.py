@@ -6,14 +6,14 @@ from typing import TypeAlias
 
 import numpy as np
 
-from cldnn.primitives.arguments import flag
-from cldnn.primitives.builder import Builder
-from cldnn.primitives.composite import Composite
-from cldnn.primitives.errors import Error
-from cldnn.primitives.expression import Coordinate, Expr, Read, at, call, coordinates, select, whole
-from cldnn.primitives.matrices import Gemm
-from cldnn.primitives.movement import Concatenation, Reshape
-from cldnn.primitives.primitive import NodeId
+from cldnn.primitives.composites.composite import Composite
+from cldnn.primitives.core.arguments import flag
+from cldnn.primitives.core.builder import Builder
+from cldnn.primitives.core.errors import Error
+from cldnn.primitives.core.primitive import NodeId
+from cldnn.primitives.expr.expression import Coordinate, Expr, Read, at, call, coordinates, select, whole
+from cldnn.primitives.ops.matrices import Gemm
+from cldnn.primitives.ops.movement import Concatenation, Reshape
 
 MOST_STEPS = 2048
 

@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import auto
 
-from cldnn.primitives.arguments import flag, integer, optional_integers
-from cldnn.primitives.builder import Builder
-from cldnn.primitives.choice import Choice
-from cldnn.primitives.composite import Composite
 from cldnn.primitives.composites.axes import along, axes_of, axis_of
-from cldnn.primitives.derivatives import root_of_sum
-from cldnn.primitives.dtypes import WIDE_INTEGERS, DType
-from cldnn.primitives.expression import Coordinate, Expr, Read, at, call, coordinates, select, whole
-from cldnn.primitives.formulas import Combine, identity
-from cldnn.primitives.primitive import NodeId
+from cldnn.primitives.composites.composite import Composite
+from cldnn.primitives.core.arguments import flag, integer, optional_integers
+from cldnn.primitives.core.builder import Builder
+from cldnn.primitives.core.choice import Choice
+from cldnn.primitives.core.dtypes import WIDE_INTEGERS, DType
+from cldnn.primitives.core.formulas import Combine, identity
+from cldnn.primitives.core.primitive import NodeId
+from cldnn.primitives.expr.derivatives import root_of_sum
+from cldnn.primitives.expr.expression import Coordinate, Expr, Read, at, call, coordinates, select, whole
 
 _SCAN_RADIX = 16
 

@@ -8,12 +8,14 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 
-from cldnn.primitives.arguments import flag, integer, real, reals
-from cldnn.primitives.builder import Builder
-from cldnn.primitives.composite import Composite
-from cldnn.primitives.dtypes import DType
-from cldnn.primitives.errors import Error
-from cldnn.primitives.expression import (
+from cldnn.primitives.composites.composite import Composite
+from cldnn.primitives.core.arguments import flag, integer, real, reals
+from cldnn.primitives.core.builder import Builder
+from cldnn.primitives.core.dtypes import DType
+from cldnn.primitives.core.errors import Error
+from cldnn.primitives.core.primitive import NodeId
+from cldnn.primitives.core.window import PerAxis, height_and_width
+from cldnn.primitives.expr.expression import (
     Coordinate,
     Expr,
     Read,
@@ -25,9 +27,7 @@ from cldnn.primitives.expression import (
     select,
     whole,
 )
-from cldnn.primitives.pooling import PoolingMode
-from cldnn.primitives.primitive import NodeId
-from cldnn.primitives.window import PerAxis, height_and_width
+from cldnn.primitives.ops.pooling import PoolingMode
 
 _CANONICAL_CELLS = 14
 """A feature pyramid gives a region of 224 pixels to its level of stride 16."""

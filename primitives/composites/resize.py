@@ -7,14 +7,14 @@ from functools import partial
 
 import numpy as np
 
-from cldnn.primitives.arguments import flag, integers, real, reals, scalar
-from cldnn.primitives.builder import Builder
-from cldnn.primitives.choice import Choice
-from cldnn.primitives.composite import Composite
 from cldnn.primitives.composites.axes import along, with_item
-from cldnn.primitives.dtypes import Array
-from cldnn.primitives.expression import Coordinate, Expr, Read, all_of, at, select
-from cldnn.primitives.primitive import NodeId
+from cldnn.primitives.composites.composite import Composite
+from cldnn.primitives.core.arguments import flag, integers, real, reals, scalar
+from cldnn.primitives.core.builder import Builder
+from cldnn.primitives.core.choice import Choice
+from cldnn.primitives.core.dtypes import Array
+from cldnn.primitives.core.primitive import NodeId
+from cldnn.primitives.expr.expression import Coordinate, Expr, Read, all_of, at, select
 
 _MOST_CELLS = 2**24
 """The host works out a table for each axis."""

@@ -2,16 +2,16 @@ from dataclasses import dataclass
 from enum import auto
 from typing import cast
 
-from cldnn.primitives.builder import Builder
-from cldnn.primitives.choice import Choice
 from cldnn.primitives.composites.axes import along, axis_of, from_front
 from cldnn.primitives.composites.gathering import Indexing
 from cldnn.primitives.composites.reducing import total_dtype
-from cldnn.primitives.dtypes import DType
-from cldnn.primitives.expression import Coordinate, Expr, Read, at, call, number, select, whole
-from cldnn.primitives.formulas import Combine
-from cldnn.primitives.primitive import NodeId
-from cldnn.primitives.scattering import scattered
+from cldnn.primitives.core.builder import Builder
+from cldnn.primitives.core.choice import Choice
+from cldnn.primitives.core.dtypes import DType
+from cldnn.primitives.core.formulas import Combine
+from cldnn.primitives.core.primitive import NodeId
+from cldnn.primitives.core.scattering import scattered
+from cldnn.primitives.expr.expression import Coordinate, Expr, Read, at, call, number, select, whole
 
 
 class ScatterMode(Choice):

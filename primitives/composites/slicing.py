@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from enum import auto
 from functools import partial
 
-from cldnn.primitives.arguments import integers, optional_integers, scalar, sequence
-from cldnn.primitives.builder import Builder
-from cldnn.primitives.choice import Choice
-from cldnn.primitives.composite import Composite
 from cldnn.primitives.composites.axes import axes_of
-from cldnn.primitives.eltwise import broadcast
-from cldnn.primitives.expression import Coordinate, Expr, Read, at, call, clamp, coordinates
-from cldnn.primitives.layout import Shape
-from cldnn.primitives.primitive import NodeId
+from cldnn.primitives.composites.composite import Composite
+from cldnn.primitives.core.arguments import integers, optional_integers, scalar, sequence
+from cldnn.primitives.core.builder import Builder
+from cldnn.primitives.core.choice import Choice
+from cldnn.primitives.core.layout import Shape
+from cldnn.primitives.core.primitive import NodeId
+from cldnn.primitives.expr.expression import Coordinate, Expr, Read, at, call, clamp, coordinates
+from cldnn.primitives.ops.eltwise import broadcast
 
 
 @dataclass(frozen=True)

@@ -3,15 +3,15 @@
 from dataclasses import dataclass
 from functools import partial
 
-from cldnn.primitives.arguments import flag, integer
-from cldnn.primitives.builder import Builder
-from cldnn.primitives.composite import Composite
 from cldnn.primitives.composites.axes import along
+from cldnn.primitives.composites.composite import Composite
 from cldnn.primitives.composites.slicing import Crop
-from cldnn.primitives.expression import Coordinate, Read, at, call, select
-from cldnn.primitives.movement import Permute, Reshape
-from cldnn.primitives.primitive import NodeId
-from cldnn.primitives.softmax import Softmax
+from cldnn.primitives.core.arguments import flag, integer
+from cldnn.primitives.core.builder import Builder
+from cldnn.primitives.core.primitive import NodeId
+from cldnn.primitives.expr.expression import Coordinate, Read, at, call, select
+from cldnn.primitives.ops.movement import Permute, Reshape
+from cldnn.primitives.ops.softmax import Softmax
 
 _BOX_FIELDS = 5
 

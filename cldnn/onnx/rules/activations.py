@@ -8,9 +8,9 @@ from cldnn import primitives as p
 from cldnn.onnx.context import Context
 from cldnn.onnx.rule import rule
 from cldnn.onnx.value import Value
-from cldnn.primitives.dtypes import DType
-from cldnn.primitives.errors import Error
-from cldnn.primitives.expression import Expr, call, select, whole
+from cldnn.primitives.core.dtypes import DType
+from cldnn.primitives.core.errors import Error
+from cldnn.primitives.expr.expression import Expr, call, select, whole
 
 _ACTIVATIONS = {
     **{

@@ -13,14 +13,14 @@ from cldnn.onnx.doubles import exact
 from cldnn.onnx.rule import rule
 from cldnn.onnx.tensors import DTYPES, ElementType
 from cldnn.onnx.value import Double, Value
-from cldnn.primitives.dtypes import DType
-from cldnn.primitives.eltwise import broadcast
-from cldnn.primitives.expression import (
+from cldnn.primitives.core.dtypes import DType
+from cldnn.primitives.expr.expression import (
     call,
     select,
     whole,
 )
-from cldnn.primitives.functions import truncated
+from cldnn.primitives.expr.functions import truncated
+from cldnn.primitives.ops.eltwise import broadcast
 
 _MODES = {"Add": "sum", "Sum": "sum", "Sub": "sub", "Mul": "prod", "Div": "div", "Max": "max", "Min": "min"}
 _ON_INTEGERS = {

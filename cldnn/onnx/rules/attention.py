@@ -10,8 +10,8 @@ from cldnn.onnx.rules.arithmetic import converted
 from cldnn.onnx.rules.movement import concat
 from cldnn.onnx.value import Value, empty
 from cldnn.primitives.composites.attention import as_bias, attention_scores, attention_weights, by_heads
-from cldnn.primitives.dtypes import DType
-from cldnn.primitives.expression import (
+from cldnn.primitives.core.dtypes import DType
+from cldnn.primitives.expr.expression import (
     Coordinate,
     Expr,
     Read,

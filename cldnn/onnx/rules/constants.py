@@ -9,8 +9,8 @@ from cldnn.onnx.context import Context
 from cldnn.onnx.rule import rule
 from cldnn.onnx.tensors import DTYPES, ElementType
 from cldnn.onnx.value import Double, Value
-from cldnn.primitives.dtypes import Array, DType, dtype_of
-from cldnn.primitives.expression import (
+from cldnn.primitives.core.dtypes import Array, DType, dtype_of
+from cldnn.primitives.expr.expression import (
     Coordinate,
     call,
 )

@@ -9,8 +9,8 @@ from cldnn.onnx.rule import rule
 from cldnn.onnx.value import Body, Double, Value, empty
 from cldnn.primitives.composites.axes import axis_of, with_item
 from cldnn.primitives.composites.recurrent import MOST_STEPS, stacked
-from cldnn.primitives.dtypes import DType
-from cldnn.primitives.errors import Error
+from cldnn.primitives.core.dtypes import DType
+from cldnn.primitives.core.errors import Error
 
 
 @rule("If")

@@ -9,8 +9,8 @@ from cldnn.onnx.rule import rule
 from cldnn.onnx.rules.movement import crop
 from cldnn.onnx.value import Value, empty
 from cldnn.primitives.composites.axes import along, axis_of, with_item
-from cldnn.primitives.dtypes import DType
-from cldnn.primitives.expression import (
+from cldnn.primitives.core.dtypes import DType
+from cldnn.primitives.expr.expression import (
     Coordinate,
     call,
     select,

@@ -11,9 +11,10 @@ from cldnn.onnx.context import Context
 from cldnn.onnx.rule import rule
 from cldnn.onnx.value import Value
 from cldnn.primitives.composites.axes import along, axis_of, from_front
-from cldnn.primitives.dtypes import DType
-from cldnn.primitives.errors import Error
-from cldnn.primitives.expression import (
+from cldnn.primitives.core.dtypes import DType
+from cldnn.primitives.core.errors import Error
+from cldnn.primitives.core.layout import Shape
+from cldnn.primitives.expr.expression import (
     Coordinate,
     Expr,
     all_of,
@@ -22,7 +23,6 @@ from cldnn.primitives.expression import (
     row_major,
     select,
 )
-from cldnn.primitives.layout import Shape
 
 Reduction: TypeAlias = Literal["none", "add", "mul", "max", "min", "mean"]
 

@@ -12,9 +12,9 @@ from cldnn.onnx.rule import rule
 from cldnn.onnx.value import Value
 from cldnn.primitives.composites.axes import with_item
 from cldnn.primitives.composites.reducing import total_dtype
-from cldnn.primitives.errors import Error
-from cldnn.primitives.expression import Coordinate, at, whole
-from cldnn.primitives.layout import Shape
+from cldnn.primitives.core.errors import Error
+from cldnn.primitives.core.layout import Shape
+from cldnn.primitives.expr.expression import Coordinate, at, whole
 
 
 @rule("MatMul")

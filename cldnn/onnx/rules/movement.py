@@ -11,8 +11,8 @@ from cldnn.onnx.context import Context
 from cldnn.onnx.rule import rule
 from cldnn.onnx.value import Value, empty
 from cldnn.primitives.composites.axes import along, axes_of, axis_of, with_item
-from cldnn.primitives.errors import Error
-from cldnn.primitives.expression import (
+from cldnn.primitives.core.errors import Error
+from cldnn.primitives.expr.expression import (
     Coordinate,
     Expr,
     Operand,

@@ -10,9 +10,9 @@ from cldnn.onnx.rules.arithmetic import converted
 from cldnn.onnx.value import Value
 from cldnn.primitives import BatchNorm, GroupNorm, LayerNorm, Lrn, RmsNorm
 from cldnn.primitives.composites.axes import axes_of, axis_of
-from cldnn.primitives.derivatives import root_of_sum
-from cldnn.primitives.dtypes import DType
-from cldnn.primitives.expression import Coordinate, Expr, call, select
+from cldnn.primitives.core.dtypes import DType
+from cldnn.primitives.expr.derivatives import root_of_sum
+from cldnn.primitives.expr.expression import Coordinate, Expr, call, select
 
 
 @rule("BatchNormalization")

@@ -12,12 +12,12 @@ from cldnn.onnx.rules.windows import AutoPad, Sizes, filter_size, window_of, wit
 from cldnn.onnx.tensors import DTYPES
 from cldnn.onnx.value import Value, empty
 from cldnn.primitives.composites.axes import along, axis_of, with_item
-from cldnn.primitives.dtypes import SMALL_INTEGERS, DType
-from cldnn.primitives.eltwise import broadcast
-from cldnn.primitives.errors import Error
-from cldnn.primitives.expression import Coordinate, Expr, call, coordinates, number
-from cldnn.primitives.quantization import Quantization
-from cldnn.primitives.window import slides
+from cldnn.primitives.core.dtypes import SMALL_INTEGERS, DType
+from cldnn.primitives.core.errors import Error
+from cldnn.primitives.core.quantization import Quantization
+from cldnn.primitives.core.window import slides
+from cldnn.primitives.expr.expression import Coordinate, Expr, call, coordinates, number
+from cldnn.primitives.ops.eltwise import broadcast
 
 _CONTRIBUTED = "com.microsoft"
 

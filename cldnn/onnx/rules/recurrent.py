@@ -9,7 +9,6 @@ from cldnn import primitives as p
 from cldnn.onnx.context import Context
 from cldnn.onnx.rule import rule
 from cldnn.onnx.value import Value, empty
-from cldnn.primitives.builder import Builder
 from cldnn.primitives.composites.recurrent import (
     Cell,
     Function,
@@ -22,8 +21,10 @@ from cldnn.primitives.composites.recurrent import (
     tanh,
     unrolled,
 )
-from cldnn.primitives.errors import Error
-from cldnn.primitives.expression import (
+from cldnn.primitives.core.builder import Builder
+from cldnn.primitives.core.errors import Error
+from cldnn.primitives.core.primitive import NodeId
+from cldnn.primitives.expr.expression import (
     Coordinate,
     Expr,
     Read,
@@ -32,7 +33,6 @@ from cldnn.primitives.expression import (
     clamp,
     coordinates,
 )
-from cldnn.primitives.primitive import NodeId
 
 _FUNCTIONS: dict[str, Function] = {"sigmoid": logistic, "tanh": tanh, "relu": partial(call, "relu")}
 _DEFAULT_FUNCTIONS = {"LSTM": ["sigmoid", "tanh", "tanh"], "GRU": ["sigmoid", "tanh"], "RNN": ["tanh"]}

@@ -8,8 +8,9 @@ from cldnn.onnx.rule import rule
 from cldnn.onnx.value import Value, empty
 from cldnn.primitives.composites.axes import along, axes_of, axis_of, with_item
 from cldnn.primitives.composites.ranking import first_extreme
-from cldnn.primitives.dtypes import WIDE_INTEGERS, DType
-from cldnn.primitives.expression import (
+from cldnn.primitives.core.dtypes import WIDE_INTEGERS, DType
+from cldnn.primitives.core.layout import Shape
+from cldnn.primitives.expr.expression import (
     Coordinate,
     Expr,
     Read,
@@ -18,7 +19,6 @@ from cldnn.primitives.expression import (
     select,
     whole,
 )
-from cldnn.primitives.layout import Shape
 
 # Each one's mode, and what it gives for no values.
 _REDUCTIONS = {

@@ -11,9 +11,10 @@ from cldnn.onnx.context import Context
 from cldnn.onnx.rule import rule
 from cldnn.onnx.value import Value, empty
 from cldnn.primitives.composites.axes import axes_of
-from cldnn.primitives.dtypes import Array, DType
-from cldnn.primitives.errors import Error
-from cldnn.primitives.expression import (
+from cldnn.primitives.core.dtypes import Array, DType
+from cldnn.primitives.core.errors import Error
+from cldnn.primitives.core.layout import Shape
+from cldnn.primitives.expr.expression import (
     Coordinate,
     Expr,
     call,
@@ -24,7 +25,6 @@ from cldnn.primitives.expression import (
     select,
     whole,
 )
-from cldnn.primitives.layout import Shape
 
 _CUBIC_A = -0.75
 

@@ -6,8 +6,8 @@ from cldnn.onnx.rules.control import stack
 from cldnn.onnx.rules.movement import concat, split, squeeze
 from cldnn.onnx.value import Items, Value
 from cldnn.primitives.composites.axes import with_item
-from cldnn.primitives.dtypes import Array, DType
-from cldnn.primitives.errors import Error
+from cldnn.primitives.core.dtypes import Array, DType
+from cldnn.primitives.core.errors import Error
 
 
 @rule("SequenceEmpty", "SequenceConstruct")

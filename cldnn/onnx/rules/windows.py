@@ -11,16 +11,16 @@ from cldnn.onnx.rule import rule
 from cldnn.onnx.value import Value
 from cldnn.primitives import Convolution, Deconvolution, Pooling, PoolingArgmax, Scatter
 from cldnn.primitives.composites.axes import with_item
-from cldnn.primitives.derivatives import root_of_sum
-from cldnn.primitives.dtypes import DType
-from cldnn.primitives.errors import Error
-from cldnn.primitives.expression import (
+from cldnn.primitives.core.dtypes import DType
+from cldnn.primitives.core.errors import Error
+from cldnn.primitives.core.layout import Shape
+from cldnn.primitives.core.window import slides
+from cldnn.primitives.expr.derivatives import root_of_sum
+from cldnn.primitives.expr.expression import (
     Coordinate,
     call,
     coordinates,
 )
-from cldnn.primitives.layout import Shape
-from cldnn.primitives.window import slides
 
 AutoPad: TypeAlias = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
 Sizes: TypeAlias = Sequence[int]

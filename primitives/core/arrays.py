@@ -1,0 +1,41 @@
+"""Turns what users hand over into arrays of a known type, without changing their meaning."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cldnn.primitives.core.dtypes import FLOATS, Array, DType
+from cldnn.primitives.core.errors import Error
+
+
+def as_array(values: ArrayLike) -> Array:
+    if np.ma.is_masked(values):
+        raise Error("the array has masked values; replace them with .filled(value)")
+    try:
+        # A layer's parameter in PyTorch gives up its values only once it is detached.
+        array = np.asarray(getattr(values, "detach", lambda: values)())
+    except (TypeError, ValueError, RuntimeError) as cause:
+        raise Error(f"the values do not form an array ({cause}); pass a NumPy array") from cause
+    if array.dtype.kind not in "biuf":
+        raise Error(f"the array holds {array.dtype} values; pass real numbers")
+    return array
+
+
+def convert(array: Array, dtype: DType) -> Array:
+    """`array` as `dtype`. Floats may be rounded; any other change of a value is refused."""
+    if array.dtype == dtype.numpy:
+        return array
+    with np.errstate(all="ignore"):
+        converted = array.astype(dtype.numpy)
+    lost = np.isinf(converted) & np.isfinite(array) if dtype in FLOATS else converted != array
+    if lost.any():
+        raise Error(f"{dtype} cannot hold the value {array[lost][0]}; rescale the data or use another dtype")
+    return converted
+
+
+def check_indices(indices: Array, allowed: range) -> None:
+    wrong = ~((indices >= allowed.start) & (indices < allowed.stop) & (indices == np.trunc(indices)))
+    if wrong.any():
+        raise Error(
+            f"the {'index' if allowed.start else 'label'} {indices[wrong][0]} is out of range; "
+            f"use whole numbers from {allowed.start} to {allowed.stop - 1}"
+        )

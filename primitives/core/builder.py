@@ -1,0 +1,140 @@
+"""Adds nodes to a list of primitives, inferring each one's layout as it goes."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from cldnn.primitives.core.dtypes import FLOATS, DType
+from cldnn.primitives.core.errors import node_error
+from cldnn.primitives.core.formulas import Assign, Combine, Formula, Reduce, Reinterpret
+from cldnn.primitives.core.layout import Format, Layout, Shape
+from cldnn.primitives.core.limits import require_few_nodes
+from cldnn.primitives.core.primitive import NodeId, Primitive
+from cldnn.primitives.core.quantization import Quantization
+from cldnn.primitives.core.scattering import scattered
+from cldnn.primitives.core.sources import SETTINGS, Data
+from cldnn.primitives.expr.expression import At, Expr, Operand, Read, nodes_read, number
+
+
+class Builder:
+    def __init__(self, reserved: Iterable[NodeId] = (), expands: bool = True) -> None:
+        """With `expands`, each primitive is replaced by what it stands for."""
+        self.primitives: dict[NodeId, Primitive] = {}
+        self.layouts: dict[NodeId, Layout] = {}
+        self.index_ranges: list[tuple[NodeId, range]] = []
+        self.scope = ""
+        """New ids start with this, so that a profile shows which layer they serve."""
+        self._reserved = set(reserved)
+        self._expands = expands
+        self._counts = Counter[str]()
+        for setting in SETTINGS.values():
+            self.insert(setting)
+
+    def __getitem__(self, id: NodeId) -> Layout:
+        return self.layouts[id]
+
+    def optional(self, id: NodeId | None) -> Layout | None:
+        return None if id is None else self[id]
+
+    def insert(self, primitive: Primitive) -> NodeId:
+        if primitive.id in self.primitives:
+            raise node_error(primitive.id, "the engine keeps this id for itself; choose another")
+        self.require_room(1)
+        inputs = [self.optional(id) for id in primitive.input_ids]
+        if not (self._expands and primitive.is_composite):
+            self.layouts[primitive.id] = primitive.output_layout(*inputs)
+        expansion = primitive.expand(self) if self._expands else primitive
+        self.index_ranges += primitive.index_ranges(*inputs).items()
+        if expansion is not primitive:
+            return self.insert(expansion)
+        self.primitives[primitive.id] = primitive
+        return primitive.id
+
+    def require_room(self, nodes: int) -> None:
+        require_few_nodes(len(self.primitives) + nodes)
+
+    def add(self, kind: Callable[..., Primitive], *arguments: Any, **keywords: Any) -> NodeId:
+        """Inserts `kind(id, ...)` under a new id."""
+        while True:
+            self._counts[self.scope] += 1
+            id = f"{self.scope}#{self._counts[self.scope]}"
+            if id not in self._reserved and id not in self.primitives:
+                return self.insert(kind(id, *arguments, **keywords))
+
+    def constant(self, array: ArrayLike) -> NodeId:
+        return self.add(Data, array)
+
+    def reinterpret(self, id: NodeId, quantization: Quantization | None) -> NodeId:
+        source = self.primitives[id]
+        if isinstance(source, Reinterpret):
+            id = source.input
+        return id if self[id].quantization == quantization else self.add(Reinterpret, id, quantization)
+
+    def compute(self, term: Operand, shape: Sequence[int], dtype: DType, keeps_dtype: bool = False) -> NodeId:
+        """`term` at each position of `shape`. Unless it `keeps_dtype`, precision="f16" may narrow it."""
+        term = number(term)
+        return self.add(Formula, self.inputs_of(term), term, Layout(dtype, Format.bfyx, shape), keeps_dtype)
+
+    def formula(self, term: Expr, like: NodeId) -> NodeId:
+        """`term` with the shape and dtype of another node. A variable's dtype is kept at any precision."""
+        return self.compute(term, self[like].shape, self[like].dtype, self.primitives[like].fixes_dtype)
+
+    def f32(self, term: Expr, shape: Shape = ()) -> NodeId:
+        """`term` in f32 at any precision."""
+        return self.compute(term, shape, DType.f32, keeps_dtype=True)
+
+    def fold(
+        self,
+        combine: Combine,
+        term: Expr,
+        space: Sequence[int],
+        axes: Iterable[int],
+        keep_axes: bool = False,
+        dtype: DType = DType.f32,
+    ) -> NodeId:
+        """Combines `term` over some axes of `space`. With `keep_axes` they stay, with a size of 1."""
+        folded = {axis % len(space) for axis in axes}
+        kept = tuple(axis for axis in range(len(space)) if keep_axes or axis not in folded)
+        shape = tuple(1 if axis in folded else space[axis] for axis in kept)
+        return self.add(Reduce, self.inputs_of(term), term, tuple(space), kept, shape, combine, dtype)
+
+    def total(self, term: Expr, space: Shape) -> NodeId:
+        return self.fold("add", term, space, range(len(space)))
+
+    def sum_per_feature(self, term: Expr, space: Shape) -> NodeId:
+        return self.fold("add", term, space, (0, *range(2, len(space))))
+
+    def gather_gradients(self, terms: Mapping[Read, Expr], space: Shape) -> Iterator[tuple[NodeId, NodeId]]:
+        """For each float that was read in `space`, the sum of its term over the places that read it."""
+        for read, term in terms.items():
+            if self[read.node].dtype in FLOATS:
+                yield read.node, self._stored_like(self._summed(read, term, space), read.node)
+
+    def assign(self, values: Mapping[NodeId, Expr]) -> NodeId:
+        others = (id for id in self.inputs_of(*values.values()) if id not in values)
+        return self.add(Assign, (*others, *values), dict(values))
+
+    def inputs_of(self, *terms: Expr) -> tuple[NodeId, ...]:
+        """The first one gives the node its format, so it should not be labels or a counter."""
+        return tuple(
+            sorted(nodes_read(*terms), key=lambda id: (self[id].dtype not in FLOATS, -self[id].size))
+        )
+
+    def _summed(self, read: Read, term: Expr, space: Shape) -> Expr:
+        layout = self[read.node]
+        if isinstance(read, At):
+            return scattered(self, "add", term, space, read.indices, layout.shape)
+        if layout.shape == space:
+            return term
+        axes = read.axes(layout.rank, len(space))
+        return Read(self.add(Reduce, self.inputs_of(term), term, space, axes, layout.shape, "add"))
+
+    def _stored_like(self, term: Expr, like: NodeId) -> NodeId:
+        if type(term) is Read and replace(self[term.node], format=self[like].format) == self[like]:
+            could_narrow = self.primitives[like].fixes_dtype and not self.primitives[term.node].fixes_dtype
+            if not could_narrow:
+                return term.node
+        return self.formula(term, like)

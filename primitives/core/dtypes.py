@@ -1,0 +1,61 @@
+"""Element types, and their NumPy counterparts."""
+
+from enum import auto
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cldnn.primitives.core.choice import Choice
+from cldnn.primitives.core.errors import Error
+
+Array: TypeAlias = NDArray[Any]
+
+
+class DType(Choice):
+    f32 = auto()
+    f16 = auto()
+    i8 = auto()
+    u8 = auto()
+    i16 = auto()
+    i32 = auto()
+    i64 = auto()
+    bool = auto()
+
+    @property
+    def numpy(self) -> np.dtype[Any]:
+        return _NUMPY[self]
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        """The lowest and the highest value of an integer type."""
+        return int(np.iinfo(self.numpy).min), int(np.iinfo(self.numpy).max)
+
+
+FLOATS = (DType.f32, DType.f16)
+SMALL_INTEGERS = (DType.u8, DType.i8, DType.i16)
+"""Computed on as reals, then rounded and saturated."""
+WIDE_INTEGERS = (DType.i32, DType.i64)
+"""Computed on exactly."""
+REALS = (*FLOATS, *SMALL_INTEGERS)
+LARGEST_F16 = float(np.finfo(np.float16).max)
+SMALLEST_NORMAL_F16 = float(np.finfo(np.float16).smallest_normal)
+
+_NUMPY: dict[DType, np.dtype[Any]] = {
+    DType.f32: np.dtype(np.float32),
+    DType.f16: np.dtype(np.float16),
+    DType.i8: np.dtype(np.int8),
+    DType.u8: np.dtype(np.uint8),
+    DType.i16: np.dtype(np.int16),
+    DType.i32: np.dtype(np.int32),
+    DType.i64: np.dtype(np.int64),
+    DType.bool: np.dtype(np.bool_),
+}
+_BY_NAME = {numpy.name: dtype for dtype, numpy in _NUMPY.items()} | {"float64": DType.f32}
+
+
+def dtype_of(array: Array) -> DType:
+    """The type that stores `array`. NumPy's default, float64, is stored as f32."""
+    if array.dtype.name not in _BY_NAME:
+        raise Error(f"an array of {array.dtype} cannot be stored; convert it to one of {', '.join(_BY_NAME)}")
+    return _BY_NAME[array.dtype.name]

@@ -1,0 +1,13 @@
+"""How much accuracy a build may trade for speed."""
+
+from enum import auto
+
+from cldnn.primitives.core.choice import Choice
+
+
+class Precision(Choice):
+    f32 = auto()
+    tf32 = auto()
+    """Allows, but does not demand, products with ten-bit mantissas."""
+    f16 = auto()
+    """Stores weights and inner tensors as f16, and allows products of f16. Sums stay in f32."""

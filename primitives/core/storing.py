@@ -1,0 +1,23 @@
+"""Between the arrays that a tensor stores and the values that expressions compute with."""
+
+import numpy as np
+
+from cldnn.primitives.core.dtypes import SMALL_INTEGERS, WIDE_INTEGERS, Array
+from cldnn.primitives.core.layout import Layout
+from cldnn.primitives.core.quantization import UNIT
+from cldnn.primitives.expr.evaluation import widened
+from cldnn.primitives.expr.functions import truncated
+
+
+def meaning_of(stored: Array, layout: Layout) -> Array:
+    return widened(stored) if layout.quantization is None else layout.quantization.dequantize(stored)
+
+
+def stored_as(value: Array, layout: Layout) -> Array:
+    """Into an integer type, a real is rounded and saturated, and a whole number wraps."""
+    is_real = value.dtype.kind == "f"
+    if layout.quantization is not None or (is_real and layout.dtype in SMALL_INTEGERS):
+        return (layout.quantization or UNIT).quantize(value, layout.dtype)
+    if is_real and layout.dtype in WIDE_INTEGERS:
+        value = np.clip(truncated(np.asarray(np.rint(value))), *layout.dtype.limits)
+    return np.asarray(value).astype(layout.dtype.numpy, order="C")

@@ -1,0 +1,1 @@
+"""Scalar expressions: their functions, their NumPy values and their derivatives."""

@@ -1,0 +1,39 @@
+"""Recognises the indices that are linear, which kernels turn into plain addresses."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from cldnn.primitives.expr.expression import Call, Expr, Number
+
+
+class Linear(NamedTuple):
+    terms: dict[Expr, int]
+    constant: int
+
+    def times(self, factor: int) -> "Linear":
+        terms = {variable: coefficient * factor for variable, coefficient in self.terms.items() if factor}
+        return Linear(terms, self.constant * factor)
+
+    def plus(self, other: "Linear") -> "Linear":
+        terms = Counter(self.terms)
+        terms.update(other.terms)
+        return Linear({variable: c for variable, c in terms.items() if c}, self.constant + other.constant)
+
+
+def linear_form(expr: Expr, variable: type[Expr]) -> Linear | None:
+    """`expr` as whole multiples of the leaves of the class `variable`, plus a constant."""
+    if isinstance(expr, variable):
+        return Linear({expr: 1}, 0)
+    if isinstance(expr, Number) and expr.is_whole:
+        return Linear({}, int(expr.value))
+    if isinstance(expr, Call):
+        match expr.function, *(linear_form(argument, variable) for argument in expr.arguments):
+            case "negative", Linear() as x:
+                return x.times(-1)
+            case "add", Linear() as x, Linear() as y:
+                return x.plus(y)
+            case "sub", Linear() as x, Linear() as y:
+                return x.plus(y.times(-1))
+            case "mul", Linear() as x, Linear() as y if not (x.terms and y.terms):
+                return x.times(y.constant) if x.terms else y.times(x.constant)
+    return None

@@ -1,0 +1,1 @@
+"""The primitives that have an implementation of their own."""
