@@ -1,4 +1,4 @@
-"""Fits the cost model's weights to tuning files, and rewrites them in `kernel_selector/cost_weights.json`.
+"""Fits the cost model's weights to tuning files, and rewrites them in `kernel_selector/weights.json`.
 
 A file knows problems only by their digests, so the workloads that were tuned have to be named again.
 """
@@ -19,16 +19,16 @@ import harness
 from cldnn.compiler import pipeline
 from cldnn.compiler.graph import Graph
 from cldnn.kernel_selector import selector
-from cldnn.kernel_selector.cost import Demand
+from cldnn.kernel_selector.cost.cost_model import Demand
 from cldnn.kernel_selector.device import DeviceDescription
-from cldnn.kernel_selector.problems import Problem
+from cldnn.kernel_selector.ir.problems import Problem
 from cldnn.kernel_selector.records import Section, problem_key
 from cldnn.kernel_selector.scopes import TRAITS, covers, scope_of
 from cldnn.program import graph_of
 from cldnn.training.graphs import Recipe, step_graph
 from cldnn.tuning.file import TuningFile
 
-WEIGHTS = Path(__file__).resolve().parents[1] / "kernel_selector" / "cost_weights.json"
+WEIGHTS = Path(__file__).resolve().parents[1] / "kernel_selector" / "weights.json"
 LEVEL = 0.3
 """How much a problem's overall time counts, beside the order of its variants."""
 PRIOR = 0.2

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from cldnn.impls.registry import implements
 from cldnn.impls.site import Site
-from cldnn.kernel_selector.indexing import Axis, axes_over
-from cldnn.kernel_selector.problems import Attention, Folded
+from cldnn.kernel_selector.ir.indexing import Axis, axes_over
+from cldnn.kernel_selector.ir.problems import Attention, Folded
 from cldnn.primitives.expr.expression import RESULT
 from cldnn.primitives.ops.fused_attention import FusedAttention
 

@@ -6,9 +6,9 @@ from cldnn.impls.reductions import bias_update
 from cldnn.impls.registry import implements
 from cldnn.impls.site import Site
 from cldnn.impls.sliding import phases, slide_over
-from cldnn.kernel_selector.elements import Element, Tensor
-from cldnn.kernel_selector.indexing import Axis, Index, axes_over, extent, flat_index
-from cldnn.kernel_selector.problems import Contraction, Fold, Map, Problem, Reduction, Window
+from cldnn.kernel_selector.ir.elements import Element, Tensor
+from cldnn.kernel_selector.ir.indexing import Axis, Index, axes_over, extent, flat_index
+from cldnn.kernel_selector.ir.problems import Contraction, Fold, Map, Problem, Reduction, Window
 from cldnn.primitives import (
     Convolution,
     ConvolutionGradInput,

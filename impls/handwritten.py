@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from cldnn import cl_kernels
 from cldnn.impls.registry import implements
 from cldnn.impls.site import Site
-from cldnn.kernel_selector.problems import Handwritten
-from cldnn.kernel_selector.statements import literal
+from cldnn.kernel_selector.codegen.emitter import literal
+from cldnn.kernel_selector.ir.problems import Handwritten
 from cldnn.primitives import CustomKernel
 from cldnn.primitives.composites.suppression import SuppressInOrder
 from cldnn.primitives.core.dtypes import DType

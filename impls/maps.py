@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from cldnn.impls.registry import implements
 from cldnn.impls.site import Site
-from cldnn.kernel_selector.elements import Tensor
-from cldnn.kernel_selector.indexing import Axis, Index, axes_over, extent, flat_index, index_of
-from cldnn.kernel_selector.problems import Map, Store
-from cldnn.kernel_selector.rewrites import as_columns
+from cldnn.kernel_selector.ir.elements import Tensor
+from cldnn.kernel_selector.ir.indexing import Axis, Index, axes_over, extent, flat_index, index_of
+from cldnn.kernel_selector.ir.problems import Map, Store
+from cldnn.kernel_selector.transforms.rewrites import as_columns
 from cldnn.primitives import (
     AccumulateBiases,
     Activation,

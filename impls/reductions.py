@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterator
 
 from cldnn.impls.registry import implements
 from cldnn.impls.site import Site
-from cldnn.kernel_selector.elements import Element
-from cldnn.kernel_selector.indexing import Axes, axes_over, extent
-from cldnn.kernel_selector.problems import Contraction, Fold, Folded, Problem, Reduction
+from cldnn.kernel_selector.ir.elements import Element
+from cldnn.kernel_selector.ir.indexing import Axes, axes_over, extent
+from cldnn.kernel_selector.ir.problems import Contraction, Fold, Folded, Problem, Reduction
 from cldnn.primitives import BatchNormGrad, Mvn, ScaleGradWeights, Softmax
 from cldnn.primitives.core.dtypes import FLOATS, REALS, DType
 from cldnn.primitives.core.formulas import Reduce

@@ -6,7 +6,7 @@ from itertools import product
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from cldnn.impls.site import Site
-from cldnn.kernel_selector.problems import Problem
+from cldnn.kernel_selector.ir.problems import Problem
 from cldnn.primitives.core.dtypes import FLOATS, DType
 from cldnn.primitives.core.errors import node_error
 from cldnn.primitives.core.layout import Format, Layout

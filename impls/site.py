@@ -3,9 +3,9 @@
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 
-from cldnn.kernel_selector.elements import Lookup, Position, Tensor, Uniform
-from cldnn.kernel_selector.indexing import Index, IndexLike, flat_index, index_of
-from cldnn.kernel_selector.problems import Folded, Store
+from cldnn.kernel_selector.ir.elements import Lookup, Position, Tensor, Uniform
+from cldnn.kernel_selector.ir.indexing import Index, IndexLike, flat_index, index_of
+from cldnn.kernel_selector.ir.problems import Folded, Store
 from cldnn.primitives.core.layout import Shape
 from cldnn.primitives.core.primitive import NodeId
 from cldnn.primitives.expr.expression import RESULT, At, Coordinate, Expr, Noise, Read

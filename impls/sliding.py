@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, groupby, pairwise, product
 from typing import NamedTuple
 
-from cldnn.kernel_selector.indexing import Axes, Axis, Index, axes_over
+from cldnn.kernel_selector.ir.indexing import Axes, Axis, Index, axes_over
 from cldnn.primitives.core.errors import Error
 from cldnn.primitives.core.window import Slide
 

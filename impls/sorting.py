@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from cldnn.impls.registry import implements
 from cldnn.impls.site import Site
-from cldnn.kernel_selector.indexing import axes_over, flat_index
-from cldnn.kernel_selector.problems import Fold, GroupByKey, SegmentFold, Sort
+from cldnn.kernel_selector.ir.indexing import axes_over, flat_index
+from cldnn.kernel_selector.ir.problems import Fold, GroupByKey, SegmentFold, Sort
 from cldnn.primitives.core.dtypes import DType
 from cldnn.primitives.core.segment_reduce import SegmentReduce
 from cldnn.primitives.core.sorting import Argsort, Segments

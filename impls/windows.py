@@ -7,9 +7,9 @@ from dataclasses import replace
 from cldnn.impls.registry import implements
 from cldnn.impls.site import Site
 from cldnn.impls.sliding import Phase, phases, slide_over
-from cldnn.kernel_selector.elements import Position
-from cldnn.kernel_selector.indexing import Axes, IndexLike, axes_over, extent, flat_index, index_of
-from cldnn.kernel_selector.problems import Fold, Folded, Map, Problem, Reduction, Window
+from cldnn.kernel_selector.ir.elements import Position
+from cldnn.kernel_selector.ir.indexing import Axes, IndexLike, axes_over, extent, flat_index, index_of
+from cldnn.kernel_selector.ir.problems import Fold, Folded, Map, Problem, Reduction, Window
 from cldnn.primitives import AverageUnpooling, MaxUnpooling, Pooling, PoolingArgmax, PoolingMode
 from cldnn.primitives.core.dtypes import REALS
 from cldnn.primitives.core.errors import Error

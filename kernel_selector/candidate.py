@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from cldnn.kernel_selector import cost
+from cldnn.kernel_selector.cost import cost_model
 from cldnn.kernel_selector.device import DeviceDescription
+from cldnn.kernel_selector.ir.problems import Problem
 from cldnn.kernel_selector.plan import Plan
-from cldnn.kernel_selector.problems import Problem
 
 P = TypeVar("P", bound=Problem)
 Config = TypeVar("Config")
@@ -49,8 +49,8 @@ class Modelled(Candidate[P, Config]):
     """A candidate whose estimate comes from the fitted cost model."""
 
     @abstractmethod
-    def demands(self, problem: P, config: Config, device: DeviceDescription) -> Iterable[cost.Demand]:
+    def demands(self, problem: P, config: Config, device: DeviceDescription) -> Iterable[cost_model.Demand]:
         """One for each launch."""
 
     def estimate(self, problem: P, config: Config, device: DeviceDescription) -> float:
-        return cost.seconds(self.demands(problem, config, device), device)
+        return cost_model.seconds(self.demands(problem, config, device), device)

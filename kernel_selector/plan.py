@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from cldnn.kernel_selector.elements import Tensor
-from cldnn.kernel_selector.problems import Map
+from cldnn.kernel_selector.ir.elements import Tensor
+from cldnn.kernel_selector.ir.problems import Map
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from msgspec import Meta, Struct, field
 
 from cldnn.kernel_selector import selector
 from cldnn.kernel_selector.device import DeviceDescription
-from cldnn.kernel_selector.indexing import extent
-from cldnn.kernel_selector.problems import Contraction, Problem
+from cldnn.kernel_selector.ir.indexing import extent
+from cldnn.kernel_selector.ir.problems import Contraction, Problem
 from cldnn.kernel_selector.scopes import covers, narrowest_first
 from cldnn.kernel_selector.variant import Variant, digest
 from cldnn.primitives.core.layout import Format

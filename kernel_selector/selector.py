@@ -7,8 +7,8 @@ from typing import Any
 from cldnn.kernel_selector.candidate import Candidate
 from cldnn.kernel_selector.candidates import CANDIDATES
 from cldnn.kernel_selector.device import DeviceDescription
+from cldnn.kernel_selector.ir.problems import Problem
 from cldnn.kernel_selector.memo import forget, memoised
-from cldnn.kernel_selector.problems import Problem
 from cldnn.kernel_selector.variant import Variant
 from cldnn.primitives.core.errors import Error
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from cldnn.kernel_selector.candidate import Candidate
 from cldnn.kernel_selector.device import DeviceDescription
+from cldnn.kernel_selector.ir.problems import Problem
 from cldnn.kernel_selector.memo import memoised
 from cldnn.kernel_selector.plan import Plan
-from cldnn.kernel_selector.problems import Problem
 
 
 @dataclass(frozen=True)

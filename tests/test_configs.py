@@ -6,7 +6,9 @@ import cldnn
 from cldnn import primitives as p
 from cldnn.compiler import pipeline
 from cldnn.kernel_selector import memo, selector
-from cldnn.kernel_selector.candidates import group_fold, local_tiles, register_tiles
+from cldnn.kernel_selector.candidates.cpu import register_tiles
+from cldnn.kernel_selector.candidates.generic import group_fold
+from cldnn.kernel_selector.candidates.gpu import local_tiles
 from cldnn.primitives.core.errors import blaming
 from cldnn.tuning.operands import operands_of
 from cldnn.tuning.stand import Stand

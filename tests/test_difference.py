@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from cldnn.kernel_selector.elements import Tensor
+from cldnn.kernel_selector.ir.elements import Tensor
 from cldnn.primitives.core.dtypes import DType, dtype_of
 from cldnn.tuning.difference import difference
 

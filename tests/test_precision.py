@@ -9,7 +9,7 @@ import torch
 import cldnn
 from cldnn import primitives as p
 from cldnn.compiler import pipeline
-from cldnn.kernel_selector.problems import Contraction
+from cldnn.kernel_selector.ir.problems import Contraction
 from devices import H100
 from onnx_support import by_onnx_runtime, model_of
 from support import assert_close, normal, run, topology_of

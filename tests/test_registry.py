@@ -12,7 +12,8 @@ import cldnn
 from cldnn import primitives as p
 from cldnn.compiler import pipeline
 from cldnn.impls import IMPLEMENTATIONS
-from cldnn.kernel_selector.candidates import CANDIDATES, column_fold
+from cldnn.kernel_selector.candidates import CANDIDATES
+from cldnn.kernel_selector.candidates.generic import column_fold
 from cldnn.kernel_selector.device import TensorCores
 from cldnn.primitives.core.dtypes import FLOATS, SMALL_INTEGERS, dtype_of
 from samples import IMAGE, OVERLAPPING, SAMPLES, SAMPLES_BY_DTYPE

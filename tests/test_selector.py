@@ -9,8 +9,9 @@ import pytest
 import cldnn
 from cldnn import primitives as p
 from cldnn.compiler import pipeline
-from cldnn.kernel_selector import cost, selector
+from cldnn.kernel_selector import selector
 from cldnn.kernel_selector.candidates import CANDIDATES
+from cldnn.kernel_selector.cost import cost_model
 from cldnn.kernel_selector.device import DeviceDescription, TensorCores
 
 NVIDIA = DeviceDescription(
@@ -158,7 +159,7 @@ def test_no_estimate_beats_the_arithmetic_peak(device, monkeypatch):
 
     # A CPU reports its base clock, and the weights were fitted to one that runs a quarter above that.
     assert 1 <= over_the_peak(device) * (1.25 if device.is_cpu else 1) <= 4
-    monkeypatch.setattr(cost, "weights", lambda device: {})
+    monkeypatch.setattr(cost_model, "weights", lambda device: {})
     assert 1 <= over_the_peak(replace(device, name="ideal")) <= 4
 
 

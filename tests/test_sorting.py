@@ -10,7 +10,7 @@ import torch
 import cldnn
 from cldnn import primitives as p
 from cldnn.compiler import pipeline
-from cldnn.kernel_selector.indexing import extent
+from cldnn.kernel_selector.ir.indexing import extent
 from cldnn.training import graphs
 from devices import CPU, H100
 from onnx_support import check_model, model_of

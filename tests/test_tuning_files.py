@@ -14,7 +14,8 @@ import cldnn
 from cldnn import primitives as p
 from cldnn.compiler import pipeline
 from cldnn.compiler.dump import Dump
-from cldnn.kernel_selector import cost, selector
+from cldnn.kernel_selector import selector
+from cldnn.kernel_selector.cost import cost_model
 from cldnn.kernel_selector.records import Record, Trial, problem_key
 from cldnn.kernel_selector.scopes import narrowest_first, scope_of
 from cldnn.tuning.file import TuningFile
@@ -104,8 +105,8 @@ def test_entries_resolve_as_device_family_vendor_default(engine, scope, path):
 
 
 def test_the_shipped_weights_reach_their_devices_only():
-    assert "tensor_warps" in cost.weights(NVIDIA)
-    assert "tensor_warps" not in cost.weights(replace(NVIDIA, vendor="ARM"))
+    assert "tensor_warps" in cost_model.weights(NVIDIA)
+    assert "tensor_warps" not in cost_model.weights(replace(NVIDIA, vendor="ARM"))
 
 
 def test_a_format_for_the_whole_network(engine, scope, path):

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from cldnn.compiler.graph import Graph, Node
-from cldnn.kernel_selector.candidates.attention import takes_heads
+from cldnn.kernel_selector.candidates.nvidia.attention import takes_heads
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.primitives import Gemm, Permute, Softmax
 from cldnn.primitives.core.builder import Builder

@@ -10,7 +10,8 @@ import numpy as np
 from cldnn.compiler.graph import Constant, Graph, Node
 from cldnn.compiler.labelling import Costs, cheapest_labels
 from cldnn.compiler.statement import state
-from cldnn.kernel_selector import cost, selector
+from cldnn.kernel_selector import selector
+from cldnn.kernel_selector.cost import cost_model
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.primitives import Reorder
 from cldnn.primitives.core.layout import Format, Layout
@@ -79,7 +80,7 @@ def insert_reorders(graph: Graph) -> Graph:
 
 def _reorder_seconds(device: DeviceDescription, have: Layout, wanted: Format) -> float:
     same = have.strides == replace(have, format=wanted).strides
-    return 0 if same else cost.copy(device, _COPIES_PER_REORDER * have.nbytes).seconds(device)
+    return 0 if same else cost_model.copy(device, _COPIES_PER_REORDER * have.nbytes).seconds(device)
 
 
 def _sparing_a_reorder(node: Node, graph: Graph, device: DeviceDescription, forced: str | None) -> Node:

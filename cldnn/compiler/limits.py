@@ -3,7 +3,7 @@
 from cldnn.compiler.graph import Graph
 from cldnn.compiler.schedule import Schedule
 from cldnn.kernel_selector.device import DeviceDescription
-from cldnn.kernel_selector.problems import INDEX_LIMIT
+from cldnn.kernel_selector.ir.problems import INDEX_LIMIT
 from cldnn.primitives.core.errors import node_error
 
 _FIX = "use a smaller batch, f16, or a device with more memory"

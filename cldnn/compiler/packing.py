@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from cldnn.kernel_selector.elements import Element
-from cldnn.kernel_selector.indexing import Axes
-from cldnn.kernel_selector.problems import Map
+from cldnn.kernel_selector.ir.elements import Element
+from cldnn.kernel_selector.ir.indexing import Axes
+from cldnn.kernel_selector.ir.problems import Map
 from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.layout import Layout
 from cldnn.primitives.expr.expression import Call, Expr, Number

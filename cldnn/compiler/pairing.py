@@ -7,7 +7,7 @@ from cldnn.compiler.graph import Graph, Node
 from cldnn.compiler.statement import state
 from cldnn.kernel_selector import selector
 from cldnn.kernel_selector.device import DeviceDescription
-from cldnn.kernel_selector.problems import Contraction, Window
+from cldnn.kernel_selector.ir.problems import Contraction, Window
 from cldnn.primitives.core.primitive import NodeId
 from cldnn.primitives.expr.expression import nodes_read
 

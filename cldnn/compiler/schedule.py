@@ -8,10 +8,10 @@ from typing import TypeAlias
 from cldnn.compiler.graph import Graph, Node
 from cldnn.compiler.memory import Transient, share_buffers
 from cldnn.compiler.selection import Choice
-from cldnn.kernel_selector.elements import OVERFLOW_FLAGS, OVERFLOW_SLOT, Tensor
-from cldnn.kernel_selector.indexing import ceil_div
+from cldnn.kernel_selector.ir.elements import OVERFLOW_FLAGS, OVERFLOW_SLOT, Tensor
+from cldnn.kernel_selector.ir.indexing import ceil_div
+from cldnn.kernel_selector.ir.problems import Map
 from cldnn.kernel_selector.plan import Launch
-from cldnn.kernel_selector.problems import Map
 from cldnn.kernel_selector.variant import Variant
 from cldnn.primitives.core.layout import Layout
 from cldnn.primitives.core.primitive import NodeId

@@ -6,8 +6,8 @@ from typing import cast
 
 from cldnn import impls
 from cldnn.compiler.graph import Graph, Node
-from cldnn.kernel_selector.elements import Element, Tensor
-from cldnn.kernel_selector.problems import Attention, Contraction, Map, Problem, Separable, Window
+from cldnn.kernel_selector.ir.elements import Element, Tensor
+from cldnn.kernel_selector.ir.problems import Attention, Contraction, Map, Problem, Separable, Window
 from cldnn.primitives.core.dtypes import DType
 from cldnn.primitives.core.errors import blaming, node_error
 from cldnn.primitives.core.layout import Layout

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from cldnn.compiler.selection import Choice
-from cldnn.kernel_selector.indexing import extent
-from cldnn.kernel_selector.problems import Attention, Problem, Separable
+from cldnn.kernel_selector.ir.indexing import extent
+from cldnn.kernel_selector.ir.problems import Attention, Problem, Separable
 from cldnn.network import Network
 from cldnn.primitives.core.errors import Error
 from cldnn.primitives.expr.expression import Call, Expr

@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from cldnn import cl_kernels
-from cldnn.kernel_selector.elements import Tensor
+from cldnn.kernel_selector.codegen.emitter import c_type
+from cldnn.kernel_selector.ir.elements import Tensor
 from cldnn.kernel_selector.plan import Launch
-from cldnn.kernel_selector.statements import c_type
 from cldnn.primitives.core.dtypes import FLOATS, DType
 from cldnn.primitives.core.layout import Format, Layout
 from cldnn.runtime.device import Device

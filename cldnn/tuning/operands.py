@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cldnn.kernel_selector.elements import Tensor
-from cldnn.kernel_selector.indexing import extent
-from cldnn.kernel_selector.problems import Attention, Contraction, Problem
+from cldnn.kernel_selector.ir.elements import Tensor
+from cldnn.kernel_selector.ir.indexing import extent
+from cldnn.kernel_selector.ir.problems import Attention, Contraction, Problem
 from cldnn.primitives.core.dtypes import FLOATS, SMALL_INTEGERS, Array, DType
 from cldnn.primitives.core.precision import Precision
 

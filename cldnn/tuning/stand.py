@@ -6,7 +6,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from cldnn.compiler.packing import pack
-from cldnn.kernel_selector.elements import OVERFLOW_SLOT, Tensor
+from cldnn.kernel_selector.ir.elements import OVERFLOW_SLOT, Tensor
 from cldnn.kernel_selector.plan import Plan
 from cldnn.primitives.core.errors import Error
 from cldnn.runtime.device import Device

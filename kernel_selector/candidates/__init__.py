@@ -3,23 +3,23 @@
 from typing import Any
 
 from cldnn.kernel_selector.candidate import Candidate
-from cldnn.kernel_selector.candidates.as_written import AsWritten
-from cldnn.kernel_selector.candidates.attention import InSteps, TensorAttention
-from cldnn.kernel_selector.candidates.column_fold import ColumnFold
-from cldnn.kernel_selector.candidates.depthwise import Depthwise
-from cldnn.kernel_selector.candidates.group_fold import GroupFold, MatrixVector
-from cldnn.kernel_selector.candidates.local_tiles import LocalTiles
-from cldnn.kernel_selector.candidates.loop_nest import BySegments, General, Vectorised
-from cldnn.kernel_selector.candidates.patches import Patches
-from cldnn.kernel_selector.candidates.register_tiles import RegisterTiles
-from cldnn.kernel_selector.candidates.restated import DotProducts, Im2Col
-from cldnn.kernel_selector.candidates.separable import InTurn, SeparableRows
-from cldnn.kernel_selector.candidates.sorting import CountingSort, GroupBySorting, MergeSort
-from cldnn.kernel_selector.candidates.split_reduction import SplitReduction
-from cldnn.kernel_selector.candidates.tensor_tiles import WarpgroupTiles, WarpTiles
-from cldnn.kernel_selector.candidates.window_rows import WindowRows
-from cldnn.kernel_selector.candidates.winograd import Winograd
-from cldnn.kernel_selector.problems import (
+from cldnn.kernel_selector.candidates.cpu.register_tiles import RegisterTiles
+from cldnn.kernel_selector.candidates.cpu.separable import InTurn, SeparableRows
+from cldnn.kernel_selector.candidates.cpu.window_rows import WindowRows
+from cldnn.kernel_selector.candidates.generic.as_written import AsWritten
+from cldnn.kernel_selector.candidates.generic.column_fold import ColumnFold
+from cldnn.kernel_selector.candidates.generic.depthwise import Depthwise
+from cldnn.kernel_selector.candidates.generic.group_fold import GroupFold, MatrixVector
+from cldnn.kernel_selector.candidates.generic.loop_nest import BySegments, General, Vectorised
+from cldnn.kernel_selector.candidates.generic.patches import Patches
+from cldnn.kernel_selector.candidates.generic.rewritten import DotProducts, Im2Col
+from cldnn.kernel_selector.candidates.generic.sorting import CountingSort, GroupBySorting, MergeSort
+from cldnn.kernel_selector.candidates.generic.split_reduction import SplitReduction
+from cldnn.kernel_selector.candidates.generic.winograd import Winograd
+from cldnn.kernel_selector.candidates.gpu.local_tiles import LocalTiles
+from cldnn.kernel_selector.candidates.nvidia.attention import InSteps, TensorAttention
+from cldnn.kernel_selector.candidates.nvidia.tensor_tiles import WarpgroupTiles, WarpTiles
+from cldnn.kernel_selector.ir.problems import (
     Attention,
     Contraction,
     GroupByKey,

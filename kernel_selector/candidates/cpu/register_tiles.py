@@ -1,0 +1,207 @@
+"""The candidate for `register_tiles.cl`: contractions in a CPU's vector registers."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from itertools import product
+
+from cldnn.kernel_selector.candidate import Modelled
+from cldnn.kernel_selector.candidates.generic import products
+from cldnn.kernel_selector.candidates.generic.auxiliary import side_plan
+from cldnn.kernel_selector.codegen.emitter import c_type
+from cldnn.kernel_selector.codegen.opencl_c import KernelSource
+from cldnn.kernel_selector.cost import cost_model, counting
+from cldnn.kernel_selector.cost.cost_model import Demand, Terms
+from cldnn.kernel_selector.device import DeviceDescription
+from cldnn.kernel_selector.ir.elements import Element
+from cldnn.kernel_selector.ir.indexing import Axes, Axis, ceil_div
+from cldnn.kernel_selector.ir.problems import Contraction, Map
+from cldnn.kernel_selector.plan import Plan
+from cldnn.kernel_selector.transforms import rewrites
+from cldnn.kernel_selector.transforms.dot_product_packing import PAIR
+
+_MOST_ROWS = 8  # Each row's pointer stays in a general register.
+_BUSY_ACCUMULATORS = 9  # Fewer leave two FMA units waiting for their own results.
+_LONGEST_RUN = 512
+_MOST_UNROLLED_STEPS = 32
+_LINE_BYTES = 64
+
+
+@dataclass(frozen=True)
+class Tile:
+    rows: int
+    vectors: int
+    width: int
+    copy_a: bool
+    """Whether `a` is first copied to 32 bits with its padding written out."""
+    band: int = 32
+    """The most tiles in a work item."""
+    blocks: int = 4
+    """How many blocks of `b` would fill the second-level cache, where one stays while a band passes."""
+    group_size: int = 1
+
+    @property
+    def columns(self) -> int:
+        return self.vectors * self.width
+
+
+@dataclass(frozen=True)
+class _Reading:
+    """How `a` is read: along `depth`, in runs of equal steps that cross no bound."""
+
+    depth: Axes
+    run: int
+    stride: int
+
+
+class RegisterTiles(Modelled[Contraction, Tile]):
+    def validate(self, problem: Contraction, device: DeviceDescription) -> str | None:
+        return products.refusal(problem) if device.is_cpu else "it needs a CPU's vector registers"
+
+    def configs(self, problem: Contraction, device: DeviceDescription) -> Iterator[Tile]:
+        _, m, n, _ = problem.sizes
+        width = min(device.vector_width, max(4, 1 << (n - 1).bit_length()))
+        copy_may_pay = problem.a.bounds or problem.a.tensor.dtype.numpy.itemsize != 4
+        for rows, vectors in product(
+            range(1, min(m, _MOST_ROWS) + 1), range(1, min(ceil_div(n, width), 4) + 1)
+        ):
+            registers = (rows + 1) * vectors + products.spare_registers(problem)
+            if registers <= device.vector_registers and 2 * rows >= min(m, _MOST_ROWS):
+                yield Tile(rows, vectors, width, copy_a=False)
+                if copy_may_pay:
+                    yield Tile(rows, vectors, width, copy_a=True)
+
+    def variations(self, problem: Contraction, config: Tile, device: DeviceDescription) -> Iterator[Tile]:
+        yield from (replace(config, band=band) for band in (8, 128))
+        yield from (replace(config, blocks=count) for count in (1, 32))
+        if _items(problem, config, device)[1] % (2 * device.compute_units) == 0 < device.max_work_group - 1:
+            yield replace(config, group_size=2)
+
+    def demands(self, problem: Contraction, config: Tile, device: DeviceDescription) -> Iterator[Demand]:
+        batch, m, n, k = problem.sizes
+        a, reading, finish = _traits(problem, config.copy_a, config.width)
+        sums, loads = config.rows * config.vectors, config.rows + config.vectors
+        arithmetic = sums * products.cost_of_step(problem, device)
+        step = Terms(
+            products=arithmetic,
+            conversions=config.rows * 3 * (a.tensor.dtype.numpy.itemsize != 4),
+            stalls=max(0, _BUSY_ACCUMULATORS - arithmetic),
+            broadcasts=0.25 * config.rows,
+            strided=0.25 * loads * (reading.stride != 1),
+            loads=0.25 * config.vectors + 0.5,
+        )
+        run = Terms(runs=8, pointers=config.rows, bounds=config.rows * len(a.bounds))
+        tile = step * (k / 2) + run * (k // reading.run) + finish.named("finish") * (sums / 3)
+        tiles_per_item, items = _items(problem, config, device)
+        clocks = tile * (ceil_div(items, device.compute_units) * tiles_per_item)
+        # Each panel reads `a` again, from the cache.
+        rereading = batch * min(m * k, a.tensor.nbytes // 4) * ceil_div(n, config.columns)
+        waits = Terms(rereading=rereading / 16 / device.compute_units)
+        moved = counting.traffic(problem.store_elements, (problem.column,)) + Terms(weights=6 * batch * n * k)
+        yield cost_model.launch("register_tiles", device, clocks, moved=moved, waits=waits)
+        if config.copy_a:
+            yield cost_model.copy(device, a.tensor.nbytes)
+        if not problem.b.tensor.constant:
+            yield cost_model.copy(device, 4 * batch * n * k)
+
+    def plan(self, problem: Contraction, config: Tile, device: DeviceDescription) -> Plan:
+        _, m, n, k = problem.sizes
+        a, reading, _ = _traits(problem, config.copy_a, config.width)
+        plan = side_plan(rewrites.bordered("bordered", problem.a)[0], device) if config.copy_a else Plan()
+
+        packing, b = in_panels(problem, config, reading.depth)
+        plan += side_plan(packing, device)
+
+        tensors = problem.with_factors(a, b).tensors
+        outside = None
+        if a.bounds:
+            padding = rewrites.padding_of(a, (reading.run - 1) * reading.stride + 1)
+            [outside] = padding.tensors
+            plan, tensors = plan + side_plan(padding, device), (*tensors, outside)
+
+        variables = {"g": problem.batch, "m": problem.rows, "n": (problem.column,), "k": reading.depth}
+        source = KernelSource(problem, variables, config.width)
+        source.define_pointer("a_pointer", a, "g m k", outside)
+        source.define_finish("g m n", along="n")
+        source.define_prefetch("g m n")
+        tiles_per_item, items = _items(problem, config, device)
+        runs_per_block = max(1, _block_steps(a, reading, config, device) // reading.run)
+        kind = "whole_" if problem.folds_whole else ""
+        constants = {
+            **products.constants(problem, device),
+            "PACKED": b.tensor.name,
+            "READ_A": f"read_{kind}{c_type(a.tensor)}",
+            "LOAD_B": "load_pairs" if problem.byte == PAIR else f"load_{kind}{c_type(b.tensor)}",
+            "A_TYPE": c_type(a.tensor),
+            "B_TYPE": c_type(b.tensor),
+            "M": m,
+            "N": n,
+            "K": k,
+            "TILE_ROWS": config.rows,
+            "TILE_VECTORS": config.vectors,
+            "TILES_PER_ITEM": tiles_per_item,
+            "RUN": reading.run,
+            "UNROLL_STEPS": "UNROLL" if k <= _MOST_UNROLLED_STEPS and reading.run < 8 else "NO_UNROLL",
+            "RUN_STRIDE": reading.stride,
+            "BLOCK": _evened(k // reading.run, runs_per_block) * reading.run,
+            "READS_AHEAD": int(b.tensor.nbytes > 64 * 1024),
+            "PANELS_FASTEST": int(b.tensor.nbytes <= a.tensor.nbytes),
+        }
+        groups = items // config.group_size, config.group_size
+        return plan + source.plan(["products.h", "register_tiles.cl"], constants, *groups, tensors)
+
+
+def in_panels(problem: Contraction, tile: Tile, depth: Axes) -> tuple[Map, Element]:
+    """The copy of `b` that is laid out `[g][panel][k][column]`."""
+    panel, lane = Axis("panel", ceil_div(problem.column.size, tile.columns)), Axis("lane", tile.columns)
+    b = problem.b.at({problem.column: panel * lane.size + lane})
+    return rewrites.packed_b(problem, b, (*problem.batch, panel, *depth, lane))
+
+
+@lru_cache(maxsize=8)
+def _traits(problem: Contraction, copy_a: bool, width: int) -> tuple[Element, _Reading, Terms]:
+    """What all tile shapes share: `a`, how it is read, and the instructions that finish one vector."""
+    a = rewrites.bordered("bordered", problem.a)[1] if copy_a else problem.a
+    return (
+        a,
+        _reading(a, problem.folded),
+        Terms(loop=4) + counting.finish_instructions(problem, (problem.column,), width),
+    )
+
+
+def _reading(a: Element, folded: Axes) -> _Reading:
+    checked = a.bounded_axes
+    free = a.address.slowest_first(axis for axis in folded if axis not in checked)
+    length, stride = a.address.runs(free)[0]
+    if stride < 0:
+        length, stride = 1, 0
+    divisors = (run for run in range(min(length, _LONGEST_RUN), 31, -1) if length % run == 0)
+    return _Reading(
+        (*a.address.slowest_first(x for x in folded if x in checked), *free), next(divisors, length), stride
+    )
+
+
+def _block_steps(a: Element, reading: _Reading, tile: Tile, device: DeviceDescription) -> int:
+    """Where each step reads another line of `a`, those lines have to last too, until the next tile uses them.
+
+    A stride that is a power of two reaches only some of a cache's sets, so each line counts as that much.
+    """
+    stride = reading.stride * a.tensor.dtype.numpy.itemsize
+    line = max(_LINE_BYTES, stride & -stride) if stride >= _LINE_BYTES else 0
+    return max(device.cache_bytes // tile.blocks // max(4 * tile.columns, line), 64)
+
+
+def _items(problem: Contraction, tile: Tile, device: DeviceDescription) -> tuple[int, int]:
+    """The tiles in each work item, and the work items. Where possible, all cores get the same number."""
+    batch, m, n, _ = problem.sizes
+    tiles, panels = ceil_div(m, tile.rows), batch * ceil_div(n, tile.columns)
+    multiple = device.compute_units // math.gcd(panels, device.compute_units)
+    bands = ceil_div(ceil_div(tiles, tile.band), multiple) * multiple
+    per_item = ceil_div(tiles, bands)
+    return per_item, panels * ceil_div(tiles, per_item)
+
+
+def _evened(count: int, most: int) -> int:
+    """The size of the fewest, most equal pieces of `count` that are no larger than `most`."""
+    return ceil_div(count, ceil_div(count, most))

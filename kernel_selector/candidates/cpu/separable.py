@@ -1,0 +1,92 @@
+"""The candidates for a depthwise and a pointwise convolution as one: `separable_rows.cl`, and two steps."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from cldnn.kernel_selector.candidate import Modelled
+from cldnn.kernel_selector.candidates.cpu import window_rows
+from cldnn.kernel_selector.candidates.cpu.register_tiles import RegisterTiles, Tile, in_panels
+from cldnn.kernel_selector.candidates.generic.auxiliary import side_demands, side_plan, side_plans
+from cldnn.kernel_selector.codegen.opencl_c import KernelSource
+from cldnn.kernel_selector.cost.cost_model import Demand, Terms
+from cldnn.kernel_selector.device import DeviceDescription
+from cldnn.kernel_selector.ir.indexing import extent
+from cldnn.kernel_selector.ir.problems import Contraction, Separable, Window
+from cldnn.kernel_selector.plan import Plan
+from cldnn.primitives.core.dtypes import DType
+
+_WINDOWS, _TILES = window_rows.WindowRows("windows", Window), RegisterTiles("tiles", Contraction)
+_LEAST_PIXELS_PER_CORE = 12
+_MOST_FEATURES = 1024
+_ITEMS_PER_CORE = 8
+
+
+class InTurn(Modelled[Separable, None]):
+    """The windows' results go through memory. It refuses nothing."""
+
+    def configs(self, problem: Separable, device: DeviceDescription) -> Iterator[None]:
+        yield None
+
+    def demands(self, problem: Separable, config: None, device: DeviceDescription) -> Iterator[Demand]:
+        return (demand for step in (problem.window, problem.product) for demand in side_demands(step, device))
+
+    def plan(self, problem: Separable, config: None, device: DeviceDescription) -> Plan:
+        return side_plans((problem.window, problem.product), device)
+
+
+class SeparableRows(Modelled[Separable, Tile]):
+    def validate(self, problem: Separable, device: DeviceDescription) -> str | None:
+        window, product = problem.window, problem.product
+        if reason := _WINDOWS.validate(window, device):
+            return reason
+        batch, m, _, k = product.sizes
+        pixels, features = window_rows.axes_of(window)
+        is_pointwise = (batch, m, k) == (1, extent(pixels), extent(features)) and not product.a.bounds
+        if not is_pointwise or product.a.address.runs((*product.rows, *product.depth)) != [(m * k, 1)]:
+            return "it takes a product that reads each pixel's features once, side by side"
+        if any(x.tensor.dtype != DType.f32 for x in (product.a, product.b)) or k % device.vector_width:
+            return "it takes whole vectors of f32"
+        if k > _MOST_FEATURES or product.b.tensor.nbytes > device.cache_bytes // 2:
+            return "its weights would not stay in the cache"
+        return (
+            "there are too few pixels to share out"
+            if m < _LEAST_PIXELS_PER_CORE * device.compute_units
+            else None
+        )
+
+    def configs(self, problem: Separable, device: DeviceDescription) -> Iterator[Tile]:
+        tiles = _TILES.configs(problem.product, device)
+        return (tile for tile in tiles if not tile.copy_a)
+
+    def demands(self, problem: Separable, config: Tile, device: DeviceDescription) -> Iterator[Demand]:
+        *packings, windows = _WINDOWS.demands(problem.window, window_rows.Stretches(config.width), device)
+        yield from (*packings, windows._replace(serial=Terms()))
+        yield from _TILES.demands(problem.product, config, device)
+
+    def plan(self, problem: Separable, config: Tile, device: DeviceDescription) -> Plan:
+        product, (pixels, features) = problem.product, window_rows.axes_of(problem.window)
+        windows = window_rows.prepared(problem.window, config.width, device)
+        packing, b = in_panels(product, config, product.depth)
+        restated = replace(problem, window=windows.problem, product=product.with_factors(product.a, b))
+
+        variables = {"pixel": pixels, "feature": features, "step": problem.window.folded}
+        source = KernelSource(problem, variables, config.width)
+        source.define_combinations()
+        source.define_pointer("cell_pointer", windows.cells, "pixel feature step", windows.outside)
+        source.define_value("window_value", problem.window.stores[0].value, "pixel feature", along="feature")
+        source.use_variables({"m": product.rows, "n": (product.column,)})
+        source.define_finish("m n", along="n")
+        items = _ITEMS_PER_CORE * device.compute_units
+        constants = {
+            **windows.constants,
+            "KEEPS_WINDOWS": 1,
+            "PACKED": b.tensor.name,
+            "N": product.column.size,
+            "TILE_ROWS": config.rows,
+            "TILE_VECTORS": config.vectors,
+            "ITEMS": items,
+        }
+        tensors = (*restated.tensors, *filter(None, [windows.outside]))
+        files = "window_pixel.h", "separable_rows.cl"
+        own = source.plan(files, constants, items, 1, tensors)
+        return windows.plan + side_plan(packing, device) + own

@@ -1,0 +1,98 @@
+"""The candidate for `column_fold.cl`: long folds whose neighbouring positions lie side by side."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from cldnn.kernel_selector.candidate import Modelled
+from cldnn.kernel_selector.codegen.opencl_c import KernelSource
+from cldnn.kernel_selector.cost import counting
+from cldnn.kernel_selector.cost.cost_model import Demand, Terms
+from cldnn.kernel_selector.device import DeviceDescription
+from cldnn.kernel_selector.ir.indexing import Axes, Axis, ceil_div, extent
+from cldnn.kernel_selector.ir.problems import Reduction
+from cldnn.kernel_selector.plan import Plan
+from cldnn.kernel_selector.transforms import rewrites
+
+_STEPS_PER_ITEM = range(2, 1025)
+"""More would lose accuracy."""
+_GROUP_SIZE = 256
+
+
+@dataclass(frozen=True)
+class Columns:
+    group_size: int
+    across: int
+    width: int
+    parts: int
+
+
+class ColumnFold(Modelled[Reduction, Columns]):
+    def validate(self, problem: Reduction, device: DeviceDescription) -> str | None:
+        if len(problem.folds) > 1 or problem.stores_every_step:
+            return "it takes a single fold whose result is stored once"
+        if not (problem.kept and problem.folded and problem.term_elements):
+            return "it takes several folds of several terms"
+        if device.max_work_group < _GROUP_SIZE or device.usable_local_memory < 64 * _GROUP_SIZE:
+            return f"it needs work groups of {_GROUP_SIZE}"
+        return None
+
+    def configs(self, problem: Reduction, device: DeviceDescription) -> Iterator[Columns]:
+        positions, steps = extent(problem.kept), extent(problem.folded)
+        width = min(8, device.map_width(problem.leading.tensor.dtype.numpy.itemsize))
+        width = width if positions % width == 0 else 1
+        for across in dict.fromkeys(min(most, _power_of_two(positions // width)) for most in (8, 32)):
+            rounds, strips = ceil_div(steps, _GROUP_SIZE // across), ceil_div(positions, across * width)
+            least, most = ceil_div(rounds, _STEPS_PER_ITEM[-1]), max(1, rounds // _STEPS_PER_ITEM[0])
+            filling = (waves * device.compute_units // strips for waves in (0, 2, 4, 8))
+            counts = dict.fromkeys(max(least, min(parts, most)) for parts in filling)
+            yield from (Columns(_GROUP_SIZE, across, width, parts) for parts in counts)
+
+    def variations(self, problem: Reduction, config: Columns, device: DeviceDescription) -> Iterator[Columns]:
+        return (replace(config, group_size=size) for size in (64, 128))
+
+    def demands(self, problem: Reduction, config: Columns, device: DeviceDescription) -> Iterator[Demand]:
+        for stage, _, shape in _stages(problem, config):
+            along = _columns(stage), shape.width
+            rounds = ceil_div(extent(stage.folded), shape.parts * shape.group_size // shape.across)
+            each = counting.term_instructions(stage, *along) * rounds + Terms(
+                barriers=40, stepping=3 * rounds
+            )
+            items = _groups(stage, shape) * shape.group_size
+            if device.is_cpu:
+                each += Terms(switching=3 * each.total)
+            moved = counting.traffic(stage.term_elements, along[0])
+            yield counting.independent_items("column_fold", device, items, each, shape.width, moved)
+
+    def plan(self, problem: Reduction, config: Columns, device: DeviceDescription) -> Plan:
+        plan = Plan()
+        for stage, part, shape in _stages(problem, config):
+            steps = stage.leading.address.slowest_first(stage.folded)
+            source = KernelSource(
+                stage, {"part": (part,), "column": _columns(stage), "step": steps}, shape.width
+            )
+            source.define_terms(along="column")
+            source.define_finish("part column", along="column")
+            sizes = {"COLUMNS": extent(_columns(stage)), "STEPS": extent(steps)}
+            constants = sizes | {"PARTS": shape.parts, "ACROSS": shape.across}
+            plan += source.plan(["column_fold.cl"], constants, _groups(stage, shape), shape.group_size)
+        return plan
+
+
+def _stages(problem: Reduction, config: Columns) -> list[tuple[Reduction, Axis, Columns]]:
+    if config.parts == 1:
+        return [(problem, Axis("part", 1), config)]
+    first, part, total = rewrites.into_partial_sums(problem, config.parts, _columns(problem))
+    last = Columns(config.group_size, min(config.across, 2), min(config.width, 4), 1)
+    return [(first, part, config), (total, Axis("only", 1), last)]
+
+
+def _columns(problem: Reduction) -> Axes:
+    return problem.leading.address.slowest_first(problem.kept)
+
+
+def _groups(problem: Reduction, config: Columns) -> int:
+    return config.parts * ceil_div(extent(problem.kept), config.across * config.width)
+
+
+def _power_of_two(least: int) -> int:
+    return 1 << (max(least, 1) - 1).bit_length()

@@ -1,0 +1,115 @@
+"""Candidates for `group_fold.cl`, in which a work group shares each fold."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TypeVar
+
+from cldnn.kernel_selector.candidate import Modelled
+from cldnn.kernel_selector.candidates.generic.auxiliary import side_plan
+from cldnn.kernel_selector.codegen.opencl_c import KernelSource
+from cldnn.kernel_selector.cost import cost_model, counting
+from cldnn.kernel_selector.cost.cost_model import Demand, Terms
+from cldnn.kernel_selector.device import DeviceDescription
+from cldnn.kernel_selector.ir.indexing import Axes, ceil_div, extent
+from cldnn.kernel_selector.ir.problems import Contraction, Map, Problem
+from cldnn.kernel_selector.plan import Plan
+from cldnn.kernel_selector.transforms import rewrites
+from cldnn.primitives.core.dtypes import DType
+
+P = TypeVar("P", bound=Problem)
+
+_MOST_VECTORS = 16
+
+
+@dataclass(frozen=True)
+class Team:
+    size: int
+    width: int
+
+
+class GroupFold(Modelled[P, Team]):
+    def validate(self, problem: P, device: DeviceDescription) -> str | None:
+        if not _fits(1, problem, device):
+            return "it needs more local memory"
+        return None if problem.folded else "each fold has a single term, so there is nothing to share"
+
+    def configs(self, problem: P, device: DeviceDescription) -> Iterator[Team]:
+        for size in (1, 32, 64, 128, 256):
+            if _fits(size, problem, device):
+                yield from (
+                    Team(size, width)
+                    for width in dict.fromkeys((counting.fold_width(problem, device), device.vector_width, 1))
+                )
+
+    def variations(self, problem: P, config: Team, device: DeviceDescription) -> Iterator[Team]:
+        return (Team(size, config.width) for size in (8, 16) if _fits(size, problem, device))
+
+    def demands(self, problem: P, config: Team, device: DeviceDescription) -> Iterator[Demand]:
+        axes, rows = _step_axes(problem), extent(problem.kept)
+        along = axes, config.width
+        rounds = ceil_div(extent(axes), config.size * config.width)
+        each = (
+            (counting.term_instructions(problem, *along) + Terms(addressing=3 * len(axes))) * rounds
+            + Terms(lanes=2 * config.width, barriers=6 * config.size.bit_length()) * len(problem.folds)
+            + counting.finish_instructions(problem, *along) * (rounds if problem.stores_every_step else 1)
+        )
+        moved = counting.traffic(problem.elements, axes)
+        if device.is_cpu:
+            each = each * config.size + Terms(group=30, switching=3 * each.total * (config.size - 1))
+            yield counting.independent_items("group_fold", device, rows, each, 1, moved)
+        else:
+            items = rows * max(config.size, 32)
+            yield counting.independent_items("group_fold", device, items, each, config.width, moved)
+
+    def plan(self, problem: P, config: Team, device: DeviceDescription) -> Plan:
+        rows = problem.leading.address.slowest_first(problem.kept)
+        source = KernelSource(problem, {"row": rows, "step": _step_axes(problem)}, config.width)
+        source.define_terms(along="step")
+        source.define_finish("row step", along="step")
+        constants = {
+            "FOLDS": len(problem.folds),
+            "STEPS": extent(problem.folded),
+            "STORES_EVERY_STEP": int(problem.stores_every_step),
+        }
+        return source.plan(["group_fold.cl"], constants, extent(rows), config.size)
+
+
+class MatrixVector(GroupFold[Contraction]):
+    """A dot product for each output. Nothing is reused, so it suits products with few rows."""
+
+    def validate(self, problem: Contraction, device: DeviceDescription) -> str | None:
+        if (rows := extent(problem.rows)) > _MOST_VECTORS:
+            return f"it would read the matrix once for each of {rows} rows; it takes at most {_MOST_VECTORS}"
+        return super().validate(problem, device)
+
+    def demands(self, problem: Contraction, config: Team, device: DeviceDescription) -> Iterator[Demand]:
+        packing, restated = _with_rows_of_b(problem)
+        matrix = problem.b.tensor
+        if packing is not None and not matrix.constant:
+            yield cost_model.copy(device, matrix.nbytes)
+        [product] = super().demands(restated, config, device)
+        rereading = Terms(rereading=(extent(problem.rows) - 1) * matrix.nbytes / device.bandwidth)
+        yield product._replace(serial=product.serial + rereading)
+
+    def plan(self, problem: Contraction, config: Team, device: DeviceDescription) -> Plan:
+        packing, restated = _with_rows_of_b(problem)
+        return (Plan() if packing is None else side_plan(packing, device)) + super().plan(
+            restated, config, device
+        )
+
+
+def _step_axes(problem: Problem) -> Axes:
+    return problem.leading.address.slowest_first(problem.folded)
+
+
+def _with_rows_of_b(problem: Contraction) -> tuple[Map | None, Contraction]:
+    """The problem with `b` lying along the sums in the same order as `a`."""
+    if problem.b.address.runs(problem.depth) == [(extent(problem.depth), 1)]:
+        return None, problem
+    packing, packed = rewrites.packed("packed", problem.b, (*problem.batch, problem.column, *problem.depth))
+    return packing, problem.with_factors(problem.a, packed)
+
+
+def _fits(size: int, problem: Problem, device: DeviceDescription) -> bool:
+    share = 8 if problem.folds_whole and problem.whole_dtype == DType.i64 else 4
+    return size <= device.max_work_group and size * len(problem.folds) * share <= device.usable_local_memory

@@ -1,0 +1,193 @@
+"""Candidates for `loop_nest.cl`, which runs any problem as it is stated."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from cldnn.kernel_selector.candidate import Modelled
+from cldnn.kernel_selector.codegen.opencl_c import KernelSource, has_short_loop
+from cldnn.kernel_selector.cost import counting
+from cldnn.kernel_selector.cost.cost_model import Demand, Terms
+from cldnn.kernel_selector.device import ACCESS_BYTES, DeviceDescription
+from cldnn.kernel_selector.ir.elements import Element
+from cldnn.kernel_selector.ir.indexing import Axes, ceil_div, extent
+from cldnn.kernel_selector.ir.problems import Map, Problem, SegmentFold
+from cldnn.kernel_selector.plan import Plan
+
+_LEAST_CPU_STEPS_PER_ITEM = 2048
+_GPU_GROUP_SIZE = 128
+_MANY_STREAMS, _PREFETCHED_VALUES = 16, 32
+_MOST_UNROLLED_STEPS = 25
+_MOST_UNROLLED_INSTRUCTIONS = 500  # Gathers are long; unrolled, they take seconds to build.
+_MOST_RAGGED_STEPS = 9  # Compilers copy a loop for each short loop inside it, which can take minutes.
+
+
+@dataclass(frozen=True)
+class Walk:
+    """The order in which the kept axes are visited. Vectors of `width` lanes run along `columns`."""
+
+    rows: Axes
+    columns: Axes
+    width: int
+    group_size: int | None = None
+    """None takes what usually suits the device."""
+    items_per_core: int = 8
+
+    def __str__(self) -> str:
+        rows, columns = (" ".join(axis.name for axis in axes) for axes in (self.rows, self.columns))
+        return (
+            f"[{rows}] [{columns}] width {self.width}, group {self.group_size}, spread {self.items_per_core}"
+        )
+
+    @property
+    def vectors(self) -> int:
+        return extent(self.rows) * ceil_div(extent(self.columns), self.width)
+
+
+@dataclass(frozen=True)
+class General(Modelled[Problem, Walk]):
+    """One value at a time. It refuses nothing, so every problem has a kernel."""
+
+    weighed_as: str = "loop_nest"
+
+    def configs(self, problem: Problem, device: DeviceDescription) -> Iterator[Walk]:
+        yield Walk((), problem.stores[0].target.address.slowest_first(problem.kept), 1)
+
+    def variations(self, problem: Problem, config: Walk, device: DeviceDescription) -> Iterator[Walk]:
+        if device.is_cpu:
+            yield from (replace(config, items_per_core=count) for count in (1, 32))
+        sizes = (4,) if device.is_cpu else (32, 64, 256)
+        yield from (replace(config, group_size=size) for size in sizes if size <= device.max_work_group)
+
+    def demands(self, problem: Problem, config: Walk, device: DeviceDescription) -> Iterator[Demand]:
+        along, steps = (config.columns, config.width), self._steps(problem)
+        term = counting.term_instructions(problem, *along) + Terms(stepping=3 * len(problem.folded))
+        finish = counting.finish_instructions(problem, *along) * (steps if problem.stores_every_step else 1)
+        runs = sum(
+            len(e.address.runs(axes)) for e in problem.elements for axes in (config.rows, config.columns)
+        )
+        each = Terms(addressing=2 * runs, vector=4) + term * steps + finish
+        moved = counting.traffic(problem.elements, config.columns)
+        if not device.is_cpu:
+            # Narrow accesses keep too few bytes under way to fill a GPU's memory bus.
+            moved["narrow"] = moved["bytes"] * max(
+                0, ACCESS_BYTES / 2 / (config.width * _itemsize(problem)) - 1
+            )
+        yield counting.independent_items(self.weighed_as, device, config.vectors, each, config.width, moved)
+
+    def plan(self, problem: Problem, config: Walk, device: DeviceDescription) -> Plan:
+        variables = {"row": config.rows, "column": config.columns, "step": self._step_axes(problem)}
+        source = KernelSource(problem, variables, config.width, not device.is_cpu)
+        source.define_terms(along="column")
+        source.define_finish("row column step", along="column")
+        if device.is_cpu:
+            per_item = _vectors_per_cpu_item(config, self._steps(problem) * len(problem.stores), device)
+            group_size = config.group_size or 1
+        else:
+            is_wide_map = isinstance(problem, Map) and config.width > 4
+            per_item = ceil_div(ACCESS_BYTES, config.width * _itemsize(problem)) if is_wide_map else 1
+            group_size = config.group_size or min(_GPU_GROUP_SIZE, device.max_work_group)
+        constants = {
+            "ROWS": extent(config.rows),
+            "COLUMNS": extent(config.columns),
+            "VECTORS_PER_ITEM": per_item,
+            "FOLDS": len(problem.folds),
+            **self._define_steps(problem, config, source),
+        }
+        if device.is_cpu and len(problem.stores) >= _MANY_STREAMS:
+            source.define_prefetch("row column")
+            constants["AHEAD"] = _PREFETCHED_VALUES
+        return source.plan(
+            ["loop_nest.cl"], constants, ceil_div(config.vectors, per_item * group_size), group_size
+        )
+
+    def _steps(self, problem: Problem) -> int:
+        return extent(problem.folded)
+
+    def _step_axes(self, problem: Problem) -> Axes:
+        return problem.leading.address.slowest_first(problem.folded)
+
+    def _define_steps(self, problem: Problem, config: Walk, source: KernelSource) -> dict[str, object]:
+        steps = extent(problem.folded)
+        return {
+            "STEPS": steps,
+            "STEPS_PER_CHUNK": _steps_per_chunk(steps),
+            "UNROLL_STEPS": _unrolling(problem, config),
+            "STORE_STEPS": steps if problem.stores_every_step else 1,
+        }
+
+
+class Vectorised(General):
+    """A vector of neighbouring outputs at a time."""
+
+    def validate(self, problem: Problem, device: DeviceDescription) -> str | None:
+        return None if problem.kept else "there is a single position, so nothing to fill a vector with"
+
+    def configs(self, problem: Problem, device: DeviceDescription) -> Iterator[Walk]:
+        leading = (problem.stores[0].target, *problem.term_elements[:1])
+        widest = (
+            device.map_width(_itemsize(problem))
+            if isinstance(problem, Map)
+            else counting.fold_width(problem, device)
+        )
+        for order in dict.fromkeys(element.address.slowest_first(problem.kept) for element in leading):
+            for cut in range(len(order)):
+                for width in dict.fromkeys((widest, 4)):
+                    yield Walk(order[:cut], order[cut:], width)
+
+
+class BySegments(Vectorised):
+    """For folds whose steps are listed. Vectors run only within a cell, whose list their lanes share."""
+
+    def validate(self, problem: Problem, device: DeviceDescription) -> str | None:
+        return None
+
+    def configs(self, problem: Problem, device: DeviceDescription) -> Iterator[Walk]:
+        yield from General.configs(self, problem, device)
+        cells = _segment(problem).axes
+        yield from (walk for walk in super().configs(problem, device) if cells.isdisjoint(walk.columns))
+
+    def _steps(self, problem: Problem) -> int:
+        return ceil_div(extent(problem.folded), extent(_segment(problem).axes))
+
+    def _step_axes(self, problem: Problem) -> Axes:
+        return problem.folded
+
+    def _define_steps(self, problem: Problem, config: Walk, source: KernelSource) -> dict[str, object]:
+        source.define_pointer("segment_pointer", _segment(problem), "row column", None)
+        return {
+            "SEGMENTS": _segment(problem).tensor.name,
+            "STEPS_PER_CHUNK": _steps_per_chunk(extent(problem.folded)),
+            "STORE_STEPS": 1,
+        }
+
+
+def _segment(problem: Problem) -> Element:
+    assert isinstance(problem, SegmentFold)
+    return problem.segment
+
+
+def _steps_per_chunk(steps: int) -> int:
+    return steps if steps <= 1024 else math.isqrt(steps)
+
+
+def _itemsize(problem: Problem) -> int:
+    return problem.stores[0].target.tensor.dtype.numpy.itemsize
+
+
+def _vectors_per_cpu_item(walk: Walk, steps_per_vector: int, device: DeviceDescription) -> int:
+    """All cores get as many items, unless there is too little work to wake them for."""
+    work, cores = walk.vectors * steps_per_vector, device.compute_units
+    items = min(ceil_div(work, _LEAST_CPU_STEPS_PER_ITEM), walk.items_per_core * cores)
+    return ceil_div(walk.vectors, items // cores * cores or items)
+
+
+def _unrolling(problem: Problem, walk: Walk) -> str:
+    if has_short_loop(walk.columns, walk.width):
+        return "UNROLL" if extent(problem.folded) * len(problem.folds) <= _MOST_RAGGED_STEPS else "NO_UNROLL"
+    affordable = _MOST_UNROLLED_INSTRUCTIONS // max(
+        1, counting.term_instructions(problem, walk.columns, walk.width).total
+    )
+    if extent(problem.folded) <= min(affordable, _MOST_UNROLLED_STEPS):
+        return "UNROLL"
+    return "UNROLL_A_LITTLE" if affordable >= 8 else "NO_UNROLL"

@@ -1,0 +1,41 @@
+"""What the tiled kernels share about `products.h`."""
+
+from cldnn.kernel_selector.device import DeviceDescription, DotProduct
+from cldnn.kernel_selector.ir.problems import Contraction
+from cldnn.kernel_selector.transforms.dot_product_packing import PAIR
+from cldnn.primitives.core.dtypes import DType
+
+# Each beside one f32 multiply-add.
+_INTEGER_COST = 2
+_DOT_COSTS = {
+    DotProduct.shifts: 9,
+    DotProduct.khr: 2,
+    DotProduct.dp4a: 2,
+    DotProduct.pmaddwd: 1.2,
+    DotProduct.vnni: 1,
+}
+
+
+def refusal(problem: Contraction) -> str | None:
+    is_wide = problem.folds_whole and problem.whole_dtype == DType.i64
+    return "its sums have 32 bits" if is_wide else None
+
+
+def cost_of_step(problem: Contraction, device: DeviceDescription) -> float:
+    if problem.byte is not None:
+        return _DOT_COSTS[_instruction(problem, device)]
+    return _INTEGER_COST if problem.folds_whole else 1
+
+
+def constants(problem: Contraction, device: DeviceDescription) -> dict[str, object]:
+    return {"DOT_PRODUCT": 0 if problem.byte is None else f"DOT_BY_{_instruction(problem, device).upper()}"}
+
+
+def spare_registers(problem: Contraction) -> int:
+    """Beside a tile's sums, and its values of `b`: one for `a`, and one for a product that is added apart."""
+    return 1 + (problem.byte == PAIR)
+
+
+def _instruction(problem: Contraction, device: DeviceDescription) -> DotProduct:
+    is_unfit = device.dot_product == DotProduct.pmaddwd and problem.byte != PAIR
+    return DotProduct.shifts if is_unfit else device.dot_product

@@ -1,0 +1,186 @@
+"""The candidates that sort: a stable merge sort that may keep only the best, and two ways to group by key."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from cldnn import cl_kernels
+from cldnn.kernel_selector.candidate import Modelled
+from cldnn.kernel_selector.candidates.generic.auxiliary import side_demands, side_plan, side_plans
+from cldnn.kernel_selector.codegen.emitter import C_TYPES, c_type, literal
+from cldnn.kernel_selector.cost import counting
+from cldnn.kernel_selector.cost.cost_model import Demand, Terms
+from cldnn.kernel_selector.device import DeviceDescription
+from cldnn.kernel_selector.ir.elements import Tensor
+from cldnn.kernel_selector.ir.indexing import ceil_div
+from cldnn.kernel_selector.ir.problems import GroupByKey, Sort
+from cldnn.kernel_selector.plan import Launch, Plan
+from cldnn.kernel_selector.transforms import rewrites
+from cldnn.primitives.core.dtypes import DType
+
+_GPU_GROUP_SIZE = 64
+_MOST_PRIVATE_ENTRIES = 32
+_LEAST_BY_RADIX = 128
+_SCAN_INSTRUCTIONS, _MERGE_INSTRUCTIONS = 8, 24
+"""For each value that is looked at, and for each step of a merge or a binary search."""
+_GPU_ACCESS_INSTRUCTIONS = 30
+"""What a GPU could have done while one work item waits for memory."""
+
+
+@dataclass(frozen=True)
+class Runs:
+    stretch: int
+    """The values that one work item sorts into a first run."""
+    share: int
+    """The entries that one work item writes in a merge."""
+
+
+class _Stage(NamedTuple):
+    """What a launch leaves: so many sorted runs, over all rows, of so many entries."""
+
+    runs: int
+    length: int
+
+
+class MergeSort(Modelled[Sort, Runs]):
+    def configs(self, problem: Sort, device: DeviceDescription) -> Iterator[Runs]:
+        length, k = problem.inputs[0].shape[-1], problem.output.shape[-1]
+        if device.is_cpu:
+            parts = (2**power for power in range(device.compute_units.bit_length()))
+            yield from (Runs(ceil_div(length, count), ceil_div(k, count)) for count in parts)
+        else:
+            yield from dict.fromkeys(Runs(min(stretch, length), 4) for stretch in (16, 64, 256))
+
+    def demands(self, problem: Sort, config: Runs, device: DeviceDescription) -> Iterator[Demand]:
+        for copy in rewrites.plain(*problem.inputs)[0]:
+            yield from side_demands(copy, device)
+        first, *later = _stages(problem, config)
+        capacity = min(config.stretch, 2 * first.length)
+        # In random order, each sort comes twice as late as the last.
+        passes = min(capacity, _LEAST_BY_RADIX // 8 if device.is_cpu else capacity).bit_length()
+        merging = capacity * passes * (config.stretch // capacity).bit_length()
+        work = _SCAN_INSTRUCTIONS * config.stretch + _MERGE_INSTRUCTIONS * merging
+        yield _demand(first.runs, work, problem.inputs[0].nbytes, device)
+        for stage in later:
+            work = _MERGE_INSTRUCTIONS * (min(config.share, stage.length) + stage.length.bit_length())
+            items = stage.runs * ceil_div(stage.length, config.share)
+            yield _demand(items, work, 16 * stage.runs * stage.length, device)
+
+    def plan(self, problem: Sort, config: Runs, device: DeviceDescription) -> Plan:
+        copies, values = rewrites.plain(*problem.inputs)
+        key = DType.i64 if values.dtype == DType.i64 else DType.i32
+        first, *later = stages = _stages(problem, config)
+        entries = max(stage.runs * stage.length for stage in stages)
+        turns = [Tensor.dense(f"runs_{number % 2}", key, (entries, 2)) for number in range(len(later))]
+        results = [*turns, problem.output]
+        shared = {"KEY": C_TYPES[key], "LENGTH": values.shape[-1], "STRETCH": config.stretch}
+
+        capacity = min(config.stretch, 2 * first.length)
+        is_long = capacity > _MOST_PRIVATE_ENTRIES
+        scratch = [Tensor.dense("collected", key, (first.runs, 2 * capacity, 2))] * is_long
+        constants = shared | {
+            "RUN_SPACE": "__global" if is_long else "__private",
+            "WRITES_POSITIONS": int(not later),
+            "VALUE": c_type(values),
+            "IS_REAL": int(values.dtype == DType.f32),
+            "LARGEST": int(problem.largest),
+            "KEPT": first.length,
+            "CAPACITY": capacity,
+            "ITEMS": first.runs,
+            "HAS_SCRATCH": int(is_long),
+            "LEAST_BY_RADIX": _LEAST_BY_RADIX if device.is_cpu else capacity + 1,
+        }
+        if problem.threshold is not None:
+            constants["THRESHOLD"] = literal(problem.threshold)
+        tensors = values, results[0], *scratch
+        plan = side_plans(copies, device)
+        plan += _launch(["sorting.h", "sort_stretches.cl"], constants, tensors, first.runs, device)
+
+        for number, stage in enumerate(later):
+            numbering = rewrites.filled(f"stage_{number}", DType.i32, number)
+            constants = shared | {
+                "RUN_SPACE": "__global",
+                "WRITES_POSITIONS": int(number == len(later) - 1),
+                "ROWS": later[-1].runs,
+                "K": later[-1].length,
+                "SHARE": config.share,
+            }
+            tensors = results[number], results[number + 1], *numbering.tensors
+            items = stage.runs * ceil_div(stage.length, config.share)
+            plan += side_plan(numbering, device)
+            plan += _launch(["sorting.h", "merge_runs.cl"], constants, tensors, items, device)
+        return plan
+
+
+class CountingSort(Modelled[GroupByKey, None]):
+    """Linear, but on a single work item."""
+
+    def configs(self, problem: GroupByKey, device: DeviceDescription) -> Iterator[None]:
+        yield None
+
+    def demands(self, problem: GroupByKey, config: None, device: DeviceDescription) -> Iterator[Demand]:
+        each = _SCAN_INSTRUCTIONS if device.is_cpu else _GPU_ACCESS_INSTRUCTIONS
+        yield _demand(1, each * (2 * problem.keys + problem.segments), problem.output.nbytes, device)
+
+    def plan(self, problem: GroupByKey, config: None, device: DeviceDescription) -> Plan:
+        return _launch(["counting_sort.cl"], _sizes(problem), problem.tensors, 1, device)
+
+
+_BY_MERGING = MergeSort("merging", Sort)
+
+
+class GroupBySorting(Modelled[GroupByKey, Runs]):
+    """A merge sort, and then a binary search for each key."""
+
+    def configs(self, problem: GroupByKey, device: DeviceDescription) -> Iterator[Runs]:
+        return _BY_MERGING.configs(_as_sort(problem), device)
+
+    def demands(self, problem: GroupByKey, config: Runs, device: DeviceDescription) -> Iterator[Demand]:
+        yield from _BY_MERGING.demands(_as_sort(problem), config, device)
+        searching = _MERGE_INSTRUCTIONS * problem.keys.bit_length()
+        yield _demand(problem.output.shape[0], searching, problem.output.nbytes, device)
+
+    def plan(self, problem: GroupByKey, config: Runs, device: DeviceDescription) -> Plan:
+        sort = _as_sort(problem)
+        tensors = *problem.inputs, sort.output, problem.output
+        searching = _launch(["segment_starts.cl"], _sizes(problem), tensors, problem.output.shape[0], device)
+        return _BY_MERGING.plan(sort, config, device) + searching
+
+
+def _stages(problem: Sort, config: Runs) -> list[_Stage]:
+    *rows, length = problem.inputs[0].shape
+    stretches = [config.stretch]
+    while stretches[-1] < length:
+        stretches.append(2 * stretches[-1])
+    k = problem.output.shape[-1]
+    return [_Stage(math.prod(rows) * ceil_div(length, stretch), min(stretch, k)) for stretch in stretches]
+
+
+def _as_sort(problem: GroupByKey) -> Sort:
+    return Sort(
+        inputs=problem.inputs, output=Tensor.dense("order", DType.i32, (problem.keys,)), largest=False
+    )
+
+
+def _sizes(problem: GroupByKey) -> dict[str, int]:
+    return {"COUNT": problem.keys, "SEGMENTS": problem.segments}
+
+
+def _demand(items: int, instructions: int, nbytes: int, device: DeviceDescription) -> Demand:
+    return counting.independent_items(
+        "sorting", device, items, Terms(steps=instructions), 1, Terms(bytes=nbytes)
+    )
+
+
+def _launch(
+    files: Sequence[str],
+    constants: Mapping[str, object],
+    tensors: tuple[Tensor, ...],
+    items: int,
+    device: DeviceDescription,
+) -> Plan:
+    """Work items past `items` have to end at once."""
+    group_size = 1 if device.is_cpu or items == 1 else min(_GPU_GROUP_SIZE, device.max_work_group)
+    source = "\n\n".join([cl_kernels.defining(constants), *map(cl_kernels.read, files)])
+    return Plan((Launch(source, tensors, ceil_div(items, group_size), group_size),))

@@ -1,0 +1,200 @@
+"""The candidate for `local_tiles.cl`: contractions through a GPU's local memory."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+
+from cldnn.kernel_selector.candidate import Modelled
+from cldnn.kernel_selector.candidates.generic import products
+from cldnn.kernel_selector.candidates.generic.auxiliary import side_plan
+from cldnn.kernel_selector.codegen.opencl_c import KernelSource
+from cldnn.kernel_selector.cost import cost_model, counting
+from cldnn.kernel_selector.cost.cost_model import Demand, Terms
+from cldnn.kernel_selector.device import DeviceDescription
+from cldnn.kernel_selector.ir.indexing import Axis, ceil_div
+from cldnn.kernel_selector.ir.problems import Contraction
+from cldnn.kernel_selector.plan import Plan
+from cldnn.kernel_selector.transforms import rewrites
+
+_WIDTH = 4
+_LEAST_DEPTH_PER_PART = 32
+_REGISTERS_PER_LANE = 384
+
+
+@dataclass(frozen=True)
+class Tile:
+    """A work group's m x n outputs, summed `k` steps at a time, and each work item's share of them."""
+
+    m: int
+    n: int
+    k: int
+    item_m: int
+    item_n: int
+    teams: int = 1
+    """Sets of work items that share out each slice's steps, which keeps a small tile's unit busy."""
+
+    @property
+    def group_size(self) -> int:
+        return self.m // self.item_m * self.n // self.item_n * self.teams
+
+    @property
+    def local_bytes(self) -> int:
+        return 2 * self.k * (self.m + self.n + 2 * _WIDTH) * 4
+
+
+# Larger tiles measured no faster: they leave a unit too few groups to overlap its barriers with.
+_TILES = (
+    Tile(64, 128, 16, 8, 8),
+    Tile(128, 64, 16, 8, 8),
+    Tile(64, 64, 16, 8, 4),
+    Tile(64, 64, 16, 4, 4),
+    Tile(128, 32, 16, 8, 4),
+    Tile(32, 64, 16, 4, 4),
+    Tile(32, 64, 32, 4, 4, teams=2),
+    Tile(32, 32, 64, 4, 4, teams=4),
+    Tile(16, 32, 64, 4, 4, teams=8),
+    Tile(16, 32, 8, 4, 4),
+)
+
+
+@dataclass(frozen=True)
+class Tiling:
+    tile: Tile
+    parts: int
+    """How many work groups share each sum. More than one fills the device when outputs are few."""
+
+    def __str__(self) -> str:
+        tile = self.tile
+        items = f"items of {tile.item_m}x{tile.item_n}"
+        return f"{tile.m}x{tile.n}x{tile.k} in {items}, {tile.teams} teams, {self.parts} parts"
+
+
+class LocalTiles(Modelled[Contraction, Tiling]):
+    def validate(self, problem: Contraction, device: DeviceDescription) -> str | None:
+        if _fitting(device):
+            return products.refusal(problem)
+        least = _TILES[-1]
+        return f"it needs work groups of {least.group_size} and {least.local_bytes} bytes of local memory"
+
+    def configs(self, problem: Contraction, device: DeviceDescription) -> Iterator[Tiling]:
+        batch, m, n, k = problem.sizes
+        counts = list(rewrites.split_counts(k, _LEAST_DEPTH_PER_PART))
+        for tile in _fitting(device):
+            groups = batch * ceil_div(m, tile.m) * ceil_div(n, tile.n)
+            yield from (Tiling(tile, p) for p in counts if p == 1 or groups * p <= 16 * device.compute_units)
+
+    def demands(self, problem: Contraction, config: Tiling, device: DeviceDescription) -> Iterator[Demand]:
+        batch, m, n, k = problem.sizes
+        tile, parts = config.tile, config.parts
+        load_a, load_b, finish, moved = _traits(problem)
+        sums, slices = tile.item_m * tile.item_n, ceil_div(k // parts, tile.k)
+        step = Terms(
+            products=sums * products.cost_of_step(problem, device) / tile.teams,
+            local_reads=1.5 * (tile.item_m + tile.item_n) / tile.teams,
+            fetches_of_a=tile.m * load_a / _WIDTH / tile.group_size,
+            fetches_of_b=tile.n * load_b / _WIDTH / tile.group_size,
+        )
+        ending = Terms(
+            finish=sums / _WIDTH * finish / tile.teams, gathering=2 * sums * (tile.teams > 1), start=300
+        )
+        each = step * (slices * tile.k) + Terms(barriers=20 * slices) + ending
+        per_unit = ceil_div(batch * parts * ceil_div(m, tile.m) * ceil_div(n, tile.n), device.compute_units)
+        if device.is_cpu:  # It runs a group's items one by one.
+            yield cost_model.launch("local_tiles", device, each * (per_unit * tile.group_size), moved=moved)
+        else:
+            rounds = ceil_div(per_unit * tile.group_size * (sums + 48), _REGISTERS_PER_LANE * device.lanes)
+            waiting = Terms(own_work=2 * each.total, fetching=500 * slices, round=1000) * rounds
+            busy = each * (per_unit * tile.group_size / device.lanes)
+            fetching = Terms(second_level=per_unit * slices * tile.k * (tile.m + tile.n) / 4)
+            yield cost_model.launch("local_tiles", device, busy, fetching, waiting, moved=moved)
+        if parts > 1:
+            yield counting.partial_sums(problem, parts, (problem.column,), device)
+        if _packs_b(problem) and not problem.b.tensor.constant:
+            yield cost_model.copy(device, 4 * batch * n * k, "restating")
+
+    def plan(self, problem: Contraction, config: Tiling, device: DeviceDescription) -> Plan:
+        before = after = Plan()
+        if _packs_b(problem):
+            column = problem.column
+            padded = Axis("padded", ceil_div(column.size, _WIDTH) * _WIDTH)
+            packing, b = rewrites.packed_b(
+                problem, problem.b.at({column: padded}), (*problem.batch, *problem.depth, padded)
+            )
+            before, problem = (
+                side_plan(packing, device),
+                problem.with_factors(problem.a, b.at({padded: column})),
+            )
+        if config.parts > 1:
+            problem, total = rewrites.split(
+                problem, config.parts, (*problem.batch, *problem.rows, problem.column)
+            )
+            after = side_plan(total, device)
+        return before + _product_plan(problem, config.tile, device) + after
+
+
+def _product_plan(problem: Contraction, tile: Tile, device: DeviceDescription) -> Plan:
+    batch, m, n, k = problem.sizes
+    a_along_k, b_along_k = _along_k(problem)
+    variables = {"g": problem.batch, "m": problem.rows, "n": (problem.column,), "k": problem.depth}
+    source = KernelSource(problem, variables, _WIDTH)
+    source.define_load("load_a", problem.a, "g m k", along="k" if a_along_k else "m")
+    source.define_load("load_b", problem.b, "g n k", along="k" if b_along_k else "n")
+    source.define_finish("g m n", along="n")
+    constants = {
+        **products.constants(problem, device),
+        "M": m,
+        "N": n,
+        "K": k,
+        "TILE_M": tile.m,
+        "TILE_N": tile.n,
+        "TILE_K": tile.k,
+        "ITEM_M": tile.item_m,
+        "ITEM_N": tile.item_n,
+        "TEAMS": tile.teams,
+        "A_ALONG_K": int(a_along_k),
+        "B_ALONG_K": int(b_along_k),
+    }
+    groups = batch * ceil_div(m, tile.m) * ceil_div(n, tile.n)
+    return source.plan(["products.h", "local_tiles.cl"], constants, groups, tile.group_size)
+
+
+def _fitting(device: DeviceDescription) -> list[Tile]:
+    return [
+        t
+        for t in _TILES
+        if t.group_size <= device.max_work_group and t.local_bytes <= device.usable_local_memory
+    ]
+
+
+def _along_k(problem: Contraction) -> tuple[bool, bool]:
+    """For `a` and `b`, whether memory is closer together along the sums than across them."""
+    a, b = problem.a.address, problem.b.address
+    return (
+        0 < abs(a.runs(problem.depth)[0][1]) < (abs(a.runs(problem.rows)[0][1]) or 2),
+        0 < abs(b.runs(problem.depth)[0][1]) < (abs(b.coefficient(problem.column)) or 2),
+    )
+
+
+@lru_cache(maxsize=8)
+def _packs_b(problem: Contraction) -> bool:
+    b = problem.b
+    return (
+        b.tensor.constant
+        or problem.byte is not None
+        or all(b.lane_stride(axes, _WIDTH) != 1 for axes in (problem.depth, (problem.column,)))
+    )
+
+
+@lru_cache(maxsize=8)
+def _traits(problem: Contraction) -> tuple[float, float, float, Terms]:
+    """What all tilings share: the instructions for a vector of `a`, of `b` and of output, and the bytes."""
+    a_axes = problem.depth if _along_k(problem)[0] else problem.rows
+    columns = (problem.column,)
+    return (
+        8 + 2 * counting.instructions([problem.a], (), a_axes, _WIDTH).total,
+        8,
+        2 * counting.finish_instructions(problem, columns, _WIDTH).total,
+        counting.traffic([problem.a], a_axes)
+        + Terms(bytes=problem.b.tensor.nbytes)
+        + counting.traffic(problem.store_elements, columns),
+    )

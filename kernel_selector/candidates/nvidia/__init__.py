@@ -1,0 +1,1 @@
+"""Candidates for NVIDIA's tensor cores."""

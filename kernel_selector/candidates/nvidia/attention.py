@@ -1,0 +1,160 @@
+"""The candidates for attention: `attention.cl`, and its three steps as they are stated."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from cldnn.kernel_selector.candidate import Modelled
+from cldnn.kernel_selector.candidates.generic.auxiliary import side_demands, side_plans
+from cldnn.kernel_selector.codegen.opencl_c import KernelSource
+from cldnn.kernel_selector.cost import cost_model
+from cldnn.kernel_selector.cost.cost_model import Demand, Terms
+from cldnn.kernel_selector.device import DeviceDescription, TensorCores
+from cldnn.kernel_selector.ir.elements import Tensor
+from cldnn.kernel_selector.ir.indexing import ceil_div, extent
+from cldnn.kernel_selector.ir.problems import Attention, Fold, Folded, Map, Reduction, Store
+from cldnn.kernel_selector.plan import Plan
+from cldnn.kernel_selector.transforms import rewrites
+from cldnn.kernel_selector.transforms.mma_operands import lies_in_chunks
+from cldnn.primitives.core.dtypes import DType
+from cldnn.primitives.expr.expression import call, select
+
+_BLOCK = 64
+_GROUP_SIZES = 64, 128, 160, 224, 256
+
+
+def takes_head_size(size: int) -> bool:
+    return size % 16 == 0 and size <= 128
+
+
+def takes_heads(depth: int, columns: int, device: DeviceDescription) -> bool:
+    has_room = _bytes_for_heads(depth, columns, _GROUP_SIZES[0]) <= device.usable_tensor_memory
+    return takes_head_size(depth) and takes_head_size(columns) and has_room
+
+
+class InSteps(Modelled[Attention, None]):
+    """The scores go through memory. It refuses nothing."""
+
+    def configs(self, problem: Attention, device: DeviceDescription) -> Iterator[None]:
+        yield None
+
+    def demands(self, problem: Attention, config: None, device: DeviceDescription) -> Iterator[Demand]:
+        return (demand for step in _steps(problem) for demand in side_demands(step, device))
+
+    def plan(self, problem: Attention, config: None, device: DeviceDescription) -> Plan:
+        return side_plans(_steps(problem), device)
+
+
+class TensorAttention(Modelled[Attention, int]):
+    """Its parameter is the size of a work group."""
+
+    def validate(self, problem: Attention, device: DeviceDescription) -> str | None:
+        *_, depth, column = problem.axes
+        if not device.tensor_cores:
+            return f"it needs {TensorCores.warp.hardware}"
+        if not (takes_head_size(depth.size) and takes_head_size(column.size)):
+            return "it takes heads of up to 128 values, in multiples of 16"
+        if not problem.allows_f16:
+            return 'it takes f16 operands; precision="f16" allows f32 ones'
+        return (
+            None
+            if any(self.configs(problem, device))
+            else "it needs larger work groups, or more local memory"
+        )
+
+    def configs(self, problem: Attention, device: DeviceDescription) -> Iterator[int]:
+        for size in _GROUP_SIZES:
+            if size <= device.max_work_group and _local_bytes(problem, size) <= device.usable_tensor_memory:
+                yield size
+
+    def demands(self, problem: Attention, config: int, device: DeviceDescription) -> Iterator[Demand]:
+        batch, row, token, depth, column = problem.axes
+        for copy in _in_chunks(problem)[0]:
+            yield from side_demands(copy, device)
+        per_unit = ceil_div(extent(batch) * ceil_div(row.size, config // 2), device.compute_units)
+        block = Terms(
+            warps=config / 32 * (150 + depth.size + column.size), copies=3 * (depth.size + column.size)
+        )
+        blocks = ceil_div(token.size, _BLOCK)
+        waiting = Terms(
+            waiting=1500 * (1 + blocks) * ceil_div(per_unit, _groups_per_unit(problem, config, device))
+        )
+        moved = Terms(bytes=sum(tensor.nbytes for tensor in problem.tensors))
+        yield cost_model.launch("attention", device, block * (per_unit * blocks), waiting, moved=moved)
+
+    def plan(self, problem: Attention, config: int, device: DeviceDescription) -> Plan:
+        copies, problem = _in_chunks(problem)
+        batch, row, token, depth, column = problem.axes
+        variables = {"g": batch, "i": (row,), "j": (token,), "d": (depth,), "c": (column,)}
+        source = KernelSource(problem, variables, width=2)
+        source.define_pointer("query_pointer", problem.query, "g i d", None)
+        source.define_pointer("key_pointer", problem.key, "g j d", None)
+        source.define_pointer("value_pointer", problem.value, "g j c", None)
+        source.define_value("score", problem.score, "g i j", along="j")
+        source.define_finish("g i c", along="c")
+        constants = {
+            "QUERIES": row.size,
+            "TOKENS": token.size,
+            "DEPTH": depth.size,
+            "COLUMNS": column.size,
+            "OPERAND_BYTES": 2,
+            "ZEROES_NAN": int(problem.zeroes_nan),
+            "GROUPS_PER_UNIT": _groups_per_unit(problem, config, device),
+        }
+        groups = extent(batch) * ceil_div(row.size, config // 2)
+        before = side_plans(copies, device)
+        files = ["ptx.h", "attention.cl"]
+        return before + source.plan(files, constants, groups, config, registers=_registers(problem))
+
+
+def _steps(problem: Attention) -> tuple[Reduction, Reduction, Reduction]:
+    batch, row, token, depth, _ = problem.axes
+    axes = (*batch, row, token)
+    scores, weights = (
+        Tensor.dense(name, DType.f32, tuple(x.size for x in axes))[axes] for name in ("scores", "weights")
+    )
+    shifted = call("exp", scores - Folded(0))
+    weight = shifted / Folded(1)
+    return (
+        Reduction(
+            axes, (Store(scores, problem.score),), (depth,), (Fold("add", problem.query * problem.key),)
+        ),
+        Reduction(
+            axes[:-1],
+            (
+                Store(
+                    weights, select(call("eq", weight, weight), weight, 0) if problem.zeroes_nan else weight
+                ),
+            ),
+            (token,),
+            (Fold("max", scores), Fold("add", shifted)),
+        ),
+        Reduction(problem.kept, problem.stores, (token,), (Fold("add", weights * problem.value),)),
+    )
+
+
+def _in_chunks(problem: Attention) -> tuple[list[Map], Attention]:
+    batch, row, token, depth, column = problem.axes
+    copies = []
+    for name, axes in {"query": (row, depth), "key": (token, depth), "value": (token, column)}.items():
+        if not lies_in_chunks(operand := getattr(problem, name), axes[1:], DType.f16):
+            copy, operand = rewrites.packed(f"packed_{name}", operand, (*batch, *axes), DType.f16)
+            copies.append(copy)
+            problem = replace(problem, **{name: operand})  # type: ignore[arg-type]
+    return copies, problem
+
+
+def _local_bytes(problem: Attention, group_size: int) -> int:
+    return _bytes_for_heads(problem.axes[3].size, problem.axes[4].size, group_size)
+
+
+def _bytes_for_heads(depth: int, columns: int, group_size: int) -> int:
+    depth, columns = (ceil_div(size, 64) * 128 for size in (depth, columns))
+    return group_size // 2 * depth + 2 * _BLOCK * (depth + columns)
+
+
+def _registers(problem: Attention) -> int:
+    return 96 + problem.axes[4].size // 2
+
+
+def _groups_per_unit(problem: Attention, group_size: int, device: DeviceDescription) -> int:
+    return device.resident_groups(group_size, _registers(problem), _local_bytes(problem, group_size))

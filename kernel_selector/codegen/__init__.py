@@ -1,0 +1,1 @@
+"""Writes the loaders and the epilogue of a problem as source."""

@@ -1,0 +1,53 @@
+"""Writes indices as C.
+
+A kernel names a few flat variables, each counting through a group of the problem's axes. Arithmetic
+on them is unsigned, so a negative index wraps and one comparison checks both ends of a bound.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from cldnn.kernel_selector.ir.elements import Bound, Element
+from cldnn.kernel_selector.ir.indexing import Axes, Index, extent
+
+
+@dataclass(frozen=True)
+class Addressing:
+    variables: Mapping[str, Axes]
+    width: int
+
+    def lane_stride(self, walked: Element | Index, along: str) -> int | None:
+        return 0 if self.width == 1 else walked.lane_stride(self.variables[along], self.width)
+
+    def only_ends_leave(self, element: Element, along: str) -> bool:
+        """Whether a vector's lanes are neighbours, and all inside the tensor if its first and last are."""
+        return self.width > 4 and element.is_stretch(self.variables[along], self.width)
+
+    def is_aligned(self, address: Index, along: str) -> bool:
+        """Whether every vector starts at a multiple of the width."""
+        runs = {name: address.runs(axes) for name, axes in self.variables.items()}
+        del runs[along][0]
+        steps = (address.constant, *(stride for group in runs.values() for _, stride in group))
+        return math.gcd(*steps) % self.width == 0
+
+    def checks(self, bounds: tuple[Bound, ...], lane: str | None = None) -> list[str]:
+        return [f"({self.index(bound.index, lane)} < {bound.limit}u)" for bound in bounds]
+
+    def index(self, index: Index, lane: str | None = None) -> str:
+        """`index` in the flat variables. `lane` names one that is offset by the lane's number."""
+        terms = []
+        for name, axes in self.variables.items():
+            below = 1
+            for length, stride in index.runs(axes):
+                text = f"({name} + lane)" if name == lane else name
+                text += f" / {below}u" if below > 1 else ""
+                below *= length
+                text += f" % {length}u" if below < extent(axes) else ""
+                text += f" * {abs(stride)}u" if abs(stride) != 1 else ""
+                if stride:
+                    terms.append(f"{'+' if stride > 0 else '-'} {text}")
+        if index.constant or not terms:
+            terms.append(f"{'-' if index.constant < 0 else '+'} {abs(index.constant)}u")
+        # A leading minus would bind tighter than a division.
+        return " ".join(["0u", *terms]).removeprefix("0u + ")

@@ -1,0 +1,43 @@
+"""Writes out, as expressions, how stored integers become values and values become stored integers."""
+
+from dataclasses import replace
+
+from cldnn.kernel_selector.ir.elements import Element, Lookup
+from cldnn.kernel_selector.ir.problems import Store
+from cldnn.primitives.core.dtypes import SMALL_INTEGERS, WIDE_INTEGERS, DType
+from cldnn.primitives.core.quantization import UNIT, steps_from_zero
+from cldnn.primitives.expr.expression import Expr, call, clamp, whole
+
+
+def dequantized(read: Element | Lookup) -> Expr | None:
+    """The same value as arithmetic on a plain tensor, or None if the tensor is plain already."""
+    element = read if isinstance(read, Element) else read.element
+    if element.stored or element.tensor.quantization is None:
+        return None
+    scale, zero_point = element.tensor.quantization.scalars
+    plain = replace(
+        element, tensor=replace(element.tensor, quantization=None), fill=element.fill / scale + zero_point
+    )
+    integer = plain if isinstance(read, Element) else replace(read, element=plain)
+    return (integer - zero_point if zero_point else integer) * scale
+
+
+def to_store(store: Store, is_whole: bool) -> Expr:
+    """What a store writes, given whether its value is whole. For an integer type, that is a whole number."""
+    value, tensor = store.value, store.target.tensor
+    if store.target.stored:
+        return value
+    if tensor.dtype == DType.bool:
+        return call("ne", value, 0)
+    if tensor.quantization is None and is_whole:
+        return value
+    scale, zero_point = (tensor.quantization or UNIT).scalars
+    if scale != 1:
+        # A plain conversion divides, so that its ties fall as ONNX's do.
+        value = value / scale if isinstance(value, Element) else value * (1 / scale)
+    if tensor.dtype in SMALL_INTEGERS:
+        value = steps_from_zero(value, zero_point, tensor.dtype)
+    elif tensor.dtype in WIDE_INTEGERS:
+        low, high = tensor.dtype.limits
+        value = clamp(whole(call("round", value)), max(low, low - zero_point), min(high, high - zero_point))
+    return value + zero_point if zero_point else value

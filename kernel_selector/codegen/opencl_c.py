@@ -1,0 +1,180 @@
+"""Writes the part of a kernel that depends on the problem: its loaders, terms and stores."""
+
+import math
+from collections.abc import Iterable, Mapping
+
+from cldnn import cl_kernels
+from cldnn.kernel_selector.codegen.addressing import Addressing
+from cldnn.kernel_selector.codegen.emitter import Statements, c_type, literal
+from cldnn.kernel_selector.ir.elements import OVERFLOW_FLAGS, OVERFLOW_SLOT, Bound, Element, Tensor
+from cldnn.kernel_selector.ir.indexing import Axes, extent
+from cldnn.kernel_selector.ir.problems import Problem
+from cldnn.kernel_selector.plan import Launch, Plan
+from cldnn.primitives.core.dtypes import DType
+from cldnn.primitives.expr.expression import Expr
+
+_IDENTITIES = {"add": 0, "mul": 1, "max": -math.inf, "min": math.inf}
+
+
+class KernelSource:
+    def __init__(
+        self, problem: Problem, variables: Mapping[str, Axes], width: int, loads_eagerly: bool = False
+    ) -> None:
+        """`loads_eagerly` reads padding without a branch, so that a GPU can have many loads under way."""
+        self._problem = problem
+        self._loads_eagerly = loads_eagerly
+        self._addressing = Addressing(variables, width)
+        self._functions: list[str] = []
+        self._has_short_loop = False
+
+    def use_variables(self, variables: Mapping[str, Axes]) -> None:
+        """For the functions that are defined from here on."""
+        self._addressing = Addressing(variables, self._addressing.width)
+
+    def define_terms(self, along: str) -> None:
+        """`term(fold, ...)`, and how terms are combined."""
+        is_whole, folds = self._problem.folds_whole, self._problem.folds
+        terms = []
+        for fold in folds:
+            statements = self._statements(along)
+            value = statements.text(fold.term, is_whole)
+            terms.append([*statements.lines, f"return {value};"])
+        others = "uint lanes, int fold, const total* folded"
+        self._define("total term", self._addressing.variables, others, _by_fold(terms))
+        self.define_combinations()
+
+    def define_combinations(self) -> None:
+        """`identity(fold)` and `combine(fold, x, y)`."""
+        is_whole, folds = self._problem.folds_whole, self._problem.folds
+        identities = ([f"return {literal(_IDENTITIES[fold.combine], is_whole)};"] for fold in folds)
+        combinations = ([f"return {'whole' if is_whole else 'op'}_{fold.combine}(x, y);"] for fold in folds)
+        self._function("total identity(int fold)", _by_fold(identities))
+        self._function("total combine(int fold, total x, total y)", _by_fold(combinations))
+
+    def define_finish(self, variables: str, along: str, reports_later: bool = False) -> None:
+        """`finish(...)`: the epilogue and the stores.
+
+        With `reports_later`, a GPU kernel passes a `Peak` (`overflow.h`), and reports it once at its end.
+        """
+        statements = self._statements(along)
+        statements.store(self._problem.stores)
+        others, body = "uint lanes, const total* folded", statements.lines
+        if reports_later:
+            others += ", float* peak"
+        elif self._problem.checks_overflow:
+            body = ["Peak peak[1] = {0.0f};", *body, "REPORT_OVERFLOW(*peak);"]
+        self._define("void finish", variables.split(), others, body)
+
+    def define_load(self, name: str, element: Element, variables: str, along: str) -> None:
+        statements = self._statements(along)
+        value = statements.text(element, self._problem.folds_whole)
+        self._define(
+            f"total {name}", variables.split(), "uint lanes", [*statements.lines, f"return {value};"]
+        )
+
+    def define_value(self, name: str, expr: Expr, variables: str, along: str) -> None:
+        """A real expression of the folds."""
+        statements = self._statements(along)
+        value = statements.text(expr, as_whole=False)
+        body = [*statements.lines, f"return {value};"]
+        self._define(f"vec {name}", variables.split(), "uint lanes, const total* folded", body)
+
+    def define_pointer(self, name: str, element: Element, variables: str, outside: Tensor | None) -> None:
+        """`name(...)`: the element's address, or that of `outside` where it is out of bounds."""
+        pointer = f"{element.tensor.name} + ({self._addressing.index(element.address)})"
+        if outside is not None:
+            pointer = f"({' & '.join(self._addressing.checks(element.bounds))}) ? {pointer} : {outside.name}"
+        self._define(
+            f"const __global {c_type(element.tensor)}* {name}", variables.split(), "", [f"return {pointer};"]
+        )
+
+    def define_prefetch(self, variables: str) -> None:
+        """`prefetch_stores(...)`: asks for the memory that `finish` will walk."""
+        largest = max(math.prod(store.target.tensor.shape) for store in self._problem.stores)
+        walked = (
+            e for e in self._problem.store_elements if math.prod(e.tensor.shape) >= largest and not e.bounds
+        )
+        body = [f"PREFETCH({e.tensor.name} + ({self._addressing.index(e.address)}));" for e in walked]
+        self._define("void prefetch_stores", variables.split(), "", list(dict.fromkeys(body)))
+
+    def define_check(self, name: str, bounds: tuple[Bound, ...], variables: str) -> None:
+        checks = " & ".join(self._addressing.checks(bounds)) or "true"
+        self._define(f"bool {name}", variables.split(), "", [f"return {checks};"])
+
+    def plan(
+        self,
+        files: Iterable[str],
+        constants: Mapping[str, object],
+        groups: int,
+        group_size: int,
+        tensors: tuple[Tensor, ...] | None = None,
+        registers: int = 0,
+    ) -> Plan:
+        """`files` end with the kernel."""
+        return self.plan_texts(
+            map(cl_kernels.read, files), constants, groups, group_size, tensors, ("builtins.h",), registers
+        )
+
+    def plan_texts(
+        self,
+        texts: Iterable[str],
+        constants: Mapping[str, object],
+        groups: int,
+        group_size: int,
+        tensors: tuple[Tensor, ...] | None = None,
+        declarations: tuple[str, ...] = (),
+        registers: int = 0,
+    ) -> Plan:
+        checks_overflow = self._problem.checks_overflow
+        tensors = (tensors or self._problem.tensors) + (OVERFLOW_FLAGS, OVERFLOW_SLOT) * checks_overflow
+        written = {tensor.name for tensor in (*self._problem.written, OVERFLOW_FLAGS)}
+        parameters = (_parameter(tensor, tensor.name in written) for tensor in tensors)
+        macros = {
+            "WIDTH": self._addressing.width,
+            "HAS_SHORT_LOOP": int(self._has_short_loop),
+            "GROUP_SIZE": group_size,
+            "WHOLE_BITS": 64 if self._problem.whole_dtype == DType.i64 else 32,
+            "TOTALS_ARE_WHOLE": int(self._problem.folds_whole),
+            **constants,
+            "TENSOR_PARAMETERS": ", ".join(parameters),
+            "TENSORS": ", ".join(tensor.name for tensor in tensors),
+        }
+        sections = [
+            cl_kernels.defining(macros),
+            *map(cl_kernels.read, (*declarations, "vectors.h", "elementary.h", "functions.h", "wholes.h")),
+            *[cl_kernels.read("overflow.h")] * checks_overflow,
+            *self._functions,
+            *texts,
+        ]
+        return Plan((Launch("\n\n".join(sections), tensors, groups, group_size, registers),))
+
+    def _statements(self, along: str) -> Statements:
+        self._has_short_loop |= has_short_loop(self._addressing.variables[along], self._addressing.width)
+        return Statements(self._addressing, along, self._problem.folds_whole, self._loads_eagerly)
+
+    def _define(self, head: str, variables: Iterable[str], others: str, body: list[str]) -> None:
+        parameters = ["TENSOR_PARAMETERS", *(f"uint {name}" for name in variables), others]
+        self._function(f"{head}({', '.join(filter(None, parameters))})", body)
+
+    def _function(self, signature: str, body: list[str]) -> None:
+        self._functions.append("\n".join([f"INLINE {signature} {{", *_indented(body), "}"]))
+
+
+def has_short_loop(axes: Axes, width: int) -> bool:
+    """Whether the last vector along `axes` is ragged, and too wide for its lanes to be unrolled."""
+    return width > 4 and extent(axes) % width != 0
+
+
+def _parameter(tensor: Tensor, is_written: bool) -> str:
+    if tensor.by_value:
+        return f"{c_type(tensor)} {tensor.name}"
+    return f"{'' if is_written else 'const '}__global {c_type(tensor)}* restrict {tensor.name}"
+
+
+def _by_fold(bodies: Iterable[list[str]]) -> list[str]:
+    cases = ([f"if (fold == {position}) {{", *_indented(body), "}"] for position, body in enumerate(bodies))
+    return [*(line for case in cases for line in case), "return 0;"]
+
+
+def _indented(lines: list[str]) -> list[str]:
+    return [f"    {line}" for line in lines]

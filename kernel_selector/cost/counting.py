@@ -1,0 +1,78 @@
+"""Counts the instructions and the memory traffic of a problem's expressions, for the cost model."""
+
+from collections.abc import Iterable
+
+from cldnn.kernel_selector.cost import cost_model
+from cldnn.kernel_selector.cost.cost_model import Demand, Terms
+from cldnn.kernel_selector.device import DeviceDescription
+from cldnn.kernel_selector.ir.elements import Element
+from cldnn.kernel_selector.ir.indexing import Axes, ceil_div, extent
+from cldnn.kernel_selector.ir.problems import Problem
+from cldnn.primitives.expr.expression import Expr
+
+_CPU_INSTRUCTIONS_PER_CLOCK = 3
+_GPU_CLOCKS_PER_DEPENDENT_INSTRUCTION = 12
+_WORST_WASTE = 6
+
+
+def fold_width(problem: Problem, device: DeviceDescription) -> int:
+    """The widest vector worth folding with. A GPU's is one access to f16, or two to f32."""
+    is_narrow = any(element.tensor.dtype.numpy.itemsize < 4 for element in problem.term_elements[:1])
+    return 8 if is_narrow and not device.is_cpu else device.vector_width
+
+
+def instructions(elements: Iterable[Element], expressions: Iterable[Expr], axes: Axes, width: int) -> Terms:
+    """What one vector along `axes` costs: its accesses, their bounds and its arithmetic."""
+    counts = Terms(accesses=0, gathers=0, ragged=0, arithmetic=sum(expr.size for expr in expressions) // 2)
+    for element in elements:
+        each, stride = 2 + 2 * len(element.bounds), element.lane_stride(axes, width) if width > 1 else 0
+        if stride is None and width > 4 and element.is_stretch(axes, width):
+            edges = min(1, 2 / ceil_div(element.address.runs(axes)[0][0], width))
+            counts["gathers"] += 2 * width * each * edges
+            each, stride = 2 * each, 1
+        elif stride not in (0, 1):
+            counts["gathers"] += 2 * width * each
+            continue
+        counts["accesses"] += each
+        if stride and extent(axes) % width:
+            counts["ragged"] += 1 + width / ceil_div(extent(axes), width)
+    return counts
+
+
+def term_instructions(problem: Problem, axes: Axes, width: int) -> Terms:
+    return instructions(problem.term_elements, (fold.term for fold in problem.folds), axes, width)
+
+
+def finish_instructions(problem: Problem, axes: Axes, width: int) -> Terms:
+    return instructions(problem.store_elements, (store.value for store in problem.stores), axes, width)
+
+
+def traffic(elements: Iterable[Element], axes: Axes) -> Terms:
+    """Bytes moved when neighbouring lanes walk `axes`. A stride wastes part of each cache line."""
+    moved = Terms(bytes=0, wasted=0)
+    for element in {element.tensor.name: element for element in elements}.values():
+        _, stride = element.address.runs(axes)[0]
+        moved["bytes"] += element.tensor.nbytes
+        moved["wasted"] += element.tensor.nbytes * (min(max(abs(stride), 1) ** 0.5, _WORST_WASTE) - 1)
+    return moved
+
+
+def partial_sums(problem: Problem, parts: int, columns: Axes, device: DeviceDescription) -> Demand:
+    """The launch that adds the parts of a split sum, and runs the epilogue. It pays for writing them too."""
+    moved = Terms(partials=8 * parts * extent(problem.kept)) + traffic(problem.store_elements, columns)
+    return cost_model.launch("partial sums", device, moved=moved)
+
+
+def independent_items(
+    kernel: str, device: DeviceDescription, items: int, each: Terms, width: int, moved: Terms
+) -> Demand:
+    """One launch of work items that each run the instructions `each`."""
+    if device.is_cpu:
+        clocks = each * (ceil_div(items, device.compute_units) / _CPU_INSTRUCTIONS_PER_CLOCK)
+        return cost_model.launch(kernel, device, clocks, moved=moved)
+    # A GPU splits vector arithmetic into lanes, but shares the addressing between them.
+    throughput = each * (items * width**0.5 / (device.compute_units * device.lanes))
+    latency = Terms(latency=each.total * _GPU_CLOCKS_PER_DEPENDENT_INSTRUCTION)
+    return cost_model.launch(
+        kernel, device, throughput, latency, moved=moved, waits=Terms(items=items / device.compute_units / 8)
+    )

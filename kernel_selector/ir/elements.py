@@ -1,0 +1,209 @@
+"""A kernel's tensors, and the leaves that its expressions read at an index."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from cldnn.kernel_selector.ir.indexing import Axes, Axis, Index, IndexLike, index_of, weighted_sum
+from cldnn.primitives.core.dtypes import WIDE_INTEGERS, DType
+from cldnn.primitives.core.layout import Layout, Shape
+from cldnn.primitives.core.quantization import UNIT, Quantization
+from cldnn.primitives.expr.expression import Expr
+
+
+@dataclass(frozen=True)
+class Bound:
+    """Holds where `0 <= index < limit`."""
+
+    index: Index
+    limit: int
+
+
+def bounds_of(indices: Iterable[Index], shape: Shape) -> tuple[Bound, ...]:
+    """The checks that keep `indices` inside `shape`, without those that always hold."""
+    pairs = zip(indices, shape, strict=True)
+    return tuple(Bound(index, limit) for index, limit in pairs if index.lowest < 0 or index.highest >= limit)
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """A kernel argument. Its name is the engine's own, never a user's id."""
+
+    name: str
+    dtype: DType
+    shape: Shape
+    strides: tuple[int, ...]
+    constant: bool = False
+    quantization: Quantization | None = None
+    """Kernels dequantise as they read, and quantise as they write."""
+    view_of: str | None = None
+    """The tensor whose bytes this one reads as another type."""
+    checks_overflow: bool = field(default=False, repr=False)
+    """Whether a value that overflows as it is narrowed, in this tensor or a copy, raises a flag."""
+    by_value: bool = field(default=False, repr=False)
+    """Whether it is one number, which the kernel takes in place of a pointer."""
+
+    @classmethod
+    def of(cls, name: str, layout: Layout, constant: bool = False) -> "Tensor":
+        return cls(name, layout.dtype, layout.shape, layout.strides, constant, layout.quantization)
+
+    @classmethod
+    def dense(cls, name: str, dtype: DType, shape: Shape, constant: bool = False) -> "Tensor":
+        strides = tuple(math.prod(shape[axis + 1 :]) if size > 1 else 0 for axis, size in enumerate(shape))
+        return cls(name, dtype, shape, strides, constant)
+
+    @property
+    def nbytes(self) -> int:
+        spans = (size * stride for size, stride in zip(self.shape, self.strides, strict=True))
+        return max(math.prod(self.shape), *spans, 1) * self.dtype.numpy.itemsize
+
+    def with_gaps(self, outer_axes: int, gap: int) -> "Tensor":
+        """A dense tensor, with `gap` unused values after each position of its first axes."""
+        inner = math.prod(self.shape[outer_axes:])
+        outer = (stride // inner * (inner + gap) for stride in self.strides[:outer_axes])
+        return replace(self, strides=(*outer, *self.strides[outer_axes:]))
+
+    def __getitem__(self, indices: Iterable[IndexLike]) -> "Element":
+        return Element(self, tuple(map(index_of, indices)))
+
+    def broadcast(self, indices: Iterable[IndexLike]) -> "Element":
+        """The element at the first of `indices`, with each axis of size 1 repeated."""
+        return self[(index if size > 1 else 0 for size, index in zip(self.shape, indices, strict=False))]
+
+
+OVERFLOW_FLAGS = Tensor.dense("overflow_flags", DType.i32, ())
+OVERFLOW_SLOT = replace(Tensor.dense("overflow_slot", DType.i32, ()), by_value=True)
+"""The node's place among the flags. As an argument, it lets equal layers share their kernel."""
+
+
+@dataclass(frozen=True)
+class Element(Expr):
+    """One element of a tensor. Outside the tensor it reads as `fill`, which is how padding is stated."""
+
+    tensor: Tensor
+    indices: tuple[Index, ...]
+    fill: float = 0.0
+    stored: bool = False
+    """Whether it is the stored integer itself, as a whole number."""
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        """Of numbers alone, so that it still holds in another process."""
+        return hash(
+            (self.tensor.shape, *((index.constant, *(c for _, c in index.terms)) for index in self.indices))
+        )
+
+    @property
+    def is_whole(self) -> bool:
+        return self.stored or (self.tensor.dtype in WIDE_INTEGERS and self.tensor.quantization is None)
+
+    def as_stored(self) -> "Element":
+        """Padding still means real zero."""
+        return replace(self, stored=True, fill=(self.tensor.quantization or UNIT).scalars[1])
+
+    @cached_property
+    def address(self) -> Index:
+        return weighted_sum(zip(self.indices, self.tensor.strides, strict=True))
+
+    @cached_property
+    def bounds(self) -> tuple[Bound, ...]:
+        return bounds_of(self.indices, self.tensor.shape)
+
+    @cached_property
+    def axes(self) -> frozenset[Axis]:
+        return frozenset(axis for index in self.indices for axis, _ in index.terms)
+
+    @property
+    def bounded_axes(self) -> set[Axis]:
+        """Those along which it can leave its tensor."""
+        return {axis for bound in self.bounds for axis, _ in bound.index.terms}
+
+    def place_of(self, axis: Axis) -> int:
+        """The first of the tensor's axes that `axis` moves along."""
+        return next(place for place, index in enumerate(self.indices) if index.coefficient(axis))
+
+    def steps_by_one(self, axis: Axis) -> bool:
+        """Whether `axis` moves along a single one of the tensor's axes, a cell at a time."""
+        return [step for index in self.indices if (step := index.coefficient(axis))] == [1]
+
+    def at(self, values: Mapping[Axis, IndexLike]) -> "Element":
+        return replace(self, indices=tuple(index.at(values) for index in self.indices))
+
+    def is_stretch(self, axes: Axes, width: int) -> bool:
+        """Whether each vector along `axes` is of neighbours, some of which may be padding."""
+        are_linear = all(bound.index.lane_stride(axes, width) is not None for bound in self.bounds)
+        return are_linear and self.address.lane_stride(axes, width) == 1
+
+    def ends_with(self, axis: Axis) -> bool:
+        """Whether any step past the axis's end leaves the tensor."""
+        pairs = zip(self.indices, self.tensor.shape, strict=True)
+        return any(
+            index.lowest + index.coefficient(axis) * axis.size >= size
+            for index, size in pairs
+            if index.coefficient(axis) > 0
+        )
+
+    def lane_stride(self, axes: Axes, width: int) -> int | None:
+        """0 if a vector along `axes` repeats one value, 1 if it is one load; otherwise it is gathered."""
+        if any(bound.index.lane_stride(axes, width) != 0 for bound in self.bounds):
+            return None
+        return self.address.lane_stride(axes, width)
+
+
+@dataclass(frozen=True)
+class Lookup(Expr):
+    """An element of which some indices are computed. `element` has 0 in their places."""
+
+    element: Element
+    computed: tuple[tuple[int, Expr], ...]
+    """Pairs of the tensor's axis and its index."""
+
+    @cached_property
+    def size(self) -> int:
+        return 8 + sum(4 + index.size for _, index in self.computed)
+
+    def leaves(self) -> Iterator[Expr]:
+        yield self.element
+        for _, index in self.computed:
+            yield from index.leaves()
+
+    def map_leaves(self, change: Callable[[Expr], Expr]) -> Expr:
+        element = change(self.element)
+        assert isinstance(element, Element)
+        return Lookup(element, tuple((axis, index.map_leaves(change)) for axis, index in self.computed))
+
+
+@dataclass(frozen=True)
+class Position(Expr):
+    """The value of an index."""
+
+    index: Index
+
+    def at(self, values: Mapping[Axis, IndexLike]) -> "Position":
+        return Position(self.index.at(values))
+
+
+@dataclass(frozen=True)
+class Uniform(Expr):
+    """In [0, 1): a hash of the seed, an index, and the integer in `run`."""
+
+    index: Index
+    seed: int
+    run: Element
+
+    def leaves(self) -> Iterator[Expr]:
+        yield from (self, self.run)
+
+    def at(self, values: Mapping[Axis, IndexLike]) -> "Uniform":
+        return replace(self, index=self.index.at(values))
+
+
+def moved(expr: Expr, values: Mapping[Axis, IndexLike]) -> Expr:
+    """`expr` with other indices in place of some axes."""
+    return expr.map_leaves(
+        lambda leaf: leaf.at(values) if isinstance(leaf, Element | Position | Uniform) else leaf
+    )

@@ -1,0 +1,352 @@
+"""The problems that kernels solve. Each is a loop nest:
+
+    for every position of the kept axes:
+        each fold combines its term over the folded axes
+        each store writes an expression of the folds and of other tensors
+
+The classes differ in what a kernel may assume about that nest.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import ClassVar, Self
+
+from cldnn.kernel_selector.ir.elements import Element, Lookup, Position, Tensor, moved
+from cldnn.kernel_selector.ir.indexing import Axes, Axis, extent
+from cldnn.kernel_selector.ir.intervals import interval
+from cldnn.primitives.core.dtypes import LARGEST_F16, DType
+from cldnn.primitives.core.formulas import Combine
+from cldnn.primitives.core.precision import Precision
+from cldnn.primitives.expr.expression import Call, Expr, Number
+from cldnn.primitives.expr.functions import TESTS, computes_whole
+
+INDEX_LIMIT = 2**31
+"""Kernels count and address elements in 32 bits."""
+
+
+@dataclass(frozen=True)
+class Fold:
+    combine: Combine
+    term: Expr
+
+
+@dataclass(frozen=True)
+class Folded(Expr):
+    """The outcome of a fold, for the stores and for later folds."""
+
+    position: int = 0
+
+
+@dataclass(frozen=True)
+class Store:
+    target: Element
+    value: Expr
+
+    @property
+    def checks_overflow(self) -> bool:
+        tensor = self.target.tensor
+        return (
+            tensor.checks_overflow
+            and tensor.dtype == DType.f16
+            and max(map(abs, interval(self.value))) > LARGEST_F16
+        )
+
+
+@dataclass(frozen=True)
+class Problem:
+    kept: Axes
+    stores: tuple[Store, ...]
+    folded: Axes = ()
+    folds: tuple[Fold, ...] = ()
+
+    depends_on_data: ClassVar[bool] = False
+    """Whether the values decide how much work it is, so that timing made-up ones would say nothing."""
+
+    def __post_init__(self) -> None:
+        for name in ("kept", "folded"):
+            object.__setattr__(self, name, tuple(axis for axis in getattr(self, name) if axis.size > 1))
+
+    @cached_property
+    def term_elements(self) -> tuple[Element, ...]:
+        return _elements(fold.term for fold in self.folds)
+
+    @cached_property
+    def store_elements(self) -> tuple[Element, ...]:
+        """What the stores write, then what they read."""
+        return (*(store.target for store in self.stores), *_elements(store.value for store in self.stores))
+
+    @property
+    def elements(self) -> tuple[Element, ...]:
+        return self.term_elements + self.store_elements
+
+    @property
+    def leading(self) -> Element:
+        """The element whose order in memory the folds follow. A term of positions alone reads none."""
+        return self.elements[0]
+
+    @property
+    def tensors(self) -> tuple[Tensor, ...]:
+        """One for each buffer: a store in place may give its input's buffer another quantisation."""
+        return tuple({element.tensor.name: element.tensor for element in self.elements}.values())
+
+    @property
+    def read(self) -> tuple[Tensor, ...]:
+        return tuple(e.tensor for e in (*self.term_elements, *self.store_elements[len(self.stores) :]))
+
+    @property
+    def written(self) -> tuple[Tensor, ...]:
+        return tuple(store.target.tensor for store in self.stores)
+
+    @cached_property
+    def folds_whole(self) -> bool:
+        """Whether the folds are of whole numbers. The first one decides for all."""
+        return bool(self.folds) and _is_whole(self.folds[0].term)
+
+    @property
+    def whole_dtype(self) -> DType:
+        """Whole numbers have 32 bits, unless a tensor or a number needs 64."""
+        expressions = (*(fold.term for fold in self.folds), *(store.value for store in self.stores))
+        numbers = (leaf for expr in expressions for leaf in expr.leaves() if isinstance(leaf, Number))
+        needs_more = any(tensor.dtype == DType.i64 for tensor in self.tensors) or any(
+            found.is_whole and not -(2**31) <= found.value < 2**31 for found in numbers
+        )
+        return DType.i64 if needs_more else DType.i32
+
+    @property
+    def checks_overflow(self) -> bool:
+        return any(store.checks_overflow for store in self.stores)
+
+    @property
+    def stores_every_step(self) -> bool:
+        """Whether the stores run along the folded axes too, as softmax's does."""
+        return any(store.target.axes.intersection(self.folded) for store in self.stores)
+
+    @property
+    def overflows(self) -> bool:
+        indices = (index for element in self.elements for index in (element.address, *element.indices))
+        return max(extent(self.kept), extent(self.folded)) >= INDEX_LIMIT or any(
+            max(-index.lowest, index.highest) >= INDEX_LIMIT for index in indices
+        )
+
+    def with_terms(self, change: Callable[[Expr], Expr]) -> Self:
+        """The same problem with `change` applied to each leaf of the folds' terms."""
+        return replace(self, folds=tuple(Fold(f.combine, f.term.map_leaves(change)) for f in self.folds))
+
+    def with_term_replaced(self, old: Element, new: Element) -> Self:
+        return self.with_terms(lambda leaf: new if leaf == old else leaf)
+
+    def with_axes(self, new: Mapping[Axis, Axis]) -> Self:
+        """Where an axis grows past a tensor, reads give the padding and stores are dropped."""
+        return replace(
+            self,
+            kept=tuple(new.get(axis, axis) for axis in self.kept),
+            folded=tuple(new.get(axis, axis) for axis in self.folded),
+            stores=tuple(Store(store.target.at(new), moved(store.value, new)) for store in self.stores),
+            folds=tuple(Fold(fold.combine, moved(fold.term, new)) for fold in self.folds),
+        )
+
+
+@dataclass(frozen=True)
+class Map(Problem):
+    """Nothing is folded: elementwise arithmetic and movement."""
+
+    @property
+    def is_identity(self) -> bool:
+        """Whether the output's bytes are exactly those of one input."""
+        target, source = self.stores[0].target, self.stores[0].value
+        return (
+            len(self.stores) == 1
+            and isinstance(source, Element)
+            and not source.bounds
+            and (source.tensor.dtype, source.tensor.nbytes) == (target.tensor.dtype, target.tensor.nbytes)
+            and (source.stored or source.tensor.quantization == target.tensor.quantization)
+            and source.address - target.address == source.address * 0
+        )
+
+
+@dataclass(frozen=True)
+class Reduction(Problem):
+    """Whole axes are folded: softmax, statistics, global pooling."""
+
+
+@dataclass(frozen=True)
+class Window(Problem):
+    """Each output folds a small neighbourhood of one feature: pooling and depthwise convolution."""
+
+
+@dataclass(frozen=True)
+class Contraction(Problem):
+    """One fold, `sum(a * b)`: for each position of `batch`, a `rows` x `column` matrix product."""
+
+    byte: Axis | None = None
+    """If given, `a` holds words of a few values, and a step is their dot product with `b` along it."""
+    precision: Precision = Precision.f32
+    """What real factors may be rounded to."""
+
+    @property
+    def a(self) -> Element:
+        return self._factor(0)
+
+    @property
+    def b(self) -> Element:
+        return self._factor(1)
+
+    @cached_property
+    def column(self) -> Axis:
+        """The longest axis that only `b` depends on."""
+        own = (axis for axis in self.kept if axis in self.b.axes and axis not in self.a.axes)
+        return max(own, key=lambda axis: axis.size, default=Axis("column", 1))
+
+    @cached_property
+    def rows(self) -> Axes:
+        return self.a.address.slowest_first(axis for axis in self.kept if axis not in self.b.axes)
+
+    @cached_property
+    def batch(self) -> Axes:
+        return tuple(axis for axis in self.kept if axis in self.b.axes and axis != self.column)
+
+    @cached_property
+    def depth(self) -> Axes:
+        return self.a.address.slowest_first(self.folded)
+
+    @cached_property
+    def sizes(self) -> tuple[int, int, int, int]:
+        """The number of products, and each one's m, n and k."""
+        return extent(self.batch), extent(self.rows), self.column.size, extent(self.folded)
+
+    def with_factors(self, a: Element, b: Element) -> Self:
+        return replace(self, folds=(Fold("add", a * b),))
+
+    def _factor(self, position: int) -> Element:
+        product = self.folds[0].term
+        assert isinstance(product, Call)
+        factor = product.arguments[position]
+        assert isinstance(factor, Element)
+        return factor
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attention(Problem):
+    """The stores' fold is `sum(softmax(score) * value)`, and the score's is `sum(query * key)`."""
+
+    axes: tuple[Axes, Axis, Axis, Axis, Axis]
+    """The batch, the query's row, the token, the depth of a query and key, and the value's column."""
+    query: Element
+    key: Element
+    value: Element
+    score: Expr
+    precision: Precision = Precision.f32
+    zeroes_nan: bool = field(default=False, repr=False)
+    """Whether weights that would be NaN, as where every token is masked out, are zero."""
+
+    @cached_property
+    def term_elements(self) -> tuple[Element, ...]:
+        return _elements(iter((self.query, self.key, self.value, self.score)))
+
+    @property
+    def allows_f16(self) -> bool:
+        operands = self.query, self.key, self.value
+        return self.precision == Precision.f16 or all(x.tensor.dtype == DType.f16 for x in operands)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Separable(Problem):
+    """A window whose result is the `a` of a product, and need not reach memory."""
+
+    window: Window
+    product: Contraction
+
+    @classmethod
+    def of(cls, window: Window, product: Contraction) -> Self:
+        return cls(product.kept, product.stores, product.folded, window=window, product=product)
+
+    @cached_property
+    def term_elements(self) -> tuple[Element, ...]:
+        return (*self.window.term_elements, *self.window.store_elements[1:], self.product.b)
+
+    @property
+    def overflows(self) -> bool:
+        return self.window.overflows or self.product.overflows
+
+
+@dataclass(frozen=True, kw_only=True)
+class SegmentFold(Problem):
+    """One fold, whose steps differ for each cell. A tensor lists them, as the primitive `Segments` does."""
+
+    segment: Element
+    """Where in its tensor the cell's list starts. The next element is where it ends."""
+
+    depends_on_data = True
+
+    @cached_property
+    def term_elements(self) -> tuple[Element, ...]:
+        return _elements(iter((self.folds[0].term, self.segment)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Opaque(Problem):
+    """The exception: no loop nest, but a function from whole tensors to another."""
+
+    kept: Axes = ()
+    stores: tuple[Store, ...] = ()
+    inputs: tuple[Tensor, ...]
+    output: Tensor
+
+    @property
+    def tensors(self) -> tuple[Tensor, ...]:
+        return *self.inputs, self.output
+
+    @property
+    def read(self) -> tuple[Tensor, ...]:
+        return self.inputs
+
+    @property
+    def written(self) -> tuple[Tensor, ...]:
+        return (self.output,)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sort(Opaque):
+    """For each row of the input, the positions of as many of its best values as the output has room for."""
+
+    largest: bool
+    threshold: float | None = None
+
+    depends_on_data = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupByKey(Opaque):
+    """The positions in the input that hold each key, as the primitive `Segments` lists them."""
+
+    depends_on_data = True
+
+    @property
+    def keys(self) -> int:
+        return self.inputs[0].shape[0]
+
+    @property
+    def segments(self) -> int:
+        return self.output.shape[0] - self.keys - 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Handwritten(Opaque):
+    """The source of a kernel for `items` work items."""
+
+    source: str
+    items: int
+
+
+def _is_whole(expr: Expr) -> bool:
+    if isinstance(expr, Call):
+        return expr.function not in TESTS and computes_whole(expr.function, [*map(_is_whole, expr.arguments)])
+    if isinstance(expr, Lookup):
+        return expr.element.is_whole
+    return expr.is_whole if isinstance(expr, Element | Number) else isinstance(expr, Position)
+
+
+def _elements(expressions: Iterator[Expr]) -> tuple[Element, ...]:
+    leaves = (leaf for expression in expressions for leaf in expression.leaves())
+    return tuple(dict.fromkeys(leaf for leaf in leaves if isinstance(leaf, Element)))

@@ -1,0 +1,1 @@
+"""Rewrites of one problem as several: packed operands, split sums and Winograd's method."""

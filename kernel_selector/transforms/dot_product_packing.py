@@ -1,0 +1,85 @@
+"""Restates a contraction of bytes so that each step takes several, as dot-product instructions do.
+
+A 32-bit word of `a` holds four bytes as they are, or two that are widened to 16 bits.
+"""
+
+from dataclasses import replace
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from cldnn.kernel_selector.ir.elements import Element, Tensor
+from cldnn.kernel_selector.ir.indexing import Axis, Index, axes_over, ceil_div
+from cldnn.kernel_selector.ir.problems import Contraction, Map, Store
+from cldnn.primitives.core.dtypes import DType
+
+BYTE, PAIR = Axis("byte", 4), Axis("byte", 2)
+
+
+class InWords(NamedTuple):
+    copy: Map | None
+    """Of `a`, if its bytes do not lie in words already."""
+    problem: Contraction
+
+
+def word_axes(problem: Contraction) -> list[Axis]:
+    """The folded axes that can be taken four steps at a time."""
+    return [
+        axis
+        for axis in problem.folded
+        if axis not in problem.a.bounded_axes
+        and problem.a.steps_by_one(axis)
+        and (axis.size % BYTE.size == 0 or problem.b.ends_with(axis))
+    ]
+
+
+@lru_cache(maxsize=16)
+def in_words(problem: Contraction, byte: Axis) -> InWords:
+    a, copy = problem.a, None
+    axis = max(word_axes(problem), key=lambda axis: (_lies_in_words(a, axis), axis.size))
+    word = Axis(axis.name, ceil_div(axis.size, byte.size))
+    if byte == PAIR or not _lies_in_words(a, axis):
+        copy, a = _with_axis_last(
+            a, axis, word.size * byte.size, DType.i16 if byte == PAIR else a.tensor.dtype
+        )
+    restated = replace(problem, folded=tuple(word if x == axis else x for x in problem.folded), byte=byte)
+    b = problem.b.at({axis: word * byte.size + byte})
+    return InWords(copy, restated.with_factors(_viewed(a, axis, word, byte.size), b))
+
+
+def _lies_in_words(a: Element, axis: Axis) -> bool:
+    place = a.place_of(axis)
+    others = a.indices[place] - axis
+    counts = (axis.size, a.tensor.shape[place], others.constant, *(c for _, c in others.terms))
+    return a.tensor.strides[place] == 1 and all(count % BYTE.size == 0 for count in counts)
+
+
+def _with_axis_last(a: Element, axis: Axis, size: int, dtype: DType) -> tuple[Map, Element]:
+    """A copy with `axis` fastest, and lengthened to `size`. What it gains meets zeros in `b`."""
+    place = a.place_of(axis)
+    groups = tuple(other for other, _ in (a.indices[place] - axis).terms)
+    longer, spread = Axis("longer", size), axes_over(a.tensor.shape, "copied")
+    others = [other for other in range(len(spread)) if other != place]
+    axes = (*(spread[other] for other in others), *groups, longer)
+    tensor = Tensor.dense("bytes", dtype, tuple(axis.size for axis in axes))
+    source = a.tensor[*spread[:place], a.indices[place].at({axis: longer}), *spread[place + 1 :]]
+    store = Store(replace(tensor[axes], stored=True), replace(source, stored=True))
+    element = tensor[*(a.indices[other] for other in others), *groups, axis]
+    return Map(axes, (store,)), replace(element, stored=True, fill=a.fill)
+
+
+def _viewed(a: Element, axis: Axis, word: Axis, per_word: int) -> Element:
+    place, source = a.place_of(axis), a.tensor
+    shape, indices = list(source.shape), list(a.indices)
+    others = indices[place] - axis
+    shape[place] //= per_word
+    indices[place] = (
+        Index(tuple((x, c // per_word) for x, c in others.terms), others.constant // per_word) + word
+    )
+    strides = tuple(
+        1 if other == place else stride // per_word for other, stride in enumerate(source.strides)
+    )
+    words = Tensor(f"{source.name}_words", DType.i32, tuple(shape), strides, view_of=source.name)
+    fill = np.full(per_word, a.fill, source.dtype.numpy).view(np.int32).item()
+    return replace(words[indices], fill=fill)

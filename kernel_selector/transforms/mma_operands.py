@@ -1,0 +1,144 @@
+"""Restates a contraction so that both operands lie in aligned chunks of 16 bytes, for tensor cores."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import lru_cache
+from typing import NamedTuple
+
+from cldnn.kernel_selector.device import ACCESS_BYTES
+from cldnn.kernel_selector.ir.elements import Element, Tensor
+from cldnn.kernel_selector.ir.indexing import Axes, Axis, axes_over, ceil_div, extent
+from cldnn.kernel_selector.ir.problems import Contraction, Map, Store
+from cldnn.kernel_selector.transforms import rewrites
+from cldnn.primitives.core.dtypes import DType
+
+
+class InChunks(NamedTuple):
+    copies: tuple[Map, ...]
+    problem: Contraction
+    a_along_k: bool
+    b_along_k: bool
+    """Otherwise the chunks run across the sums, which only f16 allows."""
+
+
+def lies_in_chunks(element: Element, axes: Axes, dtype: DType) -> bool:
+    count, address = _count(dtype), element.address
+    strides = [stride for _, stride in address.runs(axes)[1:]]
+    strides += [coefficient for axis, coefficient in address.terms if axis not in axes]
+    return (
+        element.tensor.dtype == dtype
+        and (element.stored or element.tensor.quantization is None)
+        and element.lane_stride(axes, count) == 1
+        and all(size % count == 0 for size in (extent(axes), address.constant, *strides))
+    )
+
+
+@lru_cache(maxsize=64)
+def in_chunks(problem: Contraction, a_type: DType, b_type: DType) -> InChunks | None:
+    copies: tuple[Map, ...] = ()
+    if _direction_of_a(problem, a_type) is None:
+        usable = [
+            pair for pair in _copies_of_a(problem, a_type) if _direction_of_a(pair[1], a_type) is not None
+        ]
+        if not usable:
+            return None
+        source = problem.a.address
+
+        def waste(pair: tuple[Map, Contraction]) -> tuple[bool, int, int]:
+            _, restated = pair
+            is_transposing = abs(source.coefficient(restated.a.address.slowest_first(restated.a.axes)[-1]))
+            return (
+                _moves_b_too(problem, restated, b_type),
+                extent((*restated.kept, *restated.folded)),
+                is_transposing,
+            )
+
+        copy, problem = min(usable, key=waste)
+        copies = (copy,)
+
+    a_along_k, b, column = bool(_direction_of_a(problem, a_type)), problem.b, problem.column
+    if not b.tensor.constant:
+        if lies_in_chunks(b, problem.depth, b_type):
+            return InChunks(copies, problem, a_along_k, True)
+        if b_type == DType.f16 and lies_in_chunks(b, (column,), b_type):
+            return InChunks(copies, problem, a_along_k, False)
+    if b_along_k := extent(problem.depth) % _count(b_type) == 0:
+        copy, b = rewrites.packed("packed", b, (*problem.batch, column, *problem.depth), b_type)
+    else:
+        padded = _longer(column, _count(b_type))
+        copy, b = rewrites.packed(
+            "packed", b.at({column: padded}), (*problem.batch, *problem.depth, padded), b_type
+        )
+        b = b.at({padded: column})
+    return InChunks((*copies, copy), problem.with_factors(problem.a, b), a_along_k, b_along_k)
+
+
+def _direction_of_a(problem: Contraction, dtype: DType) -> bool | None:
+    """Whether its chunks run along the sums; None if it has none."""
+    if lies_in_chunks(problem.a, problem.depth, dtype):
+        return True
+    return False if dtype == DType.f16 and lies_in_chunks(problem.a, problem.rows, dtype) else None
+
+
+def _moves_b_too(problem: Contraction, restated: Contraction, dtype: DType) -> bool:
+    """Whether a `b` that could be read where it lies no longer can, or is read against its order."""
+    b = problem.b
+    if b.tensor.constant or not lies_in_chunks(b, (problem.column,), dtype):
+        return False
+    return [axis.name for axis in restated.depth] != [
+        axis.name for axis in b.address.slowest_first(problem.folded)
+    ]
+
+
+def _copies_of_a(problem: Contraction, dtype: DType) -> Iterator[tuple[Map, Contraction]]:
+    """With one axis made the fastest. A short one, such as an image's colours, shares chunks with a tap."""
+    a, count = problem.a, _count(dtype)
+    for axes in (problem.depth, problem.rows):
+        steps = [axis for axis in axes if a.steps_by_one(axis)]
+        for axis in (axis for axis in steps if axis not in a.bounded_axes):
+            options = [{axis: _longer(axis, count)}]
+            options += [
+                {tap: _longer(tap, count // size), axis: _longer(axis, size)}
+                for size in (2, 4, 8)
+                for tap in [x for x in steps if a.place_of(x) != a.place_of(axis)][-2:]
+                if axis.size <= size < count
+            ]
+            for longer in options:
+                if all(new == old or _may_lengthen(problem, old) for old, new in longer.items()):
+                    yield _with_fastest(problem.with_axes(longer), [*longer.values()], dtype)
+
+
+def _with_fastest(problem: Contraction, fastest: list[Axis], dtype: DType) -> tuple[Map, Contraction]:
+    """Along those axes the padding is written out, so a chunk is never partly outside."""
+    a = problem.a
+    moved = [a.place_of(axis) for axis in fastest]
+    order = sorted(range(len(a.indices)), key=lambda place: -a.tensor.strides[place])
+    order = [*(place for place in order if place not in moved), *moved]
+    starts = [index.lowest * (place in moved) for place, index in enumerate(a.indices)]
+    shape = list(a.tensor.shape)
+    for place in moved:
+        shape[place] = a.indices[place].highest + 1 - starts[place]
+    multiple = _count(dtype) // (fastest[-1].size if len(moved) > 1 else 1)
+    shape[moved[0]] = ceil_div(shape[moved[0]], multiple) * multiple
+
+    axes = axes_over(tuple(shape), "copied")
+    tensor = Tensor.dense("chunks", dtype, tuple(shape[place] for place in order))
+    tensor = replace(tensor, checks_overflow=rewrites.narrows(a.tensor, dtype))
+    source = replace(a, indices=tuple(axis + start for axis, start in zip(axes, starts, strict=True)))
+    target = replace(tensor[(axes[place] for place in order)], stored=a.stored)
+    copied = replace(a, tensor=tensor, indices=tuple(a.indices[place] - starts[place] for place in order))
+    return Map(axes, (Store(target, source),)), problem.with_factors(copied, problem.b)
+
+
+def _may_lengthen(problem: Contraction, axis: Axis) -> bool:
+    """What a sum gains must meet zeros in `b`, and what the rows gain must lie outside the output."""
+    elements = [problem.b] if axis in problem.folded else [store.target for store in problem.stores]
+    return all(element.ends_with(axis) for element in elements)
+
+
+def _longer(axis: Axis, multiple: int) -> Axis:
+    return Axis(axis.name, ceil_div(axis.size, multiple) * multiple)
+
+
+def _count(dtype: DType) -> int:
+    return ACCESS_BYTES // dtype.numpy.itemsize

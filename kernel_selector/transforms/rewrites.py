@@ -1,0 +1,126 @@
+"""Restates a problem as several simpler ones: copies of its operands, and partial folds."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TypeVar
+
+from cldnn.kernel_selector.ir.elements import Element, Tensor, moved
+from cldnn.kernel_selector.ir.indexing import Axes, Axis, IndexLike, axes_over, flat_index
+from cldnn.kernel_selector.ir.problems import Contraction, Fold, Folded, Map, Problem, Reduction, Store
+from cldnn.primitives.core.dtypes import DType
+from cldnn.primitives.expr.expression import number
+
+P = TypeVar("P", bound=Problem)
+
+
+def packed(name: str, element: Element, axes: Axes, dtype: DType | None = None) -> tuple[Map, Element]:
+    """A dense copy of `element` along `axes`, and the same element in that copy."""
+    source = element.tensor
+    dense = Tensor.dense(name, dtype or source.dtype, tuple(axis.size for axis in axes), source.constant)
+    dense = replace(dense, quantization=source.quantization, checks_overflow=narrows(source, dense.dtype))
+    copy = replace(dense[axes], stored=element.stored)
+    return Map(axes, (Store(copy, element),)), copy
+
+
+def narrows(source: Tensor, dtype: DType) -> bool:
+    """Whether a copy in `dtype` has to be checked for overflow."""
+    return source.checks_overflow and dtype == DType.f16
+
+
+def plain(tensor: Tensor) -> tuple[list[Map], Tensor]:
+    """The tensor in row-major order, with reals in f32; and the copy that makes it, if one is needed."""
+    dtype = DType.f32 if tensor.quantization or tensor.dtype == DType.f16 else tensor.dtype
+    dense, axes = Tensor.dense(f"plain_{tensor.name}", dtype, tensor.shape), axes_over(tensor.shape)
+    if (dense.dtype, dense.strides) == (tensor.dtype, tensor.strides):
+        return [], tensor
+    return [Map(axes, (Store(dense[axes], tensor[axes]),))], dense
+
+
+def packed_b(problem: Contraction, b: Element, axes: Axes) -> tuple[Map, Element]:
+    """`packed`, for a contraction's second factor. Where the first holds words, so does the copy."""
+    if problem.byte is None:
+        return packed("packed", b, axes)
+    packing, _ = packed("packed", b, (*axes, problem.byte))
+    dtype = DType.i32 if problem.byte.size == 4 else DType.i16
+    words = Tensor.dense("words", dtype, tuple(axis.size for axis in axes), b.tensor.constant)
+    return packing, replace(words, view_of="packed")[axes]
+
+
+def bordered(name: str, element: Element) -> tuple[Map, Element]:
+    """A 32-bit copy with its padding written out, and the same element in it, which needs no bounds."""
+    source, indices = element.tensor, element.indices
+    shape = tuple(index.highest - index.lowest + 1 for index in indices)
+    strides = tuple(
+        math.prod(
+            size for other, size in enumerate(shape) if (source.strides[other], -other) < (stride, -axis)
+        )
+        for axis, stride in enumerate(source.strides)
+    )
+    dtype = DType.i32 if element.is_whole else DType.f32
+    copy, axes = Tensor(name, dtype, shape, strides, source.constant), axes_over(shape)
+    original = replace(
+        element, indices=tuple(x + index.lowest for x, index in zip(axes, indices, strict=True))
+    )
+    return Map(axes, (Store(copy[axes], original),)), copy[(index - index.lowest for index in indices)]
+
+
+def padding_of(element: Element, size: int) -> Map:
+    """A constant that holds `size` times what the element reads as outside its tensor."""
+    return filled("padding", element.tensor.dtype, element.fill, size)
+
+
+def filled(name: str, dtype: DType, value: float, size: int = 1) -> Map:
+    """A constant that holds one value `size` times."""
+    axis, tensor = Axis("i", size), Tensor.dense(name, dtype, (size,), constant=True)
+    return Map((axis,), (Store(tensor[axis,], number(value)),))
+
+
+def as_columns(target: Tensor, matrices: Axes, depth: Axes, column: Axis) -> Element:
+    """The place of a weight in a matrix that has a column for each filter and a row for each step."""
+    return target[*matrices, flat_index(depth, tuple(axis.size for axis in depth)), column]
+
+
+def split_counts(steps: int, least_steps: int) -> Iterator[int]:
+    """Numbers of equal parts that `steps` divides into, from 1 up and well spread."""
+    last = 1
+    yield last
+    for parts in range(2, min(steps // least_steps, 4096) + 1):
+        if steps % parts == 0 and parts >= 1.3 * last:
+            last = parts
+            yield parts
+
+
+def split(problem: P, parts: int, order: Axes) -> tuple[P, Reduction]:
+    """A problem that folds each of `parts` stretches apart, and one that combines those and stores.
+
+    Each part's results lie in `order`. The order of the sums is fixed, so every run gives the same bits.
+    """
+    shifted: dict[Axis, IndexLike] = {}
+    outer_axes, inner_axes, remaining = [], [], parts
+    for axis in problem.leading.address.slowest_first(problem.folded):
+        count = math.gcd(axis.size, remaining)
+        remaining //= count
+        outer, inner = Axis(f"{axis.name}_part", count), Axis(axis.name, axis.size // count)
+        shifted[axis] = outer * inner.size + inner
+        outer_axes.append(outer)
+        inner_axes.append(inner)
+
+    axes = (*outer_axes, *order)
+    first, total = _through_partials(problem, tuple(outer_axes), order)
+    first = replace(first, kept=axes, folded=tuple(inner_axes))
+    return first.with_terms(lambda leaf: moved(leaf, shifted)), total
+
+
+def into_partial_sums(problem: P, parts: int, order: Axes) -> tuple[P, Axis, Reduction]:
+    """`split`, for a kernel that cuts the steps into parts itself, and stores along the axis returned."""
+    part = Axis("part", parts)
+    first, total = _through_partials(problem, (part,), order)
+    return first, part, total
+
+
+def _through_partials(problem: P, parts: Axes, order: Axes) -> tuple[P, Reduction]:
+    axes, dtype = (*parts, *order), problem.whole_dtype if problem.folds_whole else DType.f32
+    partial = Tensor.dense("partials", dtype, tuple(axis.size for axis in axes))[axes]
+    total = Reduction(problem.kept, problem.stores, parts, (Fold(problem.folds[0].combine, partial),))
+    return replace(problem, stores=(Store(partial, Folded()),)), total
