@@ -94,4 +94,4 @@ def _change(refused: Variant, taken: Variant) -> str:
 
 
 def _uses_tensor_cores(variant: Variant) -> bool:
-    return any(cl_kernels.read("ptx.h") in launch.source for launch in variant.plan.launches)
+    return any(cl_kernels.read("nvidia/ptx.h") in launch.source for launch in variant.plan.launches)

@@ -28,6 +28,6 @@ def suppress_in_order(primitive: SuppressInOrder, site: Site) -> Iterator[Handwr
         "LIMIT": primitive.limit,
         "OVERLAP": literal(primitive.overlap),
     }
-    source = "\n".join((cl_kernels.defining(constants), cl_kernels.read("suppression.cl")))
+    source = "\n".join((cl_kernels.defining(constants), cl_kernels.read("generic/suppression.cl")))
     items = math.prod(scores.shape[:2])
     yield Handwritten(source=source, inputs=inputs, output=site.output, items=items)

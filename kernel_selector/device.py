@@ -24,7 +24,7 @@ _RESERVED_BYTES = 1024
 
 
 class DotProduct(StrEnum):
-    """How a device adds four products of bytes. `cl_kernels/products.h` has each."""
+    """How a device adds four products of bytes. `cl_kernels/include/products.h` has each."""
 
     shifts = auto()
     khr = auto()

@@ -101,11 +101,13 @@ PURE REALS fma(REALS, REALS, REALS), nextafter(REALS, REALS);
 @pytest.fixture
 def rough(engine, monkeypatch):
     """Its quotients and roots are up to two units in the last place too small."""
-    text, read = cl_kernels.read("division.h"), cl_kernels.read
+    text, read = cl_kernels.read("include/division.h"), cl_kernels.read
     for exact in ("x / y", "fma(-rough, y, x) / y", "op_sqrt(x)"):
         assert text.count(f"= {exact}") == 1
         text = text.replace(f"= {exact}", f"= OFF({exact})")
-    monkeypatch.setattr(cl_kernels, "read", lambda name: ROUGH + text if name == "division.h" else read(name))
+    monkeypatch.setattr(
+        cl_kernels, "read", lambda name: ROUGH + text if name == "include/division.h" else read(name)
+    )
     monkeypatch.setattr(programs, "_offers_rounded_division", lambda _: False)
     monkeypatch.setattr(engine, "_device", device.Device(engine._device.handle))
     return engine

@@ -18,7 +18,10 @@ from support import assert_close, normal, topology_of
 from test_registry import VARIANTS, check_served
 from test_selector import AMPERE, HOPPER
 
-STAND_INS = {"ptx.h": (Path(__file__).parent / "data" / "without_ptx.h").read_text(), "warp_products.h": ""}
+STAND_INS = {
+    "nvidia/ptx.h": (Path(__file__).parent / "data" / "without_ptx.h").read_text(),
+    "nvidia/warp_products.h": "",
+}
 
 
 @pytest.fixture
@@ -63,7 +66,7 @@ def test_a_driver_without_wgmma_gets_simpler_kernels(false_hopper, rng):
 
 
 def test_a_driver_without_ptx_gets_the_portable_kernels(false_hopper, rng, monkeypatch):
-    monkeypatch.setitem(STAND_INS, "ptx.h", "#error no inline PTX")
+    monkeypatch.setitem(STAND_INS, "nvidia/ptx.h", "#error no inline PTX")
     check_retreat(false_hopper, rng, "the portable ones", "contraction_local")
 
 
@@ -73,7 +76,9 @@ def test_a_named_kernel_is_never_replaced(false_hopper):
 
 
 def test_only_the_refused_node_retreats(imitation, rng, monkeypatch):
-    monkeypatch.setitem(STAND_INS, "ptx.h", STAND_INS["ptx.h"] + "\n#if K == 192\n#error refused\n#endif\n")
+    monkeypatch.setitem(
+        STAND_INS, "nvidia/ptx.h", STAND_INS["nvidia/ptx.h"] + "\n#if K == 192\n#error refused\n#endif\n"
+    )
     inputs = {"a": normal(rng, 256, 192, dtype="f16"), "b": normal(rng, 192, 256, dtype="f16") / 16}
     topology = topology_of([p.Gemm("refused", "a", "b"), p.Gemm("kept", "refused", "refused")], inputs)
     with pytest.warns(match="the portable ones run, more slowly, for 'refused';") as caught:
@@ -88,10 +93,10 @@ def test_only_the_refused_node_retreats(imitation, rng, monkeypatch):
 
 def test_a_kernel_that_builds_but_could_not_launch_retreats(imitation, rng, monkeypatch):
     read = cl_kernels.read
-    greedy = read("tensor_tiles.cl").replace(
+    greedy = read("nvidia/tensor_tiles.cl").replace(
         "ring[STAGES * STAGE_BYTES / 16]", "ring[STAGES * STAGE_BYTES / 16 + 2048]"
     )
-    monkeypatch.setitem(STAND_INS, "tensor_tiles.cl", greedy)
+    monkeypatch.setitem(STAND_INS, "nvidia/tensor_tiles.cl", greedy)
     limits = {"local_memory": 48 * 2**10, "tensor_memory": 48 * 2**10}
     monkeypatch.setattr(imitation._device, "description", replace(imitation._device.description, **limits))
     with pytest.warns(match="bytes of local memory, where .* allows 49,152"):

@@ -42,7 +42,7 @@ class Chained:
         @cache
         def code_of(source: str, group_size: int) -> Code | None:
             # A user's kernel may rely on what a chain changes, such as items that end before a barrier.
-            is_ours = cl_kernels.read("builtins.h") in source
+            is_ours = cl_kernels.read("include/builtins.h") in source
             return ptx_chain.code_of(device.binary(source), group_size) if is_ours else None
 
         def bound(span: range) -> BoundKernel:

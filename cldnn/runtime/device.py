@@ -24,7 +24,7 @@ from cldnn.runtime.programs import Programs
 from cldnn.runtime.progress import on_build
 from cldnn.runtime.queue import Queue
 
-_PROBE = cl_kernels.read("probe.cl")
+_PROBE = cl_kernels.read("generic/probe.cl")
 _PROBED_TURNS = 2**16 + 1
 
 _NAMING_INVOKERS = threading.Lock()

@@ -25,7 +25,7 @@ class Programs:
         self._is_pocl, self._is_pocl_cpu = pocl.is_pocl(device), pocl.is_on_cpu(device)
         # Naming the target keeps the cache from mixing up the CPUs that PoCL calls "generic".
         self._options = ["-w", f"-DCOMPILED_FOR={target}"] if target else ["-w"]
-        self._corrections = "" if _offers_rounded_division(device) else cl_kernels.read("division.h")
+        self._corrections = "" if _offers_rounded_division(device) else cl_kernels.read("include/division.h")
         if not self._corrections:
             self._options.append("-cl-fp32-correctly-rounded-divide-sqrt")
         if self._takes_ptx:
@@ -63,12 +63,12 @@ class Programs:
         if self._is_pocl:
             pocl_cache.require_room(pocl_cache.BUILD_BYTES)
         options = [pocl_libraries.own_folder()] if self._is_pocl_cpu else []
-        if pocl.is_bundled(self._device) and cl_kernels.read("builtins.h") in source:
+        if pocl.is_bundled(self._device) and cl_kernels.read("include/builtins.h") in source:
             options += pocl.WITHOUT_ITS_HEADER
         if _USES_KHR_DOT_PRODUCT in source:
             # A driver's default is OpenCL C 1.2, where the extension's functions may not be declared.
             options.append("-cl-std=CL3.0")
-        functions = cl_kernels.read("functions.h")
+        functions = cl_kernels.read("include/functions.h")
         corrected = source.replace(functions, functions + self._corrections)
         program = self._built(cl.Program(self._context, corrected), *options)
         binary = program.binaries[0]

@@ -1,4 +1,4 @@
-"""Amends the PTX that NVIDIA's OpenCL compiler writes, as the comments of `cl_kernels/ptx.h` ask."""
+"""Amends the PTX that NVIDIA's OpenCL compiler writes, as the comments of `cl_kernels/nvidia/ptx.h` ask."""
 
 import re
 

@@ -24,7 +24,7 @@ def difference(device: Device, tensor: Tensor, actual: Buffer, expected: Buffer)
         "READ(tensor, at)": "vload_half(at, tensor)" if tensor.dtype == DType.f16 else "tensor[at]",
         "RUN": 1024 if is_cpu else 1,
     }
-    source = "\n".join((cl_kernels.defining(constants), cl_kernels.read("difference.cl")))
+    source = "\n".join((cl_kernels.defining(constants), cl_kernels.read("generic/difference.cl")))
     layout = Layout(DType.f32, Format.bfyx, (groups * group_size, 2))
     count = queue.buffer_of(np.array([math.prod(tensor.shape)], np.uint32))
     outcomes = queue.allocate(layout.nbytes)

@@ -112,7 +112,13 @@ class KernelSource:
     ) -> Plan:
         """`files` end with the kernel."""
         return self.plan_texts(
-            map(cl_kernels.read, files), constants, groups, group_size, tensors, ("builtins.h",), registers
+            map(cl_kernels.read, files),
+            constants,
+            groups,
+            group_size,
+            tensors,
+            ("include/builtins.h",),
+            registers,
         )
 
     def plan_texts(
@@ -141,8 +147,17 @@ class KernelSource:
         }
         sections = [
             cl_kernels.defining(macros),
-            *map(cl_kernels.read, (*declarations, "vectors.h", "elementary.h", "functions.h", "wholes.h")),
-            *[cl_kernels.read("overflow.h")] * checks_overflow,
+            *map(
+                cl_kernels.read,
+                (
+                    *declarations,
+                    "include/vectors.h",
+                    "include/elementary.h",
+                    "include/functions.h",
+                    "include/integers.h",
+                ),
+            ),
+            *[cl_kernels.read("include/overflow.h")] * checks_overflow,
             *self._functions,
             *texts,
         ]

@@ -12,7 +12,7 @@ from cldnn.kernel_selector.plan import Plan
 def plan_of(
     problem: Problem, source: str, groups: int, group_size: int, constants: Mapping[str, int] | None = None
 ) -> Plan:
-    """One launch of `source`, which may use what `cl_kernels/scalars.h` defines, and the constants."""
+    """One launch of `source`, which may use what `cl_kernels/include/scalars.h` defines, and the constants."""
     variables = {
         "position": problem.stores[0].target.address.slowest_first(problem.kept),
         "step": problem.leading.address.slowest_first(problem.folded),
@@ -22,5 +22,5 @@ def plan_of(
     kernel.define_finish("position step", along="position")
     sizes = {"POSITIONS": extent(problem.kept), "STEPS": extent(problem.folded), "FOLDS": len(problem.folds)}
     return kernel.plan_texts(
-        [cl_kernels.read("scalars.h"), source], {**sizes, **(constants or {})}, groups, group_size
+        [cl_kernels.read("include/scalars.h"), source], {**sizes, **(constants or {})}, groups, group_size
     )

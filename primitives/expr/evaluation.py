@@ -65,7 +65,7 @@ def _looked_up(array: Array, indices: list[Array], fill: float) -> Array:
 
 
 def _noise(seed: int, run: int, shape: Shape) -> Array:
-    """The same bits as `uniform_noise` in `cl_kernels/functions.h`."""
+    """The same bits as `uniform_noise` in `cl_kernels/include/functions.h`."""
     key = _scrambled(_scrambled(np.array([run]).astype(np.uint32)) + np.uint32(seed))
     bits = _scrambled(_scrambled(np.arange(math.prod(shape), dtype=np.uint32)) ^ key)
     return ((bits >> 8) / 2**24).reshape(shape)

@@ -149,7 +149,9 @@ class RegisterTiles(Modelled[Contraction, Tile]):
             "PANELS_FASTEST": int(b.tensor.nbytes <= a.tensor.nbytes),
         }
         groups = items // config.group_size, config.group_size
-        return plan + source.plan(["products.h", "register_tiles.cl"], constants, *groups, tensors)
+        return plan + source.plan(
+            ["include/products.h", "cpu/register_tiles.cl"], constants, *groups, tensors
+        )
 
 
 def in_panels(problem: Contraction, tile: Tile, depth: Axes) -> tuple[Map, Element]:

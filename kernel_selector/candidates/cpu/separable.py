@@ -87,6 +87,6 @@ class SeparableRows(Modelled[Separable, Tile]):
             "ITEMS": items,
         }
         tensors = (*restated.tensors, *filter(None, [windows.outside]))
-        files = "window_pixel.h", "separable_rows.cl"
+        files = "cpu/window_pixel.h", "cpu/separable_rows.cl"
         own = source.plan(files, constants, items, 1, tensors)
         return windows.plan + side_plan(packing, device) + own

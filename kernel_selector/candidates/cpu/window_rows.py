@@ -74,7 +74,9 @@ class WindowRows(Modelled[Window, Stretches]):
         constants = {**windows.constants, "PIXELS_PER_ITEM": per_item}
         groups = ceil_div(extent(pixels), per_item * config.group_size), config.group_size
         tensors = (*windows.problem.tensors, *filter(None, [windows.outside]))
-        return windows.plan + source.plan(["window_pixel.h", "window_rows.cl"], constants, *groups, tensors)
+        return windows.plan + source.plan(
+            ["cpu/window_pixel.h", "cpu/window_rows.cl"], constants, *groups, tensors
+        )
 
 
 class Prepared(NamedTuple):

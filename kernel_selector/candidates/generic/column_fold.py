@@ -74,7 +74,9 @@ class ColumnFold(Modelled[Reduction, Columns]):
             source.define_finish("part column", along="column")
             sizes = {"COLUMNS": extent(_columns(stage)), "STEPS": extent(steps)}
             constants = sizes | {"PARTS": shape.parts, "ACROSS": shape.across}
-            plan += source.plan(["column_fold.cl"], constants, _groups(stage, shape), shape.group_size)
+            plan += source.plan(
+                ["generic/column_fold.cl"], constants, _groups(stage, shape), shape.group_size
+            )
         return plan
 
 

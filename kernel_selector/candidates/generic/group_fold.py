@@ -71,7 +71,7 @@ class GroupFold(Modelled[P, Team]):
             "STEPS": extent(problem.folded),
             "STORES_EVERY_STEP": int(problem.stores_every_step),
         }
-        return source.plan(["group_fold.cl"], constants, extent(rows), config.size)
+        return source.plan(["generic/group_fold.cl"], constants, extent(rows), config.size)
 
 
 class MatrixVector(GroupFold[Contraction]):

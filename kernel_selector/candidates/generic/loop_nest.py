@@ -98,7 +98,7 @@ class General(Modelled[Problem, Walk]):
             source.define_prefetch("row column")
             constants["AHEAD"] = _PREFETCHED_VALUES
         return source.plan(
-            ["loop_nest.cl"], constants, ceil_div(config.vectors, per_item * group_size), group_size
+            ["generic/loop_nest.cl"], constants, ceil_div(config.vectors, per_item * group_size), group_size
         )
 
     def _steps(self, problem: Problem) -> int:

@@ -95,7 +95,9 @@ class MergeSort(Modelled[Sort, Runs]):
             constants["THRESHOLD"] = literal(problem.threshold)
         tensors = values, results[0], *scratch
         plan = side_plans(copies, device)
-        plan += _launch(["sorting.h", "sort_stretches.cl"], constants, tensors, first.runs, device)
+        plan += _launch(
+            ["generic/sorting.h", "generic/sort_stretches.cl"], constants, tensors, first.runs, device
+        )
 
         for number, stage in enumerate(later):
             numbering = rewrites.filled(f"stage_{number}", DType.i32, number)
@@ -109,7 +111,7 @@ class MergeSort(Modelled[Sort, Runs]):
             tensors = results[number], results[number + 1], *numbering.tensors
             items = stage.runs * ceil_div(stage.length, config.share)
             plan += side_plan(numbering, device)
-            plan += _launch(["sorting.h", "merge_runs.cl"], constants, tensors, items, device)
+            plan += _launch(["generic/sorting.h", "generic/merge_runs.cl"], constants, tensors, items, device)
         return plan
 
 
@@ -124,7 +126,7 @@ class CountingSort(Modelled[GroupByKey, None]):
         yield _demand(1, each * (2 * problem.keys + problem.segments), problem.output.nbytes, device)
 
     def plan(self, problem: GroupByKey, config: None, device: DeviceDescription) -> Plan:
-        return _launch(["counting_sort.cl"], _sizes(problem), problem.tensors, 1, device)
+        return _launch(["generic/counting_sort.cl"], _sizes(problem), problem.tensors, 1, device)
 
 
 _BY_MERGING = MergeSort("merging", Sort)
@@ -144,7 +146,9 @@ class GroupBySorting(Modelled[GroupByKey, Runs]):
     def plan(self, problem: GroupByKey, config: Runs, device: DeviceDescription) -> Plan:
         sort = _as_sort(problem)
         tensors = *problem.inputs, sort.output, problem.output
-        searching = _launch(["segment_starts.cl"], _sizes(problem), tensors, problem.output.shape[0], device)
+        searching = _launch(
+            ["generic/segment_starts.cl"], _sizes(problem), tensors, problem.output.shape[0], device
+        )
         return _BY_MERGING.plan(sort, config, device) + searching
 
 

@@ -102,7 +102,7 @@ class TensorAttention(Modelled[Attention, int]):
         }
         groups = extent(batch) * ceil_div(row.size, config // 2)
         before = side_plans(copies, device)
-        files = ["ptx.h", "attention.cl"]
+        files = ["nvidia/ptx.h", "nvidia/attention.cl"]
         return before + source.plan(files, constants, groups, config, registers=_registers(problem))
 
 

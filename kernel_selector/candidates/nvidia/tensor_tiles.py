@@ -64,7 +64,7 @@ class WarpTiles(Modelled[Contraction, Tile]):
     """By `mma.sync`, in f16, tf32 or 8 bits."""
 
     needs = TensorCores.warp
-    header = "warp_products.h"
+    header = "nvidia/warp_products.h"
     spare_registers = 72
     """What a work item needs beside its sums."""
     tiles: tuple[Tile, ...] = (
@@ -191,7 +191,7 @@ class WarpTiles(Modelled[Contraction, Tile]):
             **self._instruction(tile, restated),
         }
         groups = batch * tile.parts * ceil_div(m, tile.m) * ceil_div(n, tile.n)
-        files = ["ptx.h", self.header, "tensor_tiles.cl"]
+        files = ["nvidia/ptx.h", self.header, "nvidia/tensor_tiles.cl"]
         main = source.plan(files, constants, groups, tile.group_size, tensors, self._registers(tile))
         return before + main + after
 
@@ -209,7 +209,7 @@ class WarpgroupTiles(WarpTiles):
     """By Hopper's `wgmma`, in f16 or 8 bits."""
 
     needs = TensorCores.warpgroup
-    header = "warpgroup_products.h"
+    header = "nvidia/warpgroup_products.h"
     spare_registers = 48
     tiles = (
         Tile(1, 1, 1, 32, 12),
