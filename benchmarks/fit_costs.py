@@ -25,8 +25,8 @@ from cldnn.kernel_selector.ir.problems import Problem
 from cldnn.kernel_selector.records import Section, problem_key
 from cldnn.kernel_selector.scopes import TRAITS, covers, scope_of
 from cldnn.program import graph_of
+from cldnn.storage.tuning_file import TuningFile
 from cldnn.training.graphs import Recipe, step_graph
-from cldnn.tuning.file import TuningFile
 
 WEIGHTS = Path(__file__).resolve().parents[1] / "kernel_selector" / "weights.json"
 LEVEL = 0.3

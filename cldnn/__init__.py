@@ -10,7 +10,7 @@ from cldnn.primitives.core.layout import Format, Layout
 from cldnn.primitives.core.precision import Precision
 from cldnn.primitives.core.quantization import Quantization
 from cldnn.program import Program
-from cldnn.quantizing.calibration import quantize
+from cldnn.quantization.calibration import quantize
 from cldnn.topology import Topology, from_onnx, validate
 from cldnn.training.losses import CrossEntropy, MeanSquaredError
 from cldnn.training.optimizers import SGD, Adam, AdamW

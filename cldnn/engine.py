@@ -4,8 +4,8 @@ import os
 
 from cldnn.impls import EngineType
 from cldnn.primitives.core.errors import Error
-from cldnn.runtime.device import Device
-from cldnn.runtime.discovery import choose_device, sibling
+from cldnn.runtime.opencl.backend import Device
+from cldnn.runtime.opencl.discovery import choose_device, sibling
 
 
 class Engine:

@@ -5,18 +5,18 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from cldnn.backend import new_state
 from cldnn.engine import Engine
-from cldnn.feeding import fitted
-from cldnn.inputs import FixedInputs, OpenInputs
+from cldnn.jit.inputs import FixedInputs, OpenInputs
+from cldnn.jit.shape_cache import Loaded
 from cldnn.options import options_from
 from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.errors import Error, no_such, node_error
 from cldnn.primitives.core.sources import LEARNING_RATE, MOMENTUM, RUN, SETTINGS, WEIGHT_DECAY
 from cldnn.program import Program
+from cldnn.runtime.backend import new_state
+from cldnn.runtime.input_checks import fitted
 from cldnn.runtime.locks import ForkSafeLock
-from cldnn.settings import Setting, set_run_number
-from cldnn.specialising import Loaded
+from cldnn.runtime.settings import Setting, set_run_number
 from cldnn.topology import ModelSource, Shapes, Topology, topology_of
 
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass, fields
 from os import PathLike
 from typing import Any
 
-from cldnn.files import checked_path
 from cldnn.primitives.core.arguments import flag, sequence
 from cldnn.primitives.core.errors import Error, no_such
 from cldnn.primitives.core.layout import Format
 from cldnn.primitives.core.precision import Precision
+from cldnn.storage.files import checked_path
 
 
 @dataclass(frozen=True, kw_only=True)

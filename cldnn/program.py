@@ -4,16 +4,16 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Self
 
-from cldnn.building import build
 from cldnn.compiler import pipeline
 from cldnn.compiler.graph import Graph
 from cldnn.compiler.report import CompiledNode, explain, summarise
 from cldnn.engine import Engine
+from cldnn.frontend.template import Instance, Template
+from cldnn.jit.building import build
 from cldnn.options import BuildOptions
 from cldnn.primitives.core.errors import Error
-from cldnn.template import Instance, Template
+from cldnn.storage.tuning_file import TuningFile
 from cldnn.topology import Topology, checked_topology, still_open
-from cldnn.tuning.file import TuningFile
 
 
 class Program:

@@ -5,10 +5,10 @@ from os import PathLike
 from typing import TYPE_CHECKING, Self, TypeAlias
 
 from cldnn.compiler.validation import find_errors
-from cldnn.hand_built import HandBuilt
+from cldnn.frontend.hand_built import HandBuilt
+from cldnn.frontend.template import Instance, Template
 from cldnn.primitives.core.errors import Error, node_error
 from cldnn.primitives.core.primitive import NodeId, Primitive
-from cldnn.template import Instance, Template
 
 if TYPE_CHECKING:
     from onnx import ModelProto

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import cldnn
-from cldnn.runtime import helpers
+from cldnn.runtime.opencl import parallel_build
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 settings.register_profile(
@@ -15,7 +15,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 if "PYTEST_XDIST_WORKER" in os.environ:
     # The other workers leave no core to spare.
-    helpers._MOST_HELPERS = 0
+    parallel_build._MOST_HELPERS = 0
 
 GPU = {"is_cpu": False, "vector_width": 4}
 DISGUISES = {

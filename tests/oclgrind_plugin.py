@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from cldnn.runtime.queue import Queue
+from cldnn.runtime.opencl.queue import Queue
 from samples import SAMPLES
 
 BUFFERS = []

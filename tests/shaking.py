@@ -10,7 +10,7 @@ from cldnn.compiler.memory import Transient
 from cldnn.kernel_selector import selector
 from cldnn.primitives.core import primitive
 from cldnn.primitives.core.storing import meaning_of
-from cldnn.runtime.replay import Replay
+from cldnn.runtime.executor import Replay
 
 
 @contextmanager

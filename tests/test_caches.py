@@ -9,8 +9,9 @@ from pathlib import Path
 import pytest
 
 import cldnn
-from cldnn.runtime import discovery, helpers, pocl
-from cldnn.runtime.binary_cache import BinaryCache
+from cldnn.runtime.opencl import discovery, parallel_build
+from cldnn.runtime.opencl.binary_cache import BinaryCache
+from cldnn.runtime.opencl.pocl import driver
 from processes import SCRIPT, run_in_new_process
 from support import refused
 
@@ -68,7 +69,7 @@ for slope, largest_file in enumerate((100, -1, 100, -1)):
 
 @pytest.fixture
 def on_pocl(engine):
-    if not pocl.is_pocl(engine._device.handle):
+    if not driver.is_pocl(engine._device.handle):
         pytest.skip("only PoCL needs a folder")
 
 
@@ -101,7 +102,7 @@ def test_a_helper_builds_what_its_parent_then_finds(engine, tmp_path, monkeypatc
     monkeypatch.setenv("CLDNN_CACHE_DIR", str(tmp_path))
     sources = [f"__kernel void store(__global int* x) {{ *x = {value}; }}" for value in (1, 2)]
     assert not any(source in cache for source in sources)
-    assert helpers._start(engine.name, sources).wait() == 0
+    assert parallel_build._start(engine.name, sources).wait() == 0
     assert all(source in cache for source in sources)
 
 
@@ -112,9 +113,9 @@ def test_helpers_share_the_work_and_end_with_a_failed_build(monkeypatch):
         started[sources] = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(60)"])
         return started[sources]
 
-    monkeypatch.setattr(helpers, "_start", start)
-    monkeypatch.setattr(helpers, "_MOST_HELPERS", 7)
-    with pytest.raises(KeyboardInterrupt), helpers.building_ahead("cpu", "abcdefghijklmnopqrstu", 3):
+    monkeypatch.setattr(parallel_build, "_start", start)
+    monkeypatch.setattr(parallel_build, "_MOST_HELPERS", 7)
+    with pytest.raises(KeyboardInterrupt), parallel_build.building_ahead("cpu", "abcdefghijklmnopqrstu", 3):
         raise KeyboardInterrupt
     assert list(started) == ["usqomkigeca", "trpnljhfdb"]
     for helper in started.values():

@@ -13,7 +13,7 @@ import cldnn
 from cldnn import primitives as p
 from cldnn.compiler import pipeline
 from cldnn.kernel_selector.plan import Launch
-from cldnn.runtime import chaining, ptx_chain
+from cldnn.runtime.opencl.nvidia import chaining, ptx_chain
 from support import assert_close, normal, topology_of
 from test_selector import HOPPER, NVIDIA
 

@@ -198,7 +198,7 @@ def test_a_failed_save_keeps_the_earlier_file(engine, saved, monkeypatch):
 
 STALLED_SAVE = """
 import os, sys
-from cldnn.files import write_atomically
+from cldnn.storage.files import write_atomically
 
 os.fsync = lambda _: (print(flush=True), input())
 write_atomically(sys.argv[1], b"whole", durable=True)

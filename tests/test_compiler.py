@@ -8,8 +8,8 @@ from numpy.testing import assert_array_equal
 
 import cldnn
 from cldnn import primitives as p
-from cldnn.compiler.labelling import cheapest_labels
 from cldnn.compiler.memory import Transient, share_buffers
+from cldnn.compiler.passes.pbqp import cheapest_labels
 from support import assert_close, normal, topology_of
 
 SHAPE = (2, 4, 5, 3)

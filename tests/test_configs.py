@@ -10,8 +10,8 @@ from cldnn.kernel_selector.candidates.cpu import register_tiles
 from cldnn.kernel_selector.candidates.generic import group_fold
 from cldnn.kernel_selector.candidates.gpu import local_tiles
 from cldnn.primitives.core.errors import blaming
+from cldnn.tuning.fixture import Stand
 from cldnn.tuning.operands import operands_of
-from cldnn.tuning.stand import Stand
 from samples import SAMPLES, Sample
 from test_registry import check, instantiate
 

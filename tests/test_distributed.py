@@ -14,7 +14,7 @@ import pytest
 import cldnn
 import rank_programs
 from cldnn.compiler import pipeline
-from cldnn.distributed.graphs import part_graph
+from cldnn.training.data_parallel.graphs import part_graph
 from cldnn.training.graphs import Recipe
 from rank_programs import RECIPES, STEPS, WEIGHTS, model, step, trainer_of
 from support import assert_close

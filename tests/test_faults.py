@@ -13,7 +13,7 @@ from numpy.testing import assert_array_equal
 
 import cldnn
 from cldnn import primitives as p
-from cldnn.runtime import launching
+from cldnn.runtime.opencl import launching
 from onnx_support import model_of
 from processes import SCRIPT, run_in_new_process
 from support import assert_close, refused, topology_of

@@ -44,7 +44,7 @@ def test_devices(engine):
 
 
 def test_with_no_device_it_says_what_to_install(monkeypatch):
-    monkeypatch.setattr("cldnn.runtime.discovery._devices", list)
+    monkeypatch.setattr("cldnn.runtime.opencl.discovery._devices", list)
     result = cldnn("devices --json")
     assert (result.exit_code, "pocl" in result.stderr, json.loads(result.stdout)["devices"]) == (1, True, [])
 

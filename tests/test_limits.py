@@ -7,7 +7,8 @@ from onnx import helper
 
 import cldnn
 from cldnn import primitives as p
-from cldnn.compiler import constant_folding, pipeline
+from cldnn.compiler import pipeline
+from cldnn.compiler.passes import constant_folding
 from cldnn.primitives.core.limits import MAX_NESTING, MAX_NODES
 from onnx_support import model_of
 from support import assert_close, normal, refused, run, topology_of

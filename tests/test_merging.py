@@ -12,7 +12,7 @@ import cldnn
 from cldnn import primitives as p
 from cldnn.compiler import pipeline
 from cldnn.compiler.dump import Dump
-from cldnn.interpreter import HostState
+from cldnn.runtime.reference.backend import HostState
 from support import assert_close, normal, topology_of
 from test_selector import HOPPER, MALI
 

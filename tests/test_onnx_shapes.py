@@ -7,7 +7,7 @@ import pytest
 
 import cldnn
 from cldnn import primitives as p
-from cldnn.specialising import KEPT_PROGRAMS
+from cldnn.jit.shape_cache import KEPT_PROGRAMS
 from onnx_support import assert_agrees, by_onnx_runtime, model_of
 from support import assert_close, normal
 from test_bad_input import refused

@@ -13,7 +13,7 @@ from cldnn import cl_kernels
 from cldnn import primitives as p
 from cldnn.compiler import pipeline
 from cldnn.kernel_selector import selector
-from cldnn.runtime import description, device, programs
+from cldnn.runtime.opencl import backend, description, programs
 from onnx_support import model_of
 from support import assert_close, normal, refused, topology_of
 from test_selector import MALI
@@ -36,7 +36,7 @@ class Imitation(SimpleNamespace):
 )
 def test_a_device_without_the_arithmetic_is_refused(engine, lack, traits):
     with refused(engine.name, lack):
-        device.Device(Imitation(real=engine._device.handle, **traits))
+        backend.Device(Imitation(real=engine._device.handle, **traits))
 
 
 def test_an_embedded_device_with_64_bit_integers_will_do(engine):
@@ -48,10 +48,10 @@ def test_an_embedded_device_with_64_bit_integers_will_do(engine):
 
 def test_a_device_that_rounds_towards_zero_is_refused(engine, monkeypatch):
     monkeypatch.setattr(
-        device, "_PROBE", device._PROBE.replace("values[2] += values[3]", "values[2] = values[3]")
+        device, "_PROBE", backend._PROBE.replace("values[2] += values[3]", "values[2] = values[3]")
     )
     with refused("does not round to nearest"):
-        device.Device(engine._device.handle)
+        backend.Device(engine._device.handle)
 
 
 @pytest.fixture
@@ -109,7 +109,7 @@ def rough(engine, monkeypatch):
         cl_kernels, "read", lambda name: ROUGH + text if name == "include/division.h" else read(name)
     )
     monkeypatch.setattr(programs, "_offers_rounded_division", lambda _: False)
-    monkeypatch.setattr(engine, "_device", device.Device(engine._device.handle))
+    monkeypatch.setattr(engine, "_device", backend.Device(engine._device.handle))
     return engine
 
 

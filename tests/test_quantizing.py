@@ -7,7 +7,7 @@ import pytest
 
 import cldnn
 from cldnn import primitives as p
-from cldnn.quantizing.statistics import Statistics
+from cldnn.quantization.statistics import Statistics
 from support import normal, topology_of
 from test_bad_input import refused
 

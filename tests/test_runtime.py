@@ -12,7 +12,7 @@ import cldnn
 from cldnn import primitives as p
 from cldnn.primitives.core.formulas import Assign
 from cldnn.primitives.expr.expression import Read
-from cldnn.runtime import device, discovery
+from cldnn.runtime.opencl import backend, discovery
 from processes import SCRIPT, run_in_new_process
 from support import assert_close, normal, topology_of
 
@@ -42,8 +42,8 @@ def install(monkeypatch):
     """Makes the given devices the only ones."""
 
     def opened(device):
-        if not device.builds:
-            raise cldnn.Error(f"{device.name} has no compiler")
+        if not backend.builds:
+            raise cldnn.Error(f"{backend.name} has no compiler")
         return SimpleNamespace(description=device)
 
     monkeypatch.delenv("CLDNN_DEVICE", raising=False)
@@ -131,7 +131,7 @@ def test_a_forked_child_is_told_to_spawn():
 FORKING_BESIDE_A_THREAD = """
 import os, signal, threading
 from cldnn.compiler.graph import Graph
-from cldnn.runtime import device
+from cldnn.runtime.opencl import backend
 
 engine = cldnn.Engine(DEVICE)
 topology = cldnn.Topology(x, p.MutableData("w", [1.0, 1.0]), p.Eltwise("y", ["x", "w"], "prod"))
@@ -140,7 +140,7 @@ new_trainer = lambda: cldnn.Trainer(engine, topology, cldnn.MeanSquaredError("y"
 trainer, inputs = new_trainer(), {"x": [1, 2]}
 network.set_input_data("x", [1, 2])
 output = network.execute()["y"]
-locks = [network._lock, trainer._lock, device._BUILDING, device._NAMING_INVOKERS]
+locks = [network._lock, trainer._lock, backend._BUILDING, backend._NAMING_INVOKERS]
 locks += [it.lock for it in vars(Graph).values() if hasattr(it, "lock")]
 if engine._device:
     locks.append(engine._device.queue(False)._staging._lock)
@@ -297,6 +297,6 @@ def test_large_inputs_that_follow_each_other_without_waiting(engine, rng):
 
 
 def test_a_device_that_cuts_loops_short_is_refused(engine, monkeypatch):
-    monkeypatch.setattr(device, "_PROBE", device._PROBE.replace("turn > 0", "turn > 2"))
+    monkeypatch.setattr(backend, "_PROBE", backend._PROBE.replace("turn > 0", "turn > 2"))
     with pytest.raises(cldnn.Error, match="ends loops after 65,535 turns"):
-        device.Device(engine._device.handle)
+        backend.Device(engine._device.handle)

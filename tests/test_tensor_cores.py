@@ -13,7 +13,8 @@ from cldnn import primitives as p
 from cldnn.compiler import pipeline
 from cldnn.kernel_selector import selector
 from cldnn.kernel_selector.device import DotProduct, TensorCores
-from cldnn.runtime import programs, ptx
+from cldnn.runtime.opencl import programs
+from cldnn.runtime.opencl.nvidia import ptx
 from support import assert_close, normal, topology_of
 from test_registry import VARIANTS, check_served
 from test_selector import AMPERE, HOPPER

@@ -18,7 +18,7 @@ from cldnn.kernel_selector import selector
 from cldnn.kernel_selector.cost import cost_model
 from cldnn.kernel_selector.records import Record, Trial, problem_key
 from cldnn.kernel_selector.scopes import narrowest_first, scope_of
-from cldnn.tuning.file import TuningFile
+from cldnn.storage.tuning_file import TuningFile
 from support import assert_close, topology_of
 from test_selector import NVIDIA
 

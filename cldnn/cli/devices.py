@@ -5,7 +5,7 @@ import click
 
 from cldnn.cli.output import json_option, print_json, print_table
 from cldnn.primitives.core.errors import Error
-from cldnn.runtime.discovery import installation_advice, survey
+from cldnn.runtime.opencl.discovery import installation_advice, survey
 
 
 @click.command()

@@ -10,10 +10,10 @@ import click
 import numpy as np
 
 from cldnn.cli.request import Request
-from cldnn.files import checked_path
 from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.errors import Error
 from cldnn.primitives.core.precision import Precision
+from cldnn.storage.files import checked_path
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 

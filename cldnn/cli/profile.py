@@ -8,9 +8,9 @@ from cldnn.cli.options import FILE, build_options, model_options, runs_option
 from cldnn.cli.output import json_option, print_json, print_table
 from cldnn.cli.request import Request
 from cldnn.engine import Engine
-from cldnn.files import save
 from cldnn.inspection import profiling
 from cldnn.primitives.core.errors import Error
+from cldnn.storage.files import save
 
 _IMAGES = (".png", ".svg", ".pdf")
 

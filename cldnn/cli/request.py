@@ -6,10 +6,10 @@ from typing import Any
 
 from cldnn.cli.output import showing_builds
 from cldnn.engine import Engine
-from cldnn.feeding import made_up
 from cldnn.network import Network, compile
 from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.errors import Error, node_error
+from cldnn.runtime.input_checks import made_up
 from cldnn.topology import Topology, from_onnx
 
 

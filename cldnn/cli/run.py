@@ -8,9 +8,9 @@ import numpy as np
 from cldnn.cli.options import FILE, build_options, model_options
 from cldnn.cli.output import showing_builds
 from cldnn.cli.request import Request
-from cldnn.files import save
 from cldnn.network import compile
 from cldnn.primitives.core.dtypes import Array
+from cldnn.storage.files import save
 
 
 @click.command()

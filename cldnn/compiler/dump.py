@@ -6,7 +6,7 @@ from pathlib import Path
 
 from cldnn.compiler.graph import Graph
 from cldnn.compiler.schedule import Schedule
-from cldnn.files import writing
+from cldnn.storage.files import writing
 
 
 class Dump:

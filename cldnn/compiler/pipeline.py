@@ -4,26 +4,27 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from cldnn.compiler import formats, limits, selection, validation
-from cldnn.compiler.affine_folding import fold_affines
-from cldnn.compiler.attention import fuse_attention
-from cldnn.compiler.constant_folding import fold_constants
-from cldnn.compiler.dead_nodes import remove_dead_nodes
+from cldnn.compiler import limits, selection, validation
 from cldnn.compiler.dump import Dump
-from cldnn.compiler.feature_scales import lower_feature_scales
-from cldnn.compiler.fusion import fuse_epilogues
 from cldnn.compiler.graph import Graph
-from cldnn.compiler.integer_products import lower_products
-from cldnn.compiler.joins import extend_joins
-from cldnn.compiler.moves import merge_moves
-from cldnn.compiler.outputs import copy_source_outputs
-from cldnn.compiler.pairing import pair_layers
-from cldnn.compiler.precision import apply_precision
-from cldnn.compiler.quantized_reads import reshape_integers, skip_dequantizers, store_unsigned
+from cldnn.compiler.lowering import state
+from cldnn.compiler.passes import formats
+from cldnn.compiler.passes.affine_folding import fold_affines
+from cldnn.compiler.passes.attention import fuse_attention
+from cldnn.compiler.passes.concatenation_reuse import extend_joins
+from cldnn.compiler.passes.constant_folding import fold_constants
+from cldnn.compiler.passes.dead_nodes import remove_dead_nodes
+from cldnn.compiler.passes.feature_scales import lower_feature_scales
+from cldnn.compiler.passes.fusion import fuse_epilogues
+from cldnn.compiler.passes.integer_products import lower_products
+from cldnn.compiler.passes.moves import merge_moves
+from cldnn.compiler.passes.outputs import copy_source_outputs
+from cldnn.compiler.passes.pairing import pair_layers
+from cldnn.compiler.passes.precision import apply_precision
+from cldnn.compiler.passes.quantized_reads import reshape_integers, skip_dequantizers, store_unsigned
+from cldnn.compiler.passes.transposes import cancel_transposes
+from cldnn.compiler.passes.updates import order_updates
 from cldnn.compiler.schedule import Schedule, make_schedule
-from cldnn.compiler.statement import state
-from cldnn.compiler.transposes import cancel_transposes
-from cldnn.compiler.updates import order_updates
 from cldnn.kernel_selector import memo
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.kernel_selector.records import Tuning, network_key

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from cldnn.compiler.graph import Graph
-from cldnn.compiler.statement import Statement, in_place, state
+from cldnn.compiler.lowering import Statement, in_place, state
 from cldnn.kernel_selector import selector
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.kernel_selector.records import Tuning

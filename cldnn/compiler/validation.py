@@ -6,8 +6,8 @@ import networkx as nx
 
 from cldnn import impls
 from cldnn.compiler.graph import Graph, Node
-from cldnn.compiler.updates import order_updates, update_errors
-from cldnn.compiler.variables import lay_out_variables
+from cldnn.compiler.passes.updates import order_updates, update_errors
+from cldnn.compiler.passes.variables import lay_out_variables
 from cldnn.primitives.core.arrays import check_indices
 from cldnn.primitives.core.builder import Builder
 from cldnn.primitives.core.errors import CombinedError, Error, blaming, no_such, node_error, raise_all

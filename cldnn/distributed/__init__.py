@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from cldnn.primitives.core.errors import Error
 
 if TYPE_CHECKING:
-    from cldnn.distributed.team import Team
+    from cldnn.training.data_parallel.replicas import Team
 
 SHARE = "<share>"
 """An input of a rank's step: its fraction of the whole batch."""
@@ -20,7 +20,7 @@ def team_on(comm: object) -> "Team | None":
     mpi = sys.modules.get("mpi4py.MPI")
     if mpi is None or not isinstance(comm, mpi.Intracomm) or comm == mpi.COMM_NULL:
         raise Error(f"comm takes a communicator of mpi4py, such as MPI.COMM_WORLD, not {comm!r}")
-    from cldnn.distributed.team import Team
+    from cldnn.training.data_parallel.replicas import Team
 
     return Team(comm) if comm.size > 1 else None
 

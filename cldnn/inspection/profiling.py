@@ -14,7 +14,7 @@ from cldnn.kernel_selector.ir.problems import Attention, Problem, Separable
 from cldnn.network import Network
 from cldnn.primitives.core.errors import Error
 from cldnn.primitives.expr.expression import Call, Expr
-from cldnn.runtime.replay import Replay
+from cldnn.runtime.executor import Replay
 
 _PLOTTED = 30
 

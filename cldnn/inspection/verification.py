@@ -13,7 +13,7 @@ from cldnn.primitives.core.layout import Layout
 from cldnn.primitives.core.precision import Precision
 from cldnn.primitives.core.primitive import NodeId
 from cldnn.primitives.core.storing import meaning_of, stored_as
-from cldnn.runtime.replay import Replay
+from cldnn.runtime.executor import Replay
 
 TOLERANCES = {Precision.f32: 1e-4, Precision.tf32: 5e-3, Precision.f16: 2e-2}
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cldnn.compiler.constant_folding import Allowance, work_of
+from cldnn.compiler.passes.constant_folding import Allowance, work_of
 from cldnn.onnx.functions import Functions
 from cldnn.onnx.value import Double, Value, empty
 from cldnn.primitives import Data, Dropout, InputLayout, Reshape

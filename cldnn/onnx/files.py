@@ -7,9 +7,9 @@ import onnx
 from google.protobuf.message import DecodeError, EncodeError
 from onnx import external_data_helper
 
-from cldnn.files import save
 from cldnn.onnx.graphs import all_tensors
 from cldnn.primitives.core.errors import Error
+from cldnn.storage.files import save
 
 _OTHER_KINDS = {
     b"version https://git-lfs": "a Git LFS pointer, not the model itself; fetch that with `git lfs pull`",

@@ -6,12 +6,12 @@ from os import PathLike, fspath
 
 import onnx
 
-from cldnn.files import checked_path
 from cldnn.onnx.files import read_model
 from cldnn.onnx.model import Model
 from cldnn.onnx.template import ModelTemplate
 from cldnn.primitives.core.arguments import flag, sequence
 from cldnn.primitives.core.errors import Error, blaming, no_such
+from cldnn.storage.files import checked_path
 
 
 def load(source: object, shapes: object, trainable: object) -> ModelTemplate:

@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
+from cldnn.frontend.template import Declared
 from cldnn.onnx.functions import Functions
 from cldnn.onnx.graphs import bodies_of, opsets_of, sort_nodes, unify_domains
 from cldnn.onnx.support import require_support
@@ -14,7 +15,6 @@ from cldnn.onnx.tensors import DTYPES, array_of
 from cldnn.primitives import Data
 from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.errors import Error
-from cldnn.template import Declared
 
 
 class Model:

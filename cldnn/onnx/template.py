@@ -8,6 +8,7 @@ from typing import Self
 
 import numpy as np
 
+from cldnn.frontend.template import Declared, Instance, Template, outputs_with
 from cldnn.onnx.context import Context, UndecidedError
 from cldnn.onnx.files import write_model
 from cldnn.onnx.model import Model
@@ -18,7 +19,6 @@ from cldnn.primitives.core.dtypes import Array, dtype_of
 from cldnn.primitives.core.errors import Error, blaming, node_error
 from cldnn.primitives.core.layout import Format, Layout, Shape
 from cldnn.primitives.core.primitive import NodeId, Primitive
-from cldnn.template import Declared, Instance, Template, outputs_with
 
 
 @dataclass(frozen=True)

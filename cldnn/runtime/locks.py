@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import NoReturn
 from weakref import WeakSet
 
-from cldnn.runtime.guards import forked
+from cldnn.runtime.opencl.guards import forked
 
 
 class ForkSafeLock(_thread.RLock):  # type: ignore[misc]

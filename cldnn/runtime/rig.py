@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 import pyopencl as cl
 
 from cldnn.kernel_selector.plan import Launch
-from cldnn.runtime.chaining import Chained
-from cldnn.runtime.device import Device
-from cldnn.runtime.launching import Argument
-from cldnn.runtime.queue import Queue
+from cldnn.runtime.opencl.backend import Device
+from cldnn.runtime.opencl.launching import Argument
+from cldnn.runtime.opencl.nvidia.chaining import Chained
+from cldnn.runtime.opencl.queue import Queue
 
 Buffer = cl.Buffer
 

@@ -14,8 +14,8 @@ from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.errors import blaming
 from cldnn.primitives.core.layout import Layout
 from cldnn.primitives.core.primitive import NodeId
-from cldnn.runtime.device import Device
-from cldnn.runtime.replay import Replay
+from cldnn.runtime.executor import Replay
+from cldnn.runtime.opencl.backend import Device
 
 
 class DeviceState:

@@ -11,11 +11,11 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from cldnn.files import checked_path, write_atomically
 from cldnn.primitives.core.arguments import integer, non_negative
 from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.errors import Error
 from cldnn.primitives.core.layout import Layout
+from cldnn.storage.files import checked_path, write_atomically
 
 FORMAT, VERSION = "cldnn.checkpoint", 2
 _PREFIX = "variables/"  # safetensors keeps one bare name for itself.

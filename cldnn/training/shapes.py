@@ -4,16 +4,16 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import TypeAlias
 
-from cldnn.backend import State
 from cldnn.compiler.graph import Graph
 from cldnn.engine import Engine
+from cldnn.frontend.template import Template
+from cldnn.jit.shape_cache import Loaded
 from cldnn.options import BuildOptions
 from cldnn.primitives.core.errors import node_error
 from cldnn.primitives.core.layout import Shape
 from cldnn.primitives.core.primitive import Primitive
 from cldnn.program import Program
-from cldnn.specialising import Loaded
-from cldnn.template import Template
+from cldnn.runtime.backend import State
 
 _KEPT_BATCH_SIZES = 4
 

@@ -3,8 +3,8 @@
 import math
 from collections import deque
 
-from cldnn.backend import Pending
 from cldnn.primitives.core.errors import Error, node_error
+from cldnn.runtime.backend import Pending
 
 
 class StepLoss:

@@ -10,11 +10,9 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import ArrayLike
 
 from cldnn import distributed
-from cldnn.backend import Pending, new_state
 from cldnn.compiler import validation
 from cldnn.engine import Engine
-from cldnn.feeding import arrays_by_id, complete_inputs, fitted
-from cldnn.files import checked_path
+from cldnn.jit.shape_cache import Loaded
 from cldnn.options import BuildOptions, options_from
 from cldnn.primitives import MutableData
 from cldnn.primitives.core.arguments import real
@@ -23,9 +21,11 @@ from cldnn.primitives.core.errors import Error, no_such, node_error
 from cldnn.primitives.core.precision import Precision
 from cldnn.primitives.core.sources import LEARNING_RATE, RUN, SETTINGS
 from cldnn.program import Program
+from cldnn.runtime.backend import Pending, new_state
+from cldnn.runtime.input_checks import arrays_by_id, complete_inputs, fitted
 from cldnn.runtime.locks import ForkSafeLock
-from cldnn.settings import Setting, set_run_number
-from cldnn.specialising import Loaded
+from cldnn.runtime.settings import Setting, set_run_number
+from cldnn.storage.files import checked_path
 from cldnn.topology import Topology, checked_topology
 from cldnn.training import graphs
 from cldnn.training.checkpoint import Checkpoint

@@ -8,11 +8,11 @@ import numpy as np
 from cldnn.kernel_selector.plan import Launch, Plan
 from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.errors import Error
-from cldnn.runtime.device import Device
+from cldnn.runtime.opencl.backend import Device
 from cldnn.runtime.rig import Rig
+from cldnn.tuning.fixture import Stand
 from cldnn.tuning.operands import Operand
 from cldnn.tuning.routines import Routine
-from cldnn.tuning.stand import Stand
 
 _SAMPLE_SECONDS = 2e-3
 _MOST_REPEATS = 50

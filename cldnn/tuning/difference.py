@@ -10,7 +10,7 @@ from cldnn.kernel_selector.ir.elements import Tensor
 from cldnn.kernel_selector.plan import Launch
 from cldnn.primitives.core.dtypes import FLOATS, DType
 from cldnn.primitives.core.layout import Format, Layout
-from cldnn.runtime.device import Device
+from cldnn.runtime.opencl.backend import Device
 from cldnn.runtime.rig import Buffer, Rig
 
 

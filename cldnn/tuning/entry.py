@@ -7,15 +7,15 @@ from typing import Any
 
 from cldnn.compiler.graph import Graph
 from cldnn.engine import Engine
-from cldnn.files import checked_path
 from cldnn.network import Network
 from cldnn.options import BuildOptions, options_from
 from cldnn.primitives.core.arguments import real
 from cldnn.primitives.core.errors import Error
 from cldnn.program import Program, graph_of
+from cldnn.storage.files import checked_path
+from cldnn.storage.tuning_file import TuningFile
 from cldnn.topology import ModelSource, Shapes, Topology, still_open, topology_of
 from cldnn.training.trainer import Trainer
-from cldnn.tuning.file import TuningFile
 from cldnn.tuning.report import TuningReport
 from cldnn.tuning.tuner import Tuner
 from cldnn.tuning.workers import Crew

@@ -6,9 +6,9 @@ import numpy as np
 
 from cldnn.compiler.packing import in_memory_order
 from cldnn.compiler.schedule import Scalar, Schedule, Storage
-from cldnn.feeding import made_up
 from cldnn.kernel_selector.plan import Launch
 from cldnn.primitives.core.dtypes import Array
+from cldnn.runtime.input_checks import made_up
 from cldnn.runtime.state import first_contents
 
 

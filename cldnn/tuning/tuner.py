@@ -18,8 +18,8 @@ from cldnn.kernel_selector.variant import digest
 from cldnn.options import BuildOptions
 from cldnn.primitives.core.errors import Error
 from cldnn.primitives.core.layout import Format
+from cldnn.storage.tuning_file import TuningFile
 from cldnn.tuning import networks, verdicts
-from cldnn.tuning.file import TuningFile
 from cldnn.tuning.report import Layer, TuningReport, announce
 from cldnn.tuning.search import Search
 from cldnn.tuning.workers import Crew, OutOfTimeError, TrialError

@@ -8,7 +8,7 @@ from queue import SimpleQueue
 from typing import Any
 
 from cldnn.primitives.core.errors import Error
-from cldnn.runtime.discovery import choose_device
+from cldnn.runtime.opencl.discovery import choose_device
 from cldnn.tuning.bench import Bench
 
 

@@ -13,7 +13,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast
 
 from cldnn.kernel_selector.plan import Launch
 from cldnn.primitives.core.errors import Error
-from cldnn.runtime.helpers import start_module
+from cldnn.runtime.opencl.parallel_build import start_module
 from cldnn.tuning.bench import Bench
 
 A = ParamSpec("A")

@@ -1,0 +1,121 @@
+"""Gives each node a format, and puts a reorder wherever a reader's differs from its input's."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from math import inf
+
+import numpy as np
+
+from cldnn.compiler.graph import Constant, Graph, Node
+from cldnn.compiler.lowering import state
+from cldnn.compiler.passes.pbqp import Costs, cheapest_labels
+from cldnn.kernel_selector import selector
+from cldnn.kernel_selector.cost import cost_model
+from cldnn.kernel_selector.device import DeviceDescription
+from cldnn.primitives import Reorder
+from cldnn.primitives.core.layout import Format, Layout
+from cldnn.primitives.core.primitive import NodeId
+
+_COPIES_PER_REORDER = 3
+"""A transpose wastes cache lines on one side. Erring high also keeps the reorders few."""
+
+
+def choose_formats(graph: Graph, device: DeviceDescription, kernels: Mapping[NodeId, str]) -> Graph:
+    """The formats with the least estimated time for the whole graph: kernels plus reorders."""
+    options = {node.id: [node] if node.is_source else [_in_format(node, f) for f in Format] for node in graph}
+
+    reorder_seconds = partial(_reorder_seconds, device)
+
+    def own_seconds(node: Node) -> float:
+        # The host has to put an output that is not row-major in order.
+        fetching = reorder_seconds(node.layout, Format.bfyx) if node.id in graph.output_nodes else 0
+        return 0 if node.is_source else fetching + _kernel_seconds(node, graph, device, kernels.get(node.id))
+
+    def pairs() -> Iterator[tuple[NodeId, NodeId, Costs]]:
+        for node in graph:
+            for id in _inputs_in_its_format(node, graph):
+                if not graph[id].is_constant:
+                    table = [
+                        [reorder_seconds(input.layout, format) for format in Format] for input in options[id]
+                    ]
+                    yield id, node.id, np.array(table, float)
+
+    own = {id: np.array([own_seconds(node) for node in nodes], float) for id, nodes in options.items()}
+    labels = cheapest_labels(own, pairs())
+    chosen = graph.with_nodes(nodes[labels[id]] for id, nodes in options.items())
+    return chosen.with_nodes(
+        _sparing_a_reorder(node, chosen, device, kernels.get(node.id)) for node in chosen
+    )
+
+
+def impose_format(graph: Graph, format: Format | None) -> Graph:
+    """Every node in `format` or, with None, in that of its first input."""
+    nodes: dict[NodeId, Node] = {}
+    for node in graph:
+        first = nodes[node.inputs[0]] if node.inputs else node
+        nodes[node.id] = node if node.is_source else _in_format(node, format or first.layout.format)
+    return graph.with_nodes(nodes.values())
+
+
+def insert_reorders(graph: Graph) -> Graph:
+    nodes: list[Node] = []
+    copies: dict[tuple[NodeId, Format], NodeId] = {}
+
+    def in_format(input: Node, format: Format) -> NodeId:
+        layout = replace(input.layout, format=format)
+        if layout.strides == input.layout.strides:
+            return input.id
+        if (input.id, format) not in copies:
+            id = copies[input.id, format] = graph.fresh_id(f"{input.id}:{format}")
+            copy = Constant(id, input.values) if input.is_constant else Reorder(id, input.id, format)
+            nodes.append(replace(Node.of(copy, layout), format=input.layout.format))
+        return copies[input.id, format]
+
+    for node in graph:
+        renamed = {id: in_format(graph[id], node.format) for id in _inputs_in_its_format(node, graph)}
+        nodes.append(node.reading(renamed))
+    return graph.with_nodes(nodes)
+
+
+def _reorder_seconds(device: DeviceDescription, have: Layout, wanted: Format) -> float:
+    same = have.strides == replace(have, format=wanted).strides
+    return 0 if same else cost_model.copy(device, _COPIES_PER_REORDER * have.nbytes).seconds(device)
+
+
+def _sparing_a_reorder(node: Node, graph: Graph, device: DeviceDescription, forced: str | None) -> Node:
+    """A first layer whose kernel copies the network's input anyway can take that as it lies."""
+    if not node.inputs or (first := node.inputs[0]) not in graph.inputs:
+        return node
+    reordering = _reorder_seconds(device, graph[first].layout, node.format) / len(graph.dag.succ[first])
+    direct = replace(node, takes_any_format=(first,))
+    if reordering and _kernel_seconds(direct, graph, device, forced) < reordering + _kernel_seconds(
+        node, graph, device, forced
+    ):
+        return direct
+    return node
+
+
+def _in_format(node: Node, format: Format) -> Node:
+    return replace(
+        node, format=format, layout=replace(node.layout, format=node.primitive.output_format(format))
+    )
+
+
+def _inputs_in_its_format(node: Node, graph: Graph) -> list[NodeId]:
+    """The first input, and the others that are walked alongside the output."""
+    if not node.inputs:
+        return []
+    ranks = node.layout.rank, graph[node.inputs[0]].layout.rank
+    alongside = [
+        id for id in node.inputs[1:] if graph[id].layout.rank in ranks and id not in node.primitive.weight_ids
+    ]
+    return [id for id in (node.inputs[0], *alongside) if id not in (*node.updated, *node.takes_any_format)]
+
+
+def _kernel_seconds(node: Node, graph: Graph, device: DeviceDescription, forced: str | None) -> float:
+    layouts = {id: graph[id].layout for id in node.inputs}
+    layouts |= {id: replace(layouts[id], format=node.format) for id in _inputs_in_its_format(node, graph)}
+    statement = state(node, graph, layouts)
+    seconds = {} if statement.copied else selector.rank(statement.problems, device).seconds
+    return min(seconds.values(), default=0) if forced is None else seconds.get(forced, inf)

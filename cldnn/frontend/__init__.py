@@ -1,0 +1,1 @@
+"""A topology before its shapes are known. `onnx/` gives one too."""

@@ -1,0 +1,98 @@
+"""Checks the arrays that users give to a network or a trainer, before anything is enqueued."""
+
+from collections.abc import Collection, Mapping
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cldnn.compiler.graph import Graph
+from cldnn.frontend.template import Declared
+from cldnn.primitives.core.arrays import as_array, check_indices, convert
+from cldnn.primitives.core.dtypes import FLOATS, Array, DType
+from cldnn.primitives.core.errors import Error, blaming, no_such, node_error
+from cldnn.primitives.core.layout import Layout, Shape
+
+
+def arrays_by_id(inputs: Mapping[str, ArrayLike], known: Collection[str]) -> dict[str, Array]:
+    if not isinstance(inputs, Mapping):
+        raise Error(
+            f"give a dict from input id to array, not a {type(inputs).__name__}; the ids are {list(known)}"
+        )
+    arrays = {}
+    for id, values in inputs.items():
+        if id not in known:
+            raise no_such("input", id, known)
+        with blaming(id):
+            arrays[id] = as_array(values)
+    return arrays
+
+
+def checked_inputs(inputs: Mapping[str, ArrayLike], graph: Graph) -> dict[str, Array]:
+    """The arrays for the inputs that the graph uses. The others are checked and left out."""
+    arrays = arrays_by_id(inputs, graph.inputs)
+    checked = {
+        id: fitted(id, array, graph.inputs[id], graph.index_ranges.get(id)) for id, array in arrays.items()
+    }
+    return {id: array for id, array in checked.items() if id in graph}
+
+
+def complete_inputs(inputs: Mapping[str, ArrayLike], graph: Graph) -> dict[str, Array]:
+    arrays = checked_inputs(inputs, graph)
+    require_inputs(arrays, graph)
+    return arrays
+
+
+def require_inputs(given: Collection[str], graph: Graph) -> None:
+    if missing := [id for id in graph.inputs if id in graph and id not in given]:
+        first, *others = missing
+        also = f" (as are {others})" if others else ""
+        raise node_error(
+            first, f"the input is missing{also}; give it an array of shape {graph.inputs[first].shape}"
+        )
+
+
+def fitted(id: str, values: ArrayLike, layout: Layout, allowed: range | None = None) -> Array:
+    with blaming(id):
+        array = as_array(values)
+        if array.shape != layout.shape:
+            raise Error(
+                f"the array has shape {array.shape}; give one of shape {layout.shape}, "
+                "in logical order whatever the format"
+            )
+        if allowed is not None:
+            check_indices(array, allowed)
+        return convert(array, layout.dtype)
+
+
+def declared_inputs(inputs: Mapping[str, ArrayLike], declared: Mapping[str, Declared]) -> dict[str, Array]:
+    """For a topology with open shapes: each array on its own fits what is declared."""
+    arrays = arrays_by_id(inputs, declared)
+    for id, array in arrays.items():
+        with blaming(id):
+            arrays[id] = convert(array, declared[id].narrowed(array.shape).dtype)
+    return arrays
+
+
+def settled_shapes(arrays: Mapping[str, Array], declared: Mapping[str, Declared]) -> dict[str, Shape]:
+    shapes: dict[str, Shape] = {}
+    named: dict[str, tuple[int, str]] = {}
+    for id, input in declared.items():
+        shape = arrays[id].shape if id in arrays else input.fixed_shape
+        if shape is None:
+            raise node_error(id, f"the input is missing; give it an array of shape {input.shape}")
+        shapes[id] = shape
+        for name, size in zip(input.shape or (), shape, strict=False):
+            if isinstance(name, str) and name != Declared.ANY:
+                earlier, other = named.setdefault(name, (size, id))
+                if size != earlier:
+                    raise node_error(
+                        id, f"its size {name!r} is {size}, but {earlier} in {other!r}; make them equal"
+                    )
+    return shapes
+
+
+def made_up(dtype: DType, shape: Shape, allowed: range | None = None) -> Array:
+    """An input for timing: random reals or, for integers and indices, ones where those are allowed."""
+    if dtype in FLOATS and allowed is None:
+        return np.asarray(np.random.default_rng(0).standard_normal(shape, np.float32), dtype.numpy)
+    return np.full(shape, 1 if allowed is None or 1 in allowed else 0, dtype.numpy)

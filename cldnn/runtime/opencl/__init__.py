@@ -1,0 +1,1 @@
+"""The OpenCL backend. Only this package imports pyopencl."""

@@ -1,0 +1,102 @@
+"""Finds the OpenCL device to use, or says what to install."""
+
+import platform
+import sys
+from contextlib import suppress
+from functools import cache
+
+import pyopencl as cl
+
+from cldnn.kernel_selector.device import DeviceDescription
+from cldnn.primitives.core.errors import Error
+from cldnn.runtime.opencl.backend import Device
+from cldnn.runtime.opencl.description import describe
+from cldnn.runtime.opencl.guards import refuse_forked
+from cldnn.runtime.opencl.pocl import cache_folder, driver
+
+_TYPES = {"gpu": cl.device_type.GPU, "cpu": cl.device_type.CPU}
+
+
+def choose_device(wanted: str) -> Device:
+    """The best device that matches `wanted` and can build a kernel. An empty string matches all."""
+    refuse_forked()
+    present = sorted(_devices(), key=_preference, reverse=True)
+    failures = []
+    for device in present:
+        if _matches(device, wanted):
+            try:
+                return _opened(device)
+            except Error as failure:
+                failures.append(failure)
+    for known in failures:
+        if isinstance(known, cache_folder.CacheError):
+            raise known
+    if sys.platform == "linux" and wanted != "gpu" and not any(it.type & _TYPES["cpu"] for it in present):
+        cache_folder.require_room(0)  # PoCL may be installed, and hide its device.
+    names = list(dict.fromkeys(device.name.strip() for device in present))
+    if failures:
+        cause = f"no usable OpenCL device ({'; '.join(map(str, failures))})"
+    elif present:
+        cause = f"no OpenCL device matches {wanted!r}. Choose from {names}, or add a driver"
+    else:
+        cause = "no OpenCL device was found"
+    raise Error(f"{cause}. {installation_advice(platform.system(), platform.machine(), wanted)}")
+
+
+def sibling(device: Device, number: int) -> Device:
+    """One of the devices of the same model under the same driver. Numbers wrap around."""
+    alike = [other for other in device.handle.platform.get_devices() if other.name == device.handle.name]
+    return _opened(alike[number % len(alike)])
+
+
+def survey() -> list[tuple[DeviceDescription, str | None]]:
+    """Each device, best first, with the reason if it cannot build a kernel."""
+    refuse_forked()
+    found: list[tuple[DeviceDescription, str | None]] = []
+    for device in sorted(_devices(), key=_preference, reverse=True):
+        try:
+            found.append((_opened(device).description, None))
+        except Error as failure:
+            found.append((describe(device), str(failure)))
+    return found
+
+
+def installation_advice(system: str, machine: str, wanted: str) -> str:
+    if system == "Darwin":
+        return "macOS includes OpenCL for its GPU; for the CPU, install conda-forge's pocl and pyopencl."
+    if system == "Windows":
+        return "Install the GPU vendor's current driver or, for the CPU, Intel's CPU Runtime for OpenCL."
+    gpu = (
+        "For a GPU, install its vendor's OpenCL driver: NVIDIA's (a container also needs "
+        "/etc/OpenCL/vendors/nvidia.icd), rocm-opencl-runtime, intel-opencl-icd, "
+        "or mesa-opencl-icd with RUSTICL_ENABLE set."
+    )
+    pypi = "`pip install pocl-binary-distribution` with binutils, or " if machine == "x86_64" else ""
+    cpu = f"For the CPU, use {pypi}the system's PoCL (`apt install pocl-opencl-icd`, `dnf install pocl`)."
+    return {"gpu": gpu, "cpu": cpu}.get(wanted, f"{cpu} {gpu}")
+
+
+def _devices() -> list[cl.Device]:
+    cache_folder.provide_folder()
+    devices: list[cl.Device] = []
+    # OpenCL reports "no platforms" and "no devices" as errors.
+    with suppress(cl.Error), driver.placing_threads():
+        for found in cl.get_platforms():
+            with suppress(cl.Error):
+                devices += found.get_devices()
+    return devices
+
+
+def _matches(device: cl.Device, wanted: str) -> bool:
+    return bool(device.type & _TYPES[wanted]) if wanted in _TYPES else wanted in device.name.casefold()
+
+
+def _preference(device: cl.Device) -> tuple[bool, bool, bool, int]:
+    is_gpu = bool(device.type & cl.device_type.GPU)
+    has_own_memory = is_gpu and not device.host_unified_memory
+    return is_gpu, has_own_memory, not driver.is_bundled(device), device.max_compute_units
+
+
+@cache
+def _opened(device: cl.Device) -> Device:
+    return Device(device)

@@ -1,0 +1,1 @@
+"""What NVIDIA's driver allows: inline PTX, and kernels joined into chains."""

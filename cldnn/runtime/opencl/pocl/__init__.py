@@ -1,0 +1,1 @@
+"""What PoCL, the CPU driver, needs."""

@@ -1,0 +1,44 @@
+"""The shared libraries that PoCL makes of kernels for a CPU, and keeps in a cache of its own."""
+
+import _ctypes
+import ctypes
+import re
+import secrets
+import sys
+import weakref
+from contextlib import suppress
+from pathlib import Path
+
+from cldnn.runtime.opencl.pocl import cache_folder
+
+_FOLDER_IN_HEADER = re.compile(rb"[A-P]{2}/[A-P]{37,38}")
+_HEADER_BYTES = 256
+_LIBRARIES = "*/0-0-0/*.so"
+
+
+def own_folder() -> str:
+    """A build option that keeps PoCL from using what it has on disk, which nothing could check."""
+    return f"-DBUILD_{secrets.token_hex(8)}"
+
+
+def remove_damaged(binary: bytes) -> None:
+    """PoCL unpacks a binary's files only where they are missing, and crashes on those that are cut short."""
+    for path in _files(binary, "program.bc", _LIBRARIES):
+        with suppress(OSError):
+            contents = path.read_bytes()
+            if not contents or len(contents).to_bytes(4, "little") + contents not in binary:
+                path.unlink()
+
+
+def hold_open(binary: bytes, holder: object) -> None:
+    """PoCL keeps 128 kernels loaded. With more in use, each launch would load one anew, in 100 us or more."""
+    if sys.platform != "win32":
+        for path in _files(binary, _LIBRARIES):
+            with suppress(OSError):
+                weakref.finalize(holder, _ctypes.dlclose, ctypes.CDLL(str(path))._handle).atexit = False
+
+
+def _files(binary: bytes, *patterns: str) -> list[Path]:
+    name = _FOLDER_IN_HEADER.search(binary[:_HEADER_BYTES])
+    cache = cache_folder.folder()
+    return [path for pattern in patterns for path in (cache / name[0].decode()).glob(pattern)] if name else []

@@ -1,0 +1,1 @@
+"""What lies on disk: users' files, tuning files and the cache."""

@@ -1,0 +1,1 @@
+"""A training step that is shared between MPI ranks."""

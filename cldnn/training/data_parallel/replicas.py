@@ -1,0 +1,134 @@
+"""A trainer's dealings with the same trainer on the other ranks."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from itertools import count
+
+import numpy as np
+from mpi4py import MPI
+
+from cldnn.compiler.graph import Graph
+from cldnn.distributed import SHARE
+from cldnn.distributed.buckets import Bucket, buckets_for
+from cldnn.distributed.ranks import Ranks
+from cldnn.engine import Engine
+from cldnn.frontend.template import Template
+from cldnn.jit.shape_cache import Loaded
+from cldnn.options import BuildOptions
+from cldnn.primitives.core.dtypes import Array
+from cldnn.primitives.core.errors import Error
+from cldnn.program import Program
+from cldnn.runtime.backend import Pending, State
+from cldnn.runtime.reference.backend import Arrived
+from cldnn.training.checkpoint import Checkpoint
+from cldnn.training.data_parallel import fingerprint
+from cldnn.training.data_parallel.graphs import SUM_OF_LOSSES, part_graph, update_graph
+from cldnn.training.graphs import Recipe, step_graph
+from cldnn.training.losses import LABELS
+from cldnn.training.shapes import primitives_at, shapes_for
+from cldnn.training.step_loss import StepLoss
+
+_numbers = count(1)
+
+
+class Team:
+    def __init__(self, comm: MPI.Intracomm) -> None:
+        self.ranks = Ranks.of(comm)
+        self._written: dict[str, str] = {}
+
+    def form(
+        self, engine: Engine, state: State, template: Template, recipe: Recipe, options: BuildOptions
+    ) -> partial[Graph]:
+        """Gives all ranks the weights of rank 0, if they have its model. Returns what makes their graphs."""
+        ranks, graph_of = self.ranks, partial(part_graph, recipe=recipe, layouts=state.layouts)
+        with ranks.meeting("make a Trainer"):
+            self._number, shapes = ranks.from_first((next(_numbers), dict(shapes_for(template, {}))))
+            _warn_of_unlike_devices(ranks, engine)
+        with ranks.sharing_errors():
+            primitives = primitives_at(template, shapes_for(template, shapes))
+            portrait = fingerprint.portrait(step_graph(primitives, recipe), recipe, options.precision)
+            order = list(graph_of(primitives).outputs)
+        with ranks.meeting("compare models"):
+            first_portrait, order = ranks.from_first((portrait, order))
+        with ranks.sharing_errors():
+            fingerprint.require_likeness(portrait, first_portrait, ranks.rank)
+            # Untuned, so that all ranks round alike.
+            update = Program._of_graph(
+                engine, update_graph(primitives, recipe, state.layouts), BuildOptions()
+            )
+            self._update = Loaded.of(update, state)
+            self._buckets = buckets_for({name: update._graph.inputs[name] for name in order})
+        with ranks.meeting("share the weights"):
+            for id in sorted(state.layouts):
+                state.write(id, ranks.from_first(state.read(id)))
+        return graph_of
+
+    def note_write(self, id: str, array: Array) -> None:
+        """The next step checks that all ranks have written the same."""
+        self._written[id] = fingerprint.checksum(array)
+
+    def checkpoint_of_first(self, read: Callable[[], Checkpoint]) -> Checkpoint:
+        """Only rank 0 reads it, so the ranks need share no file system."""
+        ranks = self.ranks
+        with ranks.sharing_errors():
+            own = read() if ranks.rank == 0 else Checkpoint({}, "", 0, 0)
+        with ranks.meeting(f"load a checkpoint into trainer {self._number}"):
+            self._written.clear()
+            ids, rest = ranks.from_first((list(own.variables), replace(own, variables={})))
+            nothing = np.empty(0)  # One at a time, since a message is a copy.
+            return replace(rest, variables={x: ranks.from_first(own.variables.get(x, nothing)) for x in ids})
+
+    def step(
+        self, part: Loaded | None, learning_rate: float, take: Callable[[Loaded, Pending], StepLoss]
+    ) -> StepLoss:
+        """`part` has its inputs set; a rank without samples has none.
+
+        `take` runs the updates, and is given the whole batch's loss.
+        """
+        samples = 0 if part is None else part.program._graph.inputs[LABELS].size
+        purpose = f"step trainer {self._number} at a learning rate of {learning_rate}"
+        if self._written:
+            purpose += f" after writing {dict(sorted(self._written.items()))}"
+        with self.ranks.meeting(purpose, samples) as total:
+            self._written.clear()
+            if total:
+                arrivals = self._without_terms() if part is None else self._start(part, samples / total)
+                self.ranks.add_up([(x.values, partial(_is_filled, x, arrivals)) for x in self._buckets])
+                sums = {name: tensor for bucket in self._buckets for name, tensor in bucket.tensors.items()}
+                self._update.set_inputs(sums)
+                return take(self._update, Arrived(sums[SUM_OF_LOSSES].copy()))
+        raise Error("the batch is empty on every rank; give at least one sample")
+
+    def _start(self, part: Loaded, share: float) -> Mapping[str, Pending]:
+        nodes = part.program._graph.outputs
+        part.runner.set_input(SHARE, np.array(share, np.float32))
+        arrivals = part.runner.execute_into(
+            {nodes[name]: tensor for bucket in self._buckets for name, tensor in bucket.tensors.items()}
+        )
+        return {name: arrivals[id] for name, id in nodes.items()}
+
+    def _without_terms(self) -> Mapping[str, Pending]:
+        for bucket in self._buckets:
+            bucket.values.fill(0)
+        return {}
+
+
+def _is_filled(bucket: Bucket, arrivals: Mapping[str, Pending]) -> bool:
+    awaited = [arrivals[name] for name in bucket.tensors if name in arrivals]
+    if not all(arrival.is_ready() for arrival in reversed(awaited)):
+        return False
+    for arrival in awaited:
+        arrival.result()  # A device that has failed says so here.
+    return True
+
+
+def _warn_of_unlike_devices(ranks: Ranks, engine: Engine) -> None:
+    device = engine._device and replace(engine._device.description, max_allocation=0, global_memory=0)
+    if ranks.from_first(device) != device:
+        warnings.warn(
+            f"the device of rank {ranks.rank} differs from rank 0's in model, size or driver, "
+            "so their weights may drift apart by rounding; use like devices",
+            stacklevel=2,
+        )
