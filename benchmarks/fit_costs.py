@@ -28,7 +28,7 @@ from cldnn.program import graph_of
 from cldnn.storage.tuning_file import TuningFile
 from cldnn.training.graphs import Recipe, step_graph
 
-WEIGHTS = Path(__file__).resolve().parents[1] / "kernel_selector" / "weights.json"
+WEIGHTS = Path(__file__).resolve().parents[1] / "kernel_selector/cost/weights.json"
 LEVEL = 0.3
 """How much a problem's overall time counts, beside the order of its variants."""
 PRIOR = 0.2

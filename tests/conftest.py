@@ -7,8 +7,11 @@ from hypothesis import HealthCheck, settings
 
 import cldnn
 from cldnn.runtime.opencl import parallel_build
+from support import ROOT
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+# Some tests are programs too, in processes of their own.
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT / "tests"), os.environ.get("PYTHONPATH")]))
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )

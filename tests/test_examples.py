@@ -3,7 +3,6 @@
 import runpy
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,7 +12,7 @@ from PIL import ExifTags, Image
 import cldnn
 from photographs import SAMPLE, Preprocessing, UnreadableImageError, read_rgb
 from resnet import resnet
-from support import assert_close, normal
+from support import ROOT, assert_close, normal
 
 
 def test_the_smallest_network_finds_the_left_edge(engine, capsys):
@@ -86,7 +85,7 @@ def test_an_image_reads_as_a_viewer_shows_it(tmp_path, name, image, colour):
 
 
 def test_the_readmes_first_command_needs_no_file_of_the_users():
-    readme = (Path(__file__).parents[1] / "README.md").read_text()
+    readme = (ROOT / "README.md").read_text()
     assert "python examples/classify.py\n" in readme
     assert read_rgb(SAMPLE).size == (512, 600)
 
@@ -128,7 +127,7 @@ def test_preprocessing_keeps_the_centre(rng):
 
 def run_example(name, *arguments):
     """In a process of its own, since an example may register things for good."""
-    command = [sys.executable, Path(__file__).parents[1] / "examples" / name, *arguments]
+    command = [sys.executable, ROOT / "examples" / name, *arguments]
     return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 

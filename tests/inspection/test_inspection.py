@@ -1,0 +1,151 @@
+"""The commands that show what the engine did."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from test_cli import cldnn
+
+import cldnn as package
+from cldnn import primitives as p
+from cldnn.inspection import verification
+from support import topology_of
+from support.onnx_models import model_of
+
+MODEL = """(float[8, 16] x, float[16, 32] w) => (float[8, 32] y) {
+    product = MatMul (x, w)
+    y = Softmax (product)
+}"""
+
+
+@pytest.fixture(autouse=True)
+def model(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    made = model_of(MODEL)
+    made.graph.node[0].output[0] = made.graph.node[1].input[0] = "[bold]$x$"
+    onnx.save(made, "model.onnx")
+
+
+def answer(line):
+    return json.loads(cldnn(f"{line} --json").stdout)
+
+
+def test_devices(engine):
+    assert (engine.name, True) in [
+        (device["name"], device["can_build"]) for device in answer("devices")["devices"]
+    ]
+    assert engine.name in cldnn("devices").stdout
+
+
+def test_with_no_device_it_says_what_to_install(monkeypatch):
+    monkeypatch.setattr("cldnn.runtime.opencl.discovery._devices", list)
+    result = cldnn("devices --json")
+    assert (result.exit_code, "pocl" in result.stderr, json.loads(result.stdout)["devices"]) == (1, True, [])
+
+
+def test_explain():
+    product = answer("explain model.onnx")["nodes"][2]
+    assert (product["id"], product["shape"]) == ("[bold]$x$", [8, 32])
+    assert product["kernel"] == next(iter(product["estimated_seconds"]))
+    assert "3x3" in product["refusals"]["winograd"]
+    assert "'[bold]$x$': Gemm" in cldnn("explain model.onnx").stdout
+
+
+def test_profile():
+    product, _ = answer("profile model.onnx --runs 3 --trace trace.json --plot plot.svg")["kernels"]
+    assert product["gflops_per_second"] * product["seconds"] * 1e9 == pytest.approx(2 * 8 * 16 * 32)
+    assert product["gigabytes_per_second"] * product["seconds"] * 1e9 == pytest.approx(4 * (128 + 512 + 256))
+    events = json.loads(Path("trace.json").read_text())["traceEvents"]
+    assert (events[0]["name"], events[-1]["name"], {event["ph"] for event in events}) == (
+        "[bold]$x$",
+        "y",
+        {"X"},
+    )
+    assert "[bold]$x$" in Path("plot.svg").read_text()
+    assert "'[bold]$x$'" in cldnn("profile model.onnx --runs 1").stdout
+
+
+def test_verify_agrees():
+    verdict = answer("verify model.onnx")
+    assert (verdict["agrees"], [node["node"] for node in verdict["nodes"]]) == (True, ["[bold]$x$", "y"])
+    assert "All 2 nodes agree" in cldnn("verify model.onnx --precision f16").stdout
+
+
+def test_verify_names_the_node_that_overflows_in_f16():
+    np.save("x.npy", np.full((8, 16), 100.0))
+    np.save("w.npy", np.full((16, 32), 100.0))
+    line = "verify model.onnx --input x=x.npy --input w=w.npy"
+    assert cldnn(line).exit_code == 0
+    result = cldnn(f"{line} --precision f16")
+    assert result.exit_code == 1
+    assert "'[bold]$x$': it overflows in f16: its values reach 1.6e+05" in result.stderr
+
+
+def test_verify_blames_the_wrong_node_and_not_those_after_it(engine):
+    x = np.arange(12, dtype=np.float32).reshape(3, 4)
+    source = "__kernel void k(const __global float* x, __global float* y) { y[get_global_id(0)] = x[0]; }"
+    faulty = p.CustomKernel(
+        "faulty", ["first"], source, package.Layout("f32", "bfyx", x.shape), meaning=np.copy
+    )
+    layers = [p.Softmax("first", "x"), faulty, p.Softmax("last", "faulty")]
+    network = package.compile(topology_of(layers, {"x": x}), engine)
+    network.run({"x": x})
+    verdict = verification.verify(network, None)
+    assert (
+        [finding.node for finding in verdict.nodes if finding.fault]
+        == [verdict.first_fault.node]
+        == ["faulty"]
+    )
+
+
+def test_a_dump_has_each_pass_and_each_source_and_keeps_ids_as_text(engine):
+    id = '../"]; <b>\\N&amp;'
+    topology = topology_of([p.Softmax(id, "x"), p.Activation("y", id, "relu")], {"x": np.ones((2, 3), "f4")})
+    programs = [package.compile(topology, engine, dump_dir="dump").program for _ in range(2)]
+    first, _ = sorted(Path("dump").iterdir())
+    names = sorted(file.name for file in first.iterdir())
+    assert (names[0], names[-1]) == ("00-validate.dot", "kernel-000.cl")
+    assert (first / names[-1]).read_text() == programs[0]._schedule.steps[0].launch.source
+    fused = max(first.glob("*fuse_epilogues.dot"))
+    labels = re.findall(r'label="((?:[^"\\]|\\.)*)"', fused.read_text())
+    assert labels[-1].startswith(r"""'../\"]; <b>\\\\N&amp;amp;' + 'y'""")
+
+
+@pytest.mark.parametrize(
+    ("line", "phrase"),
+    [
+        ("profile model.onnx --plot plot.txt", "kind of image"),
+        ("profile model.onnx --trace model.onnx", "the model itself"),
+        ("profile model.onnx --trace absent/trace.json", "cannot write"),
+        ("profile model.onnx --device reference", "OpenCL device"),
+        ("verify model.onnx --device reference", "OpenCL device"),
+        ("explain model.onnx --dump-dir model.onnx", "cannot write"),
+        ("bench model.onnx --tuning model.onnx", "no tuning file"),
+        ("tune model.onnx --output model.onnx", "no tuning file"),
+        ("tune model.onnx --output t.json --budget 0", "--budget"),
+    ],
+)
+def test_errors(line, phrase):
+    result = cldnn(line)
+    assert (bool(result.exit_code), phrase in result.stderr) == (True, True), result.stderr
+
+
+def test_a_terminal_sees_the_tuner_at_work_and_then_its_table():
+    command = [sys.executable, "-m", "cldnn", "tune", "model.onnx", "--output", "t.json", "--budget", "0.01"]
+    terminal = {**os.environ, "FORCE_COLOR": "1", "TTY_COMPATIBLE": "1", "TERM": "xterm"}
+    result = subprocess.run(command, capture_output=True, text=True, env=terminal, check=True)
+    assert "Timing the network" in result.stderr
+    assert all(phrase in result.stdout for phrase in ("'[bold]$x$'", "before ms", "Run again"))
+
+
+def test_the_command_line_tunes_a_training_step():
+    weights = "<float[2, 3] w = {1, 2, 3, 4, 5, 6}>"
+    onnx.save(model_of(f"(float[8, 2] x) => (float[8, 3] y) {weights} {{ y = MatMul (x, w) }}"), "model.onnx")
+    layers = answer("tune model.onnx --output t.json --train adam --budget 0.01")["layers"]
+    assert any("w:update" in layer["id"] for layer in layers)

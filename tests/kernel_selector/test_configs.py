@@ -1,0 +1,109 @@
+"""The cost model picks one set of a kernel's parameters, but another device may pick any of them."""
+
+import pytest
+from test_registry import check, instantiate
+
+import cldnn
+from cldnn import primitives as p
+from cldnn.compiler import pipeline
+from cldnn.kernel_selector import memo, selector
+from cldnn.kernel_selector.candidates.cpu import register_tiles
+from cldnn.kernel_selector.candidates.generic import group_fold
+from cldnn.kernel_selector.candidates.gpu import local_tiles
+from cldnn.primitives.core.errors import blaming
+from cldnn.tuning.fixture import Stand
+from cldnn.tuning.operands import operands_of
+from support.samples import SAMPLES, Sample
+
+TENSOR_KERNELS = "tensor_warps", "tensor_warpgroups"
+STRIDED, _, WIDE = SAMPLES[:3]
+SOFTMAX = next(sample for sample in SAMPLES if sample.inputs["x"] == (3, 1031))
+
+
+@pytest.fixture
+def force(monkeypatch):
+    def only(candidate, config):
+        monkeypatch.setattr(candidate, "configs", lambda *_: [config])
+        memo.forget()
+
+    yield only
+    memo.forget()
+
+
+@pytest.mark.parametrize("tile", local_tiles._TILES, ids=str)
+def test_local_tiles(engine, force, tile):
+    if tile not in local_tiles._fitting(engine._device.description):
+        pytest.skip("the device is too small")
+    force(local_tiles.LocalTiles, local_tiles.Tiling(tile, parts=1))
+    check(engine, WIDE, "f32", "byxf", "contraction_local")
+
+
+@pytest.mark.parametrize(("sample", "parts"), [(STRIDED, 3), (WIDE, 6), (WIDE, 17)])
+def test_sums_shared_between_groups(engine, force, sample, parts):
+    if parts * 2**17 > engine._device.description.max_allocation:
+        pytest.skip("the device is too small")
+    force(local_tiles.LocalTiles, local_tiles.Tiling(local_tiles._TILES[-1], parts))
+    check(engine, sample, "f32", "byxf", "contraction_local")
+
+
+@pytest.mark.parametrize("copy_a", [False, True])
+@pytest.mark.parametrize(("rows", "vectors", "width"), [(1, 1, 4), (6, 2, 8), (7, 3, 4), (5, 4, 16)])
+def test_register_tiles(engine, force, rows, vectors, width, copy_a):
+    if not engine._device.description.is_cpu:
+        pytest.skip("it is for CPUs")
+    force(register_tiles.RegisterTiles, register_tiles.Tile(rows, vectors, width, copy_a))
+    check(engine, WIDE, "f32", "byxf", "contraction_registers")
+
+
+@pytest.mark.parametrize("width", [1, 4])
+@pytest.mark.parametrize("size", [1, 32, 256])
+def test_group_folds(engine, force, size, width):
+    force(group_fold.GroupFold, group_fold.Team(size, width))
+    check(engine, SOFTMAX, "f32", "bfyx", "reduction_group")
+
+
+def every_variant(engine, sample, dtype, kernel, precision="f32"):
+    """Each config and each variation of the first, beside the general kernel, as the tuner checks them."""
+    topology, _ = instantiate(sample, cldnn.DType(dtype), "byxf")
+    options, device = cldnn.BuildOptions(format="byxf", precision=precision), engine._device
+    schedule = pipeline.compile_graph(
+        pipeline.checked_graph(list(topology), options), options, device.description
+    )
+    problem = schedule.choices["y"].statement.problems[0]
+    variants = list(selector.variants(problem, device.description))
+    own = [variant for variant in variants if variant.candidate.name == kernel]
+    if not own:
+        pytest.skip("the device has no such kernel")
+    general = next(variant for variant in variants if variant.candidate.name.endswith("_general"))
+    return Stand(device, operands_of(problem), general.plan), [*own, *own[0].variations]
+
+
+LARGE = Sample(p.Convolution("y", "x", "w", padding=1), {"x": (3, 80, 13, 11)}, {"w": (264, 80, 3, 3)})
+GRADIENT = next(sample for sample in SAMPLES if sample.variables.get("w") == (72, 32, 3, 3))
+DEPTHWISE = next(sample for sample in SAMPLES if sample.inputs["x"] == (2, 24, 7, 5))
+SEPARABLE = next(sample for sample in SAMPLES if sample.before)
+ATTENTION = next(sample for sample in SAMPLES if "key" in sample.inputs)
+AVERAGE = next(sample for sample in SAMPLES if sample.inputs["x"] == (2, 19, 35, 39))
+
+
+@pytest.mark.parametrize(
+    ("kernel", "sample", "dtype", "precision"),
+    [
+        *((kernel, sample, "f16", "f32") for kernel in TENSOR_KERNELS for sample in (LARGE, GRADIENT)),
+        *((kernel, LARGE, "u8", "f32") for kernel in TENSOR_KERNELS),
+        ("tensor_warps", LARGE, "f32", "tf32"),
+        ("attention_tensor", ATTENTION, "f16", "f32"),
+        ("winograd", WIDE, "f32", "f32"),
+        ("winograd", GRADIENT, "f32", "f32"),
+        ("window_patches", DEPTHWISE, "f32", "f32"),
+        ("window_rows", DEPTHWISE, "f32", "f32"),
+        ("separable_rows", SEPARABLE, "f32", "f32"),
+        ("reduction_columns", AVERAGE, "f32", "f32"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_all_that_a_tuner_may_pick(engine, pytestconfig, kernel, sample, dtype, precision):
+    stand, variants = every_variant(engine, sample, dtype, kernel, precision)
+    for variant in variants if pytestconfig.getoption("thorough") else (variants[0], variants[-1]):
+        with blaming(str(variant)):
+            stand.check(variant.plan)

@@ -1,0 +1,161 @@
+"""Every key of the implementation map and every candidate kernel, against the NumPy meaning.
+
+The cases come from the registries, so an entry without a sample fails here.
+"""
+
+from functools import cache
+
+import numpy as np
+import pytest
+
+import cldnn
+from cldnn import primitives as p
+from cldnn.compiler import pipeline
+from cldnn.impls import IMPLEMENTATIONS
+from cldnn.kernel_selector.candidates import CANDIDATES
+from cldnn.kernel_selector.candidates.generic import column_fold
+from cldnn.kernel_selector.device import TensorCores
+from cldnn.primitives.core.dtypes import FLOATS, SMALL_INTEGERS, dtype_of
+from support import TOLERANCES, assert_close, assert_within_one_step, normal, run
+from support.samples import IMAGE, OVERLAPPING, SAMPLES, SAMPLES_BY_DTYPE
+
+# Between them, each kernel meets floats and integers, and its vectors lie along and across each axis.
+VARIANTS = [("f32", "byxf"), ("f16", "bfyx"), ("f32", "yxfb"), ("u8", "byxf")]
+BYTES = [("u8", "byxf"), ("i8", "bfyx"), ("u8", "yxfb"), ("i8", "byxf")]
+HALVES = [("f16", "byxf"), ("f16", "bfyx"), ("f32", "byxf", "f16")]
+OWN_VARIANTS = {
+    "int8_registers": BYTES,
+    "int8_local": BYTES,
+    "window_patches": [("f32", "byxf"), ("f16", "byxf"), ("i8", "byxf"), ("u8", "byxf")],
+    "window_rows": [("f32", "byxf")] * 4,
+    "separable_rows": [("f32", "byxf")] * 4,
+    "separable_general": [("f32", "byxf")] * 4,
+    "winograd": [*VARIANTS[:3], ("f16", "byxf")],
+    "tensor_warps": [*HALVES[:2], ("f32", "byxf", "tf32"), ("u8", "byxf")],
+    "tensor_warpgroups": [*HALVES, ("u8", "byxf")],
+    "attention_general": [*VARIANTS[:3], ("f16", "byxf")],
+    "attention_tensor": [*HALVES, ("f32", "bfyx", "f16")],
+}
+TENSOR_CORES = {
+    "tensor_warps": TensorCores.warp,
+    "tensor_warpgroups": TensorCores.warpgroup,
+    "attention_tensor": TensorCores.warp,
+}
+
+
+def instantiate(sample, dtype, format):
+    rng = np.random.default_rng(0)
+
+    def values(id, shape):
+        if id == "labels":
+            return rng.integers(0, sample.inputs["x"][1], shape)
+        if id == "argmax":
+            return run("reference", [p.PoolingArgmax("y", "x", **OVERLAPPING)], {"x": normal(rng, *IMAGE)})
+        if dtype in FLOATS:
+            array = normal(rng, *shape, dtype="f32" if id in ("m", "v", "step") else dtype)
+        elif dtype == "bool":
+            array = rng.random(shape) < 0.5
+        else:
+            array = rng.integers(0 if dtype == "u8" else -100, 100, shape).astype(dtype.numpy)
+        return np.abs(array) if id in ("variance", "v", "step") else array
+
+    def quantization(id):
+        """Weights are small, so that their sums stay in the input's range."""
+        if dtype not in SMALL_INTEGERS or id in ("labels", "argmax"):
+            return None
+        return (
+            cldnn.Quantization(0.001, 128 * (dtype == "u8")) if id == "w" else cldnn.Quantization(0.043, 37)
+        )
+
+    def layout(id, array):
+        return cldnn.Layout(dtype_of(array), format, array.shape, quantization(id))
+
+    inputs = {id: values(id, shape) for id, shape in sample.inputs.items()}
+    constants = [p.Data(id, values(id, shape), quantization(id)) for id, shape in sample.constants.items()]
+    variables = [p.MutableData(id, values(id, shape)) for id, shape in sample.variables.items()]
+    sources = [p.InputLayout(id, layout(id, array)) for id, array in inputs.items()]
+    return cldnn.Topology(*sources, *constants, *variables, *sample.before, sample.primitive), inputs
+
+
+def outcomes(network, sample, inputs):
+    """The outputs and the variables after one run, at a rate that makes the updates large."""
+    network.learning_rate, network.weight_decay = 0.5, 0.25
+    return network.run(inputs) | {id: network.read(id) for id in sample.variables}
+
+
+def check_non_finite(network, reference, sample, inputs, tolerance):
+    """In the first sample. The clean run that follows shows that they leave no trace."""
+    rng = np.random.default_rng(0)
+    for planted in ([np.nan, np.inf, -np.inf], [np.inf], [-np.inf]):
+        x = inputs["x"].copy()
+        first = x[0] if x.ndim > 1 else x
+        first.flat[rng.integers(0, first.size, 1 + first.size // 50)] = rng.permutation(planted)
+        actual, expected = (each.run(inputs | {"x": x})["y"] for each in (network, reference))
+        if sample.primitive.weight_ids or "key" in inputs:
+            is_touched = ~np.isfinite(expected).all(tuple(range(1, expected.ndim)), keepdims=True)
+            expected = np.where(is_touched & np.isnan(actual), np.nan, expected)
+        assert_close(actual, expected, tolerance)
+
+
+def check(engine, sample, dtype, format, kernel=None, precision="f32"):
+    topology, inputs = instantiate(sample, cldnn.DType(dtype), format)
+    kernels = {"y": kernel} if kernel else None
+    network = cldnn.compile(topology, engine, format=format, kernels=kernels, precision=precision)
+    assert kernel in (None, network.program.nodes["y"].kernel)
+    reference = cldnn.compile(topology, "reference")
+    tolerance = None if precision == "f32" else TOLERANCES[np.dtype("f2")]
+    # Oclgrind is slow, and these values take no other path through memory.
+    if dtype in FLOATS and not sample.variables and "Oclgrind" not in engine.name:
+        check_non_finite(network, reference, sample, inputs, tolerance)
+    actual = outcomes(network, sample, inputs)
+    for id, expected in outcomes(reference, sample, inputs).items():
+        assert actual[id].dtype == expected.dtype
+        if expected.dtype.kind in "iu" and expected.itemsize < 4:
+            assert_within_one_step(actual[id], expected)
+        else:
+            assert_close(actual[id], expected, tolerance)
+
+
+@cache
+def candidates(description, position, dtype, format, precision):
+    """The kernels that apply to a sample. Asking needs no build."""
+    topology, _ = instantiate(SAMPLES[position], cldnn.DType(dtype), format)
+    options = cldnn.BuildOptions(format=format, precision=precision)
+    if cldnn.validate(topology) or (dtype != "f32" and any(x.weight_ids for x in SAMPLES[position].before)):
+        return []  # Rounding between two layers would be no single node's.
+    schedule = pipeline.compile_graph(pipeline.checked_graph(list(topology), options), options, description)
+    return list(schedule.choices["y"].ranking.seconds)
+
+
+def check_served(engine, kernel, turn, thorough):
+    dtype, format, precision = (*OWN_VARIANTS.get(kernel, VARIANTS)[turn], "f32")[:3]
+    variant = dtype, format, precision
+    served = [
+        s for at, s in enumerate(SAMPLES) if kernel in candidates(engine._device.description, at, *variant)
+    ]
+    assert served, "add a sample that this kernel applies to"
+    # Builds are what takes time, so the variants share the samples out.
+    for sample in served if thorough else served[turn % len(served) :: len(VARIANTS)]:
+        check(engine, sample, dtype, format, kernel, precision)
+
+
+@pytest.mark.parametrize(
+    "key", IMPLEMENTATIONS, ids=lambda key: f"{key.primitive.__name__}-{key.dtype}-{key.format}"
+)
+def test_key(engine, key):
+    samples = [sample for sample in SAMPLES if type(sample.primitive) is key.primitive]
+    assert samples, "add a sample of this primitive"
+    check(engine, SAMPLES_BY_DTYPE.get((key.primitive, key.dtype), samples[0]), key.dtype, key.format)
+
+
+@pytest.mark.parametrize("turn", range(len(VARIANTS)))
+@pytest.mark.parametrize("kernel", [candidate.name for candidate in CANDIDATES])
+def test_candidate(engine, pytestconfig, kernel, turn):
+    description = engine._device.description
+    if kernel.endswith(("_registers", "_rows", "separable_general")) and not description.is_cpu:
+        pytest.skip("it is for CPUs")
+    if kernel == "reduction_columns" and description.max_work_group < column_fold._GROUP_SIZE:
+        pytest.skip("the device is too small")
+    if description.tensor_cores < TENSOR_CORES.get(kernel, TensorCores.none):
+        pytest.skip(f"it is for {TENSOR_CORES[kernel].hardware}")
+    check_served(engine, kernel, turn, pytestconfig.getoption("thorough"))

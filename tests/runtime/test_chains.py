@@ -1,0 +1,179 @@
+"""Launches that are joined into one. Only an NVIDIA GPU runs them; their planning and text need none."""
+
+import re
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from test_selector import HOPPER, NVIDIA
+
+import cldnn
+from cldnn import primitives as p
+from cldnn.compiler import pipeline
+from cldnn.kernel_selector.plan import Launch
+from cldnn.runtime.opencl.nvidia import chaining, ptx_chain
+from support import ROOT, assert_close, normal, topology_of
+
+DOUBLING = (ROOT / "tests/data" / "doubling.ptx").read_bytes() + b"\0\0"
+CODE = ptx_chain.code_of(DOUBLING, 64)
+TEN_UNITS = replace(HOPPER, compute_units=10)
+
+
+def member(groups=1, buffers="ba", **changes):
+    code = replace(CODE, **changes)
+    return chaining.Member(Launch("", (), groups, code.group_size), list(buffers), code)
+
+
+def lengths(*members):
+    return [len(span) for span in chaining.spans_of(members, TEN_UNITS)]
+
+
+def blocks(rng, batch, size, count=3):
+    """Kernels of many kinds and sizes, in which each layer reads what other work groups wrote."""
+    layers, last = [], "x"
+    for n in range(count):
+        layers += [
+            p.Data(f"wide{n}", normal(rng, 128, 64, 3, 3) / 24),
+            p.Data(f"each{n}", normal(rng, 128, 1, 3, 3) / 3),
+            p.Data(f"narrow{n}", normal(rng, 64, 128, 1, 1) / 11),
+            p.Convolution(f"a{n}", last, f"wide{n}", padding=1),
+            p.Activation(f"b{n}", f"a{n}", "relu"),
+            p.Convolution(f"c{n}", f"b{n}", f"each{n}", padding=1, groups=128),
+            p.Convolution(f"d{n}", f"c{n}", f"narrow{n}"),
+            p.Eltwise(f"e{n}", [f"d{n}", last], "sum"),
+            p.Pooling(last := f"f{n}", f"e{n}", "average", 3, 1, 1),
+        ]
+    inputs = [{"x": normal(rng, batch, 64, size, size)} for _ in range(3)]
+    return topology_of(layers, inputs[0]), inputs
+
+
+@pytest.mark.parametrize(
+    ("device", "batch", "options", "is_chained"),
+    [
+        (HOPPER, 1, {}, True),
+        (HOPPER, 512, {}, False),
+        (HOPPER, 1, {"optimize": False}, False),
+        (HOPPER, 1, {"profiling": True}, False),
+        (NVIDIA, 1, {}, False),
+    ],
+)
+def test_only_a_run_that_waits_for_the_host_is_chained(rng, device, batch, options, is_chained):
+    options = cldnn.BuildOptions(precision="f16", **options)
+    graph = pipeline.checked_graph(list(blocks(rng, batch, 14)[0]), options)
+    assert pipeline.compile_graph(graph, options, device).wants_chains == is_chained
+
+
+def test_where_chains_end():
+    whole_unit = member(local_bytes=200_000)
+    assert lengths(*[member()] * 40) == [16, 16, 8]
+    assert lengths(member(), member(), member()._replace(code=None), member()) == [2, 1, 1]
+    assert lengths(whole_unit, member(20), member(21), member()) == [2, 2]
+    assert lengths(*[member(buffers=range(100))] * 3) == [2, 1]
+
+
+def test_a_chain_leaves_each_link_its_registers():
+    hungry = member(group_size=256)
+    hungry = hungry._replace(launch=replace(hungry.launch, registers=176))
+    assert ".minnctapersm 2" in chaining.joined([member(), member(group_size=256)], TEN_UNITS)[0].source
+    assert ".minnctapersm 1" in chaining.joined([member(), hungry], TEN_UNITS)[0].source
+
+
+def test_a_link_knows_only_its_own_launch():
+    assert (CODE.local_bytes, CODE.alignment) == (48, 16)
+    assert re.findall(r"\[\$memory[^\]]*\]", CODE.body) == ["[$memory+0]", "[$memory+16+8]", "[$memory+0]"]
+    assert re.findall(r"mov.*, (.*);", CODE.body) == ["0", "64", "%group"]
+    assert re.findall(r"bar.*|ld\.global\S*", CODE.body) == ["ld.global.f32", "bar.sync 1, 64;"]
+
+
+@pytest.mark.parametrize(
+    ("text", "instead"),
+    [
+        (b"%envreg3", b"%envreg6"),
+        (b"%ctaid.x", b"%nctaid.x"),
+        (b"\tret;", b"\texit;"),
+        (b"bar.sync \t0", b"bar.sync \t1"),
+        (b"st.global.f32", b"red.global.add.f32"),
+        (b".entry", b".const .b8 table[2] = {1, 2};\n.entry"),
+        (b".metadata_section {", b".func other() { ret; }\n.metadata_section {"),
+        (b".version", b"\x7fELF\xff"),
+    ],
+)
+def test_what_a_chain_would_change_is_left_out(text, instead):
+    assert ptx_chain.code_of(DOUBLING.replace(text, instead), 64) is None
+
+
+def test_barriers_count_whole_warps():
+    assert ptx_chain.code_of(DOUBLING, 48) is None
+
+
+def test_tickets_and_arguments():
+    larger = member(30, "cb", group_size=128, head=CODE.head.replace("90", "90a"))
+    launch, buffers = chaining.joined([member(20), larger], TEN_UNITS)
+    text = launch.source
+    assert (launch.groups, launch.group_size, buffers) == (40, 128, ["b", "a", "c"])
+    assert ".target sm_90a" in text
+    assert re.findall(r"\[chain_param_(\d)\]", text) == list("30120")
+    assert re.findall(r"%seen, (\d+);", text) == ["0", "20"]
+    assert re.findall(r"%test, %ticket, (\d+);", text) == ["20", "50"]
+    assert re.findall(r"%test, %item, (\d+);", text) == ["64"]
+    # Each of 40 groups draws one ticket too many.
+    assert set(re.findall(r"inc.*(\[.*\]), (\d+);", text)) == {
+        ("[%counters]", "89"),
+        ("[%counters+128]", "49"),
+    }
+
+
+@pytest.fixture
+def always_chaining(engine, monkeypatch):
+    if not engine._device.description.tensor_cores:
+        pytest.skip("only NVIDIA's driver runs chains")
+    monkeypatch.setattr(pipeline, "_SLOW_HOST", np.inf)
+    return engine
+
+
+def spans(network):
+    return network._loaded.runner._chained.spans
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("f32", 1e-4), ("f16", 2e-2)])
+@pytest.mark.parametrize(("batch", "size"), [(1, 7), (3, 29)])
+def test_every_run_of_a_chain_is_right(always_chaining, rng, monkeypatch, precision, tolerance, batch, size):
+    monkeypatch.setattr(chaining, "_MOST_ROUNDS", 1000)
+    topology, inputs = blocks(rng, batch, size)
+    network = cldnn.compile(topology, always_chaining, precision=precision)
+    assert max(map(len, spans(network))) > 4
+    first = [network.run(each)["f2"] for each in inputs]
+    for each, actual in zip(inputs, first, strict=True):
+        assert_close(actual, cldnn.compile(topology, "reference").run(each)["f2"], tolerance)
+    for turn in range(600):
+        assert_array_equal(network.run(inputs[turn % 3])["f2"], first[turn % 3])
+
+
+def test_a_chain_may_have_more_groups_than_the_device_holds(always_chaining, rng, monkeypatch):
+    device = always_chaining._device
+    monkeypatch.setattr(device, "description", replace(device.description, compute_units=100_000))
+    topology, [inputs, *_] = blocks(rng, 8, 29)
+    network = cldnn.compile(topology, always_chaining)
+    assert max(map(len, spans(network))) > 4
+    assert_close(network.run(inputs)["f2"], cldnn.compile(topology, "reference").run(inputs)["f2"], 1e-4)
+
+
+def test_chains_in_several_threads(always_chaining, rng):
+    topology, inputs = blocks(rng, 1, 7)
+    networks = [cldnn.compile(topology, always_chaining) for _ in inputs]
+    expected = [networks[0].run(each)["f2"] for each in inputs]
+    with ThreadPoolExecutor(3) as pool:
+        runs = pool.map(lambda network, each: [network.run(each)["f2"] for _ in range(100)], networks, inputs)
+        assert_array_equal(list(runs), np.repeat(np.array(expected)[:, None], 100, axis=1))
+
+
+def test_a_refused_chain_runs_one_by_one(engine, rng, monkeypatch):
+    monkeypatch.setattr(pipeline, "_wants_chains", lambda *_: True)
+    monkeypatch.setattr(ptx_chain, "code_of", lambda *_: replace(CODE, body="no such instruction;"))
+    monkeypatch.setattr(chaining, "_can_chain", lambda members, _: len(members) == 2)
+    topology, [inputs, *_] = blocks(rng, 1, 7, count=1)
+    with pytest.warns(match="refused a chain"):
+        network = cldnn.compile(topology, engine)
+    assert_close(network.run(inputs)["f0"], cldnn.compile(topology, "reference").run(inputs)["f0"], 1e-4)
