@@ -54,7 +54,7 @@ def shapes(engine: cldnn.Engine) -> Work:
 
 
 def megabytes() -> tuple[float, float]:
-    """Resident in the process, and in the device buffers that are alive."""
+    """Persistent in the process, and in the device buffers that are alive."""
     gc.collect()
     pages = int(Path("/proc/self/statm").read_text().split()[1])
     buffers = {x.int_ptr: x.size for x in gc.get_referents(*gc.get_objects()) if isinstance(x, cl.Buffer)}

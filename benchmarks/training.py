@@ -114,9 +114,9 @@ def compare(engine: cldnn.Engine, name: str, precision: str, batch: int, rounds:
     device = "cpu" if engine._device.description.is_cpu else "cuda"
     gpu_peers.configure()
     model, (images, labels) = random_model(name), batch_of(batch)
-    resident, copying = (new_trainer(engine, model, batch, precision=precision) for _ in range(2))
+    persistent, copying = (new_trainer(engine, model, batch, precision=precision) for _ in range(2))
     contenders = [
-        contender("cldnn", on_device(resident, images, labels)),
+        contender("cldnn", on_device(persistent, images, labels)),
         contender("cldnn, with copies", lambda: float(copying.step({"image": images}, labels))),
     ]
     for order, memory_format in gpu_peers.MEMORY_FORMATS.items():
@@ -128,7 +128,7 @@ def compare(engine: cldnn.Engine, name: str, precision: str, batch: int, rounds:
     title = f"{name} training step, {precision}, batch {batch}"
     harness.print_results(title, results, harness.TOLERANCES[precision])
     if precision == "f32":
-        ours, theirs = resident.program.device_bytes, torch_peak_bytes(model, images, labels, device)
+        ours, theirs = persistent.program.device_bytes, torch_peak_bytes(model, images, labels, device)
         console.print(
             f"Tensor MB: cldnn {ours / 1e6:.0f}, PyTorch {theirs / 1e6:.0f}, ratio {ours / theirs:.2f}"
         )

@@ -30,7 +30,7 @@ from cldnn.primitives.core.dtypes import REALS, SMALL_INTEGERS, DType
 from cldnn.primitives.core.formulas import Assign, Formula, Reinterpret
 from cldnn.primitives.core.primitive import Primitive
 from cldnn.primitives.ops.batch_norm import NormaliseByBatch
-from cldnn.primitives.ops.strided_copy import Restride
+from cldnn.primitives.ops.strided_copy import StridedCopy
 
 
 @implements(ActivationGrad, ApplyAdam, Assign, Dropout, NormaliseByBatch, ScaleGradInput, SoftmaxLossGrad)
@@ -67,8 +67,8 @@ def permute(primitive: Permute, site: Site) -> Iterator[Map]:
     yield Map(axes, site.stores((axes[axis] for axis in primitive.order), input[axes]))
 
 
-@implements(Restride, dtypes=DType)
-def restride(primitive: Restride, site: Site) -> Iterator[Map]:
+@implements(StridedCopy, dtypes=DType)
+def strided_copy(primitive: StridedCopy, site: Site) -> Iterator[Map]:
     source, position, kept = [index_of(first) for first in primitive.start], list[Index](), list[Axis]()
     for digits in primitive.digits:
         sizes = tuple(digit.size for digit in digits)

@@ -16,7 +16,7 @@ from cldnn.primitives.core.primitive import NodeId
 
 
 @dataclass(frozen=True)
-class Statement:
+class LoweredNode:
     problems: tuple[Problem, ...]
     nodes: Mapping[str, NodeId]
     """The node behind each tensor's name."""
@@ -34,7 +34,7 @@ class Statement:
 
 def state(
     node: Node, graph: Graph, layouts: Mapping[NodeId, Layout] | None = None, over: NodeId | None = None
-) -> Statement:
+) -> LoweredNode:
     """`layouts` stand in for those of the inputs. With `over`, the output takes that input's buffer."""
     layouts = layouts or {id: graph[id].layout for id in node.inputs}
     inputs = {id: _input(f"in{n}", layouts[id], graph[id], node, graph) for n, id in enumerate(node.inputs)}
@@ -56,7 +56,7 @@ def state(
         problems = tuple(stated(node, tensors))
     if any(problem.overflows for problem in problems):
         raise node_error(node.id, "its indices do not fit in 31 bits; use a smaller batch, stride or padding")
-    return Statement(problems, {tensor.name: id for id, tensor in tensors.items()}, over)
+    return LoweredNode(problems, {tensor.name: id for id, tensor in tensors.items()}, over)
 
 
 def _input(name: str, layout: Layout, input: Node, reader: Node, graph: Graph) -> Tensor:
@@ -70,17 +70,17 @@ def _result(name: str, node: Node, graph: Graph) -> Tensor:
     return replace(Tensor.of(name, node.layout), checks_overflow=node.is_narrowed and graph.checks_overflow)
 
 
-def in_place(node: Node, graph: Graph, statement: Statement, spare: Collection[NodeId]) -> Statement:
+def in_place(node: Node, graph: Graph, lowered: LoweredNode, spare: Collection[NodeId]) -> LoweredNode:
     """The same map over the buffer of a `spare` input, if each value is read only where it is replaced."""
-    problem, *others = statement.problems
+    problem, *others = lowered.problems
     if others or not isinstance(problem, Map) or node.updated:
-        return statement
+        return lowered
     target = problem.stores[0].target
-    for name, id in statement.nodes.items():
+    for name, id in lowered.nodes.items():
         reads = [element for element in problem.elements if element.tensor.name == name]
         if id in spare and reads and all(_coincide(read, target) for read in reads):
             return state(node, graph, over=id)
-    return statement
+    return lowered
 
 
 def _coincide(read: Element, target: Element) -> bool:

@@ -12,7 +12,7 @@ from cldnn.primitives.core.primitive import NodeId
 
 
 @dataclass(frozen=True, eq=False)
-class Transient:
+class Temporary:
     """A tensor that matters for one run only: an input, a node's output or a kernel's scratch."""
 
     node: NodeId
@@ -20,33 +20,33 @@ class Transient:
 
 
 def share_buffers(
-    steps: Sequence[Sequence[Transient]], inputs: Sequence[Transient], outputs: Sequence[Transient]
-) -> tuple[dict[Transient, int], tuple[int, ...]]:
+    steps: Sequence[Sequence[Temporary]], inputs: Sequence[Temporary], outputs: Sequence[Temporary]
+) -> tuple[dict[Temporary, int], tuple[int, ...]]:
     """The buffer of each tensor that the steps use, and the size of each buffer.
 
     The largest are placed first, so that a small tensor with a long life cannot keep them out of a buffer.
     """
-    first_use: dict[Transient, int] = {}
-    last_use: dict[Transient, int] = {}
+    first_use: dict[Temporary, int] = {}
+    last_use: dict[Temporary, int] = {}
     for number, tensors in enumerate([inputs, *steps, [*inputs, *outputs]]):
         for tensor in tensors:
             first_use.setdefault(tensor, number)
             last_use[tensor] = number
 
-    buffers: dict[Transient, int] = {}
+    buffers: dict[Temporary, int] = {}
     sizes: list[int] = []
-    calendar = _Calendar(len(steps) + 2)
+    occupancy = _Occupancy(len(steps) + 2)
     for tensor in sorted(first_use, key=lambda tensor: -tensor.nbytes):
         life = first_use[tensor], last_use[tensor]
-        free = ((1 << len(sizes)) - 1) & ~calendar.busy(*life)
+        free = ((1 << len(sizes)) - 1) & ~occupancy.busy(*life)
         buffers[tensor] = free.bit_length() - 1 if free else len(sizes)  # The last is the smallest.
         if not free:
             sizes.append(tensor.nbytes)
-        calendar.book(buffers[tensor], *life)
+        occupancy.book(buffers[tensor], *life)
     return buffers, tuple(sizes)
 
 
-class _Calendar:
+class _Occupancy:
     """Which buffers are in use when, as a bit for each, in a binary tree over the steps.
 
     Two lives overlap if either begins during the other.

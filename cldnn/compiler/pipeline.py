@@ -7,11 +7,11 @@ from functools import partial
 from cldnn.compiler import limits, selection, validation
 from cldnn.compiler.dump import Dump
 from cldnn.compiler.graph import Graph
-from cldnn.compiler.lowering import state
+from cldnn.compiler.lowering import lower
 from cldnn.compiler.passes import formats
 from cldnn.compiler.passes.affine_folding import fold_affines
 from cldnn.compiler.passes.attention import fuse_attention
-from cldnn.compiler.passes.concatenation_reuse import extend_joins
+from cldnn.compiler.passes.concatenation_reuse import reuse_concatenations
 from cldnn.compiler.passes.constant_folding import fold_constants
 from cldnn.compiler.passes.dead_nodes import remove_dead_nodes
 from cldnn.compiler.passes.feature_scales import lower_feature_scales
@@ -72,7 +72,7 @@ def simplified(graph: Graph, options: BuildOptions, device: DeviceDescription, d
         (store_unsigned, optimize),
         (lower_products, True),
         (lower_feature_scales, True),
-        (extend_joins, optimize),
+        (reuse_concatenations, optimize),
         (fold_constants, optimize),
         (fold_affines, optimize),
         (
@@ -141,4 +141,4 @@ def chooses_formats(options: BuildOptions) -> bool:
 
 def key_of(graph: Graph) -> str:
     """What a tuning file knows a simplified graph by."""
-    return network_key(p for node in graph if not node.is_source for p in state(node, graph).problems)
+    return network_key(p for node in graph if not node.is_source for p in lower(node, graph).problems)

@@ -50,7 +50,7 @@ def summarise(graph: Graph, schedule: Schedule | None) -> Mapping[str, CompiledN
         if not node.is_source or node.id in graph.inputs:
             choice = schedule.choices.get(node.id) if schedule else None
             kernel, ranking = (choice.kernel, choice.ranking) if choice else (None, Ranking({}, {}))
-            details = ranking, launches[node.id], choice.statement.overwritten if choice else None
+            details = ranking, launches[node.id], choice.lowered.overwritten if choice else None
             is_tuned, variants = (choice.is_tuned, choice.variants) if choice else (False, ())
             parameters = "; ".join(dict.fromkeys(str(variant.config) for variant in variants))
             nodes[node.id] = CompiledNode(

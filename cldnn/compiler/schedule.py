@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import TypeAlias
 
 from cldnn.compiler.graph import Graph, Node
-from cldnn.compiler.memory import Transient, share_buffers
+from cldnn.compiler.memory import Temporary, share_buffers
 from cldnn.compiler.selection import Choice
 from cldnn.kernel_selector.ir.elements import OVERFLOW_FLAGS, OVERFLOW_SLOT, Tensor
 from cldnn.kernel_selector.ir.indexing import ceil_div
@@ -18,7 +18,7 @@ from cldnn.primitives.core.primitive import NodeId
 
 
 @dataclass(frozen=True)
-class Resident:
+class Persistent:
     """A constant or variable, which the network keeps: as it is laid out, or as a kernel wants it packed."""
 
     node: NodeId | None
@@ -37,7 +37,7 @@ class Scalar:
     nbytes = 4
 
 
-Storage: TypeAlias = Resident | Transient | Scalar
+Storage: TypeAlias = Persistent | Temporary | Scalar
 
 _MOST_CARRYING_BYTES = 2**22
 """A second download takes 50 us from a GPU, which is nothing beside that of a larger output."""
@@ -47,7 +47,7 @@ _MOST_CARRYING_BYTES = 2**22
 class OverflowFlags:
     """An i32 for each node that narrows values. They follow a small output, so one download brings both."""
 
-    storage: Transient
+    storage: Temporary
     slots: Mapping[NodeId, int]
     carrier: NodeId | None
     """The output at the start of their buffer."""
@@ -66,17 +66,17 @@ class Schedule:
     choices: Mapping[NodeId, Choice]
     steps: tuple[Step, ...]
     storage: Mapping[NodeId, Storage]
-    buffers: Mapping[Transient, int]
+    buffers: Mapping[Temporary, int]
     buffer_sizes: tuple[int, ...]
     overflow_flags: OverflowFlags | None
     wants_chains: bool = False
     """Whether neighbouring steps are to share a launch."""
 
     @property
-    def residents(self) -> list[Resident]:
+    def persistents(self) -> list[Persistent]:
         arguments = (place for step in self.steps for place in step.arguments)
         places = dict.fromkeys((*arguments, *(self.storage[id] for id in self.graph.output_nodes)))
-        return [place for place in places if isinstance(place, Resident)]
+        return [place for place in places if isinstance(place, Persistent)]
 
     @cached_property
     def ends(self) -> dict[Storage, int]:
@@ -94,7 +94,7 @@ class Schedule:
     @property
     def nbytes(self) -> int:
         """All the device memory that a run uses."""
-        return sum(self.buffer_sizes) + sum(resident.nbytes for resident in self.residents)
+        return sum(self.buffer_sizes) + sum(persistent.nbytes for persistent in self.persistents)
 
 
 def make_schedule(graph: Graph, choices: Mapping[NodeId, Choice]) -> Schedule:
@@ -104,27 +104,27 @@ def make_schedule(graph: Graph, choices: Mapping[NodeId, Choice]) -> Schedule:
     for node in graph:
         choice = choices.get(node.id)
         if node.is_source and node.id not in graph.inputs:
-            storage[node.id] = Resident(node.id, node.layout)
-        elif choice and choice.kernel is None and choice.statement.copied:
-            storage[node.id] = storage[choice.statement.copied]
-        elif choice and choice.statement.overwritten:
-            storage[node.id] = storage[choice.statement.overwritten]
+            storage[node.id] = Persistent(node.id, node.layout)
+        elif choice and choice.kernel is None and choice.lowered.copied:
+            storage[node.id] = storage[choice.lowered.copied]
+        elif choice and choice.lowered.overwritten:
+            storage[node.id] = storage[choice.lowered.overwritten]
         elif not node.updated:
-            storage[node.id] = Transient(node.id, node.layout.nbytes)
+            storage[node.id] = Temporary(node.id, node.layout.nbytes)
         if choice:
             steps += _steps(node, choice, storage, flags)
 
-    def transients(places: tuple[Storage, ...] | list[Storage]) -> list[Transient]:
-        return [place for place in places if isinstance(place, Transient) and place is not carried]
+    def temporaries(places: tuple[Storage, ...] | list[Storage]) -> list[Temporary]:
+        return [place for place in places if isinstance(place, Temporary) and place is not carried]
 
     carried = storage[flags.carrier] if flags and flags.carrier else None
     lasting = [storage[id] for id in graph.inputs if id in graph] + ([flags.storage] if flags else [])
     buffers, sizes = share_buffers(
-        [transients(step.arguments) for step in steps],
-        inputs=transients(lasting),
-        outputs=transients([storage[id] for id in graph.outputs.values()]),
+        [temporaries(step.arguments) for step in steps],
+        inputs=temporaries(lasting),
+        outputs=temporaries([storage[id] for id in graph.outputs.values()]),
     )
-    if flags and isinstance(carried, Transient):
+    if flags and isinstance(carried, Temporary):
         buffers[carried] = buffers[flags.storage]
     return Schedule(graph, choices, tuple(steps), storage, buffers, sizes, flags)
 
@@ -141,20 +141,20 @@ def _overflow_flags(graph: Graph, choices: Mapping[NodeId, Choice]) -> OverflowF
     is_small = first is not None and graph[first].layout.nbytes <= _MOST_CARRYING_BYTES
     carrier = first if is_small and first in choices else None
     start = ceil_div(graph[carrier].layout.nbytes, OVERFLOW_FLAGS.nbytes) if carrier else 0
-    storage = Transient(checking[0], (start + len(checking)) * OVERFLOW_FLAGS.nbytes)
+    storage = Temporary(checking[0], (start + len(checking)) * OVERFLOW_FLAGS.nbytes)
     return OverflowFlags(storage, {id: slot for slot, id in enumerate(checking, start)}, carrier)
 
 
 def _steps(
     node: Node, choice: Choice, storage: Mapping[NodeId, Storage], flags: OverflowFlags | None
 ) -> list[Step]:
-    nodes, steps = choice.statement.nodes, []
+    nodes, steps = choice.lowered.nodes, []
     for plan in (variant.plan for variant in choice.variants):
         places = {name: storage[id] for name, id in nodes.items()}
         if flags and node.id in flags.slots:
             places |= {OVERFLOW_FLAGS.name: flags.storage, OVERFLOW_SLOT.name: Scalar(flags.slots[node.id])}
         for name, (source, packings) in plan.packed.items():
-            places[name] = Resident(nodes[source.name] if source else None, packings)
+            places[name] = Persistent(nodes[source.name] if source else None, packings)
         for launch in plan.launches:
             steps.append(
                 Step(node.id, launch, tuple(_place(node, tensor, places) for tensor in launch.tensors))
@@ -163,4 +163,4 @@ def _steps(
 
 
 def _place(node: Node, tensor: Tensor, places: dict[str, Storage]) -> Storage:
-    return places.setdefault(tensor.view_of or tensor.name, Transient(node.id, tensor.nbytes))
+    return places.setdefault(tensor.view_of or tensor.name, Temporary(node.id, tensor.nbytes))

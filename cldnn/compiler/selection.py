@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from cldnn.compiler.graph import Graph
-from cldnn.compiler.lowering import Statement, in_place, state
+from cldnn.compiler.lowering import LoweredNode, in_place, lower
 from cldnn.kernel_selector import selector
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.kernel_selector.records import Tuning
@@ -15,7 +15,7 @@ from cldnn.primitives.core.primitive import NodeId
 
 @dataclass(frozen=True)
 class Choice:
-    statement: Statement
+    lowered: LoweredNode
     ranking: selector.Ranking
     variants: tuple[Variant, ...]
     """One for each problem; or none, if the node is only a view of its input's memory."""
@@ -50,28 +50,28 @@ def choose_kernels(
     for node in graph:
         if node.is_source:
             continue
-        statement = state(node, graph)
-        could_change = statement.copied in (exposed if node.id in graph.output_nodes else graph.updated)
-        if statement.copied and not could_change:
+        lowered = lower(node, graph)
+        could_change = lowered.copied in (exposed if node.id in graph.output_nodes else graph.updated)
+        if lowered.copied and not could_change:
             ranking = selector.Ranking({}, {})
-            if statement.copied in exposed:
+            if lowered.copied in exposed:
                 exposed.add(node.id)
         else:
-            statement = in_place(node, graph, statement, spare)
-            ranking = selector.rank(statement.problems, device)
+            lowered = in_place(node, graph, lowered, spare)
+            ranking = selector.rank(lowered.problems, device)
         kernel = forced.get(node.id, next(iter(ranking.seconds), None))
         if kernel is not None and kernel not in ranking.seconds:
             reason = ranking.refusals.get(kernel, f"no kernel of that name serves this {node.primitive.kind}")
             fix = f"use one of {list(ranking.seconds)}" if ranking.seconds else "this node needs no kernel"
             named = ", fused with ".join(map(repr, node.members[:2]))
             raise node_error(node.id, f"the kernel {kernel!r} does not apply to {named}: {reason}; {fix}")
-        problems = statement.problems if kernel else ()
+        problems = lowered.problems if kernel else ()
         tuned = [tuning.variant(p, device) if tuning and node.id not in forced else None for p in problems]
         variants = tuple(
             variant or selector.best_variant(problem, str(kernel), device)
             for variant, problem in zip(tuned, problems, strict=True)
         )
-        choices[node.id] = Choice(statement, ranking, variants, any(tuned))
-        if graph.is_private(node.id) and (kernel is not None or statement.copied in spare):
+        choices[node.id] = Choice(lowered, ranking, variants, any(tuned))
+        if graph.is_private(node.id) and (kernel is not None or lowered.copied in spare):
             spare.add(node.id)
     return choices

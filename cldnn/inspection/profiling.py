@@ -76,7 +76,7 @@ def profile(network: Network, runs: int) -> Profile:
 
 
 def _rates(id: str, choice: Choice, seconds: float) -> KernelTime:
-    problems, nanoseconds = choice.statement.problems, max(seconds * 1e9, 1)
+    problems, nanoseconds = choice.lowered.problems, max(seconds * 1e9, 1)
     moved = dict(traffic for problem in problems for traffic in _traffic(problem))
     rates = sum(map(operations, problems)) / nanoseconds, sum(moved.values()) / nanoseconds
     return KernelTime(id, str(choice.kernel), seconds, *rates)

@@ -7,7 +7,7 @@ from cldnn.compiler import pipeline, selection
 from cldnn.compiler.dump import Dump
 from cldnn.compiler.graph import Graph
 from cldnn.compiler.schedule import Schedule
-from cldnn.jit.kernel_fallback import Retreat
+from cldnn.jit.kernel_fallback import KernelFallback
 from cldnn.kernel_selector import memo
 from cldnn.kernel_selector.records import Tuning
 from cldnn.options import BuildOptions
@@ -34,24 +34,24 @@ def build(graph: Graph, options: BuildOptions, device: Device) -> Schedule:
 
 
 def _built(graph: Graph, options: BuildOptions, device: Device, tuning: Tuning | None = None) -> Schedule:
-    description, retreat = device.description, Retreat()
+    description, fallback = device.description, KernelFallback()
     first = schedule = pipeline.compile_graph(graph, options, description, tuning)
     while True:
         try:
             # A driver tells a kernel's own limit, which may be below the device's, only once it is built.
             limit = device.build((step.node, step.launch) for step in schedule.steps)
         except RefusedKernelsError as refused:
-            retreat.refusals |= refused.by_source
+            fallback.refusals |= refused.by_source
         else:
             if limit is None:
                 break
             description = replace(description, max_work_group=limit)
             first = schedule = pipeline.compile_graph(graph, options, description, tuning)
-        if retreat.refusals:
-            choices = retreat.choices(first.choices, selection.hosted(first.graph, options.kernels or {}))
+        if fallback.refusals:
+            choices = fallback.choices(first.choices, selection.hosted(first.graph, options.kernels or {}))
             schedule = pipeline.schedule_of(first.graph, choices, options, description)
             memo.forget()
     if schedule is not first:
         Dump(options.dump_dir).schedule(schedule)
-        retreat.warn(first.choices, schedule.choices)
+        fallback.warn(first.choices, schedule.choices)
     return schedule

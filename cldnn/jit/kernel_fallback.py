@@ -16,7 +16,7 @@ from cldnn.primitives.core.primitive import NodeId
 _NAMED_NODES = 3
 
 
-class Retreat:
+class KernelFallback:
     def __init__(self) -> None:
         self.refusals: dict[str, Error] = {}
         """By source."""

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cldnn.compiler.passes.constant_folding import Allowance, work_of
+from cldnn.compiler.passes.constant_folding import FoldingBudget, work_of
 from cldnn.onnx.functions import Functions
 from cldnn.onnx.value import Double, Value, empty
 from cldnn.primitives import Data, Dropout, InputLayout, Reshape
@@ -54,7 +54,7 @@ class Context:
         self._trained = set(trainable)
         """The weights to train, and the constants that follow from them."""
         self._classified = 0
-        self._allowance = Allowance()
+        self._allowance = FoldingBudget()
         self.evaluated: dict[NodeId, Array] = {}
         """The constants whose values the primitives rely on. A weight among them cannot be trained."""
 

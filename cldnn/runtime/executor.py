@@ -6,9 +6,9 @@ from itertools import groupby
 import numpy as np
 import pyopencl as cl
 
-from cldnn.compiler.memory import Transient
+from cldnn.compiler.memory import Temporary
 from cldnn.compiler.packing import in_memory_order, logical_view
-from cldnn.compiler.schedule import OverflowFlags, Resident, Scalar, Schedule, Step, Storage
+from cldnn.compiler.schedule import OverflowFlags, Persistent, Scalar, Schedule, Step, Storage
 from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.errors import Error, blaming
 from cldnn.primitives.core.layout import Layout
@@ -22,11 +22,11 @@ from cldnn.runtime.opencl.queue import Download, Queue
 
 class Replay:
     def __init__(
-        self, schedule: Schedule, device: Device, queue: Queue, residents: Mapping[Resident, cl.Buffer]
+        self, schedule: Schedule, device: Device, queue: Queue, persistents: Mapping[Persistent, cl.Buffer]
     ) -> None:
         self._schedule = schedule
         self._queue = queue
-        self._residents = residents
+        self._residents = persistents
         self._buffers = [queue.allocate(nbytes) for nbytes in schedule.buffer_sizes]
         self._kernels = [self._bind(step, device) for step in schedule.steps]
         self._chained = None
@@ -38,7 +38,7 @@ class Replay:
         ends = (
             id
             for id in (*graph.inputs, *graph.output_nodes)
-            if isinstance(schedule.storage.get(id), Transient)
+            if isinstance(schedule.storage.get(id), Temporary)
         )
         self._views = {id: queue.view(self._buffer(schedule.storage[id]), graph[id].layout) for id in ends}
         self._is_idle = True  # No command that uses its buffers is under way.
@@ -79,7 +79,7 @@ class Replay:
         flags = self._schedule.overflow_flags
         if flags and self._unseen_flags:
             words = self._collect_overflows(flags)
-            if id == flags.carrier and isinstance(self._schedule.storage[id], Transient):
+            if id == flags.carrier and isinstance(self._schedule.storage[id], Temporary):
                 layout = self._schedule.graph[id].layout
                 view = logical_view(words.view(np.uint8)[: layout.nbytes].view(layout.dtype.numpy), layout)
         return self.fetch(id).result() if view is None else np.array(view, order="C")
@@ -134,7 +134,7 @@ class Replay:
         assert not isinstance(place, Scalar)
         return (
             self._residents[place]
-            if isinstance(place, Resident)
+            if isinstance(place, Persistent)
             else self._buffers[self._schedule.buffers[place]]
         )
 

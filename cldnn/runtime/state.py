@@ -8,7 +8,7 @@ import pyopencl as cl
 
 from cldnn.compiler.graph import Graph
 from cldnn.compiler.packing import in_memory_order, pack
-from cldnn.compiler.schedule import Resident, Schedule
+from cldnn.compiler.schedule import Persistent, Schedule
 from cldnn.primitives.core.arrays import convert
 from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.errors import blaming
@@ -30,7 +30,7 @@ class DeviceState:
     def declare(self, graph: Graph) -> None:
         for node in graph:
             if node.is_variable and node.id not in self.layouts:
-                contents = first_contents(Resident(node.id, node.layout), graph)
+                contents = first_contents(Persistent(node.id, node.layout), graph)
                 self._variables[node.id] = self._queue.buffer_of(contents)
                 self.layouts[node.id] = node.layout
             assert not node.is_variable or node.layout == self.layouts[node.id]
@@ -44,13 +44,13 @@ class DeviceState:
     def load(self, graph: Graph, schedule: Schedule | None) -> Replay:
         assert schedule is not None
         self.declare(graph)
-        residents = {resident: self._buffer(resident, graph) for resident in schedule.residents}
-        return Replay(schedule, self._device, self._queue, residents)
+        persistents = {persistent: self._buffer(persistent, graph) for persistent in schedule.persistents}
+        return Replay(schedule, self._device, self._queue, persistents)
 
-    def _buffer(self, resident: Resident, graph: Graph) -> cl.Buffer:
-        if resident.node is not None and graph[resident.node].is_variable:
-            return self._variables[resident.node]
-        contents = np.ascontiguousarray(first_contents(resident, graph))
+    def _buffer(self, persistent: Persistent, graph: Graph) -> cl.Buffer:
+        if persistent.node is not None and graph[persistent.node].is_variable:
+            return self._variables[persistent.node]
+        contents = np.ascontiguousarray(first_contents(persistent, graph))
         if not self._is_shared:
             return self._queue.buffer_of(contents)
         # One id may mean other values at another shape, so programs share their constants by content.
@@ -59,12 +59,12 @@ class DeviceState:
         return buffer
 
 
-def first_contents(resident: Resident, graph: Graph) -> Array:
+def first_contents(persistent: Persistent, graph: Graph) -> Array:
     values = None
-    if resident.node is not None:
-        with blaming(resident.node):
-            values = convert(graph[resident.node].values, graph[resident.node].layout.dtype)
-    if isinstance(resident.form, Layout):
+    if persistent.node is not None:
+        with blaming(persistent.node):
+            values = convert(graph[persistent.node].values, graph[persistent.node].layout.dtype)
+    if isinstance(persistent.form, Layout):
         assert values is not None
-        return in_memory_order(values, resident.form)
-    return pack(resident.form, values)
+        return in_memory_order(values, persistent.form)
+    return pack(persistent.form, values)

@@ -63,16 +63,16 @@ class Trainer:
         self._steps = 0
         self._unseen = Unseen()
         self._lock = ForkSafeLock()
-        self._team = team = distributed.team_on(comm)
-        with team.ranks.sharing_errors() if team else nullcontext():
+        self._replicas = replicas = distributed.replicas_on(comm)
+        with replicas.ranks.sharing_errors() if replicas else nullcontext():
             _check_arguments(engine, loss, optimizer, clip_norm)
-            if team:
-                engine._move_to_sibling(team.ranks.local_rank)
+            if replicas:
+                engine._move_to_sibling(replicas.ranks.local_rank)
             options = options_from(build_options)
             self._set_up(engine, topology, graphs.Recipe(loss, optimizer, clip_norm), options)
         graph_of = partial(graphs.step_graph, recipe=self._recipe)
-        if team:
-            graph_of = team.form(engine, self._state, self._template, self._recipe, options)
+        if replicas:
+            graph_of = replicas.form(engine, self._state, self._template, self._recipe, options)
         self._stepper = specialiser(engine, self._state, self._template, graph_of, options)
         self.learning_rate = optimizer.lr
 
@@ -117,7 +117,7 @@ class Trainer:
     def step(self, inputs: Mapping[str, ArrayLike], labels: ArrayLike) -> StepLoss:
         """Enqueues one step. Only with `comm` does it wait, for the gradients of all ranks."""
         with self._lock:
-            return self._step_together(inputs, labels) if self._team else self._step_alone(inputs, labels)
+            return self._step_together(inputs, labels) if self._replicas else self._step_alone(inputs, labels)
 
     def predict(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
         """The topology's outputs and the loss's input, with running statistics and without dropout."""
@@ -140,8 +140,8 @@ class Trainer:
         checked = fitted(id, array, self._state.layouts[id])
         with self._lock:
             self._state.write(id, checked)
-            if self._team:
-                self._team.note_write(id, checked)
+            if self._replicas:
+                self._replicas.note_write(id, checked)
 
     def timings(self) -> dict[str, float]:
         """The seconds that each node took on the device in the last step. It needs `profiling=True`."""
@@ -172,7 +172,7 @@ class Trainer:
         layouts = {id: layout for id, layout in self._state.layouts.items() if id not in SETTINGS}
         read = partial(Checkpoint.load, path, layouts, type(self._recipe.optimizer).__name__)
         with self._lock:
-            checkpoint = self._team.checkpoint_of_first(read) if self._team else read()
+            checkpoint = self._replicas.checkpoint_of_first(read) if self._replicas else read()
             with deferred_signals():
                 for id, array in checkpoint.variables.items():
                     self._state.write(id, array)
@@ -196,14 +196,14 @@ class Trainer:
         return self._take(self._fed(arrays, self._steps))
 
     def _step_together(self, inputs: Mapping[str, ArrayLike], labels: ArrayLike) -> StepLoss:
-        assert self._team is not None
-        ranks, part = self._team.ranks, None
+        assert self._replicas is not None
+        ranks, part = self._replicas.ranks, None
         with ranks.sharing_errors():
             arrays = arrays_by_id(inputs, self._template.inputs) | arrays_by_id({LABELS: labels}, [LABELS])
             if any(array.shape[:1] != (0,) for array in arrays.values()):
                 part = self._fed({**arrays, distributed.SHARE: 0}, self._steps * ranks.size + ranks.rank)
             self._unseen.report()
-        return self._team.step(part, self.learning_rate, self._take)
+        return self._replicas.step(part, self.learning_rate, self._take)
 
     def _fed(self, inputs: Mapping[str, Any], run: int) -> Loaded:
         """The program for these inputs and labels, with all of them set."""
@@ -224,7 +224,7 @@ class Trainer:
 
     @property
     def _writes_files(self) -> bool:
-        return self._team is None or self._team.ranks.rank == 0
+        return self._replicas is None or self._replicas.ranks.rank == 0
 
     def _require_mutable(self, id: str) -> None:
         if id not in self._mutable:

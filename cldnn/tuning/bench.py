@@ -10,7 +10,7 @@ from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.errors import Error
 from cldnn.runtime.opencl.backend import Device
 from cldnn.runtime.rig import Rig
-from cldnn.tuning.fixture import Stand
+from cldnn.tuning.fixture import Fixture
 from cldnn.tuning.operands import Operand
 from cldnn.tuning.routines import Routine
 
@@ -22,7 +22,7 @@ _MOST_KEPT_BYTES = 2**33
 class Bench:
     def __init__(self, device: Device) -> None:
         self._device = device
-        self._stands = OrderedDict[tuple[Plan, tuple[Operand, ...]], Stand]()
+        self._fixtures = OrderedDict[tuple[Plan, tuple[Operand, ...]], Fixture]()
         self._networks: dict[str, Rig] = {}
 
     def build(self, launches: Sequence[Launch]) -> None:
@@ -32,20 +32,22 @@ class Bench:
     def prepare(self, operands: tuple[Operand, ...], general: Plan) -> None:
         """Puts a problem on the stand, for `check` and `race_plans`."""
         key, room = (general, operands), min(_MOST_KEPT_BYTES, self._device.description.global_memory // 8)
-        self._stand = self._stands.pop(key) if key in self._stands else Stand(self._device, operands, general)
-        while self._stands and sum(stand.nbytes for stand in self._stands.values()) > room:
-            self._stands.popitem(last=False)
-        self._stands[key] = self._stand
+        self._fixture = (
+            self._fixtures.pop(key) if key in self._fixtures else Fixture(self._device, operands, general)
+        )
+        while self._fixtures and sum(stand.nbytes for stand in self._fixtures.values()) > room:
+            self._fixtures.popitem(last=False)
+        self._fixtures[key] = self._fixture
 
     def check(self, plan: Plan) -> None:
-        self._stand.check(plan)
+        self._fixture.check(plan)
 
     def race_plans(self, plans: Sequence[Plan], rounds: int) -> Array:
-        return _race([self._stand.rig(plan) for plan in plans], rounds)
+        return _race([self._fixture.rig(plan) for plan in plans], rounds)
 
     def load(self, name: str, routine: Routine) -> float:
         """Returns the time of one run."""
-        self._stands.clear()
+        self._fixtures.clear()
         self._networks.pop(name, None)
         queue = self._device.queue(profiling=False)
         buffers = [queue.allocate(size) for size in routine.sizes]

@@ -18,7 +18,7 @@ from cldnn.topology import ModelSource, Shapes, Topology, still_open, topology_o
 from cldnn.training.trainer import Trainer
 from cldnn.tuning.report import TuningReport
 from cldnn.tuning.tuner import Tuner
-from cldnn.tuning.workers import Crew
+from cldnn.tuning.workers import WorkerPool
 
 
 def tune(
@@ -52,9 +52,9 @@ def tune(
         graph = _settled_graph(topology_of(model, shapes), options)
     if engine._device is None:
         raise Error("the reference engine has no kernels to tune; choose an OpenCL device")
-    with Crew(engine.name) as crew:
+    with WorkerPool(engine.name) as pool:
         options = replace(options, tuning=None, dump_dir=None)
-        return Tuner(graph, options, engine._device.description, file, crew).run(began, budget)
+        return Tuner(graph, options, engine._device.description, file, pool).run(began, budget)
 
 
 def _settled_graph(topology: Topology, options: BuildOptions) -> Graph:

@@ -16,7 +16,7 @@ from cldnn.tuning.difference import difference
 from cldnn.tuning.operands import Operand
 
 
-class Stand:
+class Fixture:
     def __init__(self, device: Device, operands: tuple[Operand, ...], general: Plan) -> None:
         self._device, self._queue = device, device.queue(profiling=False)
         self._written = [operand for operand in operands if operand.is_written]

@@ -11,7 +11,7 @@ from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.primitive import NodeId
 from cldnn.tuning.bench import Bench
 from cldnn.tuning.routines import routine_of
-from cldnn.tuning.workers import Crew, patience
+from cldnn.tuning.workers import WorkerPool, patience
 
 _ROUNDS = 5, 40
 _BELIEVABLE_SHARE = 0.2, 1.5
@@ -26,15 +26,15 @@ class Comparison:
     """For each network, by the driver's events. It is empty where those contradict the wall clock."""
 
 
-def build(crew: Crew, schedule: Schedule) -> None:
-    crew.build([step.launch for step in schedule.steps])
+def build(pool: WorkerPool, schedule: Schedule) -> None:
+    pool.build([step.launch for step in schedule.steps])
 
 
-def compare(crew: Crew, *schedules: Schedule, seconds: float) -> Comparison:
+def compare(pool: WorkerPool, *schedules: Schedule, seconds: float) -> Comparison:
     """The timing takes about `seconds`, after the loading."""
-    worker, names, once = crew.measurer, [str(place) for place in range(len(schedules))], 0.0
+    worker, names, once = pool.measurer, [str(place) for place in range(len(schedules))], 0.0
     for name, schedule in zip(names, schedules, strict=True):
-        build(crew, schedule)
+        build(pool, schedule)
         allowed = patience(2 * schedule.estimate + schedule.nbytes / 1e9)
         chaining = _CHAINING_SECONDS_PER_STEP * len(schedule.steps) * schedule.wants_chains
         once += worker.call(allowed + chaining, Bench.load, name, routine_of(schedule))

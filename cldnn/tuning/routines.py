@@ -30,10 +30,10 @@ def routine_of(schedule: Schedule) -> Routine:
         layout = graph[id].layout
         values = made_up(layout.dtype, layout.shape, graph.index_ranges.get(id))
         contents[numbers[schedule.storage[id]]] = in_memory_order(values, layout)
-    for resident in schedule.residents:
-        numbers[resident] = len(sizes)
-        contents[len(sizes)] = np.ascontiguousarray(first_contents(resident, graph))
-        sizes.append(resident.nbytes)
+    for persistent in schedule.persistents:
+        numbers[persistent] = len(sizes)
+        contents[len(sizes)] = np.ascontiguousarray(first_contents(persistent, graph))
+        sizes.append(persistent.nbytes)
     steps = (
         (step.launch, tuple(x if isinstance(x, Scalar) else numbers[x] for x in step.arguments))
         for step in schedule.steps

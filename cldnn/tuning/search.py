@@ -15,7 +15,7 @@ from cldnn.primitives.core.dtypes import Array
 from cldnn.tuning import verdicts
 from cldnn.tuning.bench import Bench
 from cldnn.tuning.operands import operands_of
-from cldnn.tuning.workers import Crew, TrialError, patience
+from cldnn.tuning.workers import TrialError, WorkerPool, patience
 
 # A variant is not tried if its estimate is over so many times the best. Each kernel's first gets more room.
 _PLAUSIBLE, _PLAUSIBLE_FIRST = 2.5, 10
@@ -68,17 +68,17 @@ class Search:
     def launches(self, variants: list[Variant]) -> list[Launch]:
         return [launch for variant in (*variants, self._general) for launch in variant.plan.launches]
 
-    def attempt(self, variant: Variant, crew: Crew) -> None:
+    def attempt(self, variant: Variant, pool: WorkerPool) -> None:
         try:
-            crew.build(self.launches([self.leader] if self.leader else []))
+            pool.build(self.launches([self.leader] if self.leader else []))
             arguments = operands_of(self._problem), self._general.plan
-            crew.measurer.call(4 * patience(self._general.estimate), Bench.prepare, *arguments)
+            pool.measurer.call(4 * patience(self._general.estimate), Bench.prepare, *arguments)
         except TrialError as failure:
             self.obstacle = f"there is nothing to check against, as the general kernel failed: {failure}"
             return
         try:
-            crew.build(variant.plan.launches)
-            seconds, wins = self._measured(variant, crew)
+            pool.build(variant.plan.launches)
+            seconds, wins = self._measured(variant, pool)
         except TrialError as failure:
             self.record.trials[str(variant)] = Trial(variant.code, failure=str(failure))
             return
@@ -91,9 +91,9 @@ class Search:
         if self.seconds(self.ranked) is not None:
             self.leader, self.record.winner = self.ranked, None
 
-    def _measured(self, variant: Variant, crew: Crew) -> tuple[float, bool]:
+    def _measured(self, variant: Variant, pool: WorkerPool) -> tuple[float, bool]:
         """Its time, on the scale of the earlier trials, and whether it takes the lead."""
-        worker, leader = crew.measurer, self.leader
+        worker, leader = pool.measurer, self.leader
         pace = (leader and self.seconds(leader)) or variant.estimate
 
         def race(rounds: int) -> Array:

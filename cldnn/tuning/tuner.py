@@ -22,7 +22,7 @@ from cldnn.storage.tuning_file import TuningFile
 from cldnn.tuning import networks, verdicts
 from cldnn.tuning.report import Layer, TuningReport, announce
 from cldnn.tuning.search import Search
-from cldnn.tuning.workers import Crew, OutOfTimeError, TrialError
+from cldnn.tuning.workers import OutOfTimeError, TrialError, WorkerPool
 
 _SHARE_FOR_FORMATS = 0.3
 _SHARE_FOR_A_COMPARISON = 0.01
@@ -32,9 +32,14 @@ _TRIALS_PER_VISIT = 4
 
 class Tuner:
     def __init__(
-        self, graph: Graph, options: BuildOptions, device: DeviceDescription, file: TuningFile, crew: Crew
+        self,
+        graph: Graph,
+        options: BuildOptions,
+        device: DeviceDescription,
+        file: TuningFile,
+        pool: WorkerPool,
     ) -> None:
-        self._options, self._device, self._file, self._crew = options, device, file, crew
+        self._options, self._device, self._file, self._pool = options, device, file, pool
         self._records = file.add(scope_of(device), {})
         self._graph = pipeline.simplified(graph, options, device, Dump(None))
         self._key = pipeline.key_of(self._graph)
@@ -47,24 +52,24 @@ class Tuner:
         self._timing = min(budget, 300) * _SHARE_FOR_A_COMPARISON
         announce("Building the network")
         with suppress(TrialError):
-            networks.build(self._crew, self._untuned)
+            networks.build(self._pool, self._untuned)
         start = time.monotonic()
         self._compare(self._untuned)
         deadline = began + budget - 5 * (time.monotonic() - start)
 
-        self._crew.end_at(min(deadline, time.monotonic() + _SHARE_FOR_FORMATS * budget))
+        self._pool.end_at(min(deadline, time.monotonic() + _SHARE_FOR_FORMATS * budget))
         is_complete = False
         with suppress(OutOfTimeError):
             self._try_formats()
             is_complete = True
-        self._crew.end_at(deadline)
+        self._pool.end_at(deadline)
         ranked = self._schedule([self._key])
         self._open_searches(ranked)
         try:
             self._try_kernels()
         except OutOfTimeError:
             is_complete = False
-        self._crew.end_at(float("inf"))
+        self._pool.end_at(float("inf"))
         announce("Timing the network before and after")
         self._confirm_layers(ranked)
         return self._conclude(is_complete)
@@ -84,7 +89,7 @@ class Tuner:
                 record.winner = None
             try:
                 samples = networks.compare(
-                    self._crew, rival, self._schedule([self._key]), seconds=self._timing
+                    self._pool, rival, self._schedule([self._key]), seconds=self._timing
                 ).samples
                 record.trials[str(format)] = Trial(code, float(f"{np.median(samples[:, 0]):.4g}"))
                 record.winner = str(format) if verdicts.is_clear_win(samples) else record.winner
@@ -114,17 +119,17 @@ class Tuner:
     def _try_kernels(self) -> None:
         """In rounds: enough variants to keep all workers building, and then their measurements."""
         while True:
-            visits, room = {}, 2 * len(self._crew.workers)
+            visits, room = {}, 2 * len(self._pool.workers)
             for key, search in sorted(self._searches.items(), key=lambda item: -item[1].urgency):
                 if room > 0 and (variants := search.upcoming(_TRIALS_PER_VISIT)):
                     visits[key], room = variants, room - len(variants)
             if not visits:
                 return
             announce(f"Tuning {len(self._searches)} problems, {self._trials} trials so far")
-            self._crew.build_ahead([x for key in visits for x in self._searches[key].launches(visits[key])])
+            self._pool.build_ahead([x for key in visits for x in self._searches[key].launches(visits[key])])
             for key, variants in visits.items():
                 for variant in variants:
-                    self._searches[key].attempt(variant, self._crew)
+                    self._searches[key].attempt(variant, self._pool)
                     self._trials += not self._searches[key].obstacle
                     self._save(key)
 
@@ -174,7 +179,7 @@ class Tuner:
 
     def _compare(self, *schedules: Schedule) -> networks.Comparison | None:
         try:
-            return networks.compare(self._crew, *schedules, seconds=self._timing)
+            return networks.compare(self._pool, *schedules, seconds=self._timing)
         except TrialError:
             return None
 

@@ -99,13 +99,13 @@ class Worker:
             watchdog.cancel()
 
 
-class Crew:
+class WorkerPool:
     """All workers build, side by side. Only the first measures, and only while the others rest."""
 
     def __init__(self, device: str) -> None:
         self.workers = [Worker(device) for _ in range(min(os.cpu_count() or 1, _MOST_WORKERS))]
         self.measurer = self.workers[0]
-        self._pool = ThreadPoolExecutor(len(self.workers))
+        self._threads = ThreadPoolExecutor(len(self.workers))
         self._idle = SimpleQueue[Worker]()
         self._failures: dict[str, str | None] = {}
         for worker in self.workers:
@@ -118,7 +118,7 @@ class Crew:
         self.end_at(0)
         for worker in self.workers:
             worker.kill()
-        self._pool.shutdown(cancel_futures=True)
+        self._threads.shutdown(cancel_futures=True)
         for worker in self.workers:
             worker.stop()
 
@@ -129,7 +129,7 @@ class Crew:
     def build_ahead(self, launches: Sequence[Launch]) -> None:
         """Fills the kernel cache."""
         new = {launch.source: launch for launch in launches if launch.source not in self._failures}
-        self._failures.update(zip(new, self._pool.map(self._failure_to_build, new.values()), strict=True))
+        self._failures.update(zip(new, self._threads.map(self._failure_to_build, new.values()), strict=True))
 
     def build(self, launches: Sequence[Launch]) -> None:
         """Readies the measurer for these, so that no build counts as a hang."""

@@ -20,7 +20,7 @@ class Digit(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Restride(Primitive):
+class StridedCopy(Primitive):
     input: NodeId
     digits: tuple[tuple[Digit, ...], ...]
     """For each output axis, the slowest first."""

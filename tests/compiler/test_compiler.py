@@ -8,8 +8,8 @@ from numpy.testing import assert_array_equal
 
 import cldnn
 from cldnn import primitives as p
-from cldnn.compiler.memory import Transient, share_buffers
-from cldnn.compiler.passes.pbqp import cheapest_labels
+from cldnn.compiler.memory import Temporary, share_buffers
+from cldnn.compiler.passes.pbqp import solve_pbqp
 from support import assert_close, normal, topology_of
 
 SHAPE = (2, 4, 5, 3)
@@ -215,7 +215,7 @@ def labelling_costs(rng, edges):
 
     labellings = product(*(range(len(costs)) for costs in own.values()))
     totals = [total(dict(zip(own, labels, strict=True))) for labels in labellings]
-    return total(cheapest_labels(own, pairs)), min(totals), np.mean(totals)
+    return total(solve_pbqp(own, pairs)), min(totals), np.mean(totals)
 
 
 @pytest.mark.parametrize(
@@ -242,13 +242,13 @@ def test_a_chain_needs_only_its_input_and_two_buffers(engine):
 
 
 def test_a_small_tensor_with_a_long_life_does_not_hold_a_large_buffer():
-    early, small, late = Transient("early", 100), Transient("small", 1), Transient("late", 100)
+    early, small, late = Temporary("early", 100), Temporary("small", 1), Temporary("late", 100)
     _, sizes = share_buffers([[early], [small], [small, late]], inputs=[], outputs=[])
     assert sorted(sizes) == [1, 100]
 
 
 def test_tensors_that_are_alive_together_never_share_a_buffer(rng):
-    tensors = [Transient(f"t{n}", int(rng.integers(1, 100))) for n in range(80)]
+    tensors = [Temporary(f"t{n}", int(rng.integers(1, 100))) for n in range(80)]
     steps = [[tensors[max(0, n - back)] for back in (0, *rng.integers(1, 9, 2))] for n in range(2, 80)]
     inputs, outputs = tensors[:2], tensors[10::23]
     buffers, sizes = share_buffers(steps, inputs, outputs)

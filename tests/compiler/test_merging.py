@@ -113,7 +113,7 @@ def attended(heads):
 
 def test_exported_attention_becomes_one_node(heads):
     graph = simplified(EXPORTED, heads, precision="f16")
-    assert kinds(graph) == ["Restride", "FusedAttention"]
+    assert kinds(graph) == ["StridedCopy", "FusedAttention"]
     assert_close(meaning(graph, heads), attended(heads), 2e-3)
 
 
@@ -135,7 +135,7 @@ def test_a_query_that_is_masked_out_whole_gives_zeros_as_exported(engine, heads)
     ]
     heads["mask"][1] = -np.inf
     graph = simplified(guarded, heads, precision="f16")
-    assert kinds(graph) == ["Restride", "FusedAttention"]
+    assert kinds(graph) == ["StridedCopy", "FusedAttention"]
     assert_close(meaning(graph, heads), attended(heads), 2e-3)
     network = cldnn.compile(topology_of(guarded, heads), engine, precision="f16")
     assert_close(network.run(heads)["y"], attended(heads), 5e-3)

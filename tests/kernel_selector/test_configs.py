@@ -11,7 +11,7 @@ from cldnn.kernel_selector.candidates.cpu import register_tiles
 from cldnn.kernel_selector.candidates.generic import group_fold
 from cldnn.kernel_selector.candidates.gpu import local_tiles
 from cldnn.primitives.core.errors import blaming
-from cldnn.tuning.fixture import Stand
+from cldnn.tuning.fixture import Fixture
 from cldnn.tuning.operands import operands_of
 from support.samples import SAMPLES, Sample
 
@@ -58,7 +58,7 @@ def test_register_tiles(engine, force, rows, vectors, width, copy_a):
 @pytest.mark.parametrize("width", [1, 4])
 @pytest.mark.parametrize("size", [1, 32, 256])
 def test_group_folds(engine, force, size, width):
-    force(group_fold.GroupFold, group_fold.Team(size, width))
+    force(group_fold.GroupFold, group_fold.Replicas(size, width))
     check(engine, SOFTMAX, "f32", "bfyx", "reduction_group")
 
 
@@ -69,13 +69,13 @@ def every_variant(engine, sample, dtype, kernel, precision="f32"):
     schedule = pipeline.compile_graph(
         pipeline.checked_graph(list(topology), options), options, device.description
     )
-    problem = schedule.choices["y"].statement.problems[0]
+    problem = schedule.choices["y"].lowered.problems[0]
     variants = list(selector.variants(problem, device.description))
     own = [variant for variant in variants if variant.candidate.name == kernel]
     if not own:
         pytest.skip("the device has no such kernel")
     general = next(variant for variant in variants if variant.candidate.name.endswith("_general"))
-    return Stand(device, operands_of(problem), general.plan), [*own, *own[0].variations]
+    return Fixture(device, operands_of(problem), general.plan), [*own, *own[0].variations]
 
 
 LARGE = Sample(p.Convolution("y", "x", "w", padding=1), {"x": (3, 80, 13, 11)}, {"w": (264, 80, 3, 3)})

@@ -85,7 +85,7 @@ def test_shared_folds_keep_to_the_least_local_memory():
     compiled = pipeline.compile_graph(
         pipeline.checked_graph([x, p.Softmax("y", "x")], options), options, tiny
     )
-    [problem] = compiled.choices["y"].statement.problems
+    [problem] = compiled.choices["y"].lowered.problems
     shared = [it for it in selector.variants(problem, tiny) if it.candidate.name == "reduction_group"]
     assert max(it.config.size for it in shared) * len(problem.folds) * 4 == 1024
 

@@ -145,12 +145,12 @@ def short_messages(comm):
             assert piece.nbytes <= 1000
             return super().Iallreduce(source, piece)
 
-    team, values = ranks.Ranks.of(comm), np.arange(999, dtype=np.float32)
+    replicas, values = ranks.Ranks.of(comm), np.arange(999, dtype=np.float32)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(ranks, "_PIECE_BYTES", 1000)
-        patch.setattr(team, "_comm", Limited(team._comm))
-        shared = team.from_first(values * (1 + comm.rank))
-        team.add_up([(shared, lambda: True)])
+        patch.setattr(replicas, "_comm", Limited(replicas._comm))
+        shared = replicas.from_first(values * (1 + comm.rank))
+        replicas.add_up([(shared, lambda: True)])
     np.testing.assert_array_equal(shared, values * comm.size)
 
 

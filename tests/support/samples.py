@@ -12,7 +12,7 @@ from cldnn.primitives.core.sorting import Argsort, Segments
 from cldnn.primitives.expr.expression import RESULT, Coordinate, Read, at, call, select, whole
 from cldnn.primitives.ops.batch_norm import NormaliseByBatch
 from cldnn.primitives.ops.fused_attention import FusedAttention
-from cldnn.primitives.ops.strided_copy import Digit, Restride
+from cldnn.primitives.ops.strided_copy import Digit, StridedCopy
 
 
 @dataclass(frozen=True)
@@ -182,7 +182,7 @@ SAMPLES += [
         {"x": IMAGE, "labels": (4,)},
     ),
     Sample(
-        Restride(
+        StridedCopy(
             "y",
             "x",
             ((Digit(2, 2, -2), Digit(3, 0, 1)), (Digit(19, 1, 1),), (), (Digit(2, 3, 2),)),

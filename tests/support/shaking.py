@@ -6,7 +6,7 @@ from unittest.mock import patch
 
 import numpy as np
 
-from cldnn.compiler.memory import Transient
+from cldnn.compiler.memory import Temporary
 from cldnn.kernel_selector import selector
 from cldnn.primitives.core import primitive
 from cldnn.primitives.core.storing import meaning_of
@@ -28,7 +28,7 @@ def poisoned_memory():
             used = {flags}  # A later link of a chain may take over the buffer that an earlier one reads.
             for place in (place for at in span for place in schedule.steps[at].arguments):
                 buffer = replay._argument(place)
-                if isinstance(place, Transient) and place not in written and buffer not in used:
+                if isinstance(place, Temporary) and place not in written and buffer not in used:
                     queue.upload(buffer, np.full(buffer.size, 0xFF, np.uint8))
                 written.add(place)
                 used.add(buffer)

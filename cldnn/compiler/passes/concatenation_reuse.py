@@ -10,7 +10,7 @@ from cldnn.primitives import Concatenation
 from cldnn.primitives.core.primitive import NodeId
 
 
-def extend_joins(graph: Graph) -> Graph:
+def reuse_concatenations(graph: Graph) -> Graph:
     earlier: dict[tuple[object, ...], NodeId] = {}
 
     def extended(node: Node) -> Node:

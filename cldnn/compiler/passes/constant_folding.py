@@ -13,7 +13,7 @@ _FREE_VALUES = 2**25
 _FOLDS_OF_EACH_STORED_VALUE = 8
 
 
-class Allowance:
+class FoldingBudget:
     """A few bytes can describe huge constants. The host computes only so much, and the device the rest."""
 
     def __init__(self) -> None:
@@ -33,7 +33,7 @@ def work_of(primitive: Primitive, layouts: Mapping[NodeId, Layout]) -> int:
 
 
 def fold_constants(graph: Graph) -> Graph:
-    nodes, allowance = dict(graph.nodes), Allowance()
+    nodes, allowance = dict(graph.nodes), FoldingBudget()
     for node in graph:
         inputs = [nodes[id] for id in node.inputs]
         if node.is_constant:

@@ -8,8 +8,8 @@ from math import inf
 import numpy as np
 
 from cldnn.compiler.graph import Constant, Graph, Node
-from cldnn.compiler.lowering import state
-from cldnn.compiler.passes.pbqp import Costs, cheapest_labels
+from cldnn.compiler.lowering import lower
+from cldnn.compiler.passes.pbqp import Costs, solve_pbqp
 from cldnn.kernel_selector import selector
 from cldnn.kernel_selector.cost import cost_model
 from cldnn.kernel_selector.device import DeviceDescription
@@ -42,7 +42,7 @@ def choose_formats(graph: Graph, device: DeviceDescription, kernels: Mapping[Nod
                     yield id, node.id, np.array(table, float)
 
     own = {id: np.array([own_seconds(node) for node in nodes], float) for id, nodes in options.items()}
-    labels = cheapest_labels(own, pairs())
+    labels = solve_pbqp(own, pairs())
     chosen = graph.with_nodes(nodes[labels[id]] for id, nodes in options.items())
     return chosen.with_nodes(
         _sparing_a_reorder(node, chosen, device, kernels.get(node.id)) for node in chosen
@@ -116,6 +116,6 @@ def _inputs_in_its_format(node: Node, graph: Graph) -> list[NodeId]:
 def _kernel_seconds(node: Node, graph: Graph, device: DeviceDescription, forced: str | None) -> float:
     layouts = {id: graph[id].layout for id in node.inputs}
     layouts |= {id: replace(layouts[id], format=node.format) for id in _inputs_in_its_format(node, graph)}
-    statement = state(node, graph, layouts)
-    seconds = {} if statement.copied else selector.rank(statement.problems, device).seconds
+    lowered = lower(node, graph, layouts)
+    seconds = {} if lowered.copied else selector.rank(lowered.problems, device).seconds
     return min(seconds.values(), default=0) if forced is None else seconds.get(forced, inf)

@@ -12,7 +12,7 @@ from cldnn.primitives.core.layout import Shape
 from cldnn.primitives.core.primitive import NodeId
 from cldnn.primitives.expr.expression import RESULT, At, Coordinate
 from cldnn.primitives.expr.linear import linear_form
-from cldnn.primitives.ops.strided_copy import Digit, Restride
+from cldnn.primitives.ops.strided_copy import Digit, StridedCopy
 
 
 def merge_moves(graph: Graph) -> Graph:
@@ -26,7 +26,7 @@ def merge_moves(graph: Graph) -> Graph:
             id not in graph.output_nodes and moves.issuperset(readers) and (len(readers) == 1 or are_slices)
         )
 
-    views: dict[NodeId, Restride] = {}
+    views: dict[NodeId, StridedCopy] = {}
     copying: set[NodeId] = set()
     nodes = dict(graph.nodes)
     for node in (node for node in graph if node.id in moves):
@@ -53,12 +53,12 @@ def _is_move(node: Node, graph: Graph) -> bool:
     return is_slice or isinstance(primitive, Reshape | Permute)
 
 
-def _whole(id: NodeId, shape: Shape) -> Restride:
+def _whole(id: NodeId, shape: Shape) -> StridedCopy:
     digits = tuple((Digit(size, axis, 1),) * (size > 1) for axis, size in enumerate(shape))
-    return Restride(id, id, digits, (0,) * len(shape))
+    return StridedCopy(id, id, digits, (0,) * len(shape))
 
 
-def _followed_by(view: Restride, node: Node) -> Restride | None:
+def _followed_by(view: StridedCopy, node: Node) -> StridedCopy | None:
     match node.primitive:
         case Permute(order=order):
             return replace(view, digits=tuple(view.digits[axis] for axis in order))
@@ -67,7 +67,7 @@ def _followed_by(view: Restride, node: Node) -> Restride | None:
     return _reshaped(view, node.layout.shape)
 
 
-def _reshaped(view: Restride, shape: Shape) -> Restride | None:
+def _reshaped(view: StridedCopy, shape: Shape) -> StridedCopy | None:
     """None if a new axis would end in the middle of a digit that it does not divide."""
     pending: list[Digit] = []
     for digit in reversed([digit for axis in view.digits for digit in axis]):
@@ -91,7 +91,7 @@ def _reshaped(view: Restride, shape: Shape) -> Restride | None:
     return replace(view, digits=tuple(axes))
 
 
-def _sliced(view: Restride, read: At, shape: Shape) -> Restride | None:
+def _sliced(view: StridedCopy, read: At, shape: Shape) -> StridedCopy | None:
     """None unless each index is a number, or follows a coordinate of its own and stays inside."""
     start, axes = list(view.start), dict[int, tuple[Digit, ...]]()
     for index, digits in zip(read.indices, view.digits, strict=True):

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from cldnn.compiler.graph import Graph, Node
-from cldnn.compiler.lowering import state
+from cldnn.compiler.lowering import lower
 from cldnn.kernel_selector import selector
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.kernel_selector.ir.problems import Contraction, Window
@@ -16,7 +16,7 @@ def pair_layers(graph: Graph, device: DeviceDescription, kernels: Mapping[NodeId
     """`kernels` are those that the user forces."""
 
     def seconds(node: Node) -> dict[str, float]:
-        return selector.rank(state(node, graph).problems, device).seconds
+        return selector.rank(lower(node, graph).problems, device).seconds
 
     nodes = dict(graph.nodes)
     for node in graph:
@@ -37,5 +37,5 @@ def _may_pair(first: Node, second: Node, graph: Graph) -> bool:
     is_read_again = first.id in (*second.primitive.dependencies[1:], *nodes_read(*second.writes.values()))
     if is_read_again or first.updated or second.updated or not graph.updated.isdisjoint(first.inputs):
         return False
-    kinds = [type(problem) for node in (first, second) for problem in state(node, graph).problems]
+    kinds = [type(problem) for node in (first, second) for problem in lower(node, graph).problems]
     return kinds == [Window, Contraction]

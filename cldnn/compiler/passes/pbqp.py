@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 Costs: TypeAlias = NDArray[np.float64]
 
 
-def cheapest_labels(own: Mapping[str, Costs], pairs: Iterable[tuple[str, str, Costs]]) -> dict[str, int]:
+def solve_pbqp(own: Mapping[str, Costs], pairs: Iterable[tuple[str, str, Costs]]) -> dict[str, int]:
     """A pair's costs are indexed by the labels of its two vertices. Ties go to the lower label."""
     costs = dict(own)
     edges: dict[str, dict[str, Costs]] = {vertex: {} for vertex in costs}

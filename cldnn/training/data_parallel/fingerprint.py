@@ -12,13 +12,13 @@ from cldnn.primitives.core.errors import Error
 from cldnn.training.graphs import Recipe
 
 
-def portrait(graph: Graph, recipe: Recipe, precision: str) -> dict[str, str]:
+def fingerprint_of(graph: Graph, recipe: Recipe, precision: str) -> dict[str, str]:
     """All that a step's outcome depends on, but for its inputs and its variables' values."""
     settings = {f"the setting {name}": repr(value) for name, value in vars(recipe).items()}
     return {"the precision": str(precision), **settings, **{f"node {x.id!r}": _of_node(x) for x in graph}}
 
 
-def require_likeness(own: Mapping[str, str], first: Mapping[str, str], rank: int) -> None:
+def require_equal(own: Mapping[str, str], first: Mapping[str, str], rank: int) -> None:
     for part in {**first, **own}:
         if own.get(part) != first.get(part):
             raise Error(

@@ -33,7 +33,7 @@ from cldnn.training.step_loss import StepLoss
 _numbers = count(1)
 
 
-class Team:
+class Replicas:
     def __init__(self, comm: MPI.Intracomm) -> None:
         self.ranks = Ranks.of(comm)
         self._written: dict[str, str] = {}
@@ -48,12 +48,14 @@ class Team:
             _warn_of_unlike_devices(ranks, engine)
         with ranks.sharing_errors():
             primitives = primitives_at(template, shapes_for(template, shapes))
-            portrait = fingerprint.portrait(step_graph(primitives, recipe), recipe, options.precision)
+            fingerprint_of = fingerprint.fingerprint_of(
+                step_graph(primitives, recipe), recipe, options.precision
+            )
             order = list(graph_of(primitives).outputs)
         with ranks.meeting("compare models"):
-            first_portrait, order = ranks.from_first((portrait, order))
+            first_portrait, order = ranks.from_first((fingerprint_of, order))
         with ranks.sharing_errors():
-            fingerprint.require_likeness(portrait, first_portrait, ranks.rank)
+            fingerprint.require_equal(fingerprint_of, first_portrait, ranks.rank)
             # Untuned, so that all ranks round alike.
             update = Program._of_graph(
                 engine, update_graph(primitives, recipe, state.layouts), BuildOptions()
