@@ -35,7 +35,7 @@ LEAST_SHARE = 0.05
 @contextmanager
 def without_tensor_cores(engine: cldnn.Engine) -> Iterator[None]:
     """The selector then has the kernels that other vendors' GPUs get."""
-    device, description = engine._device, engine._device.description
+    device, description = engine._backend, engine._backend.description
     device.description = replace(description, tensor_cores=TensorCores.none)
     try:
         yield
@@ -52,7 +52,7 @@ def copy_bandwidth() -> float:
 
 def print_limits(engine: cldnn.Engine, network: cldnn.Network, bandwidth: float) -> None:
     """A node's floor is its arithmetic at the peak rate or its bytes at a copy's, whichever is longer."""
-    device, spent, floors = engine._device.description, defaultdict(float), defaultdict(float)
+    device, spent, floors = engine._backend.description, defaultdict(float), defaultdict(float)
     for node in profile(network, harness.PROFILED_RUNS).kernels:
         lanes = TENSOR_LANES.get(device.family, 1024) if "tensor" in node.kernel else device.lanes
         peak = 2 * lanes * device.compute_units * device.clock_hz

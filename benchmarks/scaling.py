@@ -64,8 +64,7 @@ def seconds_to_compile(form: Callable[[int], Iterator[Primitive]], nodes: int, e
         graph = graphs.step_graph(primitives, recipe)
     else:
         graph = pipeline.checked_graph(primitives, options)
-    assert engine._device is not None
-    pipeline.compile_graph(graph, options, engine._device.description)
+    pipeline.compile_graph(graph, options, engine._backend.description)
     return time.process_time() - began
 
 

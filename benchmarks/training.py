@@ -96,11 +96,11 @@ def new_trainer(engine: cldnn.Engine, model: torch.nn.Module, batch: int, **opti
 
 def on_device(trainer: cldnn.Trainer, images: Array, labels: Array) -> Callable[[], float]:
     """Steps on a batch that is copied to the device only once, as the peer's is."""
-    loaded = trainer._stepper(trainer._last_shapes)
+    loaded = trainer._steppers[trainer._last_case]
     loaded.set_inputs({"image": images, LABELS: labels})
 
     def step() -> float:
-        loaded.runner.execute()
+        loaded.executor.execute()
         return float(loaded.output(LOSS))
 
     return step
@@ -111,12 +111,12 @@ def batch_of(size: int) -> tuple[Array, Array]:
 
 
 def compare(engine: cldnn.Engine, name: str, precision: str, batch: int, rounds: int) -> list[harness.Result]:
-    device = "cpu" if engine._device.description.is_cpu else "cuda"
+    device = "cpu" if engine._backend.description.is_cpu else "cuda"
     gpu_peers.configure()
     model, (images, labels) = random_model(name), batch_of(batch)
-    persistent, copying = (new_trainer(engine, model, batch, precision=precision) for _ in range(2))
+    resident, copying = (new_trainer(engine, model, batch, precision=precision) for _ in range(2))
     contenders = [
-        contender("cldnn", on_device(persistent, images, labels)),
+        contender("cldnn", on_device(resident, images, labels)),
         contender("cldnn, with copies", lambda: float(copying.step({"image": images}, labels))),
     ]
     for order, memory_format in gpu_peers.MEMORY_FORMATS.items():
@@ -128,7 +128,7 @@ def compare(engine: cldnn.Engine, name: str, precision: str, batch: int, rounds:
     title = f"{name} training step, {precision}, batch {batch}"
     harness.print_results(title, results, harness.TOLERANCES[precision])
     if precision == "f32":
-        ours, theirs = persistent.program.device_bytes, torch_peak_bytes(model, images, labels, device)
+        ours, theirs = resident.program.device_bytes, torch_peak_bytes(model, images, labels, device)
         console.print(
             f"Tensor MB: cldnn {ours / 1e6:.0f}, PyTorch {theirs / 1e6:.0f}, ratio {ours / theirs:.2f}"
         )

@@ -1,44 +1,8 @@
-"""Runs and trains neural networks on any OpenCL device."""
+"""Runs and trains neural networks on any OpenCL device.
 
-from cldnn import primitives
-from cldnn.engine import Engine
-from cldnn.network import Network, compile
-from cldnn.options import BuildOptions
-from cldnn.primitives.core.dtypes import DType
-from cldnn.primitives.core.errors import Error
-from cldnn.primitives.core.layout import Format, Layout
-from cldnn.primitives.core.precision import Precision
-from cldnn.primitives.core.quantization import Quantization
-from cldnn.program import Program
-from cldnn.quantization.calibration import quantize
-from cldnn.topology import Topology, from_onnx, validate
-from cldnn.training.losses import CrossEntropy, MeanSquaredError
-from cldnn.training.optimizers import SGD, Adam, AdamW
-from cldnn.training.trainer import Trainer
-from cldnn.tuning.entry import tune
+`__init__.pyi` lists the public names. Each is imported when it is first used, which keeps a start short.
+"""
 
-__all__ = [
-    "SGD",
-    "Adam",
-    "AdamW",
-    "BuildOptions",
-    "CrossEntropy",
-    "DType",
-    "Engine",
-    "Error",
-    "Format",
-    "Layout",
-    "MeanSquaredError",
-    "Network",
-    "Precision",
-    "Program",
-    "Quantization",
-    "Topology",
-    "Trainer",
-    "compile",
-    "from_onnx",
-    "primitives",
-    "quantize",
-    "tune",
-    "validate",
-]
+from lazy_loader import attach_stub
+
+__getattr__, __dir__, __all__ = attach_stub(__name__, __file__)

@@ -2,10 +2,9 @@
 
 import os
 
-from cldnn.impls import EngineType
+from cldnn.kernel_selector.device import EngineType
 from cldnn.primitives.core.errors import Error
-from cldnn.runtime.opencl.backend import Device
-from cldnn.runtime.opencl.discovery import choose_device, sibling
+from cldnn.runtime.backend import Backend
 
 
 class Engine:
@@ -18,27 +17,41 @@ class Engine:
         if not isinstance(device, str | None):
             raise Error(f"device takes 'gpu', 'cpu', 'reference' or part of a device's name, not {device!r}")
         wanted = (device or os.environ.get("CLDNN_DEVICE", "")).strip().casefold()
-        self._device: Device | None = None if wanted == EngineType.reference else choose_device(wanted)
-        self._used = list(filter(None, [self._device]))
+        self._backend = _backend_for(wanted)
+        self._used = [self._backend]
 
     @property
     def name(self) -> str:
-        return "reference" if self._device is None else self._device.description.name
+        return self._backend.name
 
     @property
     def driver(self) -> str:
-        return "NumPy" if self._device is None else self._device.description.driver
+        return self._backend.driver
 
     def finish(self) -> None:
         """Waits for everything that has been enqueued."""
-        for device in self._used:
-            device.finish()
+        for backend in self._used:
+            backend.finish()
 
     def _move_to_sibling(self, number: int) -> None:
         """Processes that share a machine take turns over its devices of this model."""
-        if self._device is not None:
-            self._device = sibling(self._device, number)
-            self._used = list({*self._used, self._device})
+        self._backend = self._backend.sibling(number)
+        self._used = list({*self._used, self._backend})
 
     def __repr__(self) -> str:
         return f"Engine({self.name!r})"
+
+
+def engine_of(device: Engine | str | None) -> Engine:
+    return device if isinstance(device, Engine) else Engine(device)
+
+
+def _backend_for(wanted: str) -> Backend:
+    """A backend's libraries are imported only if it is used."""
+    if wanted == EngineType.reference:
+        from cldnn.runtime.reference.backend import ReferenceBackend
+
+        return ReferenceBackend()
+    from cldnn.runtime.opencl.discovery import choose_device
+
+    return choose_device(wanted)

@@ -1,23 +1,27 @@
 """A program with its state, ready to run."""
 
 from collections.abc import Mapping
+from os import PathLike
 from typing import Any
 
 from numpy.typing import ArrayLike
 
-from cldnn.engine import Engine
-from cldnn.jit.inputs import FixedInputs, OpenInputs
-from cldnn.jit.shape_cache import Loaded
+from cldnn.engine import Engine, engine_of
+from cldnn.jit.inputs import DynamicInputs, FixedInputs
+from cldnn.jit.shape_cache import Loaded, ShapeCache
 from cldnn.options import options_from
 from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.errors import Error, no_such, node_error
-from cldnn.primitives.core.sources import LEARNING_RATE, MOMENTUM, RUN, SETTINGS, WEIGHT_DECAY
+from cldnn.primitives.core.sources import LEARNING_RATE, MOMENTUM, SETTINGS, WEIGHT_DECAY
 from cldnn.program import Program
-from cldnn.runtime.backend import new_state
+from cldnn.runtime.executable import Variable
+from cldnn.runtime.forks import ForkSafeLock
 from cldnn.runtime.input_checks import fitted
-from cldnn.runtime.locks import ForkSafeLock
 from cldnn.runtime.settings import Setting, set_run_number
+from cldnn.runtime.state import State
 from cldnn.topology import ModelSource, Shapes, Topology, topology_of
+
+KEPT_SHAPES = 16
 
 
 class Network:
@@ -31,17 +35,22 @@ class Network:
         if not isinstance(program, Program):
             raise Error(f"a Network takes a Program, not a {type(program).__name__}; or use cldnn.compile")
         self._program = program
-        self._state = new_state(program._engine, program._options.profiling, shared=bool(program._open))
-        self._inputs = (
-            FixedInputs(program, self._state) if program._open is None else OpenInputs(program, self._state)
-        )
+        specialiser = program._specialiser
+        self._state = State(specialiser.backend, specialiser.options.profiling)
+        self._inputs: FixedInputs | DynamicInputs
+        if program._fixed and (executable := program._fixed[1].executable):
+            self._inputs = FixedInputs(Loaded(*program._fixed, self._state.load(executable)))
+        else:
+            self._inputs = DynamicInputs(ShapeCache(specialiser, self._state, KEPT_SHAPES))
         self._runs = 0
         self._lock = ForkSafeLock()
 
     @property
     def program(self) -> Program:
-        """Where shapes are open, that of the last run."""
-        return self._inputs.loaded.program if self._inputs.loaded else self._program
+        """Where shapes are dynamic, that of the last run."""
+        if loaded := self._inputs.loaded:
+            self._program = self._program._at(loaded)
+        return self._program
 
     def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
         """Runs on one array for each input, and returns a new array for each output."""
@@ -58,30 +67,29 @@ class Network:
         """Enqueues a run, without waiting. The outputs are valid until the next one."""
         with self._lock:
             loaded = self._inputs.ready()
-            graph = loaded.program._graph
-            if graph.is_read(RUN):
+            if loaded.executable.draws_noise:
                 set_run_number(self._state, self._runs)
             self._runs += 1
-            loaded.runner.execute()
-            return {id: Output(self, loaded, id) for id in graph.outputs}
+            loaded.executor.execute()
+            return {id: Output(self, loaded, id) for id in loaded.executable.outputs}
 
     def read(self, id: str) -> Array:
         """The current value of a `MutableData`."""
-        self._require_variable(id)
+        self._variable(id)
         with self._lock:
             return self._state.read(id)
 
     def write(self, id: str, array: ArrayLike) -> None:
         """Replaces the value of a `MutableData` for all later runs."""
-        self._require_variable(id)
-        checked = fitted(id, array, self._state.layouts[id], self._loaded.program._graph.index_ranges.get(id))
+        variable = self._variable(id)
+        checked = fitted(id, array, variable.layout, variable.allowed)
         with self._lock:
             self._state.write(id, checked)
 
     def timings(self) -> dict[str, float]:
         """The seconds that each node took on the device in the last run. It needs `profiling=True`."""
         with self._lock:
-            return self._loaded.runner.timings()
+            return self._loaded.executor.timings()
 
     @property
     def _loaded(self) -> Loaded:
@@ -89,11 +97,13 @@ class Network:
             raise Error("the network's shapes are still open; run it once first")
         return self._inputs.loaded
 
-    def _require_variable(self, id: str) -> None:
-        if id not in self._loaded.program._graph or id not in self._state.layouts or id in SETTINGS:
+    def _variable(self, id: str) -> Variable:
+        variables = self._loaded.executable.variables
+        if id not in variables or id in SETTINGS:
             raise no_such(
                 "MutableData", id, [known for known in self._state.layouts if known not in SETTINGS]
             )
+        return variables[id]
 
 
 class Output:
@@ -125,5 +135,16 @@ def compile(
 ) -> Network:
     """Builds a topology or an ONNX model into a network. The other keywords are those of `BuildOptions`."""
     options = options_from(build_options)
-    topology = topology_of(model, shapes)
-    return Network(Program(device if isinstance(device, Engine) else Engine(device), topology, options))
+    if not isinstance(model, str | PathLike):
+        topology = topology_of(model, shapes)
+        return Network(Program(engine_of(device), topology, options))
+    from cldnn.onnx.stored import ModelFiles, StoredTemplate
+
+    files = ModelFiles(model)
+    topology = Topology._on(StoredTemplate(files, shapes), is_eager=False)
+    program = Program(engine_of(device), topology, options)
+    if program._fixed:
+        files.discard_copies()
+    else:
+        files.keep()  # Later runs compile more.
+    return Network(program)

@@ -1,86 +1,92 @@
 """A topology, compiled for one engine."""
 
 from collections.abc import Mapping
-from dataclasses import replace
-from typing import Self
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
 
-from cldnn.compiler import pipeline
-from cldnn.compiler.graph import Graph
-from cldnn.compiler.report import CompiledNode, explain, summarise
+from cldnn.compiler.report import CompiledNode, NodesById, explain
 from cldnn.engine import Engine
-from cldnn.frontend.template import Instance, Template
-from cldnn.jit.building import build
+from cldnn.frontend.template import still_dynamic
+from cldnn.jit.compiled import Compiled
+from cldnn.jit.shape_cache import Loaded
+from cldnn.jit.specialiser import Case, Specialiser
+from cldnn.kernel_selector.device import EngineType
 from cldnn.options import BuildOptions
 from cldnn.primitives.core.errors import Error
-from cldnn.storage.tuning_file import TuningFile
-from cldnn.topology import Topology, checked_topology, still_open
+from cldnn.runtime.executable import BufferSpec
+from cldnn.topology import Topology, checked_topology
+
+if TYPE_CHECKING:
+    from cldnn.compiler.graph import Graph
 
 
 class Program:
     """Holds no state of a run, so any number of networks can share it.
 
-    Where the topology's shapes are open, it compiles nothing: each network does, for the inputs that it gets.
+    Where the topology's shapes are dynamic, it compiles nothing: each network does, for its inputs.
     """
-
-    _open: Template | None = None
 
     def __init__(self, engine: Engine, topology: Topology, options: BuildOptions | None = None) -> None:
         if not isinstance(engine, Engine) or not isinstance(options, BuildOptions | None):
             raise Error("a Program takes an Engine, a Topology and optionally BuildOptions, in that order")
-        self._engine, self._options = engine, options or BuildOptions()
-        if (instance := checked_topology(topology)._instance()) is None:
-            self._open = topology._template()
-            if self._options.tuning is not None:
-                TuningFile(self._options.tuning).read()  # A damaged file is reported now.
-        else:
-            self._compile(engine, graph_of(instance, self._options), self._options)
+        options, template = options or BuildOptions(), checked_topology(topology)._template()
+        self._specialiser = Specialiser(engine._backend, template, options)
+        self._fixed: tuple[Case, Compiled[Any]] | None = None
+        if (shapes := template.fixed_shapes) is not None and not topology._is_known_dynamic:
+            case = Case(tuple(shapes.items()))
+            compiled = self._specialiser.compiled(case, topology._settled)
+            self._fixed = (case, compiled) if compiled.is_static else None
+        if self._fixed is None and options.tuning is not None:
+            from cldnn.storage.tuning_file import TuningFile
 
-    @classmethod
-    def _of_graph(cls, engine: Engine, graph: Graph, options: BuildOptions) -> Self:
-        program = cls.__new__(cls)
-        program._compile(engine, graph, options)
-        return program
+            TuningFile(options.tuning).read()  # A damaged file is reported now.
 
-    @property
+    @cached_property
     def nodes(self) -> Mapping[str, CompiledNode]:
         """What runs, in order. A fused node has the id of its last primitive, and answers to them all."""
-        return self._settled._nodes
+        return NodesById((node.id, node) for node in self._settled[1].nodes)
 
     @property
     def activation_bytes(self) -> int:
         """The device memory that a network needs beside its weights: inputs, outputs and all between."""
-        schedule = self._settled._schedule
-        return 0 if schedule is None else sum(schedule.buffer_sizes)
+        return sum(x.nbytes for x in self._buffers if x.contents is None and x.variable is None)
 
     @property
     def device_bytes(self) -> int:
         """All the device memory that a run uses: activations, weights and variables."""
-        schedule = self._settled._schedule
-        return 0 if schedule is None else schedule.nbytes
+        return sum(spec.nbytes for spec in self._buffers)
 
     def explain(self) -> str:
         """Each node's format, kernel and fusions, and why each other kernel lost or refused."""
-        heading = (
-            f"{self._engine.name}: {len(self.nodes)} nodes, {self.activation_bytes:,} bytes of activations"
-        )
+        name = self._specialiser.backend.name
+        heading = f"{name}: {len(self.nodes)} nodes, {self.activation_bytes:,} bytes of activations"
         return "\n".join([heading, *map(explain, self.nodes.values())])
 
     @property
-    def _settled(self) -> Self:
-        if self._open is not None:
-            raise still_open(self._open)
-        return self
+    def _settled(self) -> tuple[Case, Compiled[Any]]:
+        if self._fixed is None:
+            raise still_dynamic(self._specialiser.template)
+        return self._fixed
 
-    def _compile(self, engine: Engine, graph: Graph, options: BuildOptions) -> None:
-        self._engine = engine
-        self._options = options
-        self._stated = graph
-        self._schedule = None if engine._device is None else build(graph, options, engine._device)
-        self._graph = graph if self._schedule is None else self._schedule.graph
-        self._nodes = summarise(self._graph, self._schedule)
+    @property
+    def _buffers(self) -> tuple[BufferSpec, ...]:
+        executable = self._settled[1].executable
+        return executable.buffers if executable and self._has_kernels else ()
 
+    @property
+    def _has_kernels(self) -> bool:
+        return self._specialiser.backend.description.engine != EngineType.reference
 
-def graph_of(instance: Instance, options: BuildOptions) -> Graph:
-    return pipeline.checked_graph(
-        instance.primitives, replace(options, outputs=options.outputs or instance.outputs)
-    )
+    def _at(self, loaded: Loaded) -> "Program":
+        """The program of one of its topology's shapes."""
+        is_same = self._fixed and self._fixed[1] is loaded.compiled
+        return self if is_same else Program._of(self._specialiser, loaded)
+
+    @classmethod
+    def _of(cls, specialiser: Specialiser, loaded: Loaded) -> Self:
+        program = cls.__new__(cls)
+        program._specialiser, program._fixed = specialiser, (loaded.case, loaded.compiled)
+        return program
+
+    def _stated_graph(self) -> "Graph":
+        return self._specialiser.graph(self._settled[0])

@@ -4,9 +4,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from os import PathLike
 from typing import TYPE_CHECKING, Self, TypeAlias
 
-from cldnn.compiler.validation import find_errors
 from cldnn.frontend.hand_built import HandBuilt
-from cldnn.frontend.template import Instance, Template
+from cldnn.frontend.template import Instance, Template, still_dynamic
 from cldnn.primitives.core.errors import Error, node_error
 from cldnn.primitives.core.primitive import NodeId, Primitive
 
@@ -24,13 +23,15 @@ class Topology:
         self._base: Template = HandBuilt()
         self._added: dict[NodeId, Primitive] = {}
         self._settled: Instance | None = None
+        self._is_known_dynamic = False
         self.add(*primitives)
 
     @classmethod
-    def _on(cls, base: Template) -> Self:
+    def _on(cls, base: Template, is_eager: bool = True) -> Self:
+        """With `is_eager`, what does not fit is reported now."""
         topology = cls()
         topology._base = base
-        topology._instance()  # What does not fit is reported now.
+        topology._is_known_dynamic = is_eager and topology._instance() is None
         return topology
 
     def add(self, *primitives: Primitive) -> None:
@@ -54,7 +55,7 @@ class Topology:
 
     def __iter__(self) -> Iterator[Primitive]:
         if (instance := self._instance()) is None:
-            raise still_open(self._template())
+            raise still_dynamic(self._template())
         return iter(instance.primitives)
 
     def _template(self) -> Template:
@@ -87,6 +88,8 @@ def topology_of(model: "Topology | ModelSource", shapes: Shapes | None) -> Topol
 
 def validate(topology: Topology) -> list[Error]:
     """Every problem that building would find on any device. It needs no device and allocates nothing."""
+    from cldnn.compiler.validation import find_errors
+
     return find_errors(list(checked_topology(topology)))
 
 
@@ -97,11 +100,3 @@ def checked_topology(topology: Topology) -> Topology:
             "build one with cldnn.Topology(...) or cldnn.from_onnx(...)"
         )
     return topology
-
-
-def still_open(template: Template) -> Error:
-    shapes = {id: input.shape for id, input in template.inputs.items()}
-    return Error(
-        f"the model's shapes depend on its inputs {shapes}; "
-        "fix the named sizes with shapes=, or run a network once and use its program"
-    )

@@ -1,13 +1,12 @@
 """The implementation map, and the factories that state each node as kernel problems."""
 
 from cldnn.impls import attention, contractions, handwritten, maps, reductions, sorting, windows
-from cldnn.impls.registry import IMPLEMENTATIONS, EngineType, Key, is_implemented, look_up
+from cldnn.impls.registry import IMPLEMENTATIONS, Key, is_implemented, look_up
 from cldnn.impls.site import Site
 
 # Importing a module of factories registers them.
 __all__ = [
     "IMPLEMENTATIONS",
-    "EngineType",
     "Key",
     "Site",
     "attention",

@@ -1,11 +1,11 @@
 """The implementation map: what is possible. The kernel selector decides what is fastest."""
 
 from collections.abc import Callable, Iterable
-from enum import StrEnum, auto
 from itertools import product
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from cldnn.impls.site import Site
+from cldnn.kernel_selector.device import EngineType
 from cldnn.kernel_selector.ir.problems import Problem
 from cldnn.primitives.core.dtypes import FLOATS, DType
 from cldnn.primitives.core.errors import node_error
@@ -14,12 +14,6 @@ from cldnn.primitives.core.primitive import Primitive
 
 Factory: TypeAlias = Callable[[Any, Site], Iterable[Problem]]
 F = TypeVar("F", bound=Factory)
-
-
-class EngineType(StrEnum):
-    ocl = auto()
-    reference = auto()
-    """Needs no entries: it runs every primitive's NumPy meaning."""
 
 
 class Key(NamedTuple):
@@ -41,17 +35,18 @@ def implements(
     *primitives: type[Primitive],
     dtypes: Iterable[DType] = FLOATS,
     formats: Iterable[Format] = Format,
+    engines: Iterable[EngineType] = (EngineType.ocl,),
 ) -> Callable[[F], F]:
     def register(factory: F) -> F:
-        for primitive, dtype, format in product(primitives, dtypes, formats):
-            IMPLEMENTATIONS[Key(primitive, EngineType.ocl, dtype, format)] = factory
+        for primitive, engine, dtype, format in product(primitives, engines, dtypes, formats):
+            IMPLEMENTATIONS[Key(primitive, engine, dtype, format)] = factory
         return factory
 
     return register
 
 
-def look_up(primitive: Primitive, first_input: Layout) -> Factory:
-    key = Key(type(primitive), EngineType.ocl, first_input.dtype, first_input.format)
+def look_up(primitive: Primitive, first_input: Layout, engine: EngineType) -> Factory:
+    key = Key(type(primitive), engine, first_input.dtype, first_input.format)
     if key not in IMPLEMENTATIONS:
         known = ", ".join(str(other) for other in IMPLEMENTATIONS if other.primitive is key.primitive)
         raise node_error(
@@ -62,5 +57,5 @@ def look_up(primitive: Primitive, first_input: Layout) -> Factory:
     return IMPLEMENTATIONS[key]
 
 
-def is_implemented(primitive: Primitive, first_input: Layout) -> bool:
-    return Key(type(primitive), EngineType.ocl, first_input.dtype, first_input.format) in IMPLEMENTATIONS
+def is_implemented(primitive: Primitive, first_input: Layout, engine: EngineType) -> bool:
+    return Key(type(primitive), engine, first_input.dtype, first_input.format) in IMPLEMENTATIONS

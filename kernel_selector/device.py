@@ -23,6 +23,14 @@ _RESERVED_BYTES = 1024
 """The local memory that NVIDIA's driver adds to a work group's own."""
 
 
+class EngineType(StrEnum):
+    """The kind of backend, which is a part of each key of the implementation map."""
+
+    ocl = auto()
+    reference = auto()
+    """It needs no entries: it runs each primitive's reference implementation."""
+
+
 class DotProduct(StrEnum):
     """How a device adds four products of bytes. `cl_kernels/include/products.h` has each."""
 
@@ -72,6 +80,9 @@ class DeviceDescription:
     """Among one kernel's arguments."""
     avoids_ptx: bool = False
     """Whether kernels are to do without the inline PTX that the driver should take, but has refused."""
+    engine: EngineType = EngineType.ocl
+    measured_bandwidth: float | None = None
+    measured_launch_seconds: float | None = None
 
     @property
     def usable_local_memory(self) -> int:
@@ -109,10 +120,10 @@ class DeviceDescription:
 
     @property
     def bandwidth(self) -> float:
-        """Bytes per second. Vendors keep it roughly in proportion to arithmetic."""
+        """Bytes per second. Where it is not measured: vendors keep it in proportion to arithmetic."""
         bytes_per_clock = 6 if self.is_cpu else self.lanes / 11
-        return bytes_per_clock * self.compute_units * self.clock_hz
+        return self.measured_bandwidth or bytes_per_clock * self.compute_units * self.clock_hz
 
     @property
     def launch_seconds(self) -> float:
-        return 10e-6 if self.is_cpu else 6e-6
+        return self.measured_launch_seconds or (10e-6 if self.is_cpu else 6e-6)

@@ -4,13 +4,14 @@ from dataclasses import dataclass
 
 from cldnn.kernel_selector.ir.elements import Tensor
 from cldnn.kernel_selector.ir.problems import Map
+from cldnn.kernel_selector.kernel import Kernel
 
 
 @dataclass(frozen=True)
 class Launch:
-    """One run of the single kernel in `source`. A tensor that is not the node's own is scratch."""
+    """One run of a kernel. A tensor that is not the node's own is scratch."""
 
-    source: str
+    kernel: Kernel
     tensors: tuple[Tensor, ...]
     groups: int
     group_size: int

@@ -8,6 +8,7 @@ from typing import Any
 from cldnn.kernel_selector.candidate import Candidate
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.kernel_selector.ir.problems import Problem
+from cldnn.kernel_selector.kernel import Need
 from cldnn.kernel_selector.memo import memoised
 from cldnn.kernel_selector.plan import Plan
 
@@ -33,7 +34,9 @@ class Variant:
     @cached_property
     def code(self) -> str:
         """A digest of all that runs. A measurement holds for as long as this stays the same."""
-        return digest([(launch.source, launch.groups, launch.group_size) for launch in self.plan.launches])
+        return digest(
+            [(launch.kernel.source, launch.groups, launch.group_size) for launch in self.plan.launches]
+        )
 
     @cached_property
     def variations(self) -> list["Variant"]:
@@ -46,7 +49,10 @@ def _plan(variant: Variant) -> Plan:
     plan = variant.candidate.plan(variant.problem, variant.config, variant.device)
     if not variant.device.avoids_ptx:
         return plan
-    launches = (replace(launch, source=f"#undef HAS_PTX\n{launch.source}") for launch in plan.launches)
+    launches = (
+        replace(launch, kernel=replace(launch.kernel, needs=launch.kernel.needs | {Need.no_ptx}))
+        for launch in plan.launches
+    )
     return replace(plan, launches=tuple(launches))
 
 

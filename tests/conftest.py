@@ -18,7 +18,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 if "PYTEST_XDIST_WORKER" in os.environ:
     # The other workers leave no core to spare.
-    parallel_build._MOST_HELPERS = 0
+    parallel_build._MOST_WORKERS = 0
 
 GPU = {"is_cpu": False, "vector_width": 4}
 DISGUISES = {
@@ -54,9 +54,10 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    if disguise := config.getoption("disguise"):
-        device = cldnn.Engine()._device
-        device.description = replace(device.description, **DISGUISES[disguise])
+    # What is measured beside other tests would make the choice of kernels a matter of chance.
+    unmeasured = {"measured_bandwidth": None, "measured_launch_seconds": None}
+    backend, disguise = cldnn.Engine()._backend, DISGUISES.get(config.getoption("disguise"), {})
+    backend.description = replace(backend.description, **unmeasured, **disguise)
 
 
 def pytest_report_header():

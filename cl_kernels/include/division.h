@@ -1,4 +1,4 @@
-// Follows functions.h on a device that offers no correctly rounded division and square root. Its own may be
+// For a device that offers no correctly rounded division and square root. Its own may be
 // three units in the last place off, so that floor(6 / 3) is 1, and a quantiser's ties fall the wrong way.
 // `fma` is exact everywhere, and gives what a result leaves over.
 

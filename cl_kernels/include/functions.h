@@ -19,15 +19,7 @@ INLINE vec op_floor_mod(vec x, vec y) {
 }
 
 #ifdef HAS_PTX
-#define DEFINE_EXTREME(name)                                                                      \
-    INLINE vec op_##name(vec x, vec y) {                                                          \
-        vec_lanes a = {x}, b = {y};                                                               \
-        UNROLL for (uint i = 0; i < WIDTH; i++)                                                   \
-            __asm__(#name ".NaN.f32 %0, %0, %1;" : "+f"(a.at[i]) : "f"(b.at[i]));                 \
-        return a.all;                                                                             \
-    }
-DEFINE_EXTREME(max)
-DEFINE_EXTREME(min)
+#include "nvidia/extremes.h"
 #else
 // With a constant `y`, each is one instruction.
 INLINE vec op_max(vec x, vec y) { return (y > x) | (y != y) ? y : x; }
@@ -96,3 +88,7 @@ INLINE uint scrambled(uint bits) {
 INLINE float uniform_noise(uint seed, uint run, uint position) {
     return (scrambled(scrambled(position) ^ scrambled(scrambled(run) + seed)) >> 8) * 0x1p-24f;
 }
+
+#ifdef CORRECTS_DIVISION
+#include "include/division.h"
+#endif

@@ -4,7 +4,7 @@
 // copied while the other is used. The scores stay in registers: each query keeps its highest score so far,
 // and its sums are rescaled whenever that rises.
 //
-// Expects  QUERIES, TOKENS, DEPTH and COLUMNS (both multiples of 16), GROUPS_PER_UNIT, WIDTH = 2
+// Expects  QUERIES, TOKENS, DEPTH and COLUMNS (both multiples of 16), WIDTH = 2
 //          ZEROES_NAN  whether a query whose weights would be NaN gives zeros
 //          query_pointer(), key_pointer(), value_pointer(), score(), finish()
 
@@ -58,7 +58,6 @@ INLINE void weigh(TENSOR_PARAMETERS, uint g, uint query, uint token, float* prod
 
 KERNEL attention(TENSOR_PARAMETERS) {
     __local uint4 memory[(BYTES(GROUP_QUERIES, DEPTH) + 2 * BLOCK_BYTES) / 16] __attribute__((aligned(128)));
-    AIM_AT_GROUPS_PER_UNIT(GROUPS_PER_UNIT);
     const Shared queries = SHARED(memory), blocks = queries + BYTES(GROUP_QUERIES, DEPTH);
 
     const uint item = (uint)get_local_id(0) % GROUP_SIZE, matrix = item / 8 % 4, own = item / 32 * 16;

@@ -7,9 +7,7 @@ typedef uint Shared;  // An address in local memory.
 #define SHARED(array) ((uint)(size_t)(array))
 #define PTX __asm__ __volatile__
 
-// `cldnn/runtime/ptx.py` acts on these comments, for what OpenCL C has no words for.
-#define QUOTED(text) #text
-#define AIM_AT_GROUPS_PER_UNIT(count) PTX("// groups per unit: " QUOTED(count))
+// The driver's compiler cannot reach Hopper's target, so these go through it as comments. `Need.wgmma` restores them.
 #define ON_HOPPER "// on sm_90a: "
 
 INLINE Shared chunk_at(Shared first, uint line, uint chunk) { return first + line * 128 + (chunk ^ line % 8) * 16; }

@@ -5,7 +5,7 @@
 // ring of STAGES in local memory, several ahead of the one that is being multiplied. A long sum may be
 // shared between PARTS groups, each of which takes SLICES slices.
 //
-// Expects  BATCH, M, N, K, PARTS, SLICES, STEPS_PER_SLICE (of 32 bytes), OPERAND_BYTES, GROUPS_PER_UNIT
+// Expects  BATCH, M, N, K, PARTS, SLICES, STEPS_PER_SLICE (of 32 bytes), OPERAND_BYTES
 //          A_ALONG_K, B_ALONG_K  whether an operand's chunks run along k, or else along m or n
 //          A_IS_REREAD           whether neighbouring slices overlap, as a convolution's taps do
 //          a_pointer(), a_exists(), b_pointer(), b_exists(), multiply(), finish()
@@ -43,7 +43,6 @@ INLINE void fetch(TENSOR_PARAMETERS, uint g, uint first_m, uint first_n, uint sl
 
 KERNEL tensor_tiles(TENSOR_PARAMETERS) {
     __local uint4 ring[STAGES * STAGE_BYTES / 16] __attribute__((aligned(1024)));
-    AIM_AT_GROUPS_PER_UNIT(GROUPS_PER_UNIT);
 
     const uint group = get_group_id(0), matrix = BATCH * PARTS > 1 ? group / (TILES_M * TILES_N) : 0;
     const uint g = matrix % BATCH, first_slice = PARTS > 1 ? matrix / BATCH * SLICES : 0;

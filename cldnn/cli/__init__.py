@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from cldnn.cli.bench import bench
+from cldnn.cli.cache import cache
 from cldnn.cli.devices import devices
 from cldnn.cli.explain import explain
 from cldnn.cli.profile import profile
@@ -22,7 +23,7 @@ class _Commands(click.Group):
             raise click.ClickException(str(error)) from error
 
 
-@click.group(cls=_Commands, commands=[run, bench, tune, devices, explain, profile, verify])
+@click.group(cls=_Commands, commands=[run, bench, tune, devices, explain, profile, verify, cache])
 @click.version_option(package_name="cldnn")
 def main() -> None:
     """Runs ONNX models on any OpenCL device."""

@@ -44,7 +44,9 @@ class Dump:
         files: dict[str, str] = {}
         notes = {id: str(choice.kernel or "a view") for id, choice in schedule.choices.items()}
         for step in schedule.steps:
-            notes[step.node] += ", " + files.setdefault(step.launch.source, f"kernel-{len(files):03}.cl")
+            notes[step.node] += ", " + files.setdefault(
+                step.launch.kernel.source, f"kernel-{len(files):03}.cl"
+            )
         self.graph("choose_formats_and_kernels", schedule.graph, notes)
         for source, name in files.items():
             self._write(name, source)

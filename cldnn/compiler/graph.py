@@ -9,6 +9,7 @@ from typing import Self
 import networkx as nx
 import numpy as np
 
+from cldnn.kernel_selector.device import EngineType
 from cldnn.primitives.core.builder import Builder
 from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.layout import Format, Layout
@@ -90,6 +91,11 @@ class Node:
         return self.primitive.values
 
     @property
+    def stored(self) -> Array:
+        """The array that a constant's values are made from."""
+        return self.primitive.array if isinstance(self.primitive, Constant) else self.values
+
+    @property
     def real_values(self) -> Array:
         quantization = self.layout.quantization
         return self.values if quantization is None else quantization.dequantize(self.values)
@@ -115,6 +121,7 @@ class Graph:
     """The values allowed in each source of labels or indices."""
     taken_ids: set[NodeId] = field(repr=False)
     precision: Precision = Precision.f32
+    engine: EngineType = EngineType.ocl
     checks_overflow: bool = True
     """Whether kernels report what overflows as they narrow it. A training step has its loss scale instead."""
 

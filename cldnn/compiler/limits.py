@@ -5,6 +5,7 @@ from cldnn.compiler.schedule import Schedule
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.kernel_selector.ir.problems import INDEX_LIMIT
 from cldnn.primitives.core.errors import node_error
+from cldnn.runtime.executable import Scalar
 
 _FIX = "use a smaller batch, f16, or a device with more memory"
 
@@ -36,7 +37,12 @@ def check_schedule(schedule: Schedule, device: DeviceDescription) -> None:
                 f"its kernel takes {len(step.arguments)} tensors, where {device.name} allows "
                 f"{device.max_pointers}; split it into nodes with fewer inputs",
             )
-    owners = {place: step.node for step in schedule.steps for place in step.arguments}
+    owners = {
+        place: step.node
+        for step in schedule.steps
+        for place in step.arguments
+        if not isinstance(place, Scalar)
+    }
     if not owners:
         return
     largest = max(owners, key=lambda place: place.nbytes)

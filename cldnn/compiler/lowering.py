@@ -1,4 +1,4 @@
-"""States a node as kernel problems, through the implementation map."""
+"""Lowers a node to kernel problems, through the implementation map."""
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -32,7 +32,7 @@ class LoweredNode:
         return None
 
 
-def state(
+def lower(
     node: Node, graph: Graph, layouts: Mapping[NodeId, Layout] | None = None, over: NodeId | None = None
 ) -> LoweredNode:
     """`layouts` stand in for those of the inputs. With `over`, the output takes that input's buffer."""
@@ -41,8 +41,8 @@ def state(
     output = "out" if over is None else inputs[over].name
     tensors = inputs if node.updated else inputs | {node.id: _result(output, node, graph)}
 
-    def stated(part: Node, tensors: Mapping[NodeId, Tensor]) -> Iterator[Problem]:
-        factory = impls.look_up(part.primitive, node.first_input(layouts))
+    def lowered_part(part: Node, tensors: Mapping[NodeId, Tensor]) -> Iterator[Problem]:
+        factory = impls.look_up(part.primitive, node.first_input(layouts), graph.engine)
         with blaming(part.primitive.id):
             problems = list(factory(part.primitive, impls.Site(tensors, part.writes)))
         for p in problems:
@@ -50,10 +50,10 @@ def state(
 
     if first := node.prologue:
         with_between = tensors | {first.id: _result("between", first, graph)}
-        [window], [product] = stated(first, with_between), stated(node, with_between)
+        [window], [product] = lowered_part(first, with_between), lowered_part(node, with_between)
         problems: tuple[Problem, ...] = (Separable.of(cast(Window, window), cast(Contraction, product)),)
     else:
-        problems = tuple(stated(node, tensors))
+        problems = tuple(lowered_part(node, tensors))
     if any(problem.overflows for problem in problems):
         raise node_error(node.id, "its indices do not fit in 31 bits; use a smaller batch, stride or padding")
     return LoweredNode(problems, {tensor.name: id for id, tensor in tensors.items()}, over)
@@ -79,7 +79,7 @@ def in_place(node: Node, graph: Graph, lowered: LoweredNode, spare: Collection[N
     for name, id in lowered.nodes.items():
         reads = [element for element in problem.elements if element.tensor.name == name]
         if id in spare and reads and all(_coincide(read, target) for read in reads):
-            return state(node, graph, over=id)
+            return lower(node, graph, over=id)
     return lowered
 
 

@@ -1,29 +1,37 @@
 """Lays out arrays on the host, exactly as kernels will find them in device memory."""
 
-import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from cldnn.compiler.graph import Node
 from cldnn.kernel_selector.ir.elements import Element
 from cldnn.kernel_selector.ir.indexing import Axes
 from cldnn.kernel_selector.ir.problems import Map
+from cldnn.primitives.core.arrays import convert
 from cldnn.primitives.core.dtypes import Array
-from cldnn.primitives.core.layout import Layout
+from cldnn.primitives.core.errors import blaming
+from cldnn.primitives.core.layout import Layout, logical_view
 from cldnn.primitives.expr.expression import Call, Expr, Number
+from cldnn.storage.mappings import aligned_empty, release
 
 
-def in_memory_order(array: Array, layout: Layout) -> Array:
-    """A view whose row-major order is that of the layout's format."""
-    return array.transpose(layout.format.order(layout.rank))
-
-
-def logical_view(stored: Array, layout: Layout) -> Array:
-    """A view, in the layout's shape, of flat values that lie in its format."""
-    order = layout.format.order(layout.rank)
-    shaped = stored.reshape([layout.shape[axis] for axis in order])
-    return shaped.transpose([order.index(axis) for axis in range(layout.rank)])
+def packed_constant(form: Layout | Sequence[Map], node: Node | None) -> Array:
+    """A node's values in a layout, or as a chain of maps packs them. It is flat, and in memory of its own."""
+    values = None
+    if node is not None:
+        with blaming(node.id):
+            values = convert(node.values, node.layout.dtype)
+    if isinstance(form, Layout):
+        assert values is not None
+        flat = aligned_empty(form.nbytes).view(form.dtype.numpy)
+        np.copyto(logical_view(flat, form), values)
+    else:
+        flat = pack(form, values)
+    if node is not None:
+        release(node.stored)
+    return flat
 
 
 def pack(packings: Sequence[Map], source: Array | None) -> Array:
@@ -31,12 +39,12 @@ def pack(packings: Sequence[Map], source: Array | None) -> Array:
     for packing in packings:
         source = _outcome(packing, source)
     assert source is not None
-    return as_strided(source, (source.size,), (source.itemsize,))
+    return as_strided(source, (packings[-1].tensors[0].nbytes // source.itemsize,), (source.itemsize,))
 
 
 def _outcome(packing: Map, source: Array | None) -> Array:
     tensor = packing.stores[0].target.tensor
-    flat = np.empty(math.prod(tensor.shape), tensor.dtype.numpy)
+    flat = aligned_empty(tensor.nbytes).view(tensor.dtype.numpy)
     packed = as_strided(flat, tensor.shape, [stride * flat.itemsize for stride in tensor.strides])
     axes = packing.stores[0].target.address.slowest_first(packing.kept)
     if source is None:

@@ -62,9 +62,12 @@ def compile_graph(
 def simplified(graph: Graph, options: BuildOptions, device: DeviceDescription, dump: Dump) -> Graph:
     """The part of compiling that comes before formats and kernels."""
     # Before fusion, so that whether a topology builds does not depend on what happens to fuse.
-    raise_all(list(validation.missing_implementations(graph.nodes)))
+    raise_all(list(validation.missing_implementations(graph.nodes, device.engine)))
     dump.graph("validate", graph)
-    graph, optimize = replace(graph.forked(), precision=Precision(options.precision)), options.optimize
+    graph, optimize = (
+        replace(graph.forked(), precision=Precision(options.precision), engine=device.engine),
+        options.optimize,
+    )
     for step, is_wanted in (
         (skip_dequantizers, optimize),
         (reshape_integers, optimize),

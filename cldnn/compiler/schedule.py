@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TypeAlias
 
 from cldnn.compiler.graph import Graph, Node
@@ -15,6 +14,7 @@ from cldnn.kernel_selector.plan import Launch
 from cldnn.kernel_selector.variant import Variant
 from cldnn.primitives.core.layout import Layout
 from cldnn.primitives.core.primitive import NodeId
+from cldnn.runtime.executable import Scalar
 
 
 @dataclass(frozen=True)
@@ -29,14 +29,6 @@ class Persistent:
         return self.form.nbytes if isinstance(self.form, Layout) else self.form[-1].tensors[0].nbytes
 
 
-@dataclass(frozen=True)
-class Scalar:
-    """An i32 that a kernel takes by value."""
-
-    value: int
-    nbytes = 4
-
-
 Storage: TypeAlias = Persistent | Temporary | Scalar
 
 _MOST_CARRYING_BYTES = 2**22
@@ -44,7 +36,7 @@ _MOST_CARRYING_BYTES = 2**22
 
 
 @dataclass(frozen=True)
-class OverflowFlags:
+class FlagStorage:
     """An i32 for each node that narrows values. They follow a small output, so one download brings both."""
 
     storage: Temporary
@@ -54,7 +46,7 @@ class OverflowFlags:
 
 
 @dataclass(frozen=True)
-class Step:
+class ScheduledLaunch:
     node: NodeId
     launch: Launch
     arguments: tuple[Storage, ...]
@@ -64,11 +56,11 @@ class Step:
 class Schedule:
     graph: Graph
     choices: Mapping[NodeId, Choice]
-    steps: tuple[Step, ...]
+    steps: tuple[ScheduledLaunch, ...]
     storage: Mapping[NodeId, Storage]
     buffers: Mapping[Temporary, int]
     buffer_sizes: tuple[int, ...]
-    overflow_flags: OverflowFlags | None
+    overflow_flags: FlagStorage | None
     wants_chains: bool = False
     """Whether neighbouring steps are to share a launch."""
 
@@ -77,11 +69,6 @@ class Schedule:
         arguments = (place for step in self.steps for place in step.arguments)
         places = dict.fromkeys((*arguments, *(self.storage[id] for id in self.graph.output_nodes)))
         return [place for place in places if isinstance(place, Persistent)]
-
-    @cached_property
-    def ends(self) -> dict[Storage, int]:
-        """How many steps have run when each place has been used for the last time."""
-        return {place: count for count, step in enumerate(self.steps, 1) for place in step.arguments}
 
     @property
     def variants(self) -> list[tuple[NodeId, Variant]]:
@@ -99,7 +86,7 @@ class Schedule:
 
 def make_schedule(graph: Graph, choices: Mapping[NodeId, Choice]) -> Schedule:
     storage: dict[NodeId, Storage] = {}
-    steps: list[Step] = []
+    steps: list[ScheduledLaunch] = []
     flags = _overflow_flags(graph, choices)
     for node in graph:
         choice = choices.get(node.id)
@@ -129,7 +116,7 @@ def make_schedule(graph: Graph, choices: Mapping[NodeId, Choice]) -> Schedule:
     return Schedule(graph, choices, tuple(steps), storage, buffers, sizes, flags)
 
 
-def _overflow_flags(graph: Graph, choices: Mapping[NodeId, Choice]) -> OverflowFlags | None:
+def _overflow_flags(graph: Graph, choices: Mapping[NodeId, Choice]) -> FlagStorage | None:
     def checks(choice: Choice) -> bool:
         return any(
             OVERFLOW_FLAGS in it.tensors for variant in choice.variants for it in variant.plan.launches
@@ -142,12 +129,12 @@ def _overflow_flags(graph: Graph, choices: Mapping[NodeId, Choice]) -> OverflowF
     carrier = first if is_small and first in choices else None
     start = ceil_div(graph[carrier].layout.nbytes, OVERFLOW_FLAGS.nbytes) if carrier else 0
     storage = Temporary(checking[0], (start + len(checking)) * OVERFLOW_FLAGS.nbytes)
-    return OverflowFlags(storage, {id: slot for slot, id in enumerate(checking, start)}, carrier)
+    return FlagStorage(storage, {id: slot for slot, id in enumerate(checking, start)}, carrier)
 
 
 def _steps(
-    node: Node, choice: Choice, storage: Mapping[NodeId, Storage], flags: OverflowFlags | None
-) -> list[Step]:
+    node: Node, choice: Choice, storage: Mapping[NodeId, Storage], flags: FlagStorage | None
+) -> list[ScheduledLaunch]:
     nodes, steps = choice.lowered.nodes, []
     for plan in (variant.plan for variant in choice.variants):
         places = {name: storage[id] for name, id in nodes.items()}
@@ -157,7 +144,9 @@ def _steps(
             places[name] = Persistent(nodes[source.name] if source else None, packings)
         for launch in plan.launches:
             steps.append(
-                Step(node.id, launch, tuple(_place(node, tensor, places) for tensor in launch.tensors))
+                ScheduledLaunch(
+                    node.id, launch, tuple(_place(node, tensor, places) for tensor in launch.tensors)
+                )
             )
     return steps
 

@@ -8,6 +8,7 @@ from cldnn import impls
 from cldnn.compiler.graph import Graph, Node
 from cldnn.compiler.passes.updates import order_updates, update_errors
 from cldnn.compiler.passes.variables import lay_out_variables
+from cldnn.kernel_selector.device import EngineType
 from cldnn.primitives.core.arrays import check_indices
 from cldnn.primitives.core.builder import Builder
 from cldnn.primitives.core.errors import CombinedError, Error, blaming, no_such, node_error, raise_all
@@ -64,15 +65,15 @@ def find_errors(primitives: Sequence[Primitive]) -> list[Error]:
             errors = found.errors
         except Error as error:
             errors = [error]
-    return errors + list(missing_implementations(nodes))
+    return errors + list(missing_implementations(nodes, EngineType.ocl))
 
 
-def missing_implementations(nodes: Mapping[NodeId, Node]) -> Iterator[Error]:
+def missing_implementations(nodes: Mapping[NodeId, Node], engine: EngineType) -> Iterator[Error]:
     layouts = {id: node.layout for id, node in nodes.items()}
     for node in nodes.values():
         if not (node.is_source or node.primitive.is_composite):
             try:
-                impls.look_up(node.primitive, node.first_input(layouts))
+                impls.look_up(node.primitive, node.first_input(layouts), engine)
             except Error as error:
                 yield error
 

@@ -1,28 +1,20 @@
-"""Data-parallel training over MPI. Only this package imports mpi4py."""
+"""Collectives over MPI that fail together, and never hang. Only this package imports mpi4py."""
 
 import atexit
 import sys
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from cldnn.primitives.core.errors import Error
 
 if TYPE_CHECKING:
-    from cldnn.training.data_parallel.replicas import Replicas
-
-SHARE = "<share>"
-"""An input of a rank's step: its fraction of the whole batch."""
+    from mpi4py.MPI import Intracomm
 
 
-def replicas_on(comm: object) -> "Replicas | None":
-    """None for a process that is on its own."""
-    if comm is None:
-        return None
+def checked_communicator(comm: object) -> "Intracomm":
     mpi = sys.modules.get("mpi4py.MPI")
     if mpi is None or not isinstance(comm, mpi.Intracomm) or comm == mpi.COMM_NULL:
         raise Error(f"comm takes a communicator of mpi4py, such as MPI.COMM_WORLD, not {comm!r}")
-    from cldnn.training.data_parallel.replicas import Replicas
-
-    return Replicas(comm) if comm.size > 1 else None
+    return cast("Intracomm", comm)
 
 
 @atexit.register

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cldnn.compiler.packing import logical_view
 from cldnn.primitives.core.dtypes import Array
-from cldnn.primitives.core.layout import Layout
+from cldnn.primitives.core.layout import Layout, logical_view
 
 BUCKET_BYTES = 2**22
 """Enough to hide a message's latency, and few enough for the first to set out early."""

@@ -2,51 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import Self
 
-from cldnn.primitives.core.arguments import integer, sequence
-from cldnn.primitives.core.dtypes import Array, DType
+from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.errors import Error
-from cldnn.primitives.core.layout import Layout, Shape
+from cldnn.primitives.core.layout import Shape
 from cldnn.primitives.core.primitive import NodeId, Primitive
+from cldnn.primitives.core.sizes import Declared
 from cldnn.primitives.core.sources import InputLayout
-
-
-@dataclass(frozen=True)
-class Declared:
-    """What an input accepts. A name stands for any size, and no shape for any rank."""
-
-    dtype: DType
-    shape: tuple[int | str, ...] | None
-
-    ANY: ClassVar[str] = "?"
-    """The name of sizes that have nothing to do with each other."""
-
-    @classmethod
-    def of(cls, layout: Layout) -> Self:
-        return cls(layout.dtype, layout.shape)
-
-    @property
-    def fixed_shape(self) -> Shape | None:
-        sizes = tuple(size for size in self.shape or () if isinstance(size, int))
-        return sizes if sizes == self.shape else None
-
-    def narrowed(self, shape: object) -> Self:
-        sizes = tuple(
-            s if isinstance(s, str) else integer(s, "a shape", 0) for s in sequence(shape, "a shape")
-        )
-        if self.shape is not None and not (
-            len(sizes) == len(self.shape)
-            and all(
-                isinstance(ours, str) or ours == size for ours, size in zip(self.shape, sizes, strict=True)
-            )
-        ):
-            raise Error(
-                f"the shape {sizes} does not fit the model's {self.shape}; only named sizes may differ"
-            )
-        return replace(self, shape=sizes)
 
 
 @dataclass(frozen=True)
@@ -68,18 +33,27 @@ class Instance:
         """Whether these primitives alone give every output, whatever the inputs hold."""
         return not (self.wanted or self.empty)
 
+    def static(self, purpose: str) -> Self:
+        if not self.is_static:
+            raise Error(
+                f"the model's shapes depend on its inputs' values; {purpose} only the part before that"
+            )
+        return self
+
 
 class Template(ABC):
     added: Sequence[Primitive]
     """The primitives that the user wrote."""
     inputs: Mapping[NodeId, Declared]
+    digest: str | None = None
+    """Of all that its instances depend on, if it comes from files. Only then are its executables cached."""
 
     @abstractmethod
     def instance(self, shapes: Mapping[NodeId, Shape], decided: Mapping[NodeId, Array | None]) -> Instance:
         """`shapes` are those of all inputs. `decided` holds what was wanted so far, or None if pinned."""
 
     @abstractmethod
-    def extended(self, primitives: Sequence[Primitive]) -> Self: ...
+    def extended(self, primitives: Sequence[Primitive]) -> "Template": ...
 
     @abstractmethod
     def uses(self, id: NodeId) -> bool: ...
@@ -90,21 +64,20 @@ class Template(ABC):
     def check_trained(self, primitives: Sequence[Primitive], updated: Collection[NodeId]) -> None:  # noqa: B027
         """Tells of a model's weights that were asked to train, but that a training step does not update."""
 
+    @property
+    def fixed_shapes(self) -> dict[NodeId, Shape] | None:
+        """Of all inputs, if none is dynamic or empty."""
+        shapes = {id: shape for id, input in self.inputs.items() if (shape := input.fixed_shape) is not None}
+        return (
+            None if len(shapes) < len(self.inputs) or any(0 in shape for shape in shapes.values()) else shapes
+        )
+
     def settled(self) -> Instance | None:
         """The only instance, if neither shapes nor values can make a difference."""
-        shapes = {id: shape for id, input in self.inputs.items() if (shape := input.fixed_shape) is not None}
-        if len(shapes) < len(self.inputs) or any(0 in shape for shape in shapes.values()):
+        if (shapes := self.fixed_shapes) is None:
             return None
         instance = self.instance(shapes, {})
         return instance if instance.is_static else None
-
-    def static_instance(self, shapes: Mapping[NodeId, Shape], purpose: str) -> Instance:
-        instance = self.instance(shapes, {})
-        if not instance.is_static:
-            raise Error(
-                f"the model's shapes depend on its inputs' values; {purpose} only the part before that"
-            )
-        return instance
 
 
 def outputs_with(outputs: Sequence[NodeId], added: Sequence[Primitive]) -> list[NodeId]:
@@ -112,3 +85,11 @@ def outputs_with(outputs: Sequence[NodeId], added: Sequence[Primitive]) -> list[
     read = {id for primitive in added for id in primitive.dependencies}
     computed = (p.id for p in added if not (p.updates() or isinstance(p, InputLayout)))
     return [id for id in (*outputs, *computed) if id not in read]
+
+
+def still_dynamic(template: Template) -> Error:
+    shapes = {id: input.shape for id, input in template.inputs.items()}
+    return Error(
+        f"the model's shapes depend on its inputs {shapes}; "
+        "fix the named sizes with shapes=, or run a network once and use its program"
+    )

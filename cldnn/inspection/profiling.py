@@ -1,20 +1,15 @@
 """Where a network's time goes, and how hard each kernel works the device."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass
 from io import BytesIO
 from typing import Any
 
 import numpy as np
 
-from cldnn.compiler.selection import Choice
-from cldnn.kernel_selector.ir.indexing import extent
-from cldnn.kernel_selector.ir.problems import Attention, Problem, Separable
+from cldnn.compiler.report import CompiledNode
 from cldnn.network import Network
 from cldnn.primitives.core.errors import Error
-from cldnn.primitives.expr.expression import Call, Expr
-from cldnn.runtime.executor import Replay
 
 _PLOTTED = 30
 
@@ -58,8 +53,8 @@ class Profile:
 
 def profile(network: Network, runs: int) -> Profile:
     """Of a network that was built with `profiling=True`, and has its inputs."""
-    runner, schedule = network._loaded.runner, network.program._schedule
-    if schedule is None or not isinstance(runner, Replay):
+    executor, program = network._loaded.executor, network.program
+    if not program._has_kernels:
         raise Error("the reference engine has no kernels to time; choose an OpenCL device")
     samples = defaultdict[str, list[float]](list)
     for _ in range(runs):
@@ -67,41 +62,16 @@ def profile(network: Network, runs: int) -> Profile:
         for id, seconds in network.timings().items():
             samples[id].append(seconds)
     events = [
-        {"name": step.node, "cat": schedule.choices[step.node].kernel, "ph": "X", "pid": 1, "tid": 1}
+        {"name": step.node, "cat": program.nodes[step.node].kernel, "ph": "X", "pid": 1, "tid": 1}
         | {"ts": start * 1e6, "dur": (end - start) * 1e6}
-        for step, (start, end) in zip(schedule.steps, runner.spans(), strict=True)
+        for step, (start, end) in zip(executor.executable.steps, executor.spans(), strict=True)
     ]
-    kernels = [_rates(id, schedule.choices[id], float(np.median(own))) for id, own in samples.items()]
+    kernels = [_rates(program.nodes[id], float(np.median(own))) for id, own in samples.items()]
     return Profile(kernels, {"traceEvents": events, "displayTimeUnit": "ms"})
 
 
-def _rates(id: str, choice: Choice, seconds: float) -> KernelTime:
-    problems, nanoseconds = choice.lowered.problems, max(seconds * 1e9, 1)
-    moved = dict(traffic for problem in problems for traffic in _traffic(problem))
-    rates = sum(map(operations, problems)) / nanoseconds, sum(moved.values()) / nanoseconds
-    return KernelTime(id, str(choice.kernel), seconds, *rates)
-
-
-def _traffic(problem: Problem) -> Iterator[tuple[tuple[str, bool], int]]:
-    """The bytes of each tensor, by its name and whether it is written."""
-    yield from (((tensor.name, False), tensor.nbytes) for tensor in problem.read)
-    yield from (((tensor.name, True), tensor.nbytes) for tensor in problem.written)
-
-
-def operations(problem: Problem) -> int:
-    """Each function counts as one, so a multiply-add as two."""
-    if isinstance(problem, Separable):
-        return operations(problem.window) + operations(problem.product)
-    steps = extent(problem.folded)
-    folding = steps * sum(1 + _calls(fold.term) for fold in problem.folds)
-    if isinstance(problem, Attention):
-        *_, depth, column = problem.axes
-        folding = 2 * steps * (depth.size + column.size) // column.size
-    storing = sum(_calls(store.value) for store in problem.stores)
-    return extent(problem.kept) * (folding + storing * (steps if problem.stores_every_step else 1))
-
-
-def _calls(expr: Expr) -> int:
-    if not isinstance(expr, Call):
-        return 0
-    return (expr.function not in ("real", "whole")) + sum(map(_calls, expr.arguments))
+def _rates(node: CompiledNode, seconds: float) -> KernelTime:
+    details, nanoseconds = node._details, max(seconds * 1e9, 1)
+    return KernelTime(
+        node.id, str(node.kernel), seconds, details.operations / nanoseconds, details.nbytes / nanoseconds
+    )

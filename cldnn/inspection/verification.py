@@ -13,7 +13,6 @@ from cldnn.primitives.core.layout import Layout
 from cldnn.primitives.core.precision import Precision
 from cldnn.primitives.core.primitive import NodeId
 from cldnn.primitives.core.storing import meaning_of, stored_as
-from cldnn.runtime.executor import Replay
 
 TOLERANCES = {Precision.f32: 1e-4, Precision.tf32: 5e-3, Precision.f16: 2e-2}
 
@@ -40,18 +39,21 @@ class Verdict:
 
 def verify(network: Network, tolerance: float | None) -> Verdict:
     """Of a network without updates that has just run. The kernels are those of a real run."""
-    runner, program = network._loaded.runner, network.program
-    if not isinstance(runner, Replay):
+    executor, program = network._loaded.executor, network.program
+    if not program._has_kernels:
         raise Error("the reference engine is what others are compared with; choose an OpenCL device")
-    stated, compiled = program._stated, program._graph
+    stated, executable = program._stated_graph(), executor.executable
+    compiled = executable.tensors
     if tolerance is None:
         has_f16 = any(layout.dtype == DType.f16 for layout in stated.layouts.values())
-        tolerance = TOLERANCES[Precision.f16 if has_f16 else Precision(program._options.precision)]
-    given = {id: runner.read(id) for id in stated.inputs if id in compiled}
-    results = {id: runner.read(id) for id in compiled.output_nodes}
+        tolerance = TOLERANCES[
+            Precision.f16 if has_f16 else Precision(program._specialiser.options.precision)
+        ]
+    given = {id: executor.read(id) for id in stated.inputs if id in compiled}
+    results = {id: executor.read(id) for id in executable.outputs.values()}
     found = {
-        id: meaning_of(runner.read(id), compiled[id].layout)
-        for id in runner.node_by_node()
+        id: meaning_of(executor.read(id), compiled[id].layout)
+        for id in executor.node_by_node()
         if id in stated and stated[id].layout.shape == compiled[id].layout.shape
     }
 
@@ -61,9 +63,9 @@ def verify(network: Network, tolerance: float | None) -> Verdict:
     guided = _reference(stated, given, found)
     nodes = [finding(id, found[id], guided[id], compiled[id].layout, tolerance) for id in found]
     # A tie that rounds the other way is no fault, and later layers can magnify it without limit.
-    is_quantised = any(layout.dtype in SMALL_INTEGERS for layout in map(compiled.layouts.__getitem__, found))
+    is_quantised = any(compiled[id].layout.dtype in SMALL_INTEGERS for id in found)
     alone, outputs = _reference(stated, given, {}), []
-    for name, id in compiled.outputs.items():
+    for name, id in executable.outputs.items():
         actual, layout = meaning_of(results[id], compiled[id].layout), compiled[id].layout
         outputs.append(
             finding(name, actual, alone[stated.outputs[name]], layout, np.inf if is_quantised else tolerance)

@@ -1,14 +1,13 @@
 """Replaces the kernels that a driver has refused, and no others."""
 
-import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from cldnn import cl_kernels
 from cldnn.compiler.selection import Choice
 from cldnn.kernel_selector import selector
 from cldnn.kernel_selector.device import DotProduct, TensorCores
+from cldnn.kernel_selector.kernel import Kernel, Need
 from cldnn.kernel_selector.variant import Variant
 from cldnn.primitives.core.errors import Error
 from cldnn.primitives.core.primitive import NodeId
@@ -18,8 +17,7 @@ _NAMED_NODES = 3
 
 class KernelFallback:
     def __init__(self) -> None:
-        self.refusals: dict[str, Error] = {}
-        """By source."""
+        self.refusals: dict[Kernel, Error] = {}
 
     def choices(self, first: Mapping[NodeId, Choice], forced: Mapping[NodeId, str]) -> dict[NodeId, Choice]:
         """Raises a node's first refusal where it has no kernel left."""
@@ -31,7 +29,7 @@ class KernelFallback:
                 choices[id] = replace(choice, variants=variants, ranking=ranking, is_tuned=False)
         return choices
 
-    def warn(self, first: Mapping[NodeId, Choice], last: Mapping[NodeId, Choice]) -> None:
+    def warnings(self, first: Mapping[NodeId, Choice], last: Mapping[NodeId, Choice]) -> Iterator[str]:
         changes = defaultdict[str, dict[NodeId, Variant]](dict)
         for id, choice in first.items():
             for refused, taken in zip(choice.variants, last[id].variants, strict=True):
@@ -41,14 +39,13 @@ class KernelFallback:
             named = ", ".join(map(repr, [*nodes][:_NAMED_NODES]))
             others = f" and {len(nodes) - _NAMED_NODES} more" * (len(nodes) > _NAMED_NODES)
             refused = next(iter(nodes.values()))
-            warnings.warn(
+            yield (
                 f"the driver refused {change}, more slowly, for {named}{others}; a newer driver than "
-                f"{refused.device.driver} may accept it. The cause: {self._refusal(refused)}",
-                stacklevel=2,
+                f"{refused.device.driver} may accept it. The cause: {self._refusal(refused)}"
             )
 
     def _refusal(self, variant: Variant) -> Error | None:
-        return next(filter(None, (self.refusals.get(it.source) for it in variant.plan.launches)), None)
+        return next(filter(None, (self.refusals.get(it.kernel) for it in variant.plan.launches)), None)
 
     def _accepted(self, variant: Variant, forced: str | None) -> Variant:
         if (refusal := self._refusal(variant)) is None:
@@ -94,4 +91,4 @@ def _change(refused: Variant, taken: Variant) -> str:
 
 
 def _uses_tensor_cores(variant: Variant) -> bool:
-    return any(cl_kernels.read("nvidia/ptx.h") in launch.source for launch in variant.plan.launches)
+    return any(Need.tensor_cores in launch.kernel.needs for launch in variant.plan.launches)

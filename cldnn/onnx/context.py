@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cldnn.compiler.passes.constant_folding import FoldingBudget, work_of
+from cldnn.compiler.passes.constant_folding import ConstantFolder
 from cldnn.onnx.functions import Functions
 from cldnn.onnx.value import Double, Value, empty
 from cldnn.primitives import Data, Dropout, InputLayout, Reshape
@@ -54,7 +54,7 @@ class Context:
         self._trained = set(trainable)
         """The weights to train, and the constants that follow from them."""
         self._classified = 0
-        self._allowance = FoldingBudget()
+        self._folder = ConstantFolder()
         self.evaluated: dict[NodeId, Array] = {}
         """The constants whose values the primitives rely on. A weight among them cannot be trained."""
 
@@ -156,16 +156,14 @@ class Context:
         return self.evaluated[value.id]
 
     def require_foldable(self, shape: Sequence[int]) -> None:
-        if not self._allowance.spend(math.prod(shape)):
+        if not self._folder.spend(math.prod(shape)):
             raise Error(f"the shape {tuple(shape)} is too large to compute in double; cast to float first")
 
     def _computed(self, primitive: Primitive) -> Array | None:
         if isinstance(primitive, Data):
-            self._allowance.earn(self.builder[primitive.id])
+            self._folder.note_stored(self.builder[primitive.id])
             return primitive.values
-        if not self._allowance.spend(work_of(primitive, self.builder.layouts)):
-            return None
-        return primitive.reference(self.evaluated, self.builder.layouts)[primitive.id]
+        return self._folder.fold(primitive, self.evaluated, self.builder.layouts)
 
     def _classify(self) -> None:
         primitives = self.builder.primitives

@@ -1,6 +1,6 @@
 """Reads and writes model files."""
 
-import os
+from collections.abc import Callable
 from pathlib import Path
 
 import onnx
@@ -8,8 +8,11 @@ from google.protobuf.message import DecodeError, EncodeError
 from onnx import external_data_helper
 
 from cldnn.onnx.graphs import all_tensors
+from cldnn.onnx.wire import external_data_error, without_weights
+from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.errors import Error
 from cldnn.storage.files import save
+from cldnn.storage.mappings import release
 
 _OTHER_KINDS = {
     b"version https://git-lfs": "a Git LFS pointer, not the model itself; fetch that with `git lfs pull`",
@@ -19,42 +22,46 @@ _OTHER_KINDS = {
 }
 
 
-def read_model(path: Path) -> onnx.ModelProto:
-    """With its external data."""
-    try:
-        contents = path.read_bytes()
-    except OSError as cause:
-        raise Error(f"cannot read it ({cause}); check the path") from cause
+def parse_model(
+    contents: Array, external: Callable[[str], Array]
+) -> tuple[onnx.ModelProto, dict[int, Array]]:
+    """The model, and by position the bytes of those initializers that are left where they lie.
+
+    `external` gives the contents of the file at a location.
+    """
     for start, kind in _OTHER_KINDS.items():
-        if contents.startswith(start):
+        if contents[: len(start)].tobytes() == start:
             raise Error(f"it is {kind}")
     try:
-        model = onnx.load_model_from_string(contents)
-    except DecodeError:
+        lean, places = without_weights(contents.data)
+        model = onnx.load_model_from_string(lean)
+    except (DecodeError, ValueError):
         raise Error("it is truncated, or not an ONNX model; download or export it again") from None
+    release(contents)
+    raw = {position: contents[place] for position, place in enumerate(places) if place}
+    for position, tensor in enumerate(model.graph.initializer):
+        if external_data_helper.uses_external_data(tensor):
+            raw[position] = _external_data(tensor, external)
+    for tensor in filter(external_data_helper.uses_external_data, all_tensors(model)):
+        tensor.raw_data = _external_data(tensor, external).tobytes()
+    return model, raw
+
+
+def _external_data(tensor: onnx.TensorProto, external: Callable[[str], Array]) -> Array:
+    """The tensor then no longer refers to it."""
     try:
-        for tensor in filter(external_data_helper.uses_external_data, all_tensors(model)):
-            _load_external_data(tensor, path)
-    except (onnx.checker.ValidationError, OSError, ValueError) as cause:
-        raise Error(
-            f"cannot read its external data ({cause}); put the whole file in the model's folder"
-        ) from cause
-    return model
-
-
-def _load_external_data(tensor: onnx.TensorProto, model: Path) -> None:
-    """A link may lead to the folder that the model really lies in, as in the Hugging Face cache."""
-    location = external_data_helper.ExternalDataInfo(tensor).location
-    stated, real = Path(os.path.normpath(location)), Path(os.path.realpath(model.parent / location))
-    folders = model.parent.resolve(), model.resolve().parent
-    if stated.anchor or os.pardir in stated.parts or not any(folder in real.parents for folder in folders):
-        raise ValueError(f"{location!r} leads out of the model's folder")
-    for entry in tensor.external_data:
-        if entry.key == "location":
-            entry.value = real.name
-    external_data_helper.load_external_data_for_tensor(tensor, str(real.parent))
+        info = external_data_helper.ExternalDataInfo(tensor)
+        file, start = external(info.location), info.offset or 0
+        end = len(file) if info.length is None else start + info.length
+        if not 0 <= start <= end <= len(file):
+            raise ValueError(
+                f"{info.location!r} has {len(file):,} bytes, and {tensor.name!r} ends at {end:,}"
+            )
+    except ValueError as cause:
+        raise external_data_error(cause) from cause
     tensor.ClearField("data_location")
     tensor.ClearField("external_data")
+    return file[start:end]
 
 
 def write_model(path: Path, model: onnx.ModelProto) -> None:

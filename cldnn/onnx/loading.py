@@ -1,42 +1,30 @@
 """From a path or a `ModelProto`, and the user's choices, to a template."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from copy import deepcopy
-from os import PathLike, fspath
+from os import PathLike
 
 import onnx
 
-from cldnn.onnx.files import read_model
 from cldnn.onnx.model import Model
+from cldnn.onnx.stored import ModelFiles
 from cldnn.onnx.template import ModelTemplate
 from cldnn.primitives.core.arguments import flag, sequence
-from cldnn.primitives.core.errors import Error, blaming, no_such
-from cldnn.storage.files import checked_path
+from cldnn.primitives.core.errors import Error, no_such
+from cldnn.primitives.core.sizes import narrowed_inputs
 
 
 def load(source: object, shapes: object, trainable: object) -> ModelTemplate:
-    model = _model(source)
-    if not isinstance(shapes, Mapping | None):
-        raise Error(f"shapes takes a dict from input name to shape, not {shapes!r}")
-    inputs = dict(model.inputs)
-    for name, shape in (shapes or {}).items():
-        if name not in inputs:
-            raise no_such("input", name, inputs)
-        with blaming(name):
-            inputs[name] = inputs[name].narrowed(shape)
-    weights = _trainable(model, trainable)
-    return ModelTemplate(model, inputs, weights, sorted(weights) if isinstance(trainable, Iterable) else ())
-
-
-def _model(source: object) -> Model:
     if isinstance(source, onnx.ModelProto):
-        return Model(deepcopy(source))
-    if not isinstance(source, str | PathLike):
+        model, digest = Model(deepcopy(source), {}), None
+    elif isinstance(source, str | PathLike):
+        files = ModelFiles(source)
+        model, digest = files.model(), files.digest
+    else:
         raise Error(f"expected a Topology, a path or a ModelProto, not a {type(source).__name__}")
-    try:
-        return Model(read_model(checked_path(source, "a model")))
-    except Error as cause:
-        raise Error(f"{fspath(source)!r}: {cause}") from cause.__cause__
+    inputs, weights = narrowed_inputs(model.inputs, shapes), _trainable(model, trainable)
+    named = sorted(weights) if isinstance(trainable, Iterable) else ()
+    return ModelTemplate(model, inputs, weights, named, digest=None if weights else digest)
 
 
 def _trainable(model: Model, choice: object) -> frozenset[str]:

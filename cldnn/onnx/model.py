@@ -7,7 +7,6 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from cldnn.frontend.template import Declared
 from cldnn.onnx.functions import Functions
 from cldnn.onnx.graphs import bodies_of, opsets_of, sort_nodes, unify_domains
 from cldnn.onnx.support import require_support
@@ -15,11 +14,12 @@ from cldnn.onnx.tensors import DTYPES, array_of
 from cldnn.primitives import Data
 from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.errors import Error
+from cldnn.primitives.core.sizes import Declared
 
 
 class Model:
-    def __init__(self, proto: onnx.ModelProto) -> None:
-        """It takes `proto` apart."""
+    def __init__(self, proto: onnx.ModelProto, raw: Mapping[int, Array]) -> None:
+        """It takes `proto` apart. `raw` holds, by position, the initializers' bytes that lie outside it."""
         if not (proto.graph.output and proto.opset_import):
             raise Error("it is truncated, or not an ONNX model: it lacks outputs or opsets; export it again")
         initializers = list(proto.graph.initializer)
@@ -33,11 +33,11 @@ class Model:
         require_support(self.proto.graph, initializers, self.opsets, self.functions)
         self.weights: dict[str, Data] = {}
         self.doubles: dict[str, Array] = {}
-        for tensor in initializers:
-            if (array := array_of(tensor)).dtype == np.float64:
+        for position, tensor in enumerate(initializers):
+            if (array := array_of(tensor, raw.get(position))).dtype == np.float64:
                 self.doubles[tensor.name] = array
             else:
-                self.weights[tensor.name] = Data(tensor.name, array)
+                self.weights[tensor.name] = Data.sharing(tensor.name, array)
         stored = {*self.weights, *self.doubles}
         inputs = (value for value in self.proto.graph.input if value.name not in stored)
         self.inputs = {value.name: _declared(value.type.tensor_type) for value in inputs}

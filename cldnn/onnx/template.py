@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from cldnn.frontend.template import Declared, Instance, Template, outputs_with
+from cldnn.frontend.template import Instance, Template, outputs_with
 from cldnn.onnx.context import Context, UndecidedError
 from cldnn.onnx.files import write_model
 from cldnn.onnx.model import Model
@@ -19,6 +19,7 @@ from cldnn.primitives.core.dtypes import Array, dtype_of
 from cldnn.primitives.core.errors import Error, blaming, node_error
 from cldnn.primitives.core.layout import Format, Layout, Shape
 from cldnn.primitives.core.primitive import NodeId, Primitive
+from cldnn.primitives.core.sizes import Declared
 
 
 @dataclass(frozen=True)
@@ -30,10 +31,16 @@ class ModelTemplate(Template):
     """Those of `trainable` that the user named."""
     added: tuple[Primitive, ...] = ()
     """What the user has built on top of the model."""
+    digest: str | None = None
 
     def extended(self, primitives: Sequence[Primitive]) -> Self:
         declared = {p.id: Declared.of(p.layout) for p in primitives if isinstance(p, InputLayout)}
-        return replace(self, inputs={**self.inputs, **declared}, added=(*self.added, *primitives))
+        return replace(
+            self,
+            inputs={**self.inputs, **declared},
+            added=(*self.added, *primitives),
+            digest=None if primitives else self.digest,
+        )
 
     def uses(self, id: NodeId) -> bool:
         return id in self.model.names

@@ -20,12 +20,15 @@ def type_name(element_type: int) -> str:
     return TensorProto.DataType.Name(element_type).lower() if known else f"number {element_type}"
 
 
-def array_of(tensor: TensorProto) -> Array:
+def array_of(tensor: TensorProto, raw: Array | None = None) -> Array:
+    """`raw` are its bytes, if it does not hold them itself. The array is then a view of those."""
     if tensor.data_location == TensorProto.EXTERNAL:
         raise Error(
             f"the tensor {tensor.name!r} lies in an external file; give the model's path, not a ModelProto"
         )
     try:
-        return numpy_helper.to_array(tensor)
+        if raw is None:
+            return numpy_helper.to_array(tensor)
+        return raw.view(helper.tensor_dtype_to_np_dtype(tensor.data_type)).reshape(tuple(tensor.dims))
     except (ValueError, TypeError) as cause:
         raise Error(f"the tensor {tensor.name!r} is damaged ({cause}); export the model again") from cause

@@ -44,7 +44,7 @@ def quantize(
 
 def _specialised(template: Template, batch: Mapping[str, ArrayLike]) -> Instance:
     shapes = settled_shapes(declared_inputs(batch, template.inputs), template.inputs)
-    return template.static_instance(shapes, "quantise")
+    return template.instance(shapes, {}).static("quantise")
 
 
 def _observe(

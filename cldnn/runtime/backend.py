@@ -1,15 +1,33 @@
-"""What networks and trainers need from an engine, whichever of the two types it is."""
+"""What the runtime needs from a kind of device. `opencl/` and `reference/` each implement both protocols."""
 
-from collections.abc import Mapping
-from typing import Protocol
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from cldnn.compiler.graph import Graph
-from cldnn.compiler.schedule import Schedule
-from cldnn.engine import Engine
+import numpy as np
+
+from cldnn.kernel_selector.device import DeviceDescription
+from cldnn.kernel_selector.kernel import Kernel
 from cldnn.primitives.core.dtypes import Array
+from cldnn.primitives.core.errors import Error
 from cldnn.primitives.core.layout import Layout
-from cldnn.runtime.reference.backend import HostState
-from cldnn.runtime.state import DeviceState
+from cldnn.runtime.executable import Step
+
+Buffer: TypeAlias = Any
+BoundKernel: TypeAlias = Any
+Event: TypeAlias = Any
+"""These three are the backend's own. The runtime only hands them back."""
+
+Argument: TypeAlias = Buffer | np.int32
+
+
+class DriverError(Error):
+    """A failure that is not for want of memory."""
+
+
+class RefusedKernelsError(DriverError):
+    """It reads as the first of them."""
+
+    by_kernel: Mapping[Kernel, DriverError]
 
 
 class Pending(Protocol):
@@ -19,36 +37,72 @@ class Pending(Protocol):
     def result(self) -> Array: ...
 
 
-class Runner(Protocol):
-    """One program, with the memory for its runs."""
+class Arrived(NamedTuple):
+    """A `Pending` array that is on the host already."""
 
-    def set_input(self, id: str, array: Array) -> None: ...
-    def execute(self) -> None: ...
-    def execute_into(self, targets: Mapping[str, Array]) -> Mapping[str, Pending]:
-        """A run that copies outputs, each as early as it can, into arrays that lie in their formats."""
+    array: Array
 
-    def fetch(self, id: str) -> Pending: ...
-    def read(self, id: str) -> Array: ...
-    def timings(self) -> dict[str, float]: ...
-    def overflows(self) -> list[str]:
-        """After a `read`: the nodes that have overflowed f16 since it was last asked, in order."""
+    def is_ready(self) -> bool:
+        return True
+
+    def result(self) -> Array:
+        return self.array
 
 
-class State(Protocol):
-    """The owner of weights and variables. Programs for several shapes can share one."""
+class Chain(NamedTuple):
+    """One launch that does a range of steps."""
+
+    steps: range
+    kernel: BoundKernel
+
+
+class Queue(Protocol):
+    """Commands run in the order in which they are given. Only `finish`, and a download's result, wait."""
+
+    def allocate(self, nbytes: int) -> Buffer: ...
+    def buffer_of(self, array: Array) -> Buffer: ...
+    def constant(self, contents: Array) -> Buffer:
+        """A buffer that is only read. It may be the array's own memory."""
+
+    def fill(self, buffer: Buffer, pattern: Array) -> None:
+        """Repeats the pattern through the whole buffer."""
+
+    def view(self, buffer: Buffer, layout: Layout) -> Array | None:
+        """The buffer's own memory, if the host can reach it."""
+
+    def upload(self, buffer: Buffer, array: Array) -> None: ...
+    def download(self, buffer: Buffer, layout: Layout, into: Array | None = None) -> Pending:
+        """To a new row-major array, or `into` one that lies in the layout's format."""
+
+    def launch(self, kernels: Sequence[BoundKernel]) -> list[Event]:
+        """Only a profiling queue has events to return."""
+
+    def spans(self, events: Sequence[Event] | None) -> list[tuple[float, float]]:
+        """The start and the end of each, in seconds since the first start."""
+
+    def finish(self) -> None: ...
+
+
+class Backend(Protocol):
+    """One device."""
 
     @property
-    def layouts(self) -> Mapping[str, Layout]:
-        """Of the variables."""
+    def name(self) -> str: ...
+    @property
+    def driver(self) -> str: ...
+    @property
+    def description(self) -> DeviceDescription:
+        """All that the compiler may know of it."""
 
-    def declare(self, graph: Graph) -> None:
-        """Gives the graph's variables their first values, unless they have values already."""
+    def queue(self, profiling: bool) -> Queue: ...
+    def build(self, steps: Iterable[Step[Any]]) -> int | None:
+        """Readies their kernels. Returns the lowest work-group limit that any of them exceeds."""
 
-    def read(self, id: str) -> Array: ...
-    def write(self, id: str, array: Array) -> None: ...
-    def load(self, graph: Graph, schedule: Schedule | None) -> Runner: ...
+    def bind(self, step: Step[Any], arguments: Sequence[Argument]) -> BoundKernel: ...
+    def chains(self, steps: Sequence[Step[Any]], arguments: Sequence[Sequence[Argument]]) -> list[Chain]:
+        """Launches that each do several neighbouring steps, where the device can join them."""
 
+    def sibling(self, number: int) -> "Backend":
+        """One of the devices of the same model. Numbers wrap around."""
 
-def new_state(engine: Engine, profiling: bool, shared: bool) -> State:
-    """`shared` says that it will serve several programs."""
-    return HostState() if engine._device is None else DeviceState(engine._device, profiling, shared)
+    def finish(self) -> None: ...

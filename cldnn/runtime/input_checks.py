@@ -5,12 +5,12 @@ from collections.abc import Collection, Mapping
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cldnn.compiler.graph import Graph
-from cldnn.frontend.template import Declared
 from cldnn.primitives.core.arrays import as_array, check_indices, convert
 from cldnn.primitives.core.dtypes import FLOATS, Array, DType
 from cldnn.primitives.core.errors import Error, blaming, no_such, node_error
 from cldnn.primitives.core.layout import Layout, Shape
+from cldnn.primitives.core.sizes import Declared
+from cldnn.runtime.executable import Input
 
 
 def arrays_by_id(inputs: Mapping[str, ArrayLike], known: Collection[str]) -> dict[str, Array]:
@@ -27,27 +27,25 @@ def arrays_by_id(inputs: Mapping[str, ArrayLike], known: Collection[str]) -> dic
     return arrays
 
 
-def checked_inputs(inputs: Mapping[str, ArrayLike], graph: Graph) -> dict[str, Array]:
-    """The arrays for the inputs that the graph uses. The others are checked and left out."""
-    arrays = arrays_by_id(inputs, graph.inputs)
-    checked = {
-        id: fitted(id, array, graph.inputs[id], graph.index_ranges.get(id)) for id, array in arrays.items()
-    }
-    return {id: array for id, array in checked.items() if id in graph}
+def checked_inputs(given: Mapping[str, ArrayLike], inputs: Mapping[str, Input]) -> dict[str, Array]:
+    """The arrays for the inputs that are read. The others are checked and left out."""
+    arrays = arrays_by_id(given, inputs)
+    checked = {id: fitted(id, array, inputs[id].layout, inputs[id].allowed) for id, array in arrays.items()}
+    return {id: array for id, array in checked.items() if inputs[id].is_read}
 
 
-def complete_inputs(inputs: Mapping[str, ArrayLike], graph: Graph) -> dict[str, Array]:
-    arrays = checked_inputs(inputs, graph)
-    require_inputs(arrays, graph)
+def complete_inputs(given: Mapping[str, ArrayLike], inputs: Mapping[str, Input]) -> dict[str, Array]:
+    arrays = checked_inputs(given, inputs)
+    require_inputs(arrays, inputs)
     return arrays
 
 
-def require_inputs(given: Collection[str], graph: Graph) -> None:
-    if missing := [id for id in graph.inputs if id in graph and id not in given]:
+def require_inputs(given: Collection[str], inputs: Mapping[str, Input]) -> None:
+    if missing := [id for id, input in inputs.items() if input.is_read and id not in given]:
         first, *others = missing
         also = f" (as are {others})" if others else ""
         raise node_error(
-            first, f"the input is missing{also}; give it an array of shape {graph.inputs[first].shape}"
+            first, f"the input is missing{also}; give it an array of shape {inputs[first].layout.shape}"
         )
 
 
@@ -65,7 +63,7 @@ def fitted(id: str, values: ArrayLike, layout: Layout, allowed: range | None = N
 
 
 def declared_inputs(inputs: Mapping[str, ArrayLike], declared: Mapping[str, Declared]) -> dict[str, Array]:
-    """For a topology with open shapes: each array on its own fits what is declared."""
+    """For a topology with dynamic shapes: each array on its own fits what is declared."""
     arrays = arrays_by_id(inputs, declared)
     for id, array in arrays.items():
         with blaming(id):

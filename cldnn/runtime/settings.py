@@ -6,7 +6,7 @@ import numpy as np
 
 from cldnn.primitives.core.arguments import non_negative
 from cldnn.primitives.core.sources import RUN, SETTINGS
-from cldnn.runtime.backend import State
+from cldnn.runtime.state import State
 
 
 class _Owner(Protocol):

@@ -1,70 +1,53 @@
-"""What stays on the device between runs: variables, weights and their packed copies."""
+"""What stays on the device between runs: variables and constants. Executables for several shapes share it."""
 
-import hashlib
+from collections.abc import Mapping
+from typing import Any
 from weakref import WeakValueDictionary
 
-import numpy as np
-import pyopencl as cl
-
-from cldnn.compiler.graph import Graph
-from cldnn.compiler.packing import in_memory_order, pack
-from cldnn.compiler.schedule import Persistent, Schedule
-from cldnn.primitives.core.arrays import convert
 from cldnn.primitives.core.dtypes import Array
-from cldnn.primitives.core.errors import blaming
-from cldnn.primitives.core.layout import Layout
-from cldnn.primitives.core.primitive import NodeId
-from cldnn.runtime.executor import Replay
-from cldnn.runtime.opencl.backend import Device
+from cldnn.primitives.core.layout import Layout, in_memory_order
+from cldnn.primitives.core.sources import SETTINGS
+from cldnn.runtime.backend import Backend, Buffer
+from cldnn.runtime.executable import BufferSpec, Executable, Variable
+from cldnn.runtime.executor import Executor
 
 
-class DeviceState:
-    def __init__(self, device: Device, profiling: bool, shared: bool) -> None:
-        self.layouts: dict[NodeId, Layout] = {}
-        self._device = device
-        self._queue = device.queue(profiling)
-        self._variables: dict[NodeId, cl.Buffer] = {}
-        self._is_shared = shared
-        self._constants = WeakValueDictionary[bytes, cl.Buffer]()
+class State:
+    def __init__(self, backend: Backend, profiling: bool) -> None:
+        self.layouts: dict[str, Layout] = {}
+        """Of the variables."""
+        self._backend, self._profiling = backend, profiling
+        self._queue = backend.queue(profiling)
+        self._variables: dict[str, Buffer] = {}
+        # One id may mean other values at another shape, so constants are shared by content.
+        self._constants = WeakValueDictionary[str, Buffer]()
+        self.declare({id: Variable(setting.infer(), setting.values) for id, setting in SETTINGS.items()})
 
-    def declare(self, graph: Graph) -> None:
-        for node in graph:
-            if node.is_variable and node.id not in self.layouts:
-                contents = first_contents(Persistent(node.id, node.layout), graph)
-                self._variables[node.id] = self._queue.buffer_of(contents)
-                self.layouts[node.id] = node.layout
-            assert not node.is_variable or node.layout == self.layouts[node.id]
+    def declare(self, variables: Mapping[str, Variable]) -> None:
+        """Gives them their first values, unless they have values already."""
+        for id, variable in variables.items():
+            if id not in self.layouts:
+                self._variables[id] = self._queue.buffer_of(
+                    in_memory_order(variable.initial, variable.layout)
+                )
+                self.layouts[id] = variable.layout
+            assert variable.layout == self.layouts[id]
 
-    def read(self, id: NodeId) -> Array:
+    def read(self, id: str) -> Array:
         return self._queue.download(self._variables[id], self.layouts[id]).result()
 
-    def write(self, id: NodeId, array: Array) -> None:
+    def write(self, id: str, array: Array) -> None:
         self._queue.upload(self._variables[id], in_memory_order(array, self.layouts[id]))
 
-    def load(self, graph: Graph, schedule: Schedule | None) -> Replay:
-        assert schedule is not None
-        self.declare(graph)
-        persistents = {persistent: self._buffer(persistent, graph) for persistent in schedule.persistents}
-        return Replay(schedule, self._device, self._queue, persistents)
+    def load(self, executable: Executable[Any]) -> Executor:
+        self.declare(executable.variables)
+        buffers = ((number, self._lasting(spec)) for number, spec in enumerate(executable.buffers))
+        given = {number: buffer for number, buffer in buffers if buffer is not None}
+        return Executor(executable, self._backend, given, self._profiling)
 
-    def _buffer(self, persistent: Persistent, graph: Graph) -> cl.Buffer:
-        if persistent.node is not None and graph[persistent.node].is_variable:
-            return self._variables[persistent.node]
-        contents = np.ascontiguousarray(first_contents(persistent, graph))
-        if not self._is_shared:
-            return self._queue.buffer_of(contents)
-        # One id may mean other values at another shape, so programs share their constants by content.
-        digest = hashlib.sha256(contents.data).digest()
-        buffer = self._constants[digest] = self._constants.get(digest) or self._queue.buffer_of(contents)
+    def _lasting(self, spec: BufferSpec) -> Buffer | None:
+        if spec.contents is None:
+            return None if spec.variable is None else self._variables[spec.variable]
+        if (buffer := self._constants.get(spec.digest)) is None:
+            buffer = self._constants[spec.digest] = self._queue.constant(spec.contents)
         return buffer
-
-
-def first_contents(persistent: Persistent, graph: Graph) -> Array:
-    values = None
-    if persistent.node is not None:
-        with blaming(persistent.node):
-            values = convert(graph[persistent.node].values, graph[persistent.node].layout.dtype)
-    if isinstance(persistent.form, Layout):
-        assert values is not None
-        return in_memory_order(values, persistent.form)
-    return pack(persistent.form, values)

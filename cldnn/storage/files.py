@@ -3,11 +3,14 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TypeAlias
 
 from cldnn.primitives.core.errors import Error
+
+Chunk: TypeAlias = bytes | memoryview
 
 _DRAFT_PREFIX = ".cldnn-"
 
@@ -33,7 +36,7 @@ def save(path: Path, what: str, contents: bytes, durable: bool = False) -> None:
         write_atomically(path, contents, durable)
 
 
-def write_atomically(path: Path, contents: bytes, durable: bool) -> None:
+def write_atomically(path: Path, contents: bytes | Iterable[Chunk], durable: bool) -> None:
     """`durable` also survives a power cut, at the price of waiting for the disk. A link stays a link."""
     path = Path(os.path.realpath(path))
     for lock in path.parent.glob(f"{_DRAFT_PREFIX}*.lock"):
@@ -46,7 +49,7 @@ def write_atomically(path: Path, contents: bytes, durable: bool) -> None:
         with draft.open("wb") as file:
             if path.exists():
                 shutil.copymode(path, draft)
-            file.write(contents)
+            file.writelines([contents] if isinstance(contents, bytes) else contents)
             file.flush()
             if durable:
                 os.fsync(file.fileno())

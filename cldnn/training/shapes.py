@@ -1,29 +1,25 @@
-"""The shapes that a trainer's inputs may take, and the programs for those that were used last."""
+"""The shapes that a trainer's inputs may take, and the executables for those that were used last."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
-from typing import TypeAlias
 
 from cldnn.compiler.graph import Graph
-from cldnn.engine import Engine
 from cldnn.frontend.template import Template
-from cldnn.jit.shape_cache import Loaded
+from cldnn.jit.shape_cache import ShapeCache
+from cldnn.jit.specialiser import Case, Specialiser
 from cldnn.options import BuildOptions
 from cldnn.primitives.core.errors import node_error
 from cldnn.primitives.core.layout import Shape
 from cldnn.primitives.core.primitive import Primitive
-from cldnn.program import Program
-from cldnn.runtime.backend import State
+from cldnn.runtime.backend import Backend
+from cldnn.runtime.state import State
 
 _KEPT_BATCH_SIZES = 4
 
 _TRIAL_SIZES = 2, 64
 """For a batch and any other size that a model leaves open, until the first step settles them."""
 
-Shapes: TypeAlias = tuple[tuple[str, Shape], ...]
 
-
-def shapes_for(template: Template, given: Mapping[str, Shape]) -> Shapes:
+def case_for(template: Template, given: Mapping[str, Shape]) -> Case:
     """An array's own shape, where that may differ from the declared one. A wrong one is refused later."""
     shapes = {}
     for id, input in template.inputs.items():
@@ -32,7 +28,7 @@ def shapes_for(template: Template, given: Mapping[str, Shape]) -> Shapes:
         shapes[id] = _shape_for(input.shape, given.get(id, ()))
         if 0 in shapes[id]:
             raise node_error(id, "the batch is empty; give at least one sample")
-    return tuple(shapes.items())
+    return Case(tuple(shapes.items()))
 
 
 def _shape_for(declared: Sequence[int | str], given: Shape) -> Shape:
@@ -44,20 +40,16 @@ def _shape_for(declared: Sequence[int | str], given: Shape) -> Shape:
     return tuple(size_of(axis, size) for axis, size in enumerate(declared))
 
 
-def primitives_at(template: Template, shapes: Shapes) -> Sequence[Primitive]:
-    return template.static_instance(dict(shapes), "train").primitives
+def primitives_at(template: Template, case: Case) -> Sequence[Primitive]:
+    return template.instance(dict(case.shapes), {}).static("train").primitives
 
 
-def specialiser(
-    engine: Engine,
+def shape_cache(
+    backend: Backend,
     state: State,
     template: Template,
     graph_of: Callable[[Sequence[Primitive]], Graph],
     options: BuildOptions,
-) -> Callable[[Shapes], Loaded]:
-    @lru_cache(_KEPT_BATCH_SIZES)
-    def specialised(shapes: Shapes) -> Loaded:
-        graph = graph_of(primitives_at(template, shapes))
-        return Loaded.of(Program._of_graph(engine, graph, options), state)
-
-    return specialised
+) -> ShapeCache:
+    specialiser = Specialiser(backend, template, options, lambda it: graph_of(it.static("train").primitives))
+    return ShapeCache(specialiser, state, _KEPT_BATCH_SIZES)

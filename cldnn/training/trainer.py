@@ -9,29 +9,31 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import ArrayLike
 
-from cldnn import distributed
 from cldnn.compiler import validation
+from cldnn.compiler.executables import variables_of
 from cldnn.engine import Engine
 from cldnn.jit.shape_cache import Loaded
+from cldnn.jit.specialiser import Case
 from cldnn.options import BuildOptions, options_from
 from cldnn.primitives import MutableData
 from cldnn.primitives.core.arguments import real
 from cldnn.primitives.core.dtypes import Array, DType
 from cldnn.primitives.core.errors import Error, no_such, node_error
 from cldnn.primitives.core.precision import Precision
-from cldnn.primitives.core.sources import LEARNING_RATE, RUN, SETTINGS
+from cldnn.primitives.core.sources import LEARNING_RATE, SETTINGS
 from cldnn.program import Program
-from cldnn.runtime.backend import Pending, new_state
+from cldnn.runtime.backend import Pending
+from cldnn.runtime.forks import ForkSafeLock
 from cldnn.runtime.input_checks import arrays_by_id, complete_inputs, fitted
-from cldnn.runtime.locks import ForkSafeLock
 from cldnn.runtime.settings import Setting, set_run_number
+from cldnn.runtime.state import State
 from cldnn.storage.files import checked_path
 from cldnn.topology import Topology, checked_topology
-from cldnn.training import graphs
+from cldnn.training import data_parallel, graphs
 from cldnn.training.checkpoint import Checkpoint
 from cldnn.training.losses import LABELS, Loss
 from cldnn.training.optimizers import Optimizer
-from cldnn.training.shapes import Shapes, shapes_for, specialiser
+from cldnn.training.shapes import case_for, shape_cache
 from cldnn.training.signals import deferred_signals
 from cldnn.training.step_loss import StepLoss, Unseen
 from cldnn.training.weights import warn_of_untrained
@@ -63,7 +65,7 @@ class Trainer:
         self._steps = 0
         self._unseen = Unseen()
         self._lock = ForkSafeLock()
-        self._replicas = replicas = distributed.replicas_on(comm)
+        self._replicas = replicas = data_parallel.replicas_on(comm)
         with replicas.ranks.sharing_errors() if replicas else nullcontext():
             _check_arguments(engine, loss, optimizer, clip_norm)
             if replicas:
@@ -72,16 +74,16 @@ class Trainer:
             self._set_up(engine, topology, graphs.Recipe(loss, optimizer, clip_norm), options)
         graph_of = partial(graphs.step_graph, recipe=self._recipe)
         if replicas:
-            graph_of = replicas.form(engine, self._state, self._template, self._recipe, options)
-        self._stepper = specialiser(engine, self._state, self._template, graph_of, options)
+            graph_of = replicas.form(engine._backend, self._state, self._template, self._recipe, options)
+        self._steppers = shape_cache(engine._backend, self._state, self._template, graph_of, options)
         self.learning_rate = optimizer.lr
 
     def _set_up(
         self, engine: Engine, topology: Topology, recipe: graphs.Recipe, options: BuildOptions
     ) -> None:
         self._template = checked_topology(topology)._template()
-        self._last_shapes = self._shapes({})
-        instance = self._template.static_instance(dict(self._last_shapes), "train")
+        self._last_case = self._case({})
+        instance = self._template.instance(dict(self._last_case.shapes), {}).static("train")
         primitives = list(instance.primitives)
         nodes = validation.inferred(primitives)
         for node in nodes.values():
@@ -98,21 +100,21 @@ class Trainer:
         prediction_graph = partial(
             graphs.prediction_graph, outputs=options.outputs or [*computed, recipe.loss.id]
         )
-        self._state = new_state(engine, options.profiling, shared=True)
+        self._state = State(engine._backend, options.profiling)
         step = graphs.step_graph(primitives, self._recipe)
         self._template.check_trained(primitives, step.updated)
         warn_of_untrained(self._template.added, nodes, step.updated)
-        self._state.declare(step)
+        self._state.declare(variables_of(step))
         prediction_graph(primitives)  # Reports an unknown output now, not after the training.
-        self._predictor = specialiser(
-            engine, self._state, self._template, prediction_graph, replace(options, kernels=None)
+        self._predictors = shape_cache(
+            engine._backend, self._state, self._template, prediction_graph, replace(options, kernels=None)
         )
 
     @property
     def program(self) -> Program:
         """That of a step, at the last batch size used."""
         with self._lock:
-            return self._stepper(self._last_shapes).program
+            return Program._of(self._steppers.specialiser, self._steppers[self._last_case])
 
     def step(self, inputs: Mapping[str, ArrayLike], labels: ArrayLike) -> StepLoss:
         """Enqueues one step. Only with `comm` does it wait, for the gradients of all ranks."""
@@ -123,10 +125,10 @@ class Trainer:
         """The topology's outputs and the loss's input, with running statistics and without dropout."""
         arrays = arrays_by_id(inputs, self._template.inputs)
         with self._lock:
-            loaded = self._predictor(self._shapes(arrays))
+            loaded = self._predictors[self._case(arrays)]
             loaded.set_inputs(arrays)
-            loaded.runner.execute()
-            return {name: loaded.output(name) for name in loaded.program._graph.outputs}
+            loaded.executor.execute()
+            return {name: loaded.output(name) for name in loaded.executable.outputs}
 
     def read(self, id: str) -> Array:
         """The current value of a `MutableData`."""
@@ -146,7 +148,7 @@ class Trainer:
     def timings(self) -> dict[str, float]:
         """The seconds that each node took on the device in the last step. It needs `profiling=True`."""
         with self._lock:
-            return self._stepper(self._last_shapes).runner.timings()
+            return self._steppers[self._last_case].executor.timings()
 
     def save(self, path: str | PathLike[str]) -> None:
         """Writes all that a later step depends on. An earlier file is replaced only by a whole new one."""
@@ -181,12 +183,12 @@ class Trainer:
 
     def _take(self, loaded: Loaded, known_loss: Pending | None = None) -> StepLoss:
         """Runs the program that updates the weights, and counts the step: both or neither."""
-        runner, outputs = loaded.runner, loaded.program._graph.outputs
+        executor, outputs = loaded.executor, loaded.executable.outputs
         with deferred_signals():
-            runner.execute()
+            executor.execute()
             self._steps += 1
-            failed = runner.fetch(outputs[graphs.FAILED])  # First, so that it is there when the loss is.
-            pending = known_loss or runner.fetch(outputs[graphs.LOSS])
+            failed = executor.fetch(outputs[graphs.FAILED])  # First, so that it is there when the loss is.
+            pending = known_loss or executor.fetch(outputs[graphs.LOSS])
             loss = StepLoss(pending, failed, self._recipe.loss.id, self._steps)
             self._unseen.add(loss)
         return loss
@@ -201,26 +203,25 @@ class Trainer:
         with ranks.sharing_errors():
             arrays = arrays_by_id(inputs, self._template.inputs) | arrays_by_id({LABELS: labels}, [LABELS])
             if any(array.shape[:1] != (0,) for array in arrays.values()):
-                part = self._fed({**arrays, distributed.SHARE: 0}, self._steps * ranks.size + ranks.rank)
+                part = self._fed({**arrays, data_parallel.SHARE: 0}, self._steps * ranks.size + ranks.rank)
             self._unseen.report()
         return self._replicas.step(part, self.learning_rate, self._take)
 
     def _fed(self, inputs: Mapping[str, Any], run: int) -> Loaded:
         """The program for these inputs and labels, with all of them set."""
-        shapes = self._shapes({id: inputs[id] for id in self._template.inputs if id in inputs})
-        loaded = self._stepper(shapes)
-        graph = loaded.program._graph
-        checked = complete_inputs(inputs, graph)
+        case = self._case({id: inputs[id] for id in self._template.inputs if id in inputs})
+        loaded = self._steppers[case]
+        checked = complete_inputs(inputs, loaded.executable.inputs)
         self._unseen.report()
         for id, array in checked.items():
-            loaded.runner.set_input(id, array)
-        if graph.is_read(RUN):
+            loaded.executor.set_input(id, array)
+        if loaded.executable.draws_noise:
             set_run_number(self._state, run)
-        self._last_shapes = shapes
+        self._last_case = case
         return loaded
 
-    def _shapes(self, arrays: Mapping[str, Array]) -> Shapes:
-        return shapes_for(self._template, {id: array.shape for id, array in arrays.items()})
+    def _case(self, arrays: Mapping[str, Array]) -> Case:
+        return case_for(self._template, {id: array.shape for id, array in arrays.items()})
 
     @property
     def _writes_files(self) -> bool:

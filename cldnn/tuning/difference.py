@@ -7,17 +7,18 @@ import numpy as np
 from cldnn import cl_kernels
 from cldnn.kernel_selector.codegen.emitter import c_type
 from cldnn.kernel_selector.ir.elements import Tensor
+from cldnn.kernel_selector.kernel import Kernel
 from cldnn.kernel_selector.plan import Launch
 from cldnn.primitives.core.dtypes import FLOATS, DType
 from cldnn.primitives.core.layout import Format, Layout
-from cldnn.runtime.opencl.backend import Device
-from cldnn.runtime.rig import Buffer, Rig
+from cldnn.runtime.backend import Backend, Buffer
+from cldnn.tuning.timing import executor_of
 
 
-def difference(device: Device, tensor: Tensor, actual: Buffer, expected: Buffer) -> list[float]:
+def difference(backend: Backend, tensor: Tensor, actual: Buffer, expected: Buffer) -> list[float]:
     """The largest difference, and the largest finite magnitude in `expected`."""
-    queue, is_cpu = device.queue(profiling=False), device.description.is_cpu
-    groups, group_size = (64, 1) if is_cpu else (1024, min(64, device.description.max_work_group))
+    queue, is_cpu = backend.queue(profiling=False), backend.description.is_cpu
+    groups, group_size = (64, 1) if is_cpu else (1024, min(64, backend.description.max_work_group))
     constants = {
         "TYPE": c_type(tensor),
         "VALUE": "float" if tensor.dtype in FLOATS else "long",
@@ -28,5 +29,7 @@ def difference(device: Device, tensor: Tensor, actual: Buffer, expected: Buffer)
     layout = Layout(DType.f32, Format.bfyx, (groups * group_size, 2))
     count = queue.buffer_of(np.array([math.prod(tensor.shape)], np.uint32))
     outcomes = queue.allocate(layout.nbytes)
-    Rig(device, [(Launch(source, (), groups, group_size), [actual, expected, count, outcomes])]).seconds()
+    executor_of(
+        backend, [(Launch(Kernel(source), (), groups, group_size), [actual, expected, count, outcomes])]
+    ).execute()
     return [float(value) for value in queue.download(outcomes, layout).result().max(axis=0)]

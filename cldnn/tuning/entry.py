@@ -6,15 +6,19 @@ from os import PathLike
 from typing import Any
 
 from cldnn.compiler.graph import Graph
-from cldnn.engine import Engine
+from cldnn.engine import Engine, engine_of
+from cldnn.frontend.template import still_dynamic
+from cldnn.jit.specialiser import Case, Specialiser
+from cldnn.kernel_selector.device import EngineType
 from cldnn.network import Network
 from cldnn.options import BuildOptions, options_from
 from cldnn.primitives.core.arguments import real
 from cldnn.primitives.core.errors import Error
-from cldnn.program import Program, graph_of
+from cldnn.program import Program
+from cldnn.runtime.backend import Backend
 from cldnn.storage.files import checked_path
 from cldnn.storage.tuning_file import TuningFile
-from cldnn.topology import ModelSource, Shapes, Topology, still_open, topology_of
+from cldnn.topology import ModelSource, Shapes, Topology, topology_of
 from cldnn.training.trainer import Trainer
 from cldnn.tuning.report import TuningReport
 from cldnn.tuning.tuner import Tuner
@@ -42,22 +46,23 @@ def tune(
     if isinstance(model, Program | Network | Trainer):
         if device is not None or shapes is not None or build_options:
             raise Error(f"a {type(model).__name__} has its own device, shapes and options; give none to tune")
-        program = (model if isinstance(model, Program) else model.program)._settled
-        engine, graph, options = program._engine, program._stated, program._options
-    else:
-        engine, options = (
-            device if isinstance(device, Engine) else Engine(device),
-            options_from(build_options),
+        program = model if isinstance(model, Program) else model.program
+        backend, options, graph = (
+            program._specialiser.backend,
+            program._specialiser.options,
+            program._stated_graph(),
         )
-        graph = _settled_graph(topology_of(model, shapes), options)
-    if engine._device is None:
+    else:
+        backend, options = engine_of(device)._backend, options_from(build_options)
+        graph = _settled_graph(topology_of(model, shapes), backend, options)
+    if backend.description.engine == EngineType.reference:
         raise Error("the reference engine has no kernels to tune; choose an OpenCL device")
-    with WorkerPool(engine.name) as pool:
+    with WorkerPool(backend.name) as pool:
         options = replace(options, tuning=None, dump_dir=None)
-        return Tuner(graph, options, engine._device.description, file, pool).run(began, budget)
+        return Tuner(graph, options, backend.description, file, pool).run(began, budget)
 
 
-def _settled_graph(topology: Topology, options: BuildOptions) -> Graph:
+def _settled_graph(topology: Topology, backend: Backend, options: BuildOptions) -> Graph:
     if (instance := topology._instance()) is None:
-        raise still_open(topology._template())
-    return graph_of(instance, options)
+        raise still_dynamic(topology._template())
+    return Specialiser(backend, topology._template(), options).graph(Case(()), instance)

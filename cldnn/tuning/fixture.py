@@ -8,17 +8,19 @@ from numpy.lib.stride_tricks import as_strided
 from cldnn.compiler.packing import pack
 from cldnn.kernel_selector.ir.elements import OVERFLOW_SLOT, Tensor
 from cldnn.kernel_selector.plan import Plan
+from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.errors import Error
-from cldnn.runtime.opencl.backend import Device
-from cldnn.runtime.opencl.launching import Argument
-from cldnn.runtime.rig import Buffer, Rig
+from cldnn.runtime.backend import Backend, Buffer
+from cldnn.runtime.executable import Scalar
+from cldnn.runtime.executor import Executor
 from cldnn.tuning.difference import difference
 from cldnn.tuning.operands import Operand
+from cldnn.tuning.timing import executor_of, seconds
 
 
 class Fixture:
-    def __init__(self, device: Device, operands: tuple[Operand, ...], general: Plan) -> None:
-        self._device, self._queue = device, device.queue(profiling=False)
+    def __init__(self, backend: Backend, operands: tuple[Operand, ...], general: Plan) -> None:
+        self._backend, self._queue = backend, backend.queue(profiling=False)
         self._written = [operand for operand in operands if operand.is_written]
         self._patterns = {operand.tensor.name: operand.pattern() for operand in operands}
         self._buffers = {operand.tensor.name: self._filled(operand.tensor) for operand in operands}
@@ -27,12 +29,16 @@ class Fixture:
 
     def check(self, plan: Plan) -> None:
         for operand, actual, expected in zip(self._written, self._outcome(plan), self._expected, strict=True):
-            error, largest = difference(self._device, operand.tensor, actual, expected)
+            error, largest = difference(self._backend, operand.tensor, actual, expected)
             if not operand.allows(error, largest):
                 raise Error(f"it is wrong by {error:.2g}, where values reach {largest:.2g}")
 
-    def rig(self, plan: Plan, outputs: dict[str, Buffer] | None = None) -> Rig:
-        buffers: dict[str, Argument] = {**self._buffers, **(outputs or {}), OVERFLOW_SLOT.name: np.int32(0)}
+    def executor(self, plan: Plan, outputs: dict[str, Buffer] | None = None) -> Executor:
+        buffers: dict[str, Buffer | Scalar] = {
+            **self._buffers,
+            **(outputs or {}),
+            OVERFLOW_SLOT.name: Scalar(0),
+        }
         for name, (source, packings) in plan.packed.items():
             logical = None
             if source:
@@ -41,15 +47,17 @@ class Fixture:
             buffers[name] = self._queue.buffer_of(pack(packings, logical))
         for tensor in (tensor for launch in plan.launches for tensor in launch.tensors):
             if (name := tensor.view_of or tensor.name) not in buffers:
-                buffers[name] = self._queue.repeating(np.full(1, 255, np.uint8), tensor.nbytes)  # NaN.
+                buffers[name] = self._filled(tensor, np.full(1, 255, np.uint8))  # NaN.
         steps = ((launch, [buffers[t.view_of or t.name] for t in launch.tensors]) for launch in plan.launches)
-        return Rig(self._device, steps)
+        return executor_of(self._backend, steps)
 
     def _outcome(self, plan: Plan) -> list[Buffer]:
         """The written tensors start as noise, so a value that a kernel leaves out is found."""
         outputs = {operand.tensor.name: self._filled(operand.tensor) for operand in self._written}
-        self.rig(plan, outputs).seconds()
+        seconds(self.executor(plan, outputs))
         return list(outputs.values())
 
-    def _filled(self, tensor: Tensor) -> Buffer:
-        return self._queue.repeating(self._patterns[tensor.name], tensor.nbytes)
+    def _filled(self, tensor: Tensor, pattern: Array | None = None) -> Buffer:
+        buffer = self._queue.allocate(tensor.nbytes)
+        self._queue.fill(buffer, self._patterns[tensor.name] if pattern is None else pattern)
+        return buffer

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cldnn.compiler.executables import executable_of
 from cldnn.compiler.schedule import Schedule
 from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.primitive import NodeId
-from cldnn.tuning.bench import Bench
-from cldnn.tuning.routines import routine_of
+from cldnn.tuning.measurer import Measurer
 from cldnn.tuning.workers import WorkerPool, patience
 
 _ROUNDS = 5, 40
@@ -37,10 +37,10 @@ def compare(pool: WorkerPool, *schedules: Schedule, seconds: float) -> Compariso
         build(pool, schedule)
         allowed = patience(2 * schedule.estimate + schedule.nbytes / 1e9)
         chaining = _CHAINING_SECONDS_PER_STEP * len(schedule.steps) * schedule.wants_chains
-        once += worker.call(allowed + chaining, Bench.load, name, routine_of(schedule))
+        once += worker.call(allowed + chaining, Measurer.load, name, executable_of(schedule))
     rounds = int(np.clip(seconds / 2 / once, *_ROUNDS))
-    samples = worker.call(patience(rounds * once), Bench.race_networks, names, rounds)
-    launches = worker.call(patience(rounds * once), Bench.profile_networks, names, rounds)
+    samples = worker.call(patience(rounds * once), Measurer.race_networks, names, rounds)
+    launches = worker.call(patience(rounds * once), Measurer.profile_networks, names, rounds)
     by_node = map(_by_node, schedules, launches, np.median(samples, axis=0))
     return Comparison(samples, tuple(by_node))
 

@@ -13,7 +13,7 @@ from cldnn.kernel_selector.records import Record, Trial
 from cldnn.kernel_selector.variant import Variant
 from cldnn.primitives.core.dtypes import Array
 from cldnn.tuning import verdicts
-from cldnn.tuning.bench import Bench
+from cldnn.tuning.measurer import Measurer
 from cldnn.tuning.operands import operands_of
 from cldnn.tuning.workers import TrialError, WorkerPool, patience
 
@@ -72,7 +72,7 @@ class Search:
         try:
             pool.build(self.launches([self.leader] if self.leader else []))
             arguments = operands_of(self._problem), self._general.plan
-            pool.measurer.call(4 * patience(self._general.estimate), Bench.prepare, *arguments)
+            pool.measurer.call(4 * patience(self._general.estimate), Measurer.prepare, *arguments)
         except TrialError as failure:
             self.obstacle = f"there is nothing to check against, as the general kernel failed: {failure}"
             return
@@ -98,11 +98,11 @@ class Search:
 
         def race(rounds: int) -> Array:
             plans = [contender.plan for contender in (variant, leader) if contender]
-            return worker.call(patience(rounds * pace), Bench.race_plans, plans, rounds)
+            return worker.call(patience(rounds * pace), Measurer.race_plans, plans, rounds)
 
         if leader and (ratio := verdicts.ratio(race(_SCREENING_ROUNDS))) > 1:
             return pace * ratio, False
-        worker.call(patience(pace + self._general.estimate), Bench.check, variant.plan)
+        worker.call(patience(pace + self._general.estimate), Measurer.check, variant.plan)
         samples = race(verdicts.DUEL_ROUNDS)
         if leader is None:
             return float(np.median(samples)), True

@@ -1,4 +1,4 @@
-"""What a measuring process runs. Its argument names the device. It answers calls to a `Bench`."""
+"""What a measuring process runs. Its argument names the device. It answers calls to a `Measurer`."""
 
 import os
 import pickle
@@ -9,7 +9,7 @@ from typing import Any
 
 from cldnn.primitives.core.errors import Error
 from cldnn.runtime.opencl.discovery import choose_device
-from cldnn.tuning.bench import Bench
+from cldnn.tuning.measurer import Measurer
 
 
 def listen(calls: SimpleQueue[Any]) -> None:
@@ -24,14 +24,14 @@ def serve() -> None:
     answers, calls = os.fdopen(os.dup(1), "wb"), SimpleQueue[Any]()
     os.dup2(2, 1)  # Drivers and kernels may print.
     threading.Thread(target=listen, args=(calls,), daemon=True).start()
-    bench = Bench(choose_device(sys.argv[1].casefold()))
+    measurer = Measurer(choose_device(sys.argv[1].casefold()))
     answer: tuple[object, str | None] = None, None
     while True:
         pickle.dump(answer, answers)
         answers.flush()
         method, arguments = calls.get()
         try:
-            answer = getattr(bench, method)(*arguments), None
+            answer = getattr(measurer, method)(*arguments), None
         except Error as error:
             answer = None, str(error)
 

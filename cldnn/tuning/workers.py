@@ -11,10 +11,11 @@ from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast
 
+from cldnn.kernel_selector.kernel import Kernel
 from cldnn.kernel_selector.plan import Launch
 from cldnn.primitives.core.errors import Error
 from cldnn.runtime.opencl.parallel_build import start_module
-from cldnn.tuning.bench import Bench
+from cldnn.tuning.measurer import Measurer
 
 A = ParamSpec("A")
 T = TypeVar("T")
@@ -42,7 +43,11 @@ class Worker:
         self._process: subprocess.Popen[bytes] | None = None
 
     def call(
-        self, patience: float, method: Callable[Concatenate[Bench, A], T], *arguments: A.args, **_: A.kwargs
+        self,
+        patience: float,
+        method: Callable[Concatenate[Measurer, A], T],
+        *arguments: A.args,
+        **_: A.kwargs,
     ) -> T:
         if self._process is None:
             self._process = start_module(
@@ -56,7 +61,7 @@ class Worker:
                 ) from None
         value, problem = self._exchange((method.__name__, arguments), patience)
         if problem is not None:
-            if method is not Bench.build:
+            if method is not Measurer.build:
                 self.stop()  # A wrong kernel may have written anywhere.
             raise TrialError(" ".join(problem.split())[:_LONGEST_MESSAGE])
         return cast(T, value)
@@ -107,7 +112,7 @@ class WorkerPool:
         self.measurer = self.workers[0]
         self._threads = ThreadPoolExecutor(len(self.workers))
         self._idle = SimpleQueue[Worker]()
-        self._failures: dict[str, str | None] = {}
+        self._failures: dict[Kernel, str | None] = {}
         for worker in self.workers:
             self._idle.put(worker)
 
@@ -128,20 +133,20 @@ class WorkerPool:
 
     def build_ahead(self, launches: Sequence[Launch]) -> None:
         """Fills the kernel cache."""
-        new = {launch.source: launch for launch in launches if launch.source not in self._failures}
+        new = {launch.kernel: launch for launch in launches if launch.kernel not in self._failures}
         self._failures.update(zip(new, self._threads.map(self._failure_to_build, new.values()), strict=True))
 
     def build(self, launches: Sequence[Launch]) -> None:
         """Readies the measurer for these, so that no build counts as a hang."""
         self.build_ahead(launches)
-        if failure := next(filter(None, (self._failures[launch.source] for launch in launches)), None):
+        if failure := next(filter(None, (self._failures[launch.kernel] for launch in launches)), None):
             raise TrialError(failure)
-        self.measurer.call(BUILD_SECONDS * max(1, len(launches)), Bench.build, launches)
+        self.measurer.call(BUILD_SECONDS * max(1, len(launches)), Measurer.build, launches)
 
     def _failure_to_build(self, launch: Launch) -> str | None:
         worker = self._idle.get()
         try:
-            worker.call(BUILD_SECONDS, Bench.build, [launch])
+            worker.call(BUILD_SECONDS, Measurer.build, [launch])
         except TrialError as failure:
             return str(failure)
         finally:

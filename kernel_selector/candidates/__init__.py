@@ -7,6 +7,7 @@ from cldnn.kernel_selector.candidates.cpu.register_tiles import RegisterTiles
 from cldnn.kernel_selector.candidates.cpu.separable import InTurn, SeparableRows
 from cldnn.kernel_selector.candidates.cpu.window_rows import WindowRows
 from cldnn.kernel_selector.candidates.generic.as_written import AsWritten
+from cldnn.kernel_selector.candidates.generic.attention import InSteps
 from cldnn.kernel_selector.candidates.generic.column_fold import ColumnFold
 from cldnn.kernel_selector.candidates.generic.depthwise import Depthwise
 from cldnn.kernel_selector.candidates.generic.group_fold import GroupFold, MatrixVector
@@ -17,7 +18,7 @@ from cldnn.kernel_selector.candidates.generic.sorting import CountingSort, Group
 from cldnn.kernel_selector.candidates.generic.split_reduction import SplitReduction
 from cldnn.kernel_selector.candidates.generic.winograd import Winograd
 from cldnn.kernel_selector.candidates.gpu.local_tiles import LocalTiles
-from cldnn.kernel_selector.candidates.nvidia.attention import InSteps, TensorAttention
+from cldnn.kernel_selector.candidates.nvidia.attention import TensorAttention
 from cldnn.kernel_selector.candidates.nvidia.tensor_tiles import WarpgroupTiles, WarpTiles
 from cldnn.kernel_selector.ir.problems import (
     Attention,
@@ -49,7 +50,7 @@ CANDIDATES: list[Candidate[Any, Any]] = [
     Patches("window_patches", Window),
     General("contraction_general", Contraction),
     *_TILED,
-    DotProducts("int8_registers", Contraction, _TILED[:1]),
+    DotProducts("int8_registers", Contraction, _TILED[:1], takes_pairs=True),
     DotProducts("int8_local", Contraction, _TILED[1:]),
     Im2Col("im2col_gemm", Contraction, _TILED),
     WarpTiles("tensor_warps", Contraction),

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 from cldnn import cl_kernels
 from cldnn.kernel_selector.codegen.addressing import Addressing
@@ -9,6 +10,7 @@ from cldnn.kernel_selector.codegen.emitter import Statements, c_type, literal
 from cldnn.kernel_selector.ir.elements import OVERFLOW_FLAGS, OVERFLOW_SLOT, Bound, Element, Tensor
 from cldnn.kernel_selector.ir.indexing import Axes, extent
 from cldnn.kernel_selector.ir.problems import Problem
+from cldnn.kernel_selector.kernel import Kernel, Need
 from cldnn.kernel_selector.plan import Launch, Plan
 from cldnn.primitives.core.dtypes import DType
 from cldnn.primitives.expr.expression import Expr
@@ -109,17 +111,16 @@ class KernelSource:
         group_size: int,
         tensors: tuple[Tensor, ...] | None = None,
         registers: int = 0,
+        needs: Iterable[Need] = (),
+        groups_per_unit: int = 0,
     ) -> Plan:
-        """`files` end with the kernel."""
-        return self.plan_texts(
-            map(cl_kernels.read, files),
-            constants,
-            groups,
-            group_size,
-            tensors,
-            ("include/builtins.h",),
-            registers,
+        """For one of the package's own kernels. `files` end with it."""
+        texts, builtins = map(cl_kernels.read, files), ("include/builtins.h",)
+        [launch] = self.plan_texts(texts, constants, groups, group_size, tensors, builtins).launches
+        kernel = Kernel(
+            launch.kernel.source, frozenset({*needs, Need.declared_builtins}), groups_per_unit, True
         )
+        return Plan((replace(launch, kernel=kernel, registers=registers),))
 
     def plan_texts(
         self,
@@ -129,7 +130,6 @@ class KernelSource:
         group_size: int,
         tensors: tuple[Tensor, ...] | None = None,
         declarations: tuple[str, ...] = (),
-        registers: int = 0,
     ) -> Plan:
         checks_overflow = self._problem.checks_overflow
         tensors = (tensors or self._problem.tensors) + (OVERFLOW_FLAGS, OVERFLOW_SLOT) * checks_overflow
@@ -161,7 +161,7 @@ class KernelSource:
             *self._functions,
             *texts,
         ]
-        return Plan((Launch("\n\n".join(sections), tensors, groups, group_size, registers),))
+        return Plan((Launch(Kernel("\n\n".join(sections)), tensors, groups, group_size),))
 
     def _statements(self, along: str) -> Statements:
         self._has_short_loop |= has_short_loop(self._addressing.variables[along], self._addressing.width)

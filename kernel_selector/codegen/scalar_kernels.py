@@ -12,7 +12,7 @@ from cldnn.kernel_selector.plan import Plan
 def plan_of(
     problem: Problem, source: str, groups: int, group_size: int, constants: Mapping[str, int] | None = None
 ) -> Plan:
-    """One launch of `source`, which may use what `cl_kernels/include/scalars.h` defines, and the constants."""
+    """One launch of `source`, which may use the constants and what `include/scalars.h` defines."""
     variables = {
         "position": problem.stores[0].target.address.slowest_first(problem.kept),
         "step": problem.leading.address.slowest_first(problem.folded),

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from cldnn.primitives.core.arguments import integers
 from cldnn.primitives.core.choice import Choice
-from cldnn.primitives.core.dtypes import DType
+from cldnn.primitives.core.dtypes import Array, DType
 from cldnn.primitives.core.errors import Error
 from cldnn.primitives.core.limits import MAX_RANK
 from cldnn.primitives.core.quantization import Quantization
@@ -86,6 +86,18 @@ class Layout:
 
     def __str__(self) -> str:
         return f"{self.dtype} {self.format} {self.shape} {self.quantization or ''}".rstrip()
+
+
+def in_memory_order(array: Array, layout: Layout) -> Array:
+    """A view whose row-major order is that of the layout's format."""
+    return array.transpose(layout.format.order(layout.rank))
+
+
+def logical_view(stored: Array, layout: Layout) -> Array:
+    """A view, in the layout's shape, of flat values that lie in its format."""
+    order = layout.format.order(layout.rank)
+    shaped = stored.reshape([layout.shape[axis] for axis in order])
+    return shaped.transpose([order.index(axis) for axis in range(layout.rank)])
 
 
 def optional_quantization(value: object, name: str) -> Quantization | None:

@@ -1,7 +1,7 @@
 """The primitives that read no other node."""
 
 from dataclasses import dataclass, field, replace
-from typing import cast
+from typing import Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -66,6 +66,13 @@ class Data(Stored):
         if self.quantization is not None:
             self.infer()
 
+    @classmethod
+    def sharing(cls, id: str, array: Array) -> Self:
+        """Without a copy, for an array of a stored type that nothing can change."""
+        data = cls(id, np.empty(0, array.dtype))
+        object.__setattr__(data, "array", array)
+        return data
+
     def infer(self) -> Layout:
         return replace(super().infer(), quantization=self.quantization)
 
@@ -99,7 +106,7 @@ class Filled(Variable):
 
     @property
     def values(self) -> Array:
-        return np.full(self.shape, self.fill, self.dtype.numpy)
+        return np.broadcast_to(np.array(self.fill, self.dtype.numpy), self.shape)
 
     def infer(self) -> Layout:
         return Layout(self.dtype, Format.bfyx, self.shape)

@@ -1,6 +1,7 @@
 """The NumPy meaning of each scalar function, and which of them compute on whole numbers.
 
-`cl_kernels/include/functions.h` defines the real ones as `op_<name>`, and `integers.h` the others as `whole_<name>`.
+`cl_kernels/include/functions.h` defines the real ones as `op_<name>`, and `integers.h` the others as
+`whole_<name>`.
 """
 
 import math

@@ -10,7 +10,7 @@ import cldnn
 from cldnn import primitives as p
 from cldnn.compiler.memory import Temporary, share_buffers
 from cldnn.compiler.passes.pbqp import solve_pbqp
-from support import assert_close, normal, topology_of
+from support import assert_close, normal, schedule_of, topology_of
 
 SHAPE = (2, 4, 5, 3)
 _rng = np.random.default_rng(0)
@@ -84,9 +84,9 @@ def test_mutable_data_is_not_folded(engine):
 
 def test_batch_norms_and_scales_fold_into_the_weights(engine, monkeypatch):
     def sources(primitives):
-        built, kernel = set(), engine._device.kernel
+        built, kernel = set(), engine._backend.kernel
         with monkeypatch.context() as patch:
-            patch.setattr(engine._device, "kernel", lambda source: built.add(source) or kernel(source))
+            patch.setattr(engine._backend, "kernel", lambda source: built.add(source) or kernel(source))
             checked(engine, [WEIGHTS, *STATISTICS, *primitives], outputs=["y"], format="bfyx")
         return built
 
@@ -315,5 +315,5 @@ def test_a_growing_concatenation_goes_on_from_the_last(engine, rng):
     parts = {id: normal(rng, 2, 3, 4) for id in "abcde"}
     joins = [p.Concatenation(f"join{count}", list(parts)[:count]) for count in range(2, 6)]
     network = cldnn.compile(topology_of(joins, parts), engine)
-    assert len(network.program._schedule.steps) == 2 * len(joins)
+    assert len(schedule_of(network.program).steps) == 2 * len(joins)
     assert np.array_equal(network.run(parts)["join5"], np.concatenate(list(parts.values()), axis=1))

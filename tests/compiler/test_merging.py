@@ -24,11 +24,11 @@ def simplified(layers, inputs, device=HOPPER, **options):
 
 
 def meaning(graph, inputs):
-    runner = HostState().load(graph, None)
+    executor = HostState().load(graph, None)
     for id, array in inputs.items():
-        runner.set_input(id, array)
-    runner.execute()
-    return runner.read(*graph.outputs.values())
+        executor.set_input(id, array)
+    executor.execute()
+    return executor.read(*graph.outputs.values())
 
 
 def kinds(graph):
@@ -120,7 +120,7 @@ def test_exported_attention_becomes_one_node(heads):
 def test_attention_on_the_device(engine, heads):
     network = cldnn.compile(topology_of(EXPORTED, heads), engine, precision="f16")
     assert (network.program.nodes["y"].kernel == "attention_tensor") == bool(
-        engine._device.description.tensor_cores
+        engine._backend.description.tensor_cores
     )
     assert_close(network.run(heads)["y"], attended(heads), 5e-3)
 
@@ -175,7 +175,7 @@ def separable_block(rng):
 def test_a_depthwise_layer_runs_in_the_pointwise_one_that_alone_reads_it(
     engine, rng, addend, options, is_paired
 ):
-    if not engine._device.description.is_cpu:
+    if not engine._backend.description.is_cpu:
         pytest.skip("it is for CPUs")
     primitives, inputs = separable_block(rng)
     topology = topology_of([*primitives, p.Eltwise("y", ["points", addend], "sum")], inputs)

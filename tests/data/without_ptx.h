@@ -3,7 +3,6 @@
 
 typedef __local uchar* Shared;
 #define SHARED(array) ((Shared)(array))
-#define AIM_AT_GROUPS_PER_UNIT(count)
 #define END_BATCH_OF_COPIES()
 #define AWAIT_ALL_BUT(batches)
 #define PUBLISH_COPIES()

@@ -104,7 +104,7 @@ def test_a_rank_that_ends_early_ends_the_job_with_a_message(how, phrase):
 def test_the_last_layers_gradients_set_out_before_the_backward_pass_ends(engine):
     trainer, recipe = trainer_of(model()), Recipe(cldnn.CrossEntropy("logits"), cldnn.SGD(), None)
     graph = part_graph(list(model()), recipe, trainer._state.layouts)
-    schedule = pipeline.compile_graph(graph, cldnn.BuildOptions(), engine._device.description)
+    schedule = pipeline.compile_graph(graph, cldnn.BuildOptions(), engine._backend.description)
     ends = {name: schedule.ends[schedule.storage[id]] for name, id in graph.outputs.items()}
     assert ends["<sum>matrix"] < ends["<sum>filters"] == len(schedule.steps)
     assert list(ends)[-1] == "<sum>filters"

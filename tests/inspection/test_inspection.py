@@ -15,7 +15,7 @@ from test_cli import cldnn
 import cldnn as package
 from cldnn import primitives as p
 from cldnn.inspection import verification
-from support import topology_of
+from support import schedule_of, topology_of
 from support.onnx_models import model_of
 
 MODEL = """(float[8, 16] x, float[16, 32] w) => (float[8, 32] y) {
@@ -77,9 +77,14 @@ def test_verify_agrees():
     assert "All 2 nodes agree" in cldnn("verify model.onnx --precision f16").stdout
 
 
+@pytest.mark.filterwarnings("ignore:.*overflow f16")
 def test_verify_names_the_node_that_overflows_in_f16():
     np.save("x.npy", np.full((8, 16), 100.0))
     np.save("w.npy", np.full((16, 32), 100.0))
+    steps = "h = MatMul(x, w) t = Transpose(w) y = MatMul(h, t)"
+    made = model_of(f"(float[8, 16] x, float[16, 32] w) => (float[8, 16] y) {{ {steps} }}")
+    made.graph.node[0].output[0] = made.graph.node[2].input[0] = "[bold]$x$"
+    onnx.save(made, "model.onnx")
     line = "verify model.onnx --input x=x.npy --input w=w.npy"
     assert cldnn(line).exit_code == 0
     result = cldnn(f"{line} --precision f16")
@@ -111,7 +116,7 @@ def test_a_dump_has_each_pass_and_each_source_and_keeps_ids_as_text(engine):
     first, _ = sorted(Path("dump").iterdir())
     names = sorted(file.name for file in first.iterdir())
     assert (names[0], names[-1]) == ("00-validate.dot", "kernel-000.cl")
-    assert (first / names[-1]).read_text() == programs[0]._schedule.steps[0].launch.source
+    assert (first / names[-1]).read_text() == schedule_of(programs[0]).steps[0].launch.kernel.source
     fused = max(first.glob("*fuse_epilogues.dot"))
     labels = re.findall(r'label="((?:[^"\\]|\\.)*)"', fused.read_text())
     assert labels[-1].startswith(r"""'../\"]; <b>\\\\N&amp;amp;' + 'y'""")

@@ -32,7 +32,7 @@ def force(monkeypatch):
 
 @pytest.mark.parametrize("tile", local_tiles._TILES, ids=str)
 def test_local_tiles(engine, force, tile):
-    if tile not in local_tiles._fitting(engine._device.description):
+    if tile not in local_tiles._fitting(engine._backend.description):
         pytest.skip("the device is too small")
     force(local_tiles.LocalTiles, local_tiles.Tiling(tile, parts=1))
     check(engine, WIDE, "f32", "byxf", "contraction_local")
@@ -40,7 +40,7 @@ def test_local_tiles(engine, force, tile):
 
 @pytest.mark.parametrize(("sample", "parts"), [(STRIDED, 3), (WIDE, 6), (WIDE, 17)])
 def test_sums_shared_between_groups(engine, force, sample, parts):
-    if parts * 2**17 > engine._device.description.max_allocation:
+    if parts * 2**17 > engine._backend.description.max_allocation:
         pytest.skip("the device is too small")
     force(local_tiles.LocalTiles, local_tiles.Tiling(local_tiles._TILES[-1], parts))
     check(engine, sample, "f32", "byxf", "contraction_local")
@@ -49,7 +49,7 @@ def test_sums_shared_between_groups(engine, force, sample, parts):
 @pytest.mark.parametrize("copy_a", [False, True])
 @pytest.mark.parametrize(("rows", "vectors", "width"), [(1, 1, 4), (6, 2, 8), (7, 3, 4), (5, 4, 16)])
 def test_register_tiles(engine, force, rows, vectors, width, copy_a):
-    if not engine._device.description.is_cpu:
+    if not engine._backend.description.is_cpu:
         pytest.skip("it is for CPUs")
     force(register_tiles.RegisterTiles, register_tiles.Tile(rows, vectors, width, copy_a))
     check(engine, WIDE, "f32", "byxf", "contraction_registers")
@@ -65,7 +65,7 @@ def test_group_folds(engine, force, size, width):
 def every_variant(engine, sample, dtype, kernel, precision="f32"):
     """Each config and each variation of the first, beside the general kernel, as the tuner checks them."""
     topology, _ = instantiate(sample, cldnn.DType(dtype), "byxf")
-    options, device = cldnn.BuildOptions(format="byxf", precision=precision), engine._device
+    options, device = cldnn.BuildOptions(format="byxf", precision=precision), engine._backend
     schedule = pipeline.compile_graph(
         pipeline.checked_graph(list(topology), options), options, device.description
     )

@@ -131,7 +131,7 @@ def check_served(engine, kernel, turn, thorough):
     dtype, format, precision = (*OWN_VARIANTS.get(kernel, VARIANTS)[turn], "f32")[:3]
     variant = dtype, format, precision
     served = [
-        s for at, s in enumerate(SAMPLES) if kernel in candidates(engine._device.description, at, *variant)
+        s for at, s in enumerate(SAMPLES) if kernel in candidates(engine._backend.description, at, *variant)
     ]
     assert served, "add a sample that this kernel applies to"
     # Builds are what takes time, so the variants share the samples out.
@@ -151,7 +151,7 @@ def test_key(engine, key):
 @pytest.mark.parametrize("turn", range(len(VARIANTS)))
 @pytest.mark.parametrize("kernel", [candidate.name for candidate in CANDIDATES])
 def test_candidate(engine, pytestconfig, kernel, turn):
-    description = engine._device.description
+    description = engine._backend.description
     if kernel.endswith(("_registers", "_rows", "separable_general")) and not description.is_cpu:
         pytest.skip("it is for CPUs")
     if kernel == "reduction_columns" and description.max_work_group < column_fold._GROUP_SIZE:

@@ -208,6 +208,6 @@ def test_blocks_follow_the_size_of_the_cache():
         wide = [*layer(p.FullyConnected("y", "x", "w"), (64, 2**14), (64, 2**14))]
         options, device = cldnn.BuildOptions(), replace(AVX2, cache_bytes=cache_bytes)
         [step] = pipeline.compile_graph(pipeline.checked_graph(wide, options), options, device).steps
-        return int(re.search(r"#define BLOCK (\d+)", step.launch.source)[1])
+        return int(re.search(r"#define BLOCK (\d+)", step.launch.kernel.source)[1])
 
     assert 4 * block(2**18) <= block(2**21) < 2**14

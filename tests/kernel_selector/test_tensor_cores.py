@@ -26,12 +26,12 @@ STAND_INS = {
 
 @pytest.fixture
 def imitation(engine, monkeypatch):
-    description, read = engine._device.description, cl_kernels.read
+    description, read = engine._backend.description, cl_kernels.read
     if not description.is_cpu:
         pytest.skip("a GPU runs the real instructions")
     monkeypatch.setattr(cl_kernels, "read", lambda name: STAND_INS[name] if name in STAND_INS else read(name))
     described = replace(description, tensor_cores=TensorCores.warp, tensor_memory=2**17, compute_units=16)
-    monkeypatch.setattr(engine._device, "description", described)
+    monkeypatch.setattr(engine._backend, "description", described)
     return engine
 
 
@@ -56,8 +56,8 @@ def check_retreat(engine, rng, warning, kernel):
 @pytest.fixture
 def false_hopper(imitation, monkeypatch):
     """The stand-ins have no `wgmma`, so the driver refuses the first choice."""
-    hopper = replace(HOPPER, max_work_group=imitation._device.description.max_work_group)
-    monkeypatch.setattr(imitation._device, "description", hopper)
+    hopper = replace(HOPPER, max_work_group=imitation._backend.description.max_work_group)
+    monkeypatch.setattr(imitation._backend, "description", hopper)
     return imitation
 
 
@@ -98,14 +98,14 @@ def test_a_kernel_that_builds_but_could_not_launch_retreats(imitation, rng, monk
     )
     monkeypatch.setitem(STAND_INS, "nvidia/tensor_tiles.cl", greedy)
     limits = {"local_memory": 48 * 2**10, "tensor_memory": 48 * 2**10}
-    monkeypatch.setattr(imitation._device, "description", replace(imitation._device.description, **limits))
+    monkeypatch.setattr(imitation._backend, "description", replace(imitation._backend.description, **limits))
     with pytest.warns(match="bytes of local memory, where .* allows 49,152"):
         assert build_product(imitation).program.nodes["y"].kernel != "tensor_warps"
 
 
 def test_the_last_retreat_has_no_ptx_at_all(engine, rng, monkeypatch):
     """This compiler really does refuse PTX: that of `max`, of f16 and `dp4a`."""
-    device = engine._device
+    device = engine._backend
     if not device.description.is_cpu:
         pytest.skip("a GPU may take PTX")
     described = replace(AMPERE, dot_product=DotProduct.dp4a, max_work_group=device.description.max_work_group)

@@ -127,9 +127,9 @@ def test_any_string_is_an_id_and_none_reaches_a_kernel(engine, monkeypatch):
     def chain(ids):
         links = [p.Activation(id, input, "linear", 1, 1) for input, id in pairwise(ids)]
         inputs = {ids[0]: np.zeros(3, np.float32)}
-        sources, kernel = set(), engine._device.kernel
+        sources, kernel = set(), engine._backend.kernel
         with monkeypatch.context() as patch:
-            patch.setattr(engine._device, "kernel", lambda source: sources.add(source) or kernel(source))
+            patch.setattr(engine._backend, "kernel", lambda source: sources.add(source) or kernel(source))
             return cldnn.compile(topology_of(links, inputs), engine, outputs=ids).run(inputs), sources
 
     ids = ["conv4-1", "gpu_0/x:0", "a.b", "a_b", "kernel", "*/", "卷积", "out", "in0", "conv4-1:output"]
@@ -142,8 +142,8 @@ def test_any_string_is_an_id_and_none_reaches_a_kernel(engine, monkeypatch):
 @pytest.mark.parametrize("limit", [32, 1])
 def test_small_work_group_limit(engine, rng, monkeypatch, limit):
     # Described as a GPU, because kernels for a CPU use groups of one anyway.
-    small = replace(engine._device.description, max_work_group=limit, is_cpu=False, vector_width=4)
-    monkeypatch.setattr(engine._device, "description", small)
+    small = replace(engine._backend.description, max_work_group=limit, is_cpu=False, vector_width=4)
+    monkeypatch.setattr(engine._backend, "description", small)
     x = normal(rng, 757)
     assert_array_equal(run(engine, [p.Activation("y", "x", "relu")], {"x": x}), np.maximum(x, 0))
     x = normal(rng, 1, 1000)

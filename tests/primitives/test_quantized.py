@@ -180,7 +180,9 @@ def test_biases_accumulate_exactly_and_in_place(engine, rng, coding):
 def launched_constants(device, *primitives):
     options = cldnn.BuildOptions()
     (step,) = pipeline.compile_graph(pipeline.checked_graph(primitives, options), options, device).steps
-    return {name: int(value) for name, value in re.findall(r"#define (\w+) (\d+)\b", step.launch.source)}
+    return {
+        name: int(value) for name, value in re.findall(r"#define (\w+) (\d+)\b", step.launch.kernel.source)
+    }
 
 
 @pytest.mark.parametrize("coding", [F32, F16, QS8, QS16], ids=label)
@@ -265,11 +267,11 @@ def test_integer_layers(engine, rng, name):
 
 @pytest.mark.parametrize("instruction", DotProduct)
 def test_each_dot_product(engine, rng, monkeypatch, instruction):
-    description = engine._device.description
+    description = engine._backend.description
     implied = {DotProduct.vnni: DotProduct.pmaddwd}.get(description.dot_product)
     if instruction not in (DotProduct.shifts, description.dot_product, implied):
         pytest.skip("the device lacks it")
-    monkeypatch.setattr(engine._device, "description", replace(description, dot_product=instruction))
+    monkeypatch.setattr(engine._backend, "description", replace(description, dot_product=instruction))
     kernel = "int8_registers" if description.is_cpu else "int8_local"
     assert check_layer(engine, rng, "symmetric", kernels={"y": kernel}) == kernel
 

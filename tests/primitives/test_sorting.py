@@ -21,8 +21,8 @@ from support.onnx_models import check_model, model_of
 def device(request, engine, monkeypatch):
     """A GPU merges many short runs, where a CPU sorts one long one."""
     if request.param == "as a GPU":
-        description = replace(engine._device.description, is_cpu=False, vector_width=4, compute_units=20)
-        monkeypatch.setattr(engine._device, "description", description)
+        description = replace(engine._backend.description, is_cpu=False, vector_width=4, compute_units=20)
+        monkeypatch.setattr(engine._backend, "description", description)
     return engine
 
 

@@ -160,7 +160,7 @@ def test_a_tensor_too_large_for_the_device(engine):
 
 def test_a_network_too_large_for_the_device(engine, monkeypatch):
     monkeypatch.setattr(
-        engine._device, "description", replace(engine._device.description, global_memory=6000)
+        engine._backend, "description", replace(engine._backend.description, global_memory=6000)
     )
     with refused("node 'y'", "8,000 bytes", "smaller batch"):
         cldnn.Program(engine, cldnn.Topology(declared("x", 1000), relu("y", "x")))

@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from cldnn.runtime.opencl.binary_cache import BinaryCache
 
 import cldnn
 from cldnn.runtime.opencl import discovery, parallel_build
-from cldnn.runtime.opencl.binary_cache import BinaryCache
 from cldnn.runtime.opencl.pocl import driver
 from support import refused
 from support.processes import SCRIPT, run_in_new_process
@@ -69,7 +69,7 @@ for slope, largest_file in enumerate((100, -1, 100, -1)):
 
 @pytest.fixture
 def on_pocl(engine):
-    if not driver.is_pocl(engine._device.handle):
+    if not driver.is_pocl(engine._backend.handle):
         pytest.skip("only PoCL needs a folder")
 
 
@@ -114,7 +114,7 @@ def test_helpers_share_the_work_and_end_with_a_failed_build(monkeypatch):
         return started[sources]
 
     monkeypatch.setattr(parallel_build, "_start", start)
-    monkeypatch.setattr(parallel_build, "_MOST_HELPERS", 7)
+    monkeypatch.setattr(parallel_build, "_MOST_WORKERS", 7)
     with pytest.raises(KeyboardInterrupt), parallel_build.building_ahead("cpu", "abcdefghijklmnopqrstu", 3):
         raise KeyboardInterrupt
     assert list(started) == ["usqomkigeca", "trpnljhfdb"]

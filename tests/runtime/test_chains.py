@@ -111,7 +111,7 @@ def test_barriers_count_whole_warps():
 def test_tickets_and_arguments():
     larger = member(30, "cb", group_size=128, head=CODE.head.replace("90", "90a"))
     launch, buffers = chaining.joined([member(20), larger], TEN_UNITS)
-    text = launch.source
+    text = launch.kernel.source
     assert (launch.groups, launch.group_size, buffers) == (40, 128, ["b", "a", "c"])
     assert ".target sm_90a" in text
     assert re.findall(r"\[chain_param_(\d)\]", text) == list("30120")
@@ -127,14 +127,14 @@ def test_tickets_and_arguments():
 
 @pytest.fixture
 def always_chaining(engine, monkeypatch):
-    if not engine._device.description.tensor_cores:
+    if not engine._backend.description.tensor_cores:
         pytest.skip("only NVIDIA's driver runs chains")
     monkeypatch.setattr(pipeline, "_SLOW_HOST", np.inf)
     return engine
 
 
 def spans(network):
-    return network._loaded.runner._chained.spans
+    return network._loaded.executor._chained.spans
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("f32", 1e-4), ("f16", 2e-2)])
@@ -152,7 +152,7 @@ def test_every_run_of_a_chain_is_right(always_chaining, rng, monkeypatch, precis
 
 
 def test_a_chain_may_have_more_groups_than_the_device_holds(always_chaining, rng, monkeypatch):
-    device = always_chaining._device
+    device = always_chaining._backend
     monkeypatch.setattr(device, "description", replace(device.description, compute_units=100_000))
     topology, [inputs, *_] = blocks(rng, 8, 29)
     network = cldnn.compile(topology, always_chaining)

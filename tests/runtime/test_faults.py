@@ -151,7 +151,7 @@ assert network.run({"x": [3, -4]})["y"].tolist() == [3, 0]
 
 
 def test_a_cpu_that_really_runs_out_of_memory(engine):
-    if sys.platform != "linux" or not engine._device.description.is_cpu:
+    if sys.platform != "linux" or not engine._backend.description.is_cpu:
         pytest.skip("only a CPU's memory is the process's")
     printed, _ = run_in_new_process(SCRIPT + OUT_OF_MEMORY)
     assert "no memory" in printed

@@ -15,7 +15,7 @@ from cldnn import primitives as p
 from cldnn.compiler import pipeline
 from cldnn.kernel_selector import selector
 from cldnn.runtime.opencl import backend, description, programs
-from support import assert_close, normal, refused, topology_of
+from support import assert_close, normal, refused, schedule_of, topology_of
 from support.onnx_models import model_of
 
 FP = cl.device_fp_config
@@ -36,12 +36,12 @@ class Imitation(SimpleNamespace):
 )
 def test_a_device_without_the_arithmetic_is_refused(engine, lack, traits):
     with refused(engine.name, lack):
-        backend.Device(Imitation(real=engine._device.handle, **traits))
+        backend.Device(Imitation(real=engine._backend.handle, **traits))
 
 
 def test_an_embedded_device_with_64_bit_integers_will_do(engine):
     traits = {"profile": "EMBEDDED_PROFILE", "extensions": "cles_khr_int64", "max_parameter_size": 256}
-    embedded = Imitation(real=engine._device.handle, address_bits=64, **traits)
+    embedded = Imitation(real=engine._backend.handle, address_bits=64, **traits)
     description.require_arithmetic(embedded)
     assert description.describe(embedded).max_pointers == 32
 
@@ -51,12 +51,12 @@ def test_a_device_that_rounds_towards_zero_is_refused(engine, monkeypatch):
         backend, "_PROBE", backend._PROBE.replace("values[2] += values[3]", "values[2] = values[3]")
     )
     with refused("does not round to nearest"):
-        backend.Device(engine._device.handle)
+        backend.Device(engine._backend.handle)
 
 
 @pytest.fixture
 def few_pointers(engine, monkeypatch):
-    monkeypatch.setattr(engine._device, "description", replace(engine._device.description, max_pointers=12))
+    monkeypatch.setattr(engine._backend, "description", replace(engine._backend.description, max_pointers=12))
     return engine
 
 
@@ -66,7 +66,7 @@ def test_fusion_and_concatenation_keep_to_the_limit_on_pointers(few_pointers, rn
     network = cldnn.compile(
         topology_of([*sums, p.Concatenation("all", list(inputs), 0)], inputs), few_pointers
     )
-    assert 4 < max(len(step.arguments) for step in network.program._schedule.steps) <= 12
+    assert 4 < max(len(step.arguments) for step in schedule_of(network.program).steps) <= 12
     outputs = network.run(inputs)
     assert_close(outputs["s13"], np.sum(list(inputs.values()), 0, float))
     assert_array_equal(outputs["all"], np.concatenate(list(inputs.values())))
@@ -109,7 +109,7 @@ def rough(engine, monkeypatch):
         cl_kernels, "read", lambda name: ROUGH + text if name == "include/division.h" else read(name)
     )
     monkeypatch.setattr(programs, "_offers_rounded_division", lambda _: False)
-    monkeypatch.setattr(engine, "_device", backend.Device(engine._device.handle))
+    monkeypatch.setattr(engine, "_backend", backend.Device(engine._backend.handle))
     return engine
 
 

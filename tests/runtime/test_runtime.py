@@ -142,8 +142,8 @@ network.set_input_data("x", [1, 2])
 output = network.execute()["y"]
 locks = [network._lock, trainer._lock, backend._BUILDING, backend._NAMING_INVOKERS]
 locks += [it.lock for it in vars(Graph).values() if hasattr(it, "lock")]
-if engine._device:
-    locks.append(engine._device.queue(False)._staging._lock)
+if engine._backend:
+    locks.append(engine._backend.queue(False)._staging._lock)
 holder = threading.Thread(target=lambda: [lock.acquire() for lock in locks])
 holder.start()
 holder.join()
@@ -299,4 +299,4 @@ def test_large_inputs_that_follow_each_other_without_waiting(engine, rng):
 def test_a_device_that_cuts_loops_short_is_refused(engine, monkeypatch):
     monkeypatch.setattr(backend, "_PROBE", backend._PROBE.replace("turn > 0", "turn > 2"))
     with pytest.raises(cldnn.Error, match="ends loops after 65,535 turns"):
-        backend.Device(engine._device.handle)
+        backend.Device(engine._backend.handle)

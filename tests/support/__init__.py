@@ -1,6 +1,7 @@
 """What the tests share: small topologies, and comparison with an expected array."""
 
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 
 import cldnn
 from cldnn import primitives as p
+from cldnn.compiler import pipeline
 from cldnn.primitives.core.dtypes import dtype_of
 
 ROOT = Path(__file__).parents[2]
@@ -56,3 +58,13 @@ def run(device, primitives, inputs, input_format="bfyx", **options):
     output = primitives[-1].id
     topology = topology_of(primitives, inputs, input_format)
     return cldnn.compile(topology, device, outputs=[output], **options).run(inputs)[output]
+
+
+def executable_of(program):
+    return program._settled[1].executable
+
+
+def schedule_of(program):
+    """A program keeps only its executable, so this compiles it again."""
+    options, device = program._specialiser.options, program._specialiser.backend.description
+    return pipeline.compile_graph(program._stated_graph(), replace(options, dump_dir=None), device)

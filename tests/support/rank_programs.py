@@ -169,7 +169,7 @@ def small_cases(comm):
 def two_devices(comm):
     engine = cldnn.Engine("cpu")
     cldnn.Trainer(engine, model(), cldnn.CrossEntropy("logits"), cldnn.SGD(), comm=comm)
-    handle = engine._device.handle
+    handle = engine._backend.handle
     assert handle.platform.get_devices().index(handle) == comm.rank
 
 

@@ -6,35 +6,48 @@ from unittest.mock import patch
 
 import numpy as np
 
-from cldnn.compiler.memory import Temporary
+from cldnn.compiler.executables import executable_of
+from cldnn.jit import building
 from cldnn.kernel_selector import selector
 from cldnn.primitives.core import primitive
 from cldnn.primitives.core.storing import meaning_of
-from cldnn.runtime.executor import Replay
+from cldnn.runtime.executor import Executor
 
 
 @contextmanager
 def poisoned_memory():
     """Before a tensor is first written, its whole buffer is filled with NaN."""
 
-    def execute(replay):
-        schedule, queue = replay._schedule, replay._queue
-        written = {schedule.storage[id] for id in schedule.graph.inputs if id in schedule.graph}
-        flags = schedule.overflow_flags and replay._buffer(schedule.overflow_flags.storage)
-        replay._is_idle, replay._unseen_flags = False, bool(flags)
-        alone = [range(at, at + 1) for at in range(len(schedule.steps))], replay._kernels
-        spans, kernels = (replay._chained.spans, replay._chained.kernels) if replay._chained else alone
-        for span, kernel in zip(spans, kernels, strict=True):
-            used = {flags}  # A later link of a chain may take over the buffer that an earlier one reads.
-            for place in (place for at in span for place in schedule.steps[at].arguments):
-                buffer = replay._argument(place)
-                if isinstance(place, Temporary) and place not in written and buffer not in used:
-                    queue.upload(buffer, np.full(buffer.size, 0xFF, np.uint8))
-                written.add(place)
-                used.add(buffer)
+    def execute(executor):
+        executable, queue = executor.executable, executor._queue
+        flags, scratch = executable.overflow_flags, first_writes.get(executable.steps, {})
+        executor._is_idle, executor._has_unseen_flags = False, True
+        for steps, kernel in executor._chains:
+            used = {flags and flags.buffer}  # A later link of a chain may take over an earlier one's buffer.
+            for at in steps:
+                for number in scratch.get(at, set()) - used:
+                    queue.upload(
+                        executor.buffers[number], np.full(executable.buffers[number].nbytes, 255, "B")
+                    )
+                used.update(executable.steps[at].arguments)
             queue.launch([kernel])
 
-    with patch.object(Replay, "execute", execute):
+    def noting_first_writes(schedule, packed):
+        executable, graph = executable_of(schedule, packed), schedule.graph
+        written = {schedule.storage[id] for id in graph.inputs if id in graph}
+        own = first_writes[executable.steps] = {}
+        for at, step in enumerate(schedule.steps):
+            own[at] = {
+                schedule.buffers[x] for x in step.arguments if x in schedule.buffers and x not in written
+            }
+            written.update(step.arguments)
+        return executable
+
+    first_writes = {}
+    with (
+        patch.object(Executor, "execute", execute),
+        patch.object(building, "executable_of", noting_first_writes),
+    ):
         yield
 
 
@@ -48,7 +61,7 @@ def any_kernels(engine, draws):
         variant = draws.pick(variant for variant in offered if variant.candidate.name == name)
         return draws.pick([variant, variant, *variant.variations[:3]])
 
-    own = engine._device.description
+    own = engine._backend.description
     as_gpu = replace(own, is_cpu=False, vector_width=4, local_memory=min(own.local_memory, 2**15))
     others = [
         replace(as_gpu, max_work_group=min(own.max_work_group, 256), compute_units=20),
@@ -58,7 +71,7 @@ def any_kernels(engine, draws):
         others.append(replace(own, is_cpu=True, vector_width=4, vector_registers=32, compute_units=3))
     with (
         patch.object(selector, "best_variant", any_variant),
-        patch.object(engine._device, "description", draws.pick([own, own, *others])),
+        patch.object(engine._backend, "description", draws.pick([own, own, *others])),
     ):
         yield
 

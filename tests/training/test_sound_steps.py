@@ -157,9 +157,9 @@ def test_ctrl_c_leaves_a_checkpoint_loaded_whole_or_not_at_all(tmp_path):
 
 def test_a_handler_of_sigterm_sees_a_whole_step_and_stays_installed(monkeypatch):
     trainer, seen = with_a_root(REFERENCE), []
-    runner = trainer._stepper(trainer._last_shapes).runner
-    execute = runner.execute
-    monkeypatch.setattr(runner, "execute", lambda: (execute(), signal.raise_signal(signal.SIGTERM)))
+    executor = trainer._stepper(trainer._last_shapes).executor
+    execute = executor.execute
+    monkeypatch.setattr(executor, "execute", lambda: (execute(), signal.raise_signal(signal.SIGTERM)))
 
     def handler(*_):
         seen.append((trainer._steps, variables_of(trainer)["<adam step>"]))

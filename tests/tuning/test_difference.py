@@ -9,9 +9,9 @@ from cldnn.tuning.difference import difference
 
 
 def on_device(engine, actual, expected):
-    queue = engine._device.queue(profiling=False)
+    queue = engine._backend.queue(profiling=False)
     tensor = Tensor.dense("y", dtype_of(expected), expected.shape)
-    return difference(engine._device, tensor, queue.buffer_of(actual), queue.buffer_of(expected))
+    return difference(engine._backend, tensor, queue.buffer_of(actual), queue.buffer_of(expected))
 
 
 @pytest.mark.parametrize("size", [1, 2**16 + 3])

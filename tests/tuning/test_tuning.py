@@ -67,7 +67,7 @@ def trials_in(path):
 
 
 def test_faulty_kernels_are_recorded_and_never_chosen(engine, plant, monkeypatch, tmp_path):
-    if not engine._device.description.is_cpu:
+    if not engine._backend.description.is_cpu:
         pytest.skip("a GPU that hangs takes its display and its other users with it")
     monkeypatch.setattr(workers, "LEAST_PATIENCE", 4)
     # The cost model believes in all of them, so even the untuned network crashes.

@@ -19,7 +19,7 @@ from cldnn.kernel_selector.cost import cost_model
 from cldnn.kernel_selector.records import Record, Trial, problem_key
 from cldnn.kernel_selector.scopes import narrowest_first, scope_of
 from cldnn.storage.tuning_file import TuningFile
-from support import ROOT, assert_close, topology_of
+from support import ROOT, assert_close, schedule_of, topology_of
 
 X = np.linspace(-3, 3, 1000, dtype=np.float32)[None]
 SOFTMAX = topology_of([p.Softmax("y", "x")], {"x": X})
@@ -33,7 +33,7 @@ def path(tmp_path):
 
 def records_for(engine, wanted, **changes):
     """They make the first variant whose name holds `wanted` the winner."""
-    [(_, ranked)] = cldnn.compile(SOFTMAX, engine).program._schedule.variants
+    [(_, ranked)] = schedule_of(cldnn.compile(SOFTMAX, engine).program).variants
     variant = next(v for v in selector.variants(ranked.problem, ranked.device) if wanted in str(v))
     trial = msgspec.structs.replace(Trial(variant.code, 1e-6), **changes)
     return {problem_key(ranked.problem): Record(str(variant), {str(variant): trial})}
@@ -49,7 +49,7 @@ def built(engine, path):
 
 @pytest.fixture
 def scope(engine):
-    return scope_of(engine._device.description)
+    return scope_of(engine._backend.description)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -83,7 +83,7 @@ def test_an_entry_for_a_changed_kernel_is_ignored_with_one_warning(engine, scope
 def test_an_entry_that_cannot_be_launched_falls_back(engine, scope, path, monkeypatch, limit):
     TuningFile(path).add(scope, records_for(engine, "size=256"))
     monkeypatch.setattr(
-        engine._device, "description", replace(engine._device.description, max_work_group=limit)
+        engine._backend, "description", replace(engine._backend.description, max_work_group=limit)
     )
     _, [warning] = built(engine, path)
     assert "cannot launch" in warning
@@ -110,7 +110,7 @@ def test_the_shipped_weights_reach_their_devices_only():
 
 def test_a_format_for_the_whole_network(engine, scope, path):
     image = topology_of([p.Activation("y", "x", "relu")], {"x": X.reshape(2, 5, 10, 10)})
-    options, device = cldnn.BuildOptions(), engine._device.description
+    options, device = cldnn.BuildOptions(), engine._backend.description
     graph = pipeline.simplified(pipeline.checked_graph(list(image), options), options, device, Dump(None))
     TuningFile(path).add(scope, {pipeline.key_of(graph): Record("yxfb", {"yxfb": Trial("", 1e-6)})})
     assert cldnn.compile(image, engine, tuning=path).program.nodes["y"].format == "yxfb"

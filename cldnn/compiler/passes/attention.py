@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from cldnn.compiler.graph import Graph, Node
-from cldnn.kernel_selector.candidates.nvidia.attention import takes_heads
+from cldnn.kernel_selector import selector
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.primitives import Gemm, Permute, Softmax
 from cldnn.primitives.core.builder import Builder
@@ -48,7 +48,7 @@ class _Pattern:
         operands = [graph[id].layout for id in (first.a, first.b, last.b)]
         if first.transpose_a or any(x.shape[:-2] != shape[:-2] or x.dtype not in FLOATS for x in operands):
             return node
-        if not takes_heads(operands[0].shape[-1], operands[2].shape[-1], self.device):
+        if not selector.has_fused_attention(operands[0].shape[-1], operands[2].shape[-1], self.device):
             return node
         query, score = self._unscaled(first.a, score)
         key, score = self._unscaled(first.b, score)

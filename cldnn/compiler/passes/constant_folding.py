@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from cldnn.compiler.graph import Constant, Graph, Node
+from cldnn.primitives import Permute, Reshape
+from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.layout import Layout
 from cldnn.primitives.core.primitive import NodeId, Primitive
 
@@ -13,37 +15,55 @@ _FREE_VALUES = 2**25
 _FOLDS_OF_EACH_STORED_VALUE = 8
 
 
-class FoldingBudget:
-    """A few bytes can describe huge constants. The host computes only so much, and the device the rest."""
+class ConstantFolder:
+    """Evaluates primitives on the host, for this pass and for the ONNX importer.
+
+    A few bytes can describe huge constants, so it has a budget. The device computes what is past that.
+    """
 
     def __init__(self) -> None:
-        self._left = _FREE_VALUES
+        self._budget = _FREE_VALUES
 
-    def earn(self, stored: Layout) -> None:
-        self._left += _FOLDS_OF_EACH_STORED_VALUE * stored.size
+    def note_stored(self, layout: Layout) -> None:
+        """The budget grows with the weights that the model stores."""
+        self._budget += _FOLDS_OF_EACH_STORED_VALUE * layout.size
+
+    def fold(
+        self, primitive: Primitive, values: Mapping[NodeId, Array], layouts: Mapping[NodeId, Layout]
+    ) -> Array | None:
+        if isinstance(primitive, Permute | Reshape) and not layouts[primitive.input].is_quantized_per_feature:
+            input = values[primitive.input]
+            if isinstance(primitive, Permute) or input.flags.c_contiguous:
+                return primitive.compute(input)  # A view, so that mapped weights are not copied.
+        return (
+            primitive.reference(values, layouts)[primitive.id]
+            if self.spend(_work(primitive, layouts))
+            else None
+        )
 
     def spend(self, values: int) -> bool:
-        is_granted = values <= self._left
-        self._left -= values * is_granted
+        """Whether the budget allows so many."""
+        is_granted = values <= self._budget
+        self._budget -= values * is_granted
         return is_granted
 
 
-def work_of(primitive: Primitive, layouts: Mapping[NodeId, Layout]) -> int:
-    return max(layouts[primitive.id].size, primitive.terms(layouts))
-
-
 def fold_constants(graph: Graph) -> Graph:
-    nodes, allowance = dict(graph.nodes), FoldingBudget()
+    nodes, folder = dict(graph.nodes), ConstantFolder()
     for node in graph:
         inputs = [nodes[id] for id in node.inputs]
         if node.is_constant:
-            allowance.earn(node.layout)
+            folder.note_stored(node.layout)
         if node.is_source or not (all(input.is_constant for input in inputs) and node.is_as_stated):
             continue
-        work = work_of(node.primitive, graph.layouts)
-        grows = work > _FREE_GROWTH + sum(input.layout.size for input in inputs)
-        if (node.primitive.is_costly or not grows) and allowance.spend(work):
-            known = {input.id: input.values for input in inputs}
-            values = node.primitive.reference(known, graph.layouts)[node.id]
+        growth = _work(node.primitive, graph.layouts) - sum(input.layout.size for input in inputs)
+        if growth > _FREE_GROWTH and not node.primitive.is_costly:
+            continue
+        values = folder.fold(node.primitive, {input.id: input.values for input in inputs}, graph.layouts)
+        if values is not None:
             nodes[node.id] = replace(Node.of(Constant(node.id, values), node.layout), members=node.members)
     return graph.with_nodes(nodes.values())
+
+
+def _work(primitive: Primitive, layouts: Mapping[NodeId, Layout]) -> int:
+    return max(layouts[primitive.id].size, primitive.terms(layouts))

@@ -26,7 +26,7 @@ def skip_dequantizers(graph: Graph) -> Graph:
             or primitive.weight_ids
             or source.is_constant
             or source.layout.is_quantized_per_feature
-            or (id == reader.inputs[0] and not impls.is_implemented(primitive, source.layout))
+            or (id == reader.inputs[0] and not impls.is_implemented(primitive, source.layout, graph.engine))
         )
 
     def skipping(node: Node) -> Node:

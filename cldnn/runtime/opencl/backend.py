@@ -1,94 +1,134 @@
-"""An open OpenCL device: its description, its compiler and its queues."""
+"""An open OpenCL device, as a `Backend`."""
 
 import linecache
 import os
 import threading
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache, cached_property
 
 import numpy as np
 import pyopencl as cl
 
 from cldnn import cl_kernels
-from cldnn.kernel_selector.plan import Launch
+from cldnn.kernel_selector.device import DeviceDescription
+from cldnn.kernel_selector.kernel import Kernel
 from cldnn.primitives.core.errors import Error, node_error
 from cldnn.primitives.core.layout import Layout
+from cldnn.runtime.backend import Argument, Chain, DriverError, RefusedKernelsError
+from cldnn.runtime.executable import Step
+from cldnn.runtime.forks import refuse_forked
+from cldnn.runtime.opencl.calibration import calibrated
 from cldnn.runtime.opencl.description import describe, require_arithmetic
-from cldnn.runtime.opencl.guards import DriverError, RefusedKernelsError, driver_call, refuse_forked
-from cldnn.runtime.opencl.launching import Argument, BoundKernel
+from cldnn.runtime.opencl.driver import Driver
+from cldnn.runtime.opencl.guards import driver_call
+from cldnn.runtime.opencl.launching import BoundKernel
+from cldnn.runtime.opencl.nvidia.driver import NvidiaDriver, is_nvidia
 from cldnn.runtime.opencl.parallel_build import building_ahead
-from cldnn.runtime.opencl.pocl import driver
+from cldnn.runtime.opencl.pocl.driver import PoclDriver
+from cldnn.runtime.opencl.pocl.setup import is_pocl
 from cldnn.runtime.opencl.programs import Programs
-from cldnn.runtime.opencl.queue import Queue
+from cldnn.runtime.opencl.queue import OpenclQueue
 from cldnn.runtime.progress import on_build
+from cldnn.storage import cache as disk
 
-_PROBE = cl_kernels.read("generic/probe.cl")
-_PROBED_TURNS = 2**16 + 1
-
+_PROBE = Kernel(cl_kernels.read("generic/probe.cl"))
+_PROBED_TURNS = 2**17
 _NAMING_INVOKERS = threading.Lock()
 _BUILDING = threading.Lock()
 
 
-class Device:
+@cache
+def opened(device: cl.Device) -> "OpenclBackend":
+    return OpenclBackend(device)
+
+
+def driver_for(device: cl.Device) -> Driver:
+    return (NvidiaDriver if is_nvidia(device) else PoclDriver if is_pocl(device) else Driver)(device)
+
+
+class OpenclBackend:
     def __init__(self, device: cl.Device) -> None:
-        self.handle = device
-        self.description = describe(device)
+        self.handle, self._driver = device, driver_for(device)
+        self._reported = self._driver.refined(describe(device))
+        self.name, self.driver = self._reported.name, self._reported.driver
         require_arithmetic(device)
-        target = ""
-        if driver.is_bundled(device):
-            driver.require_linker()
-            target = driver.correct_target(device)
-        with driver_call(f"build a kernel for {self.description.name}"), _without_build_logs():
+        self._driver.prepare()
+        with driver_call(f"build a trivial kernel on {self.name}"), _without_build_logs():
             context = cl.Context([device])
-            self._programs = Programs(context, self.description, target)
+            self._programs = Programs(context, self._driver)
             self._last_built = [self._programs[_PROBE]]  # Held until they are bound, however many they are.
-            self._queues = {profiling: Queue(context, profiling) for profiling in (False, True)}
+            is_in_place = self._driver.buffers_are_host_memory
+            self._queues = {
+                profiling: OpenclQueue(context, profiling, is_in_place) for profiling in (False, True)
+            }
         self._probe()
 
-    def queue(self, profiling: bool) -> Queue:
+    @cached_property
+    def description(self) -> DeviceDescription:
+        return calibrated(self, self._reported)
+
+    def queue(self, profiling: bool) -> OpenclQueue:
         return self._queues[profiling]
 
     def finish(self) -> None:
         for queue in self._queues.values():
             queue.finish()
 
-    def build(self, launches: Iterable[tuple[str, Launch]]) -> int | None:
-        """Builds each node's launches. Returns the lowest work-group limit that any of them exceeds."""
+    def sibling(self, number: int) -> "OpenclBackend":
+        alike = [other for other in self.handle.platform.get_devices() if other.name == self.handle.name]
+        return opened(alike[number % len(alike)])
 
+    def build(self, steps: Iterable[Step[Kernel]]) -> int | None:
         built: list[cl.Program] = []
-        refusals: dict[str, DriverError] = {}
+        refusals: dict[Kernel, DriverError] = {}
 
-        def exceeded_limit(node: str, launch: Launch) -> int | None:
+        def exceeded_limit(step: Step[Kernel]) -> int | None:
             try:
-                with driver_call(f"build the kernel of node {node!r}"):
-                    built.append(self._programs[launch.source])
-                    limit = self._work_group_limit(node, launch)
-                    return limit if limit < launch.group_size else None
+                with driver_call(f"build the kernel of node {step.node!r}"):
+                    built.append(self._programs[step.kernel])
+                    limit = self._work_group_limit(step)
+                    return limit if limit < step.group_size else None
             except DriverError as refusal:
-                refusals[launch.source] = refusal
+                refusals[step.kernel] = refusal
                 return None
 
-        distinct = {launch.source: (node, launch) for node, launch in launches}
+        distinct = {step.kernel: step for step in steps}
         limits = []
         # Oclgrind, which has one unit, crashes on two builds at once.
         threads = min(os.cpu_count() or 1, self.handle.max_compute_units)
         with _without_build_logs(), self._helped_with(distinct), ThreadPoolExecutor(threads) as pool:
-            for limit in pool.map(lambda pair: exceeded_limit(*pair), distinct.values()):
+            is_serial = self._driver.compiles_one_at_a_time
+            for limit in (map if is_serial else pool.map)(exceeded_limit, distinct.values()):
                 limits.append(limit)
                 if watcher := on_build.get():
                     watcher(len(limits), len(distinct))
         self._last_built = built
+        if self._programs.has_saved:
+            self._programs.has_saved = False
+            disk.trim()
         if first := next(filter(None, map(refusals.get, distinct)), None):
             refused = RefusedKernelsError(str(first))
-            refused.by_source = refusals
+            refused.by_kernel = refusals
             raise refused from first.__cause__
         return min(filter(None, limits), default=None)
 
-    def _work_group_limit(self, node: str, launch: Launch) -> int:
-        program, pointers = self._programs[launch.source], len(launch.tensors)
-        if program.num_kernels != 1 or (kernel := self.kernel(launch.source)).num_args != pointers:
+    def bind(self, step: Step[Kernel], arguments: Sequence[Argument]) -> BoundKernel:
+        building = nullcontext() if self._programs.is_loaded(step.kernel) else _without_build_logs()
+        with driver_call("bind a kernel"), building:
+            program, kernel = self._programs[step.kernel], self.new_kernel(step.kernel)
+            for position, argument in enumerate(arguments):
+                kernel.set_arg(position, argument)
+        return BoundKernel(program, kernel, arguments, step.groups, step.group_size)
+
+    def chains(self, steps: Sequence[Step[Kernel]], arguments: Sequence[Sequence[Argument]]) -> list[Chain]:
+        return self._driver.chains(self, self._binary, steps, arguments)
+
+    def _work_group_limit(self, step: Step[Kernel]) -> int:
+        node, program, pointers = step.node, self._programs[step.kernel], len(step.arguments)
+        if program.num_kernels != 1 or (kernel := self.new_kernel(step.kernel)).num_args != pointers:
             raise node_error(node, f"its source must hold one kernel, with {pointers} pointers as arguments")
         info = cl.kernel_work_group_info
         # Some drivers build such a kernel, and fail only to launch it.
@@ -96,57 +136,46 @@ class Device:
         if needed > (allowed := self.description.launchable_local_memory):
             raise DriverError(
                 f"node {node!r}: its kernel takes {needed:,} bytes of local memory, "
-                f"where {self.description.name} allows {allowed:,}; use a kernel that takes less"
+                f"where {self.name} allows {allowed:,}; use a kernel that takes less"
             )
         return kernel.get_work_group_info(info.WORK_GROUP_SIZE, self.handle)
 
-    def kernel(self, source: str) -> cl.Kernel:
+    def new_kernel(self, kernel: Kernel) -> cl.Kernel:
         """A new kernel object, which has its own arguments."""
-        program = self._programs[source]
+        program = self._programs[kernel]
         # pyopencl files generated code in linecache for each kernel object. It finds a free name by
         # counting up, which races between threads, and gets slower with each one that is left there.
         with _NAMING_INVOKERS:
-            [kernel] = program.all_kernels()
+            [made] = program.all_kernels()
             for name in list(linecache.cache):
                 if name.startswith("<generated: 'pyopencl invoker"):
                     linecache.cache.pop(name, None)
-        return kernel
+        return made
 
-    def bind(self, launch: Launch, buffers: Iterable[Argument]) -> BoundKernel:
-        with driver_call("bind a kernel"):
-            program, kernel = self._programs[launch.source], self.kernel(launch.source)
-            for position, buffer in enumerate(buffers):
-                kernel.set_arg(position, buffer)
-        return BoundKernel(program, kernel, launch.groups, launch.group_size)
-
-    def build_and_bind(self, launch: Launch, buffers: Iterable[Argument]) -> BoundKernel:
-        with _without_build_logs():
-            return self.bind(launch, buffers)
-
-    def binary(self, source: str) -> bytes:
-        with driver_call("give a kernel's binary"):
-            return self._programs[source].binaries[0]
+    def _binary(self, kernel: Kernel) -> bytes:
+        with driver_call("give a kernel's binary"), _without_build_logs():
+            return self._programs[kernel].binaries[0]
 
     def _probe(self) -> None:
         """Mesa's llvmpipe silently ends a work item's loops after 65,535 turns in all."""
         queue = self.queue(profiling=False)
         values = queue.buffer_of(np.array([_PROBED_TURNS, 1, 0.75, 2**23], np.float32))
-        probe = self.bind(Launch(_PROBE, (), 1, 1), [values])
+        probe = self.bind(Step("the probe", _PROBE), [values])
         queue.launch([probe])
         _, turns, rounded, _ = queue.download(values, Layout("f32", "bfyx", (4,))).result()
         if turns != _PROBED_TURNS:
-            raise Error(
-                f"{self.description.name} ends loops after {turns:,.0f} turns, which would give wrong answers"
-            )
+            raise Error(f"{self.name} ends loops after {turns:,.0f} turns, which would give wrong answers")
         if rounded != 2**23 + 1:
-            raise Error(f"{self.description.name} does not round to nearest, which would give wrong answers")
+            raise Error(f"{self.name} does not round to nearest, which would give wrong answers")
 
-    def _helped_with(self, sources: Iterable[str]) -> AbstractContextManager[None]:
-        # Without the probe in it, the cache is unwritable, and helpers could hand nothing over.
-        if not (driver.is_on_cpu(self.handle) and _PROBE in self._programs.cache):
+    def _helped_with(self, kernels: Iterable[Kernel]) -> AbstractContextManager[None]:
+        # Without the probe in it, the cache is unwritable, and workers could hand nothing over.
+        if not (
+            self._driver.compiles_one_at_a_time and self._reported.is_cpu and self._programs.is_cached(_PROBE)
+        ):
             return nullcontext()
-        missing = [source for source in sources if source not in self._programs]
-        return building_ahead(self.description.name, missing, self.description.compute_units - 1)
+        missing = [kernel for kernel in kernels if kernel not in self._programs]
+        return building_ahead(self.name, missing, self._reported.compute_units - 1)
 
 
 @contextmanager

@@ -1,11 +1,13 @@
-"""What a build helper runs. Its argument names the device, and its input lists the sources in JSON."""
+"""What a build worker runs. Its argument names the device, and its input lists the kernels in JSON."""
 
-import json
 import sys
 
+import msgspec
+
+from cldnn.kernel_selector.kernel import Kernel
 from cldnn.runtime.opencl.discovery import choose_device
 
 if __name__ == "__main__":
-    device = choose_device(sys.argv[1].casefold())
-    for source in json.load(sys.stdin):
-        device.kernel(source)
+    backend = choose_device(sys.argv[1].casefold())
+    for kernel in msgspec.json.decode(sys.stdin.buffer.read(), type=list[Kernel]):
+        backend.new_kernel(kernel)

@@ -4,19 +4,13 @@ import platform
 
 import pyopencl as cl
 
-from cldnn.kernel_selector.device import DeviceDescription, DotProduct, TensorCores
+from cldnn.kernel_selector.device import DeviceDescription, DotProduct
 from cldnn.primitives.core.errors import Error
-from cldnn.runtime.opencl.pocl import driver
-
-_HOPPER = 9, 0
-_TENSOR_MEMORY: dict[tuple[int, int] | None, int] = {_HOPPER: 227 * 1024}
-"""Only where a kernel has been seen to get more than the driver reports."""
 
 
 def describe(device: cl.Device) -> DeviceDescription:
     is_cpu = bool(device.type & cl.device_type.CPU) and not device.type & cl.device_type.GPU
     width = min(max(device.native_vector_width_float, 4), 16) if is_cpu else 4
-    capability = _compute_capability(device)
     return DeviceDescription(
         name=device.name.strip(),
         vendor=device.vendor,
@@ -29,12 +23,11 @@ def describe(device: cl.Device) -> DeviceDescription:
         local_memory=device.local_mem_size,
         max_allocation=device.max_mem_alloc_size,
         global_memory=device.global_mem_size,
-        dot_product=_dot_product(device, is_cpu),
-        tensor_cores=_tensor_cores(capability),
-        tensor_memory=_TENSOR_MEMORY.get(capability, device.local_mem_size),
-        cache_bytes=_cache_bytes(device),
+        dot_product=_dot_product(device),
+        tensor_memory=device.local_mem_size,
+        cache_bytes=as_cache_bytes(device.global_mem_cache_size),
         driver=f"{device.platform.name} {device.driver_version}",
-        family=_family(device, is_cpu, width),
+        family=f"{platform.machine()}, {width} lanes" if is_cpu else device.name.strip(),
         max_pointers=device.max_parameter_size // (device.address_bits // 8),
     )
 
@@ -51,37 +44,12 @@ def require_arithmetic(device: cl.Device) -> None:
         raise Error(f"{device.name.strip()} lacks what the kernels need: {', '.join(missing)}")
 
 
-def _cache_bytes(device: cl.Device) -> int:
-    """PoCL gives a core's own cache as its local memory, and the shared one as its cache."""
-    reported = device.local_mem_size if driver.is_pocl(device) else device.global_mem_cache_size
+def as_cache_bytes(reported: int) -> int:
+    """A core's second-level cache, within the sizes that those have."""
     return min(max(reported, 2**18), 2**21)
 
 
-def _compute_capability(device: cl.Device) -> tuple[int, int] | None:
-    """Of a device under NVIDIA's own driver, which takes inline PTX."""
-    if "cl_nv_device_attribute_query" in device.extensions.split() and device.platform.name == "NVIDIA CUDA":
-        return device.compute_capability_major_nv, device.compute_capability_minor_nv
-    return None
-
-
-def _tensor_cores(capability: tuple[int, int] | None) -> TensorCores:
-    if capability is None or capability < (8, 0):
-        return TensorCores.none
-    return TensorCores.warpgroup if capability == _HOPPER else TensorCores.warp
-
-
-def _family(device: cl.Device, is_cpu: bool, width: int) -> str:
-    if capability := _compute_capability(device):
-        return "sm_{}{}".format(*capability)
-    return f"{platform.machine()}, {width} lanes" if is_cpu else device.name.strip()
-
-
-def _dot_product(device: cl.Device, is_cpu: bool) -> DotProduct:
-    if capability := _compute_capability(device):
-        return DotProduct.dp4a if capability >= (6, 1) else DotProduct.shifts
-    if is_cpu and (instruction := driver.dot_product(device)):
-        return instruction
+def _dot_product(device: cl.Device) -> DotProduct:
     has_opencl_c_3 = device.version.split()[1] >= "3"
-    if has_opencl_c_3 and "cl_khr_integer_dot_product" in device.extensions.split():
-        return DotProduct.khr
-    return DotProduct.shifts
+    has_extension = "cl_khr_integer_dot_product" in device.extensions.split()
+    return DotProduct.khr if has_opencl_c_3 and has_extension else DotProduct.shifts

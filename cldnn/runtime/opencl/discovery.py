@@ -3,21 +3,20 @@
 import platform
 import sys
 from contextlib import suppress
-from functools import cache
 
 import pyopencl as cl
 
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.primitives.core.errors import Error
-from cldnn.runtime.opencl.backend import Device
+from cldnn.runtime.forks import refuse_forked
+from cldnn.runtime.opencl.backend import OpenclBackend, driver_for, opened
 from cldnn.runtime.opencl.description import describe
-from cldnn.runtime.opencl.guards import refuse_forked
-from cldnn.runtime.opencl.pocl import cache_folder, driver
+from cldnn.runtime.opencl.pocl import cache_folder, setup
 
 _TYPES = {"gpu": cl.device_type.GPU, "cpu": cl.device_type.CPU}
 
 
-def choose_device(wanted: str) -> Device:
+def choose_device(wanted: str) -> OpenclBackend:
     """The best device that matches `wanted` and can build a kernel. An empty string matches all."""
     refuse_forked()
     present = sorted(_devices(), key=_preference, reverse=True)
@@ -25,7 +24,7 @@ def choose_device(wanted: str) -> Device:
     for device in present:
         if _matches(device, wanted):
             try:
-                return _opened(device)
+                return opened(device)
             except Error as failure:
                 failures.append(failure)
     for known in failures:
@@ -43,21 +42,15 @@ def choose_device(wanted: str) -> Device:
     raise Error(f"{cause}. {installation_advice(platform.system(), platform.machine(), wanted)}")
 
 
-def sibling(device: Device, number: int) -> Device:
-    """One of the devices of the same model under the same driver. Numbers wrap around."""
-    alike = [other for other in device.handle.platform.get_devices() if other.name == device.handle.name]
-    return _opened(alike[number % len(alike)])
-
-
 def survey() -> list[tuple[DeviceDescription, str | None]]:
     """Each device, best first, with the reason if it cannot build a kernel."""
     refuse_forked()
     found: list[tuple[DeviceDescription, str | None]] = []
     for device in sorted(_devices(), key=_preference, reverse=True):
         try:
-            found.append((_opened(device).description, None))
+            found.append((opened(device).description, None))
         except Error as failure:
-            found.append((describe(device), str(failure)))
+            found.append((driver_for(device).refined(describe(device)), str(failure)))
     return found
 
 
@@ -80,7 +73,7 @@ def _devices() -> list[cl.Device]:
     cache_folder.provide_folder()
     devices: list[cl.Device] = []
     # OpenCL reports "no platforms" and "no devices" as errors.
-    with suppress(cl.Error), driver.placing_threads():
+    with suppress(cl.Error), setup.placing_threads():
         for found in cl.get_platforms():
             with suppress(cl.Error):
                 devices += found.get_devices()
@@ -94,9 +87,4 @@ def _matches(device: cl.Device, wanted: str) -> bool:
 def _preference(device: cl.Device) -> tuple[bool, bool, bool, int]:
     is_gpu = bool(device.type & cl.device_type.GPU)
     has_own_memory = is_gpu and not device.host_unified_memory
-    return is_gpu, has_own_memory, not driver.is_bundled(device), device.max_compute_units
-
-
-@cache
-def _opened(device: cl.Device) -> Device:
-    return Device(device)
+    return is_gpu, has_own_memory, not setup.is_bundled(device), device.max_compute_units

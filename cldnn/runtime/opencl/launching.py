@@ -10,22 +10,21 @@ from collections.abc import Sequence
 from functools import cache, partial
 from itertools import starmap
 from operator import attrgetter
-from typing import Any, TypeAlias
+from typing import Any
 
-import numpy as np
 import pyopencl as cl
 
 from cldnn.primitives.core.errors import Error
 from cldnn.runtime.opencl.guards import OUT_OF_MEMORY, out_of_memory
 
-Argument: TypeAlias = cl.Buffer | np.int32
-
 
 class BoundKernel:
-    """A kernel whose arguments are set."""
+    """A kernel whose arguments are set. It keeps them alive, which OpenCL does not."""
 
-    def __init__(self, program: cl.Program, kernel: cl.Kernel, groups: int, group_size: int) -> None:
-        self._program, self._kernel = program, kernel
+    def __init__(
+        self, program: cl.Program, kernel: cl.Kernel, held: Sequence[object], groups: int, group_size: int
+    ) -> None:
+        self._program, self._kernel, self._held = program, kernel, held
         self._sizes = (groups * group_size,), (group_size,)
         sizes = (ctypes.byref(ctypes.c_size_t(size)) for (size,) in self._sizes)
         self.arguments = ctypes.c_void_p(kernel.int_ptr), 1, None, *sizes, 0, None, None

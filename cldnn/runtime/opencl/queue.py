@@ -1,19 +1,21 @@
 """An in-order command queue: allocations, copies and launches."""
 
+import weakref
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import cast
 
 import numpy as np
 import pyopencl as cl
 
-from cldnn.compiler.packing import in_memory_order, logical_view
 from cldnn.primitives.core.dtypes import Array
-from cldnn.primitives.core.layout import Layout
+from cldnn.primitives.core.errors import Error
+from cldnn.primitives.core.layout import Layout, in_memory_order, logical_view
 from cldnn.runtime.opencl import host_views
 from cldnn.runtime.opencl.guards import driver_call
 from cldnn.runtime.opencl.launching import BoundKernel, enqueue_all
-from cldnn.runtime.opencl.pocl import driver
 from cldnn.runtime.opencl.staging import Staging, is_over
+from cldnn.storage.mappings import ALIGNMENT, release
 
 
 class _WeaklyHeld(cl.Buffer):
@@ -37,8 +39,8 @@ class Download:
         return self._arrived()
 
 
-class Queue:
-    def __init__(self, context: cl.Context, profiling: bool) -> None:
+class OpenclQueue:
+    def __init__(self, context: cl.Context, profiling: bool, buffers_are_host_memory: bool) -> None:
         self.profiling = profiling
         self._context = context
         properties = cast(
@@ -50,9 +52,7 @@ class Queue:
         self._staging = Staging(
             self._queue, self._side_queue, overlaps=not context.devices[0].host_unified_memory
         )
-        self._is_in_place = driver.is_on_cpu(context.devices[0]) and host_views.maps_in_place(
-            self._side_queue
-        )
+        self._is_in_place = buffers_are_host_memory and host_views.maps_in_place(self._side_queue)
 
     def allocate(self, nbytes: int) -> cl.Buffer:
         with driver_call(f"allocate {nbytes:,} bytes"):
@@ -60,25 +60,39 @@ class Queue:
             at_once = cl.mem_flags.ALLOC_HOST_PTR * self._is_in_place
             return cl.Buffer(self._context, cl.mem_flags.READ_WRITE | at_once, nbytes)
 
-    def repeating(self, pattern: Array, nbytes: int) -> cl.Buffer:
-        """A buffer that is filled on the device, by doubling."""
-        buffer, filled = self.allocate(nbytes), pattern.nbytes
+    def fill(self, buffer: cl.Buffer, pattern: Array) -> None:
+        """On the device, by doubling."""
+        filled = pattern.nbytes
         with driver_call("fill a buffer"):
             cl.enqueue_copy(self._queue, buffer, pattern)
-            while count := min(filled, nbytes - filled):
+            while count := min(filled, buffer.size - filled):
                 cl.enqueue_copy(
                     self._queue, buffer, buffer, byte_count=count, src_offset=0, dst_offset=filled
                 )
                 filled += count
-        return buffer
 
     def buffer_of(self, array: Array) -> cl.Buffer:
         flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
         with driver_call(f"store {array.nbytes:,} bytes"):
             return _WeaklyHeld(self._context, flags, hostbuf=np.ascontiguousarray(array))
 
+    def constant(self, contents: Array) -> cl.Buffer:
+        if not self._is_in_place or contents.ctypes.data % ALIGNMENT:
+            buffer = self.buffer_of(contents)
+            release(contents)
+            return buffer
+        with driver_call("share a constant"):
+            flags = cl.mem_flags.READ_ONLY | cl.mem_flags.USE_HOST_PTR
+            buffer = _WeaklyHeld(self._context, flags, hostbuf=contents)
+        weakref.finalize(buffer, self._outlast_runs, contents)
+        return buffer
+
+    def _outlast_runs(self, contents: Array) -> None:
+        """A run that is under way keeps its buffers alive, but not the arrays behind them."""
+        with suppress(Error):
+            self.finish()
+
     def view(self, buffer: cl.Buffer, layout: Layout) -> Array | None:
-        """The buffer's own memory, if the host can reach it."""
         with driver_call("map a buffer"):
             return host_views.view_of(self._side_queue, buffer, layout) if self._is_in_place else None
 
@@ -87,14 +101,12 @@ class Queue:
             self._staging.upload(buffer, array)
 
     def download(self, buffer: cl.Buffer, layout: Layout, into: Array | None = None) -> Download:
-        """To a new row-major array, or `into` one that lies in the layout's format."""
         view = logical_view(np.empty(layout.size, layout.dtype.numpy), layout) if into is None else into
         with driver_call("copy from the device"):
             event = self._staging.download(buffer, np.atleast_1d(in_memory_order(view, layout)))
         return Download(event, lambda: np.asarray(view, order="C" if into is None else "K"))
 
     def launch(self, kernels: Sequence[BoundKernel]) -> list[cl.Event]:
-        """Only a profiling queue has events to return."""
         with driver_call("launch a kernel"):
             events = [kernel.enqueue_with_event(self._queue) for kernel in kernels] if self.profiling else []
             if not self.profiling:
@@ -102,8 +114,9 @@ class Queue:
             self._queue.flush()
         return events
 
-    def spans(self, events: Sequence[cl.Event]) -> list[tuple[float, float]]:
-        """The start and the end of each, in seconds since the first start."""
+    def spans(self, events: Sequence[cl.Event] | None) -> list[tuple[float, float]]:
+        if events is None or not self.profiling:
+            raise Error("there are no timings; build with profiling=True, and run once")
         self.finish()
         first = events[0].profile.start if events else 0
         return [((e.profile.start - first) * 1e-9, (e.profile.end - first) * 1e-9) for e in events]

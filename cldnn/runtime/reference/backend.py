@@ -1,81 +1,109 @@
-"""The reference engine: each primitive's NumPy meaning, one node after another."""
+"""The reference engine. A buffer is a NumPy array of bytes, and a kernel is a primitive's own NumPy code."""
 
-from collections import ChainMap
-from collections.abc import Mapping
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import NoReturn, Self
 
 import numpy as np
 
-from cldnn.compiler.graph import Graph
-from cldnn.compiler.limits import check_sizes
+from cldnn.kernel_selector.device import DeviceDescription, EngineType
 from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.errors import Error
-from cldnn.primitives.core.layout import Layout
-from cldnn.primitives.core.primitive import NodeId
-
-
-class HostState:
-    def __init__(self) -> None:
-        self.layouts: dict[NodeId, Layout] = {}
-        self._variables: dict[NodeId, Array] = {}
-
-    def declare(self, graph: Graph) -> None:
-        for node in graph:
-            if node.is_variable and node.id not in self.layouts:
-                self.layouts[node.id], self._variables[node.id] = node.layout, node.values
-
-    def read(self, id: NodeId) -> Array:
-        return np.array(self._variables[id], order="C")
-
-    def write(self, id: NodeId, array: Array) -> None:
-        self._variables[id] = np.array(array)
-
-    def load(self, graph: Graph, schedule: object) -> "Interpreter":
-        check_sizes(graph)
-        self.declare(graph)
-        return Interpreter(graph, self._variables)
+from cldnn.primitives.core.layout import Layout, logical_view
+from cldnn.primitives.core.primitive import Primitive
+from cldnn.runtime.backend import Arrived, Buffer, Chain, Event
+from cldnn.runtime.executable import Step
 
 
 @dataclass(frozen=True)
-class Arrived:
-    array: Array
+class ReferenceKernel:
+    primitive: Primitive
+    layouts: Mapping[str, Layout]
+    """Of each node that it reads or writes, in the order of the step's arguments."""
 
-    def is_ready(self) -> bool:
-        return True
+    def run(self, buffers: Sequence[Array]) -> None:
+        values = {
+            id: _view(buffer, self.layouts[id]) for id, buffer in zip(self.layouts, buffers, strict=True)
+        }
+        for id, outcome in self.primitive.reference(values, self.layouts).items():
+            np.copyto(values[id], outcome)
 
-    def result(self) -> Array:
-        return np.array(self.array, order="C")
 
+class ReferenceBackend:
+    """It is its own queue: every command is done at once."""
 
-class Interpreter:
-    def __init__(self, graph: Graph, variables: dict[NodeId, Array]) -> None:
-        self._graph = graph
-        self._variables = variables
-        self._values = ChainMap({node.id: node.values for node in graph if node.is_constant}, variables)
+    name, driver = "reference", "NumPy"
+    description = DeviceDescription(
+        name=name,
+        vendor="",
+        is_cpu=True,
+        compute_units=1,
+        clock_hz=1,
+        vector_width=1,
+        vector_registers=0,
+        max_work_group=1,
+        local_memory=0,
+        max_allocation=sys.maxsize,
+        global_memory=sys.maxsize,
+        driver=driver,
+        engine=EngineType.reference,
+    )
 
-    def set_input(self, id: NodeId, array: Array) -> None:
-        self._values[id] = np.array(array)
+    def queue(self, profiling: bool) -> Self:
+        return self
 
-    def execute(self) -> None:
-        for node in self._graph:
-            if not node.is_source:
-                outcomes = node.primitive.reference(self._values, self._graph.layouts)
-                (self._variables if node.updated else self._values).update(outcomes)
+    def build(self, steps: Iterable[Step[ReferenceKernel]]) -> None:
+        return None
 
-    def execute_into(self, targets: Mapping[NodeId, Array]) -> dict[NodeId, Arrived]:
-        self.execute()
-        for id, target in targets.items():
-            np.copyto(target, self._values[id])
-        return {id: Arrived(target) for id, target in targets.items()}
+    def bind(self, step: Step[ReferenceKernel], arguments: Sequence[Buffer]) -> Callable[[], None]:
+        return partial(step.kernel.run, arguments)
 
-    def fetch(self, id: NodeId) -> Arrived:
-        return Arrived(self._values[id])
-
-    def read(self, id: NodeId) -> Array:
-        return self.fetch(id).result()
-
-    def overflows(self) -> list[NodeId]:
+    def chains(self, steps: object, arguments: object) -> list[Chain]:
         return []
 
-    def timings(self) -> dict[NodeId, float]:
+    def sibling(self, number: int) -> Self:
+        return self
+
+    def allocate(self, nbytes: int) -> Array:
+        return np.empty(nbytes, np.uint8)
+
+    def buffer_of(self, array: Array) -> Array:
+        return _bytes(np.array(array, order="C"))
+
+    def constant(self, contents: Array) -> Array:
+        return contents
+
+    def fill(self, buffer: Array, pattern: Array) -> None:
+        buffer[:] = np.resize(_bytes(pattern), len(buffer))
+
+    def view(self, buffer: Array, layout: Layout) -> None:
+        return None
+
+    def upload(self, buffer: Array, array: Array) -> None:
+        buffer[:] = _bytes(np.ascontiguousarray(array))
+
+    def download(self, buffer: Array, layout: Layout, into: Array | None = None) -> Arrived:
+        into = np.empty(layout.shape, layout.dtype.numpy) if into is None else into
+        np.copyto(into, _view(buffer, layout))
+        return Arrived(into)
+
+    def launch(self, kernels: Sequence[Callable[[], None]]) -> list[Event]:
+        for kernel in kernels:
+            kernel()
+        return []
+
+    def spans(self, events: object) -> NoReturn:
         raise Error("the reference engine has no timings; profile on an OpenCL device")
+
+    def finish(self) -> None:
+        return None
+
+
+def _view(buffer: Array, layout: Layout) -> Array:
+    return logical_view(buffer.view(layout.dtype.numpy), layout)
+
+
+def _bytes(array: Array) -> Array:
+    return array.reshape(-1).view(np.uint8)

@@ -6,12 +6,12 @@ from dataclasses import replace
 import networkx as nx
 
 from cldnn.compiler.graph import Graph
-from cldnn.distributed import SHARE
 from cldnn.primitives import InputLayout, Reorder
 from cldnn.primitives.core.dtypes import DType
 from cldnn.primitives.core.layout import Layout
 from cldnn.primitives.core.primitive import NodeId, Primitive
 from cldnn.primitives.expr.expression import Read
+from cldnn.training.data_parallel import SHARE
 from cldnn.training.graphs import FAILED, LOSS, Recipe, Step
 
 SUM_OF_LOSSES = f"<{LOSS}>"

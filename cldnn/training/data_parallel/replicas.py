@@ -7,61 +7,65 @@ from functools import partial
 from itertools import count
 
 import numpy as np
-from mpi4py import MPI
 
 from cldnn.compiler.graph import Graph
-from cldnn.distributed import SHARE
 from cldnn.distributed.buckets import Bucket, buckets_for
 from cldnn.distributed.ranks import Ranks
-from cldnn.engine import Engine
 from cldnn.frontend.template import Template
+from cldnn.jit.building import build
 from cldnn.jit.shape_cache import Loaded
+from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.options import BuildOptions
 from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.errors import Error
-from cldnn.program import Program
-from cldnn.runtime.backend import Pending, State
-from cldnn.runtime.reference.backend import Arrived
+from cldnn.runtime.backend import Arrived, Backend, Pending
+from cldnn.runtime.state import State
 from cldnn.training.checkpoint import Checkpoint
-from cldnn.training.data_parallel import fingerprint
+from cldnn.training.data_parallel import SHARE, fingerprint
 from cldnn.training.data_parallel.graphs import SUM_OF_LOSSES, part_graph, update_graph
 from cldnn.training.graphs import Recipe, step_graph
 from cldnn.training.losses import LABELS
-from cldnn.training.shapes import primitives_at, shapes_for
+from cldnn.training.shapes import case_for, primitives_at
 from cldnn.training.step_loss import StepLoss
 
 _numbers = count(1)
 
 
 class Replicas:
-    def __init__(self, comm: MPI.Intracomm) -> None:
-        self.ranks = Ranks.of(comm)
+    def __init__(self, ranks: Ranks) -> None:
+        self.ranks = ranks
         self._written: dict[str, str] = {}
 
     def form(
-        self, engine: Engine, state: State, template: Template, recipe: Recipe, options: BuildOptions
+        self, backend: Backend, state: State, template: Template, recipe: Recipe, options: BuildOptions
     ) -> partial[Graph]:
         """Gives all ranks the weights of rank 0, if they have its model. Returns what makes their graphs."""
         ranks, graph_of = self.ranks, partial(part_graph, recipe=recipe, layouts=state.layouts)
         with ranks.meeting("make a Trainer"):
-            self._number, shapes = ranks.from_first((next(_numbers), dict(shapes_for(template, {}))))
-            _warn_of_unlike_devices(ranks, engine)
-        with ranks.sharing_errors():
-            primitives = primitives_at(template, shapes_for(template, shapes))
-            fingerprint_of = fingerprint.fingerprint_of(
-                step_graph(primitives, recipe), recipe, options.precision
+            speeds = backend.description.bandwidth, backend.description.launch_seconds
+            self._number, shapes, speeds = ranks.from_first(
+                (next(_numbers), case_for(template, {}).shapes, speeds)
             )
+            _warn_of_unlike_devices(ranks, backend.description)
+        with ranks.sharing_errors():
+            case = case_for(template, dict(shapes))
+            primitives = primitives_at(template, case)
+            own = fingerprint.fingerprint_of(step_graph(primitives, recipe), recipe, options.precision)
             order = list(graph_of(primitives).outputs)
         with ranks.meeting("compare models"):
-            first_portrait, order = ranks.from_first((fingerprint_of, order))
+            first, order = ranks.from_first((own, order))
         with ranks.sharing_errors():
-            fingerprint.require_equal(fingerprint_of, first_portrait, ranks.rank)
-            # Untuned, so that all ranks round alike.
-            update = Program._of_graph(
-                engine, update_graph(primitives, recipe, state.layouts), BuildOptions()
+            fingerprint.require_equal(own, first, ranks.rank)
+            # Untuned, and for the speeds that rank 0 has measured, so that all ranks round alike.
+            device = replace(
+                backend.description, measured_bandwidth=speeds[0], measured_launch_seconds=speeds[1]
             )
-            self._update = Loaded.of(update, state)
-            self._buckets = buckets_for({name: update._graph.inputs[name] for name in order})
+            update = build(
+                update_graph(primitives, recipe, state.layouts), BuildOptions(), backend, device=device
+            )
+            assert update.executable is not None
+            self._update = Loaded(case, update, state.load(update.executable))
+            self._buckets = buckets_for({name: update.executable.inputs[name].layout for name in order})
         with ranks.meeting("share the weights"):
             for id in sorted(state.layouts):
                 state.write(id, ranks.from_first(state.read(id)))
@@ -89,7 +93,7 @@ class Replicas:
 
         `take` runs the updates, and is given the whole batch's loss.
         """
-        samples = 0 if part is None else part.program._graph.inputs[LABELS].size
+        samples = 0 if part is None else part.executable.inputs[LABELS].layout.size
         purpose = f"step trainer {self._number} at a learning rate of {learning_rate}"
         if self._written:
             purpose += f" after writing {dict(sorted(self._written.items()))}"
@@ -104,9 +108,9 @@ class Replicas:
         raise Error("the batch is empty on every rank; give at least one sample")
 
     def _start(self, part: Loaded, share: float) -> Mapping[str, Pending]:
-        nodes = part.program._graph.outputs
-        part.runner.set_input(SHARE, np.array(share, np.float32))
-        arrivals = part.runner.execute_into(
+        nodes = part.executable.outputs
+        part.executor.set_input(SHARE, np.array(share, np.float32))
+        arrivals = part.executor.execute_into(
             {nodes[name]: tensor for bucket in self._buckets for name, tensor in bucket.tensors.items()}
         )
         return {name: arrivals[id] for name, id in nodes.items()}
@@ -126,8 +130,10 @@ def _is_filled(bucket: Bucket, arrivals: Mapping[str, Pending]) -> bool:
     return True
 
 
-def _warn_of_unlike_devices(ranks: Ranks, engine: Engine) -> None:
-    device = engine._device and replace(engine._device.description, max_allocation=0, global_memory=0)
+def _warn_of_unlike_devices(ranks: Ranks, own: DeviceDescription) -> None:
+    device = replace(
+        own, max_allocation=0, global_memory=0, measured_bandwidth=None, measured_launch_seconds=None
+    )
     if ranks.from_first(device) != device:
         warnings.warn(
             f"the device of rank {ranks.rank} differs from rank 0's in model, size or driver, "

@@ -150,7 +150,11 @@ class RegisterTiles(Modelled[Contraction, Tile]):
         }
         groups = items // config.group_size, config.group_size
         return plan + source.plan(
-            ["include/products.h", "cpu/register_tiles.cl"], constants, *groups, tensors
+            ["include/products.h", "cpu/register_tiles.cl"],
+            constants,
+            *groups,
+            tensors,
+            needs=products.needs(problem, device),
         )
 
 

@@ -9,6 +9,7 @@ from cldnn.kernel_selector.cost import cost_model
 from cldnn.kernel_selector.cost.cost_model import Demand
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.kernel_selector.ir.problems import Handwritten
+from cldnn.kernel_selector.kernel import Kernel
 from cldnn.kernel_selector.plan import Launch, Plan
 from cldnn.kernel_selector.transforms import rewrites
 
@@ -33,5 +34,5 @@ class AsWritten(Modelled[Handwritten, int]):
     def plan(self, problem: Handwritten, config: int, device: DeviceDescription) -> Plan:
         inputs = [rewrites.plain(input) for input in problem.inputs]
         tensors = (*(tensor for _, tensor in inputs), problem.output)
-        own = Launch(problem.source, tensors, problem.items // config, config)
+        own = Launch(Kernel(problem.source), tensors, problem.items // config, config)
         return side_plans((copy for copies, _ in inputs for copy in copies), device) + Plan((own,))

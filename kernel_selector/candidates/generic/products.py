@@ -2,6 +2,7 @@
 
 from cldnn.kernel_selector.device import DeviceDescription, DotProduct
 from cldnn.kernel_selector.ir.problems import Contraction
+from cldnn.kernel_selector.kernel import Need
 from cldnn.kernel_selector.transforms.dot_product_packing import PAIR
 from cldnn.primitives.core.dtypes import DType
 
@@ -29,6 +30,11 @@ def cost_of_step(problem: Contraction, device: DeviceDescription) -> float:
 
 def constants(problem: Contraction, device: DeviceDescription) -> dict[str, object]:
     return {"DOT_PRODUCT": 0 if problem.byte is None else f"DOT_BY_{_instruction(problem, device).upper()}"}
+
+
+def needs(problem: Contraction, device: DeviceDescription) -> list[Need]:
+    uses_extension = problem.byte is not None and _instruction(problem, device) == DotProduct.khr
+    return [Need.integer_dot_product] * uses_extension
 
 
 def spare_registers(problem: Contraction) -> int:

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
 from cldnn.kernel_selector.candidate import Modelled
-from cldnn.kernel_selector.candidates.cpu.register_tiles import RegisterTiles
 from cldnn.kernel_selector.candidates.generic.auxiliary import side_plans
 from cldnn.kernel_selector.cost import cost_model
 from cldnn.kernel_selector.cost.cost_model import Demand
@@ -72,8 +71,12 @@ class Restated(Modelled[Contraction, Inner]):
         return copying + config.kernel.plan(product, config.config, device)
 
 
+@dataclass(frozen=True)
 class DotProducts(Restated):
     """Several 8-bit products in each step, by the device's own instruction where it has one."""
+
+    takes_pairs: bool = False
+    """Whether its kernel can use an instruction that adds two products at a time."""
 
     def validate(self, problem: Contraction, device: DeviceDescription) -> str | None:
         if (problem.a.tensor.dtype, problem.b.tensor.dtype) != (DType.u8, DType.i8):
@@ -83,7 +86,7 @@ class DotProducts(Restated):
         return super().validate(problem, device)
 
     def restate(self, problem: Contraction, device: DeviceDescription) -> tuple[list[Map], Contraction]:
-        by_pairs = device.dot_product == DotProduct.pmaddwd and isinstance(self.kernels[0], RegisterTiles)
+        by_pairs = device.dot_product == DotProduct.pmaddwd and self.takes_pairs
         copy, product = dot_product_packing.in_words(
             problem, dot_product_packing.PAIR if by_pairs else dot_product_packing.BYTE
         )

@@ -15,6 +15,7 @@ from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.kernel_selector.ir.elements import Tensor
 from cldnn.kernel_selector.ir.indexing import ceil_div
 from cldnn.kernel_selector.ir.problems import GroupByKey, Sort
+from cldnn.kernel_selector.kernel import Kernel
 from cldnn.kernel_selector.plan import Launch, Plan
 from cldnn.kernel_selector.transforms import rewrites
 from cldnn.primitives.core.dtypes import DType
@@ -187,4 +188,4 @@ def _launch(
     """Work items past `items` have to end at once."""
     group_size = 1 if device.is_cpu or items == 1 else min(_GPU_GROUP_SIZE, device.max_work_group)
     source = "\n\n".join([cl_kernels.defining(constants), *map(cl_kernels.read, files)])
-    return Plan((Launch(source, tensors, ceil_div(items, group_size), group_size),))
+    return Plan((Launch(Kernel(source), tensors, ceil_div(items, group_size), group_size),))

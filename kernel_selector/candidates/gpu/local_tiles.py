@@ -155,7 +155,13 @@ def _product_plan(problem: Contraction, tile: Tile, device: DeviceDescription) -
         "B_ALONG_K": int(b_along_k),
     }
     groups = batch * ceil_div(m, tile.m) * ceil_div(n, tile.n)
-    return source.plan(["include/products.h", "gpu/local_tiles.cl"], constants, groups, tile.group_size)
+    return source.plan(
+        ["include/products.h", "gpu/local_tiles.cl"],
+        constants,
+        groups,
+        tile.group_size,
+        needs=products.needs(problem, device),
+    )
 
 
 def _fitting(device: DeviceDescription) -> list[Tile]:

@@ -1,4 +1,4 @@
-"""The candidates for attention: `attention.cl`, and its three steps as they are stated."""
+"""The candidate for `attention.cl`: attention as one kernel on NVIDIA's tensor cores."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,14 +9,13 @@ from cldnn.kernel_selector.codegen.opencl_c import KernelSource
 from cldnn.kernel_selector.cost import cost_model
 from cldnn.kernel_selector.cost.cost_model import Demand, Terms
 from cldnn.kernel_selector.device import DeviceDescription, TensorCores
-from cldnn.kernel_selector.ir.elements import Tensor
 from cldnn.kernel_selector.ir.indexing import ceil_div, extent
-from cldnn.kernel_selector.ir.problems import Attention, Fold, Folded, Map, Reduction, Store
+from cldnn.kernel_selector.ir.problems import Attention, Map
+from cldnn.kernel_selector.kernel import Need
 from cldnn.kernel_selector.plan import Plan
 from cldnn.kernel_selector.transforms import rewrites
 from cldnn.kernel_selector.transforms.mma_operands import lies_in_chunks
 from cldnn.primitives.core.dtypes import DType
-from cldnn.primitives.expr.expression import call, select
 
 _BLOCK = 64
 _GROUP_SIZES = 64, 128, 160, 224, 256
@@ -29,19 +28,6 @@ def takes_head_size(size: int) -> bool:
 def takes_heads(depth: int, columns: int, device: DeviceDescription) -> bool:
     has_room = _bytes_for_heads(depth, columns, _GROUP_SIZES[0]) <= device.usable_tensor_memory
     return takes_head_size(depth) and takes_head_size(columns) and has_room
-
-
-class InSteps(Modelled[Attention, None]):
-    """The scores go through memory. It refuses nothing."""
-
-    def configs(self, problem: Attention, device: DeviceDescription) -> Iterator[None]:
-        yield None
-
-    def demands(self, problem: Attention, config: None, device: DeviceDescription) -> Iterator[Demand]:
-        return (demand for step in _steps(problem) for demand in side_demands(step, device))
-
-    def plan(self, problem: Attention, config: None, device: DeviceDescription) -> Plan:
-        return side_plans(_steps(problem), device)
 
 
 class TensorAttention(Modelled[Attention, int]):
@@ -98,38 +84,20 @@ class TensorAttention(Modelled[Attention, int]):
             "COLUMNS": column.size,
             "OPERAND_BYTES": 2,
             "ZEROES_NAN": int(problem.zeroes_nan),
-            "GROUPS_PER_UNIT": _groups_per_unit(problem, config, device),
         }
         groups = extent(batch) * ceil_div(row.size, config // 2)
         before = side_plans(copies, device)
         files = ["nvidia/ptx.h", "nvidia/attention.cl"]
-        return before + source.plan(files, constants, groups, config, registers=_registers(problem))
-
-
-def _steps(problem: Attention) -> tuple[Reduction, Reduction, Reduction]:
-    batch, row, token, depth, _ = problem.axes
-    axes = (*batch, row, token)
-    scores, weights = (
-        Tensor.dense(name, DType.f32, tuple(x.size for x in axes))[axes] for name in ("scores", "weights")
-    )
-    shifted = call("exp", scores - Folded(0))
-    weight = shifted / Folded(1)
-    return (
-        Reduction(
-            axes, (Store(scores, problem.score),), (depth,), (Fold("add", problem.query * problem.key),)
-        ),
-        Reduction(
-            axes[:-1],
-            (
-                Store(
-                    weights, select(call("eq", weight, weight), weight, 0) if problem.zeroes_nan else weight
-                ),
-            ),
-            (token,),
-            (Fold("max", scores), Fold("add", shifted)),
-        ),
-        Reduction(problem.kept, problem.stores, (token,), (Fold("add", weights * problem.value),)),
-    )
+        return before + source.plan(
+            files,
+            constants,
+            groups,
+            config,
+            None,
+            _registers(problem),
+            [Need.tensor_cores],
+            _groups_per_unit(problem, config, device),
+        )
 
 
 def _in_chunks(problem: Attention) -> tuple[list[Map], Attention]:

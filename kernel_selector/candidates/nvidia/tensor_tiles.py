@@ -13,6 +13,7 @@ from cldnn.kernel_selector.cost.cost_model import Demand, Terms
 from cldnn.kernel_selector.device import ACCESS_BYTES, DeviceDescription, TensorCores
 from cldnn.kernel_selector.ir.indexing import ceil_div
 from cldnn.kernel_selector.ir.problems import Contraction
+from cldnn.kernel_selector.kernel import Need
 from cldnn.kernel_selector.plan import Plan
 from cldnn.kernel_selector.transforms import mma_operands, rewrites
 from cldnn.primitives.core.dtypes import FLOATS, DType
@@ -64,6 +65,7 @@ class WarpTiles(Modelled[Contraction, Tile]):
     """By `mma.sync`, in f16, tf32 or 8 bits."""
 
     needs = TensorCores.warp
+    build_needs: tuple[Need, ...] = (Need.tensor_cores,)
     header = "nvidia/warp_products.h"
     spare_registers = 72
     """What a work item needs beside its sums."""
@@ -184,7 +186,6 @@ class WarpTiles(Modelled[Contraction, Tile]):
             "BLOCKS": tile.blocks,
             "SQUAD_N": tile.columns,
             "STAGES": tile.stages,
-            "GROUPS_PER_UNIT": self._groups_per_unit(tile, device),
             "A_ALONG_K": int(restated.a_along_k),
             "B_ALONG_K": int(restated.b_along_k),
             "A_IS_REREAD": int(tile.caches_a),
@@ -192,7 +193,16 @@ class WarpTiles(Modelled[Contraction, Tile]):
         }
         groups = batch * tile.parts * ceil_div(m, tile.m) * ceil_div(n, tile.n)
         files = ["nvidia/ptx.h", self.header, "nvidia/tensor_tiles.cl"]
-        main = source.plan(files, constants, groups, tile.group_size, tensors, self._registers(tile))
+        main = source.plan(
+            files,
+            constants,
+            groups,
+            tile.group_size,
+            tensors,
+            self._registers(tile),
+            self.build_needs,
+            self._groups_per_unit(tile, device),
+        )
         return before + main + after
 
     def _instruction(self, tile: Tile, restated: mma_operands.InChunks) -> dict[str, str]:
@@ -209,6 +219,7 @@ class WarpgroupTiles(WarpTiles):
     """By Hopper's `wgmma`, in f16 or 8 bits."""
 
     needs = TensorCores.warpgroup
+    build_needs = Need.tensor_cores, Need.wgmma
     header = "nvidia/warpgroup_products.h"
     spare_registers = 48
     tiles = (

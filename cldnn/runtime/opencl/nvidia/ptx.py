@@ -1,14 +1,18 @@
-"""Amends the PTX that NVIDIA's OpenCL compiler writes, as the comments of `cl_kernels/nvidia/ptx.h` ask."""
+"""Amends the PTX that NVIDIA's OpenCL compiler writes, where no build option can."""
 
 import re
 
+from cldnn.kernel_selector.kernel import Kernel, Need
+
 _ON_HOPPER = b"// on sm_90a: "
+"""As in `cl_kernels/nvidia/ptx.h`."""
 
 
-def amended(binary: bytes) -> bytes:
-    """No build option reaches the target that has `wgmma`, or limits the registers of one kernel."""
-    if groups := re.search(rb"// groups per unit: (\d+)", binary):
-        binary = re.sub(rb"\.reqntid[^\n]*\n", rb"\g<0>.minnctapersm " + groups[1] + b"\n", binary, count=1)
-    if _ON_HOPPER in binary:
+def amended(binary: bytes, kernel: Kernel) -> bytes:
+    if kernel.groups_per_unit:
+        binary = re.sub(
+            rb"\.reqntid[^\n]*\n", rb"\g<0>.minnctapersm %d\n" % kernel.groups_per_unit, binary, count=1
+        )
+    if Need.wgmma in kernel.needs:
         binary = re.sub(rb"\.target sm_90\b", b".target sm_90a", binary).replace(_ON_HOPPER, b"")
     return binary

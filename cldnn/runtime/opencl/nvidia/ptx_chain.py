@@ -27,8 +27,10 @@ _UNCHAINABLE = re.compile(
     r"|%(ctaid\.[yz]|nctaid|envreg(?![03]\b)|gridid|n?cluster)"
 )
 
-HEADING = "//\n// A chain of kernels\n//\n"
-_KERNEL = """{head}
+_KERNEL = """//
+// A chain of kernels
+//
+{head}
 .entry chain(
 {parameters}
 )
@@ -143,7 +145,7 @@ def chain_of(links: Sequence[Link], groups: int, groups_per_unit: int, scalars: 
             **lasts,
         )
 
-    return HEADING + _KERNEL.format(
+    return _KERNEL.format(
         head=max((code.head for code in codes), key=len),  # sm_90a has all that sm_90 has.
         parameters=",\n".join(
             f".param {'.u32' if n in scalars else '.u64 .ptr .global .align 1'} chain_param_{n}"

@@ -21,13 +21,20 @@ def own_folder() -> str:
     return f"-DBUILD_{secrets.token_hex(8)}"
 
 
-def remove_damaged(binary: bytes) -> None:
-    """PoCL unpacks a binary's files only where they are missing, and crashes on those that are cut short."""
+def is_unpacked(binary: bytes) -> bool:
+    """Whether its files are there, and sound. The others are removed.
+
+    PoCL unpacks a binary's files only where they are missing, and crashes on those that are cut short.
+    """
+    sound = 0
     for path in _files(binary, "program.bc", _LIBRARIES):
         with suppress(OSError):
             contents = path.read_bytes()
-            if not contents or len(contents).to_bytes(4, "little") + contents not in binary:
+            if contents and len(contents).to_bytes(4, "little") + contents in binary:
+                sound += 1
+            else:
                 path.unlink()
+    return sound == 2
 
 
 def hold_open(binary: bytes, holder: object) -> None:

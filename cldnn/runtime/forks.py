@@ -1,13 +1,28 @@
-"""Locks that a forked child never waits for: the threads that held them do not exist there."""
+"""Keeps a forked child from waiting for ever: the driver's threads, and those that held locks, are gone."""
 
 import _thread
 import os
 import sys
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NoReturn
 from weakref import WeakSet
 
-from cldnn.runtime.opencl.guards import forked
+from cldnn.primitives.core.errors import Error
+
+
+@cache
+def _first_user() -> int:
+    return os.getpid()
+
+
+def refuse_forked() -> None:
+    """A driver's threads do not survive a fork, so a child would wait for them for ever."""
+    if os.getpid() != _first_user():
+        raise forked("OpenCL cannot be used in a process forked after its first use")
+
+
+def forked(problem: str) -> Error:
+    return Error(f"{problem}; start workers with multiprocessing.get_context('spawn')")
 
 
 class ForkSafeLock(_thread.RLock):  # type: ignore[misc]

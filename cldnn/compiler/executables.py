@@ -1,0 +1,115 @@
+"""The compiler's last step: a schedule, or for the reference engine a graph, as an `Executable`."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import TypeVar
+
+import numpy as np
+from xxhash import xxh3_128_hexdigest
+
+from cldnn.compiler.graph import Graph
+from cldnn.compiler.limits import check_sizes
+from cldnn.compiler.packing import packed_constant
+from cldnn.compiler.schedule import Persistent, Schedule, ScheduledLaunch, Storage
+from cldnn.kernel_selector.kernel import Kernel
+from cldnn.primitives.core.dtypes import Array
+from cldnn.primitives.core.primitive import NodeId
+from cldnn.primitives.core.sources import RUN
+from cldnn.runtime.executable import (
+    BufferSpec,
+    Executable,
+    Input,
+    OverflowFlags,
+    Scalar,
+    Step,
+    Tensor,
+    Variable,
+)
+from cldnn.runtime.reference.backend import ReferenceKernel
+
+K = TypeVar("K")
+
+
+def executable_of(schedule: Schedule, packed: Mapping[str, Array] | None = None) -> Executable[Kernel]:
+    """`packed` holds, by digest, constants that are in memory already. Equal ones are not kept twice."""
+    graph, known = schedule.graph, dict(packed or {})
+    buffers = [BufferSpec(nbytes) for nbytes in schedule.buffer_sizes]
+    numbers: dict[Storage, int] = dict(schedule.buffers.items())
+    for place in schedule.persistents:
+        numbers[place] = len(buffers)
+        buffers.append(_spec(place, graph, known))
+    tensors = {
+        id: Tensor(numbers[place], graph[id].layout)
+        for id, place in schedule.storage.items()
+        if place in numbers
+    }
+    flags = schedule.overflow_flags
+    executable = _with_interface(graph, buffers, [*steps_of(schedule, numbers)], tensors)
+    return replace(
+        executable,
+        overflow_flags=OverflowFlags(numbers[flags.storage], dict(flags.slots)) if flags else None,
+        wants_chains=schedule.wants_chains,
+    )
+
+
+def steps_of(schedule: Schedule, numbers: Mapping[Storage, int] | None = None) -> Iterator[Step[Kernel]]:
+    """Without the buffers' `numbers`, they are only good for building their kernels."""
+
+    def step_of(step: ScheduledLaunch) -> Step[Kernel]:
+        arguments = (x if isinstance(x, Scalar) else numbers[x] if numbers else 0 for x in step.arguments)
+        launch = step.launch
+        return Step(
+            step.node, launch.kernel, (*arguments,), launch.groups, launch.group_size, launch.registers
+        )
+
+    return map(step_of, schedule.steps)
+
+
+def reference_executable(graph: Graph) -> Executable[ReferenceKernel]:
+    """The graph as it stands. Each node has a buffer of its own, so that the oracle shares no planning."""
+    check_sizes(graph)
+    buffers: list[BufferSpec] = []
+    tensors: dict[NodeId, Tensor] = {}
+    steps = []
+    for node in graph:
+        if not node.updated:
+            is_stored = node.is_constant or node.is_variable
+            tensors[node.id] = Tensor(len(buffers), node.layout)
+            own = Persistent(node.id, node.layout)
+            buffers.append(_spec(own, graph, {}) if is_stored else BufferSpec(node.layout.nbytes))
+        if not node.is_source:
+            layouts = {id: graph[id].layout for id in (*node.inputs, *node.writes)}
+            arguments = tuple(tensors[id].buffer for id in layouts)
+            steps.append(Step(node.id, ReferenceKernel(node.primitive, layouts), arguments))
+    return _with_interface(graph, buffers, steps, tensors)
+
+
+def variables_of(graph: Graph) -> dict[NodeId, Variable]:
+    variables = (node for node in graph if node.is_variable)
+    return {
+        node.id: Variable(node.layout, node.values, graph.index_ranges.get(node.id)) for node in variables
+    }
+
+
+def _with_interface(
+    graph: Graph, buffers: list[BufferSpec], steps: list[Step[K]], tensors: dict[NodeId, Tensor]
+) -> Executable[K]:
+    return Executable(
+        tuple(buffers),
+        tuple(steps),
+        tensors,
+        inputs={
+            id: Input(layout, graph.index_ranges.get(id), id in graph) for id, layout in graph.inputs.items()
+        },
+        outputs=dict(graph.outputs),
+        variables=variables_of(graph),
+        draws_noise=graph.is_read(RUN),
+    )
+
+
+def _spec(place: Persistent, graph: Graph, known: dict[str, Array]) -> BufferSpec:
+    if place.node is not None and graph[place.node].is_variable:
+        return BufferSpec(place.nbytes, variable=place.node)
+    contents = packed_constant(place.form, None if place.node is None else graph[place.node]).view(np.uint8)
+    digest = xxh3_128_hexdigest(contents.data)
+    return BufferSpec(place.nbytes, known.setdefault(digest, contents), digest)

@@ -1,0 +1,66 @@
+"""Measures the two things that the cost model needs and no driver reports: bandwidth, and a launch's cost."""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from cldnn import cl_kernels
+from cldnn.kernel_selector.device import DeviceDescription
+from cldnn.kernel_selector.kernel import Kernel
+from cldnn.runtime.backend import Backend, BoundKernel, Queue
+from cldnn.runtime.executable import Step
+from cldnn.storage import cache
+
+_VECTOR_BYTES = 16
+_CPU_BYTES, _GPU_BYTES = 2**25, 2**28
+"""Of each of the two buffers: more than the last cache holds."""
+_GPU_GROUP_SIZE = 256
+_LAUNCHES, _TRIES = 64, 7
+
+
+def calibrated(backend: Backend, device: DeviceDescription) -> DeviceDescription:
+    """The figures are kept on disk, so that every process chooses the same kernels."""
+    key = cache.key_of("speeds", device.name, device.driver, device.compute_units)
+    if (stored := cache.load(cache.Kind.devices, key)) is None:
+        stored = np.array(_measured(backend, device)).tobytes()
+        cache.save(cache.Kind.devices, key, [stored])
+    bandwidth, launch_seconds = np.frombuffer(stored).tolist()
+    return replace(device, measured_bandwidth=bandwidth, measured_launch_seconds=launch_seconds)
+
+
+def _measured(backend: Backend, device: DeviceDescription) -> tuple[float, float]:
+    queue, kernel = backend.queue(profiling=False), Kernel(cl_kernels.read("generic/copy.cl"))
+    nbytes = min(
+        _CPU_BYTES if device.is_cpu else _GPU_BYTES, device.max_allocation, device.global_memory // 16
+    )
+    buffers, vectors = [queue.allocate(nbytes) for _ in range(2)], nbytes // _VECTOR_BYTES
+    group_size = 1 if device.is_cpu else min(_GPU_GROUP_SIZE, device.max_work_group)
+    groups = 8 * device.compute_units if device.is_cpu else vectors // group_size
+
+    def copying(groups: int, count: int, order: int) -> BoundKernel:
+        step = Step("a test of speed", kernel, (), groups, group_size)
+        return backend.bind(step, [*buffers[::order], np.int32(count)])
+
+    there_and_back = [copying(groups, vectors // (groups * group_size), order) for order in (1, -1)]
+    bandwidth = 4 * nbytes / _least_seconds(queue, there_and_back)
+    launch_seconds = _least_seconds(queue, [copying(device.compute_units, 1, 1)] * _LAUNCHES) / _LAUNCHES
+    return _rounded(bandwidth), _rounded(launch_seconds)
+
+
+def _least_seconds(queue: Queue, kernels: Sequence[BoundKernel]) -> float:
+    """Other work on the machine only ever adds time."""
+    tries = []
+    for _ in range(_TRIES):
+        start = time.perf_counter()
+        queue.launch(kernels)
+        queue.finish()
+        tries.append(time.perf_counter() - start)
+    return min(tries)
+
+
+def _rounded(figure: float) -> float:
+    """To a power of the square root of two, so that noise seldom changes it."""
+    return float(2 ** (round(2 * math.log2(figure)) / 2))

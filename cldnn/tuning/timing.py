@@ -1,0 +1,33 @@
+"""Times launches with the executor that networks run on."""
+
+import time
+from collections.abc import Iterable, Sequence
+
+from cldnn.kernel_selector.plan import Launch
+from cldnn.runtime.backend import Backend, Buffer
+from cldnn.runtime.executable import BufferSpec, Executable, Scalar, Step
+from cldnn.runtime.executor import Executor
+
+
+def executor_of(backend: Backend, launches: Iterable[tuple[Launch, Sequence[Buffer | Scalar]]]) -> Executor:
+    """For bare launches over buffers that exist already."""
+    numbers: dict[Buffer, int] = {}
+    steps = []
+    for launch, arguments in launches:
+        numbered = (x if isinstance(x, Scalar) else numbers.setdefault(x, len(numbers)) for x in arguments)
+        steps.append(Step("on trial", launch.kernel, tuple(numbered), launch.groups, launch.group_size))
+    executable = Executable((BufferSpec(0),) * len(numbers), tuple(steps))
+    return Executor(executable, backend, dict(enumerate(numbers)))
+
+
+def seconds(executor: Executor, repeats: int = 1) -> float:
+    """Of one run, by the wall clock: some drivers' event times are wrong."""
+    start = time.perf_counter()
+    executor.execute(repeats)
+    executor.finish()
+    return (time.perf_counter() - start) / repeats
+
+
+def seconds_by_launch(profiling: Executor) -> list[float]:
+    profiling.execute()
+    return [end - start for start, end in profiling.spans()]

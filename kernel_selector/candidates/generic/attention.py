@@ -1,0 +1,52 @@
+"""Attention as its three steps, on any device."""
+
+from collections.abc import Iterator
+
+from cldnn.kernel_selector.candidate import Modelled
+from cldnn.kernel_selector.candidates.generic.auxiliary import side_demands, side_plans
+from cldnn.kernel_selector.cost.cost_model import Demand
+from cldnn.kernel_selector.device import DeviceDescription
+from cldnn.kernel_selector.ir.elements import Tensor
+from cldnn.kernel_selector.ir.problems import Attention, Fold, Folded, Reduction, Store
+from cldnn.kernel_selector.plan import Plan
+from cldnn.primitives.core.dtypes import DType
+from cldnn.primitives.expr.expression import call, select
+
+
+class InSteps(Modelled[Attention, None]):
+    """The scores go through memory. It refuses nothing."""
+
+    def configs(self, problem: Attention, device: DeviceDescription) -> Iterator[None]:
+        yield None
+
+    def demands(self, problem: Attention, config: None, device: DeviceDescription) -> Iterator[Demand]:
+        return (demand for step in _steps(problem) for demand in side_demands(step, device))
+
+    def plan(self, problem: Attention, config: None, device: DeviceDescription) -> Plan:
+        return side_plans(_steps(problem), device)
+
+
+def _steps(problem: Attention) -> tuple[Reduction, Reduction, Reduction]:
+    batch, row, token, depth, _ = problem.axes
+    axes = (*batch, row, token)
+    scores, weights = (
+        Tensor.dense(name, DType.f32, tuple(x.size for x in axes))[axes] for name in ("scores", "weights")
+    )
+    shifted = call("exp", scores - Folded(0))
+    weight = shifted / Folded(1)
+    return (
+        Reduction(
+            axes, (Store(scores, problem.score),), (depth,), (Fold("add", problem.query * problem.key),)
+        ),
+        Reduction(
+            axes[:-1],
+            (
+                Store(
+                    weights, select(call("eq", weight, weight), weight, 0) if problem.zeroes_nan else weight
+                ),
+            ),
+            (token,),
+            (Fold("max", scores), Fold("add", shifted)),
+        ),
+        Reduction(problem.kept, problem.stores, (token,), (Fold("add", weights * problem.value),)),
+    )

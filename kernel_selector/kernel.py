@@ -1,0 +1,31 @@
+"""A kernel's source, with what it needs of the compiler that builds it."""
+
+from dataclasses import dataclass
+from enum import StrEnum, auto
+
+
+class Need(StrEnum):
+    """A backend turns each into its driver's build options."""
+
+    declared_builtins = auto()
+    """It declares the built-in functions that it calls, so the driver may skip its own header."""
+    integer_dot_product = auto()
+    """It calls the functions of `cl_khr_integer_dot_product`."""
+    tensor_cores = auto()
+    """It has inline PTX for NVIDIA's tensor cores."""
+    wgmma = auto()
+    """Some of that is for Hopper alone."""
+    no_ptx = auto()
+    """It has to do without the inline PTX that shared headers use where they can."""
+    ptx_source = auto()
+    """It is PTX, and not OpenCL C."""
+
+
+@dataclass(frozen=True)
+class Kernel:
+    source: str
+    needs: frozenset[Need] = frozenset()
+    groups_per_unit: int = 0
+    """If given, its registers are limited so that one compute unit holds this many work groups."""
+    may_chain: bool = False
+    """Whether it may be joined with its neighbours. A user's kernel could rely on what that changes."""

@@ -1,0 +1,58 @@
+"""Shapes in which a size may be a name, and so is known only when the input is given."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
+
+from cldnn.primitives.core.arguments import integer, sequence
+from cldnn.primitives.core.dtypes import DType
+from cldnn.primitives.core.errors import Error, blaming, no_such
+from cldnn.primitives.core.layout import Layout, Shape
+
+
+@dataclass(frozen=True)
+class Declared:
+    """What an input accepts. A name stands for any size, and no shape for any rank."""
+
+    dtype: DType
+    shape: tuple[int | str, ...] | None
+
+    ANY: ClassVar[str] = "?"
+    """The name of sizes that have nothing to do with each other."""
+
+    @classmethod
+    def of(cls, layout: Layout) -> Self:
+        return cls(layout.dtype, layout.shape)
+
+    @property
+    def fixed_shape(self) -> Shape | None:
+        sizes = tuple(size for size in self.shape or () if isinstance(size, int))
+        return sizes if sizes == self.shape else None
+
+    def narrowed(self, shape: object) -> Self:
+        sizes = tuple(
+            s if isinstance(s, str) else integer(s, "a shape", 0) for s in sequence(shape, "a shape")
+        )
+        if self.shape is not None and not (
+            len(sizes) == len(self.shape)
+            and all(
+                isinstance(ours, str) or ours == size for ours, size in zip(self.shape, sizes, strict=True)
+            )
+        ):
+            raise Error(
+                f"the shape {sizes} does not fit the model's {self.shape}; only named sizes may differ"
+            )
+        return replace(self, shape=sizes)
+
+
+def narrowed_inputs(inputs: Mapping[str, Declared], shapes: object) -> dict[str, Declared]:
+    """With the sizes that the user has settled."""
+    if not isinstance(shapes, Mapping | None):
+        raise Error(f"shapes takes a dict from input name to shape, not {shapes!r}")
+    narrowed = dict(inputs)
+    for name, shape in (shapes or {}).items():
+        if name not in inputs:
+            raise no_such("input", name, inputs)
+        with blaming(name):
+            narrowed[name] = inputs[name].narrowed(shape)
+    return narrowed
