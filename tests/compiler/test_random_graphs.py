@@ -38,7 +38,7 @@ def compare(engine, draws, subject, compute, limits, options, expected=None):
         assert_within_rounding(expected, exact, shaken, 1e-4)
     other = {"optimize": draws.chance(0.6), "format": draws.pick([None, *cldnn.Format])}
     for way, forcing in (({}, nullcontext()), (other, any_kernels(engine, draws))):
-        with forcing if engine._backend else nullcontext(), poisoned_memory():
+        with forcing if engine.name != "reference" else nullcontext(), poisoned_memory():
             try:
                 with warnings.catch_warnings():
                     warnings.filterwarnings("error", ".*overflow f16")
@@ -55,12 +55,14 @@ def largest_value(graph):
     ids = [primitive.id for primitive in graph.primitives]
     network = cldnn.compile(graph.topology, "reference", outputs=ids)
     network.run(graph.inputs)
-    return max(np.abs(x[np.abs(x) < 1e37]).max(initial=0) for x in network._loaded.executor._values.values())
+    executor = network._loaded.executor
+    values = (executor.fetch(id).result().astype(float) for id in executor.executable.tensors)
+    return max(np.abs(x[np.abs(x) < 1e37]).max(initial=0) for x in values)
 
 
 def after_a_run_on_nan(network, inputs):
     """Unless the network has a memory, that run may leave no trace."""
-    if not network.program._open and not network.program._graph.updated:
+    if network.program._fixed and not network.program._stated_graph().updated:
         network.run({id: x * np.nan if x.dtype.kind == "f" else x for id, x in inputs.items()})
     return network.run(inputs)
 

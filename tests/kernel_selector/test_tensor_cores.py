@@ -14,7 +14,7 @@ from cldnn import primitives as p
 from cldnn.compiler import pipeline
 from cldnn.kernel_selector import selector
 from cldnn.kernel_selector.device import DotProduct, TensorCores
-from cldnn.runtime.opencl import programs
+from cldnn.kernel_selector.kernel import Kernel, Need
 from cldnn.runtime.opencl.nvidia import ptx
 from support import ROOT, assert_close, normal, topology_of
 
@@ -110,7 +110,10 @@ def test_the_last_retreat_has_no_ptx_at_all(engine, rng, monkeypatch):
         pytest.skip("a GPU may take PTX")
     described = replace(AMPERE, dot_product=DotProduct.dp4a, max_work_group=device.description.max_work_group)
     monkeypatch.setattr(device, "description", described)
-    monkeypatch.setattr(device, "_programs", programs.Programs(device._programs._context, described, ""))
+    options = device._driver.options
+    monkeypatch.setattr(
+        device._driver, "options", lambda it: options(it) + ["-DHAS_PTX"] * (Need.no_ptx not in it.needs)
+    )
     quantization = cldnn.Quantization(1)
     x, w = rng.integers(0, 256, (128, 256), np.uint8), rng.integers(-128, 128, (128, 256), np.int8)
     topology = cldnn.Topology(
@@ -154,8 +157,8 @@ def test_heads_too_large_for_one_kernel_keep_their_tensor_cores():
     assert kernels.count("tensor_warps") == 2
 
 
-def test_ptx_is_amended_as_its_comments_ask():
-    head, body = b".target sm_90, debug\n.reqntid 128, 1, 1\n", b"{\n// groups per unit: 3\n"
-    after = head.replace(b"90", b"90a") + b".minnctapersm 3\n" + body + b"wgmma.fence;"
-    assert ptx.amended(head + body + b"// on sm_90a: wgmma.fence;") == after
-    assert ptx.amended(b".target sm_90\n.reqntid 128, 1, 1\n") == b".target sm_90\n.reqntid 128, 1, 1\n"
+def test_ptx_is_amended_as_its_kernel_needs():
+    head, body = b".target sm_90, debug\n.reqntid 128, 1, 1\n", b"{\n// on sm_90a: wgmma.fence;"
+    after = head.replace(b"90", b"90a") + b".minnctapersm 3\n{\nwgmma.fence;"
+    assert ptx.amended(head + body, Kernel("", frozenset({Need.wgmma}), groups_per_unit=3)) == after
+    assert ptx.amended(head + body, Kernel("")) == head + body

@@ -7,7 +7,8 @@ import pytest
 
 import cldnn
 from cldnn import primitives as p
-from cldnn.jit.shape_cache import KEPT_PROGRAMS
+from cldnn.jit.shape_cache import Loaded
+from cldnn.network import KEPT_SHAPES
 from support import assert_close, normal, refused
 from support.onnx_models import assert_agrees, by_onnx_runtime, model_of
 
@@ -62,12 +63,15 @@ def test_shapes_share_their_weights_and_few_are_kept(engine, rng):
         network.run({"x": normal(rng, rows, 8)})
     assert len(network._state._constants) == 1
 
+    def count_loaded():
+        gc.collect()
+        return sum(type(found) is Loaded for found in gc.get_objects())
+
     network = cldnn.compile(model, "reference")
-    for rows in range(1, 3 * KEPT_PROGRAMS):
+    before = count_loaded()
+    for rows in range(1, 3 * KEPT_SHAPES):
         network.run({"x": normal(rng, rows, 8)})
-    gc.collect()
-    programs = [found for found in gc.get_objects() if type(found) is cldnn.Program]
-    assert sum(program._engine is network.program._engine for program in programs) == KEPT_PROGRAMS + 1
+    assert count_loaded() == before + KEPT_SHAPES
 
 
 def test_step_by_step(each_engine, rng, encoder):

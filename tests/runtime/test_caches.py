@@ -7,11 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from cldnn.runtime.opencl.binary_cache import BinaryCache
 
 import cldnn
+from cldnn.kernel_selector.kernel import Kernel
 from cldnn.runtime.opencl import discovery, parallel_build
-from cldnn.runtime.opencl.pocl import driver
+from cldnn.runtime.opencl.pocl import setup
+from cldnn.storage import cache
 from support import refused
 from support.processes import SCRIPT, run_in_new_process
 
@@ -69,7 +70,7 @@ for slope, largest_file in enumerate((100, -1, 100, -1)):
 
 @pytest.fixture
 def on_pocl(engine):
-    if not driver.is_pocl(engine._backend.handle):
+    if not setup.is_pocl(engine._backend.handle):
         pytest.skip("only PoCL needs a folder")
 
 
@@ -98,12 +99,12 @@ def test_a_pocl_that_hides_for_want_of_a_folder_is_not_called_missing(tmp_path, 
 
 
 def test_a_helper_builds_what_its_parent_then_finds(engine, tmp_path, monkeypatch):
-    cache = discovery.choose_device(engine.name.casefold())._programs.cache
+    programs = discovery.choose_device(engine.name.casefold())._programs
     monkeypatch.setenv("CLDNN_CACHE_DIR", str(tmp_path))
-    sources = [f"__kernel void store(__global int* x) {{ *x = {value}; }}" for value in (1, 2)]
-    assert not any(source in cache for source in sources)
-    assert parallel_build._start(engine.name, sources).wait() == 0
-    assert all(source in cache for source in sources)
+    kernels = [Kernel(f"__kernel void store(__global int* x) {{ *x = {value}; }}") for value in (1, 2)]
+    assert not any(map(programs.is_cached, kernels))
+    assert parallel_build._start(engine.name, kernels).wait() == 0
+    assert all(map(programs.is_cached, kernels))
 
 
 def test_helpers_share_the_work_and_end_with_a_failed_build(monkeypatch):
@@ -122,17 +123,15 @@ def test_helpers_share_the_work_and_end_with_a_failed_build(monkeypatch):
         assert helper.wait(timeout=10) != 0
 
 
-def test_another_drivers_binary_is_never_loaded(tmp_path, monkeypatch):
+def test_an_entry_under_another_key_is_never_loaded(tmp_path, monkeypatch):
     monkeypatch.setenv("CLDNN_CACHE_DIR", str(tmp_path))
-    ours, theirs = BinaryCache("ours"), BinaryCache("theirs")
-    theirs.save("source", b"their binary")
-    assert ours.load("source") is None
-    [their_file] = tmp_path.glob("*/*")
-    ours.save("source", b"our binary")
-    assert ours.load("source") == b"our binary"
-    [our_file] = set(tmp_path.glob("*/*")) - {their_file}
-    our_file.write_bytes(their_file.read_bytes())
-    assert ours.load("source") is None
+    ours, theirs, kind = cache.key_of("our driver"), cache.key_of("their driver"), cache.Kind.kernels
+    cache.save(kind, theirs, [b"their binary"])
+    assert cache.load(kind, ours) is None
+    cache.save(kind, ours, [b"our binary"])
+    assert cache.load(kind, ours) == b"our binary"
+    (tmp_path / kind / ours).write_bytes((tmp_path / kind / theirs).read_bytes())
+    assert cache.load(kind, ours) is None
 
 
 @pytest.mark.parametrize("kept", [0, 0.5])
@@ -153,4 +152,4 @@ def test_eight_processes_fill_one_cache(tmp_path):
             return set(pool.map(lambda _: run_in_new_process(SCRIPT + "print('right')", **folders), range(8)))
 
     assert all_at_once("built") == all_at_once("unpacked") == {("right\n", "")}
-    assert [path.is_file() for path in (tmp_path / "ours" / "kernels").iterdir()] == [True] * 2
+    assert [path.is_file() for path in (tmp_path / "ours" / "kernels").iterdir()] == [True] * 3

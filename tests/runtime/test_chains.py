@@ -12,8 +12,10 @@ from test_selector import HOPPER, NVIDIA
 import cldnn
 from cldnn import primitives as p
 from cldnn.compiler import pipeline
-from cldnn.kernel_selector.plan import Launch
-from cldnn.runtime.opencl.nvidia import chaining, ptx_chain
+from cldnn.kernel_selector.kernel import Kernel
+from cldnn.runtime.executable import Step
+from cldnn.runtime.opencl.nvidia import chain_check, chaining, ptx_chain
+from cldnn.runtime.opencl.nvidia.driver import NvidiaDriver
 from support import ROOT, assert_close, normal, topology_of
 
 DOUBLING = (ROOT / "tests/data" / "doubling.ptx").read_bytes() + b"\0\0"
@@ -23,7 +25,7 @@ TEN_UNITS = replace(HOPPER, compute_units=10)
 
 def member(groups=1, buffers="ba", **changes):
     code = replace(CODE, **changes)
-    return chaining.Member(Launch("", (), groups, code.group_size), list(buffers), code)
+    return chaining.Member(Step("", Kernel(""), (), groups, code.group_size), list(buffers), code)
 
 
 def lengths(*members):
@@ -75,9 +77,11 @@ def test_where_chains_end():
 
 def test_a_chain_leaves_each_link_its_registers():
     hungry = member(group_size=256)
-    hungry = hungry._replace(launch=replace(hungry.launch, registers=176))
-    assert ".minnctapersm 2" in chaining.joined([member(), member(group_size=256)], TEN_UNITS)[0].source
-    assert ".minnctapersm 1" in chaining.joined([member(), hungry], TEN_UNITS)[0].source
+    hungry = hungry._replace(step=replace(hungry.step, registers=176))
+    assert (
+        ".minnctapersm 2" in chaining.joined([member(), member(group_size=256)], TEN_UNITS)[0].kernel.source
+    )
+    assert ".minnctapersm 1" in chaining.joined([member(), hungry], TEN_UNITS)[0].kernel.source
 
 
 def test_a_link_knows_only_its_own_launch():
@@ -134,7 +138,7 @@ def always_chaining(engine, monkeypatch):
 
 
 def spans(network):
-    return network._loaded.executor._chained.spans
+    return [chain.steps for chain in network._loaded.executor._chains]
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("f32", 1e-4), ("f16", 2e-2)])
@@ -169,11 +173,44 @@ def test_chains_in_several_threads(always_chaining, rng):
         assert_array_equal(list(runs), np.repeat(np.array(expected)[:, None], 100, axis=1))
 
 
-def test_a_refused_chain_runs_one_by_one(engine, rng, monkeypatch):
+@pytest.fixture
+def false_chains(engine, monkeypatch, tmp_path):
+    """Any device tries chains as NVIDIA's does, and has not tested them yet."""
+    monkeypatch.setenv("CLDNN_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(pipeline, "_wants_chains", lambda *_: True)
+    driver = engine._backend._driver
+    monkeypatch.setattr(driver, "_may_chain", None, raising=False)
+    monkeypatch.setattr(type(driver), "chains", NvidiaDriver.chains)
+    return engine
+
+
+def check_runs_one_by_one(engine, rng, warning):
+    topology, [inputs, *_] = blocks(rng, 1, 7, count=1)
+    with pytest.warns(match=warning):
+        network = cldnn.compile(topology, engine)
+    assert {len(span) for span in spans(network)} == {1}
+    assert_close(network.run(inputs)["f0"], cldnn.compile(topology, "reference").run(inputs)["f0"], 1e-4)
+
+
+def test_a_refused_chain_runs_one_by_one(false_chains, rng, monkeypatch):
+    monkeypatch.setattr(chain_check, "chains_are_sound", lambda *_: True)
     monkeypatch.setattr(ptx_chain, "code_of", lambda *_: replace(CODE, body="no such instruction;"))
     monkeypatch.setattr(chaining, "_can_chain", lambda members, _: len(members) == 2)
-    topology, [inputs, *_] = blocks(rng, 1, 7, count=1)
-    with pytest.warns(match="refused a chain"):
-        network = cldnn.compile(topology, engine)
-    assert_close(network.run(inputs)["f0"], cldnn.compile(topology, "reference").run(inputs)["f0"], 1e-4)
+    check_runs_one_by_one(false_chains, rng, "refused a chain")
+
+
+def test_no_chain_is_used_where_the_self_test_differs(false_chains, rng, monkeypatch):
+    def first_link_alone(backend, members, counters):
+        return backend.bind(members[0].step, members[0].buffers)
+
+    monkeypatch.setattr(ptx_chain, "code_of", lambda *_: CODE)
+    monkeypatch.setattr(chaining, "bound_chain", first_link_alone)
+    check_runs_one_by_one(false_chains, rng, "joined kernels fail their test")
+
+
+def test_the_self_test_passes_once_for_a_driver(always_chaining, monkeypatch, tmp_path):
+    monkeypatch.setenv("CLDNN_CACHE_DIR", str(tmp_path))
+    backend = always_chaining._backend
+    assert chain_check.chains_are_sound(backend, backend._binary)
+    monkeypatch.setattr(chain_check, "_match_separate_launches", lambda *_: False)
+    assert chain_check.chains_are_sound(backend, backend._binary)

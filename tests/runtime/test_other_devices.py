@@ -14,7 +14,7 @@ from cldnn import cl_kernels
 from cldnn import primitives as p
 from cldnn.compiler import pipeline
 from cldnn.kernel_selector import selector
-from cldnn.runtime.opencl import backend, description, programs
+from cldnn.runtime.opencl import backend, description
 from support import assert_close, normal, refused, schedule_of, topology_of
 from support.onnx_models import model_of
 
@@ -36,7 +36,7 @@ class Imitation(SimpleNamespace):
 )
 def test_a_device_without_the_arithmetic_is_refused(engine, lack, traits):
     with refused(engine.name, lack):
-        backend.Device(Imitation(real=engine._backend.handle, **traits))
+        backend.OpenclBackend(Imitation(real=engine._backend.handle, **traits))
 
 
 def test_an_embedded_device_with_64_bit_integers_will_do(engine):
@@ -47,11 +47,10 @@ def test_an_embedded_device_with_64_bit_integers_will_do(engine):
 
 
 def test_a_device_that_rounds_towards_zero_is_refused(engine, monkeypatch):
-    monkeypatch.setattr(
-        backend, "_PROBE", backend._PROBE.replace("values[2] += values[3]", "values[2] = values[3]")
-    )
+    source = backend._PROBE.source.replace("values[2] += values[3]", "values[2] = values[3]")
+    monkeypatch.setattr(backend, "_PROBE", replace(backend._PROBE, source=source))
     with refused("does not round to nearest"):
-        backend.Device(engine._backend.handle)
+        backend.OpenclBackend(engine._backend.handle)
 
 
 @pytest.fixture
@@ -108,8 +107,9 @@ def rough(engine, monkeypatch):
     monkeypatch.setattr(
         cl_kernels, "read", lambda name: ROUGH + text if name == "include/division.h" else read(name)
     )
-    monkeypatch.setattr(programs, "_offers_rounded_division", lambda _: False)
-    monkeypatch.setattr(engine, "_backend", backend.Device(engine._backend.handle))
+    device = Imitation(real=engine._backend.handle, single_fp_config=FP.ROUND_TO_NEAREST | FP.INF_NAN)
+    options = type(engine._backend._driver)(device).options
+    monkeypatch.setattr(engine._backend._driver, "options", options)
     return engine
 
 

@@ -10,6 +10,7 @@ from numpy.testing import assert_array_equal
 
 import cldnn
 from cldnn import primitives as p
+from cldnn.kernel_selector.kernel import Kernel
 from cldnn.primitives.core.formulas import Assign
 from cldnn.primitives.expr.expression import Read
 from cldnn.runtime.opencl import backend, discovery
@@ -297,6 +298,6 @@ def test_large_inputs_that_follow_each_other_without_waiting(engine, rng):
 
 
 def test_a_device_that_cuts_loops_short_is_refused(engine, monkeypatch):
-    monkeypatch.setattr(backend, "_PROBE", backend._PROBE.replace("turn > 0", "turn > 2"))
+    monkeypatch.setattr(backend, "_PROBE", Kernel(backend._PROBE.source.replace("turn > 0", "turn > 2")))
     with pytest.raises(cldnn.Error, match="ends loops after 65,535 turns"):
-        backend.Device(engine._backend.handle)
+        backend.OpenclBackend(engine._backend.handle)

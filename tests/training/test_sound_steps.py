@@ -157,7 +157,7 @@ def test_ctrl_c_leaves_a_checkpoint_loaded_whole_or_not_at_all(tmp_path):
 
 def test_a_handler_of_sigterm_sees_a_whole_step_and_stays_installed(monkeypatch):
     trainer, seen = with_a_root(REFERENCE), []
-    executor = trainer._stepper(trainer._last_shapes).executor
+    executor = trainer._steppers[trainer._last_case].executor
     execute = executor.execute
     monkeypatch.setattr(executor, "execute", lambda: (execute(), signal.raise_signal(signal.SIGTERM)))
 
