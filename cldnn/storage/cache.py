@@ -154,6 +154,4 @@ _unwritable: set[Path] = set()
 def _warn_once(place: Path, cause: str | None) -> None:
     if place not in _unwritable:
         _unwritable.add(place)
-        warnings.warn(
-            f"kernels cannot be cached in {str(place)!r} ({cause}); set CLDNN_CACHE_DIR", stacklevel=3
-        )
+        warnings.warn(f"nothing can be cached in {str(place)!r} ({cause}); set CLDNN_CACHE_DIR", stacklevel=3)

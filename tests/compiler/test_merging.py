@@ -13,7 +13,9 @@ import cldnn
 from cldnn import primitives as p
 from cldnn.compiler import pipeline
 from cldnn.compiler.dump import Dump
-from cldnn.runtime.reference.backend import HostState
+from cldnn.compiler.executables import reference_executable
+from cldnn.runtime.reference.backend import ReferenceBackend
+from cldnn.runtime.state import State
 from support import assert_close, normal, topology_of
 
 
@@ -24,7 +26,7 @@ def simplified(layers, inputs, device=HOPPER, **options):
 
 
 def meaning(graph, inputs):
-    executor = HostState().load(graph, None)
+    executor = State(ReferenceBackend(), profiling=False).load(reference_executable(graph))
     for id, array in inputs.items():
         executor.set_input(id, array)
     executor.execute()

@@ -39,7 +39,7 @@ def test_an_unwritable_cache_costs_one_warning(tmp_path):
     # Nobody, not even root, can make a folder inside a file.
     (tmp_path / "file").touch()
     _, warnings = run_in_new_process(SCRIPT, CLDNN_CACHE_DIR=tmp_path / "file" / "cache")
-    assert warnings.count("UserWarning: kernels cannot be cached") == 1
+    assert warnings.count("UserWarning: nothing can be cached") == 1
 
 
 def test_an_unwritable_home_still_gives_the_output(tmp_path, monkeypatch):

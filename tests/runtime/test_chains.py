@@ -78,10 +78,9 @@ def test_where_chains_end():
 def test_a_chain_leaves_each_link_its_registers():
     hungry = member(group_size=256)
     hungry = hungry._replace(step=replace(hungry.step, registers=176))
-    assert (
-        ".minnctapersm 2" in chaining.joined([member(), member(group_size=256)], TEN_UNITS)[0].kernel.source
-    )
-    assert ".minnctapersm 1" in chaining.joined([member(), hungry], TEN_UNITS)[0].kernel.source
+    for second, groups_per_unit in (member(group_size=256), 2), (hungry, 1):
+        step, _ = chaining.joined([member(), second], TEN_UNITS)
+        assert f".minnctapersm {groups_per_unit}" in step.kernel.source
 
 
 def test_a_link_knows_only_its_own_launch():

@@ -1,0 +1,28 @@
+"""A device's bandwidth and launch cost, as the cost model gets them."""
+
+from dataclasses import replace
+
+import pytest
+
+from cldnn.runtime.opencl import calibration
+
+
+def test_they_are_measured_once_for_a_driver(engine, tmp_path, monkeypatch):
+    monkeypatch.setenv("CLDNN_CACHE_DIR", str(tmp_path))
+    backend = engine._backend
+    first = calibration.calibrated(backend, backend._reported)
+    assert (first.bandwidth, first.launch_seconds) == (
+        first.measured_bandwidth,
+        first.measured_launch_seconds,
+    )
+
+    monkeypatch.setattr(calibration, "_measured", lambda *_: (1.0, 2.0))
+    assert calibration.calibrated(backend, backend._reported) == first
+    assert calibration.calibrated(backend, replace(backend._reported, driver="newer")).bandwidth == 1
+
+
+def test_the_figures_follow_from_the_times(engine, monkeypatch):
+    device = replace(engine._backend._reported, max_allocation=2**20)
+    monkeypatch.setattr(calibration, "_least_seconds", lambda _, launches: len(launches) * 2.0**-10)
+    # Each launch reads a buffer and writes another.
+    assert calibration._measured(engine._backend, device) == pytest.approx((2 * 2**20 / 2**-10, 2**-10))
