@@ -21,6 +21,14 @@ class Trial(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
     seconds: Annotated[float, Meta(gt=0, lt=1e9)] | None = None
     failure: str | None = None
 
+    def is_valid_for(self, code: str) -> bool:
+        """Whether this trial still describes the kernels whose digest is `code`.
+
+        The first release wrote digests of 16 digits. Identifiers and headers have changed in all its kernels
+        since, so none of those can match. Its times stay valid, and its failures are tried again.
+        """
+        return self.code == code or (len(self.code) == 16 and self.seconds is not None)
+
 
 class Record(Struct, forbid_unknown_fields=True):
     """The trials of one problem by variant, or of one network by format."""
@@ -83,7 +91,7 @@ class Tuning:
         variant = selector.variant_named(record.winner, problem, device)
         if variant is None:
             self.ignored.add("for kernels that this device cannot launch, or that no longer exist")
-        elif variant.code != record.trials[record.winner].code:
+        elif not record.trials[record.winner].is_valid_for(variant.code):
             self.ignored.add("for kernels that have changed")
         else:
             return variant

@@ -33,8 +33,8 @@ class Variant:
 
     @cached_property
     def code(self) -> str:
-        """A digest of all that runs. A measurement holds for as long as this stays the same."""
-        return digest(
+        """A digest of the kernels and their grids. A measurement is valid while it stays the same."""
+        return code_digest(
             [(launch.kernel.source, launch.groups, launch.group_size) for launch in self.plan.launches]
         )
 
@@ -56,5 +56,10 @@ def _plan(variant: Variant) -> Plan:
     return replace(plan, launches=tuple(launches))
 
 
-def digest(value: object) -> str:
-    return sha256(repr(value).encode()).hexdigest()[:16]
+def digest(value: object, digits: int = 16) -> str:
+    return sha256(repr(value).encode()).hexdigest()[:digits]
+
+
+def code_digest(value: object) -> str:
+    """The digest that a trial stores. Its length tells it from the first release's: see `Trial`."""
+    return digest(value, 20)

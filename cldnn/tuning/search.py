@@ -110,7 +110,7 @@ class Search:
 
     def _trial(self, variant: Variant) -> Trial | None:
         trial = self.record.trials.get(str(variant))
-        return trial if trial and trial.code == variant.code else None
+        return trial if trial and trial.is_valid_for(variant.code) else None
 
     def _has_failed(self, variant: Variant) -> bool:
         return self._trial(variant) is not None and self.seconds(variant) is None

@@ -14,7 +14,7 @@ from cldnn.compiler.schedule import Schedule
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.kernel_selector.records import Record, Section, Trial, Tuning, problem_key
 from cldnn.kernel_selector.scopes import scope_of
-from cldnn.kernel_selector.variant import digest
+from cldnn.kernel_selector.variant import code_digest
 from cldnn.options import BuildOptions
 from cldnn.primitives.core.errors import Error
 from cldnn.primitives.core.layout import Format
@@ -81,7 +81,7 @@ class Tuner:
         seen = {_code(self._untuned)}
         for format, rival in self._plausible_formats():
             code, earlier = _code(rival), record.trials.get(format)
-            if code in seen or (earlier and earlier.code == code):
+            if code in seen or (earlier and earlier.is_valid_for(code)):
                 continue
             seen.add(code)
             announce(f"Trying the format {format}")
@@ -194,4 +194,4 @@ class Tuner:
 
 
 def _code(schedule: Schedule) -> str:
-    return digest([variant.code for _, variant in schedule.variants])
+    return code_digest([variant.code for _, variant in schedule.variants])

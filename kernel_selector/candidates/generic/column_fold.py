@@ -25,6 +25,11 @@ class Columns:
     width: int
     parts: int
 
+    def __str__(self) -> str:
+        """Tuning files store this text, so it must not follow renames."""
+        shape = f"group_size={self.group_size}, across={self.across}, width={self.width}"
+        return f"Columns({shape}, parts={self.parts})"
+
 
 class ColumnFold(Modelled[Reduction, Columns]):
     def validate(self, problem: Reduction, device: DeviceDescription) -> str | None:

@@ -26,6 +26,10 @@ class Team:
     size: int
     width: int
 
+    def __str__(self) -> str:
+        """Tuning files store this text, so it must not follow renames."""
+        return f"Team(size={self.size}, width={self.width})"
+
 
 class GroupFold(Modelled[P, Team]):
     def validate(self, problem: P, device: DeviceDescription) -> str | None:

@@ -30,6 +30,7 @@ class Patch:
     walk: Walk
 
     def __str__(self) -> str:
+        """Tuning files store this text, so it must not follow renames."""
         return f"{'x'.join(map(str, self.sizes))}, {self.walk}"
 
 

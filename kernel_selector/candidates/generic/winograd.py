@@ -28,6 +28,7 @@ class Tiles(NamedTuple):
     inner: Inner
 
     def __str__(self) -> str:
+        """Tuning files store this text, so it must not follow renames."""
         return f"tiles of {self.size}, {self.inner}"
 
 

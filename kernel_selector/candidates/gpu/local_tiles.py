@@ -64,6 +64,7 @@ class Tiling:
     """How many work groups share each sum. More than one fills the device when outputs are few."""
 
     def __str__(self) -> str:
+        """Tuning files store this text, so it must not follow renames."""
         tile = self.tile
         items = f"items of {tile.item_m}x{tile.item_n}"
         return f"{tile.m}x{tile.n}x{tile.k} in {items}, {tile.teams} teams, {self.parts} parts"

@@ -37,6 +37,7 @@ class Tile:
     caches_a: bool = False
 
     def __str__(self) -> str:
+        """Tuning files store this text, so it must not follow renames."""
         squads = f"{self.squads_m}x{self.squads_n} squads of {64 * self.blocks}x{self.columns}"
         return f"{squads}, {self.stages} stages, {self.parts} parts{', a cached' * self.caches_a}"
 
