@@ -19,7 +19,7 @@ import harness
 from cldnn.compiler import pipeline
 from cldnn.compiler.graph import Graph
 from cldnn.kernel_selector import selector
-from cldnn.kernel_selector.cost.cost_model import Demand
+from cldnn.kernel_selector.cost.cost_model import LaunchCost
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.kernel_selector.ir.problems import Problem
 from cldnn.kernel_selector.records import Section, problem_key
@@ -39,7 +39,7 @@ LARGEST_WEIGHT = 4
 @dataclass(frozen=True)
 class Measurement:
     problem: int
-    demands: list[Demand]
+    launch_costs: list[LaunchCost]
     seconds: float
 
 
@@ -70,19 +70,19 @@ def measurements(
         for record in filter(None, (section.records.get(problem_key(problem)) for section in sections)):
             for variant in selector.variants(problem, device):
                 if (trial := record.trials.get(str(variant))) and trial.seconds:
-                    demands = variant.candidate.demands(problem, variant.config, device)
-                    yield Measurement(number, list(demands), trial.seconds)
+                    launch_costs = variant.candidate.launch_costs(problem, variant.config, device)
+                    yield Measurement(number, list(launch_costs), trial.seconds)
 
 
 def fit(measured: list[Measurement]) -> dict[str, dict[str, float]]:
-    """Least squares on logarithms. `Demand.seconds` is written out in matrices, to be quick."""
+    """Least squares on logarithms. `LaunchCost.seconds` is written out in matrices, to be quick."""
     names: dict[tuple[str, str], int] = {}
-    launches = [(number, demand) for number, found in enumerate(measured) for demand in found.demands]
-    slots = 1 + max(len(demand.overlapping) for _, demand in launches)
+    launches = [(number, cost) for number, found in enumerate(measured) for cost in found.launch_costs]
+    slots = 1 + max(len(cost.overlapping) for _, cost in launches)
     entries = [
-        (amount, row * slots + slot, names.setdefault((demand.kernel, name), len(names)))
-        for row, (_, demand) in enumerate(launches)
-        for slot, terms in enumerate((demand.serial, *demand.overlapping))
+        (amount, row * slots + slot, names.setdefault((cost.kernel, name), len(names)))
+        for row, (_, cost) in enumerate(launches)
+        for slot, terms in enumerate((cost.serial, *cost.overlapping))
         for name, amount in terms.items()
         if amount
     ]

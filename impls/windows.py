@@ -14,7 +14,7 @@ from cldnn.primitives import AverageUnpooling, MaxUnpooling, Pooling, PoolingArg
 from cldnn.primitives.core.dtypes import REALS
 from cldnn.primitives.core.errors import Error
 from cldnn.primitives.core.window import Slide
-from cldnn.primitives.expr.expression import Expr, call, number, select, whole
+from cldnn.primitives.expr.expression import Expr, call, number, select, to_integer
 
 _EXACT_IN_F32 = 2**24
 
@@ -56,7 +56,7 @@ def pooling_argmax(primitive: PoolingArgmax, site: Site) -> Iterator[Problem]:
         call("and", call("eq", value, Folded(0)), call("eq", lowest, Folded(0))),
     )
     folds = Fold("max", lowest), Fold("max", select(wins, Position(offset * -1), -math.inf))
-    index = Position(flat_index(value.indices, input.shape) - offset) - whole(Folded(1))
+    index = Position(flat_index(value.indices, input.shape) - offset) - to_integer(Folded(1))
     yield (Reduction if extent(positions) == 1 else Window)(axes, site.stores(axes, index), taps, folds)
 
 

@@ -49,8 +49,10 @@ class Modelled(Candidate[P, Config]):
     """A candidate whose estimate comes from the fitted cost model."""
 
     @abstractmethod
-    def demands(self, problem: P, config: Config, device: DeviceDescription) -> Iterable[cost_model.Demand]:
+    def launch_costs(
+        self, problem: P, config: Config, device: DeviceDescription
+    ) -> Iterable[cost_model.LaunchCost]:
         """One for each launch."""
 
     def estimate(self, problem: P, config: Config, device: DeviceDescription) -> float:
-        return cost_model.seconds(self.demands(problem, config, device), device)
+        return cost_model.seconds(self.launch_costs(problem, config, device), device)

@@ -1,23 +1,23 @@
 // A fold down the columns of a tall matrix, such as a batch norm's sums over channel-last images.
 //
 // A work group is ACROSS vectors of neighbouring positions by DOWN steps, so it reads whole rows. It strides
-// through one of PARTS stretches of the steps, then combines each column's shares in a fixed order.
+// through one of SPLITS stretches of the steps, then combines each column's shares in a fixed order.
 //
-// Expects  COLUMNS, STEPS, PARTS, ACROSS, GROUP_SIZE (both powers of two)
+// Expects  COLUMNS, STEPS, SPLITS, ACROSS, GROUP_SIZE (both powers of two)
 //          term(), identity(), combine(), finish()
 
 #define DOWN (GROUP_SIZE / ACROSS)
 #define STRIPS CEIL_DIV(COLUMNS, (uint)ACROSS * WIDTH)
-#define STRETCH CEIL_DIV(STEPS, (uint)PARTS)
+#define SPLIT_STEPS CEIL_DIV(STEPS, (uint)SPLITS)
 
 KERNEL column_fold(TENSOR_PARAMETERS) {
     __local total shares[GROUP_SIZE];
     const uint item = get_local_id(0), part = (uint)get_group_id(0) / STRIPS;
     const uint column = ((uint)get_group_id(0) % STRIPS * ACROSS + item % ACROSS) * WIDTH;
-    const uint end = column < COLUMNS ? LESSER((part + 1) * STRETCH, STEPS) : 0;
+    const uint end = column < COLUMNS ? LESSER((part + 1) * SPLIT_STEPS, STEPS) : 0;
 
     total share = identity(0);
-    UNROLL_A_LITTLE for (uint step = part * STRETCH + item / ACROSS; step < end; step += DOWN)
+    UNROLL_A_LITTLE for (uint step = part * SPLIT_STEPS + item / ACROSS; step < end; step += DOWN)
         share = combine(0, share, term(TENSORS, 0, column, step, LANES(column, COLUMNS), 0, &share));
 
     shares[item] = share;

@@ -3,10 +3,10 @@
 // A work item writes SHARE entries. It finds where they start in both runs by a binary search (the merge path).
 // The stage's number is data, so that all stages share a kernel.
 //
-// Expects  ROWS, LENGTH (of a row), STRETCH (the values behind each of the first runs), K, SHARE
+// Expects  ROWS, LENGTH (of a row), BLOCK (the values behind each of the first runs), K, SHARE
 
 __kernel void merge_runs(const __global entry* runs, __global result* merged, const __global int* stage) {
-    const uint covered = (uint)STRETCH << stage[0], count = (LENGTH - 1u) / covered + 1, pairs = (count + 1) / 2;
+    const uint covered = (uint)BLOCK << stage[0], count = (LENGTH - 1u) / covered + 1, pairs = (count + 1) / 2;
     const uint length = LESSER(covered, (uint)K), kept = LESSER(2 * length, (uint)K), shares = (kept - 1) / SHARE + 1;
     const uint item = get_global_id(0), row = item / shares / pairs, pair = item / shares % pairs;
     if (row >= ROWS) return;

@@ -3,9 +3,9 @@
 // A work group takes TILE_M x TILE_N outputs, and each of its items ITEM_M x ITEM_N of them, in
 // squares of 4 x 4. Slices of TILE_K steps pass through local memory, stored [k][m] and [k][n].
 // There are two of each: one is multiplied while the next is fetched, with one barrier between.
-// With several TEAMS, each takes its share of every slice's steps, and their sums are added at the end.
+// With several SLICED_K, each takes its share of every slice's steps, and their sums are added at the end.
 //
-// Expects  M, N, K, TILE_M, TILE_N, TILE_K, ITEM_M, ITEM_N, TEAMS, WIDTH = 4
+// Expects  M, N, K, TILE_M, TILE_N, TILE_K, ITEM_M, ITEM_N, SLICED_K, WIDTH = 4
 //          A_ALONG_K, B_ALONG_K  whether an operand's vectors run along k, or else along m or n
 //          load_a(), load_b(), MULTIPLY_ADD(), finish()
 
@@ -20,7 +20,7 @@
 
 #define SLICE_VECTORS (TILE_K * (PITCH(TILE_M) + PITCH(TILE_N)))
 #define ROW(i) (((i) / 4 * ITEMS_M + item_m) * 4 + (i) % 4)
-#define TEAM_SIZE (GROUP_SIZE / TEAMS)
+#define PARTITION_SIZE (GROUP_SIZE / SLICED_K)
 
 // Where this item's vector number `fetch` lies in a slice.
 typedef struct {
@@ -66,7 +66,7 @@ INLINE void publish(const total* fetched, __local total* slice, uint tile, bool 
 }
 
 INLINE void multiply(const __local total* a, const __local total* b, total sums[ITEM_M][ITEM_N / 4]) {
-    UNROLL for (uint k = 0; k < TILE_K / TEAMS; k++) {
+    UNROLL for (uint k = 0; k < TILE_K / SLICED_K; k++) {
         total columns[ITEM_N / 4];
         UNROLL for (uint j = 0; j < ITEM_N / 4; j++) columns[j] = b[k * PITCH(TILE_N) + j * ITEMS_N];
         UNROLL for (uint i = 0; i < ITEM_M / 4; i++) {
@@ -88,8 +88,8 @@ KERNEL local_tiles(TENSOR_PARAMETERS) {
     const uint first_m = group / TILES_N % TILES_M * TILE_M, first_n = group % TILES_N * TILE_N;
 
     // Each 32 items cover 4 x 8 squares, which keeps their reads of local memory few.
-    const uint team = TEAMS > 1 ? (uint)get_local_id(0) / TEAM_SIZE : 0;
-    const uint item = (uint)get_local_id(0) % TEAM_SIZE, patch = item / 32;
+    const uint partition = SLICED_K > 1 ? (uint)get_local_id(0) / PARTITION_SIZE : 0;
+    const uint item = (uint)get_local_id(0) % PARTITION_SIZE, patch = item / 32;
     const uint item_m = patch / (ITEMS_N / 8) * 4 + item / 8 % 4;
     const uint item_n = patch % (ITEMS_N / 8) * 8 + item % 8;
 
@@ -109,18 +109,18 @@ KERNEL local_tiles(TENSOR_PARAMETERS) {
             FETCH(a_fetched, load_a, first_m, M, TILE_M, A_ALONG_K, slice + 1)
             FETCH(b_fetched, load_b, first_n, N, TILE_N, B_ALONG_K, slice + 1)
         }
-        const uint step = team * (TILE_K / TEAMS);
+        const uint step = partition * (TILE_K / SLICED_K);
         multiply(a + step * PITCH(TILE_M) + item_m, b + step * PITCH(TILE_N) + item_n, sums);
     }
 
-#if TEAMS > 1
+#if SLICED_K > 1
     barrier(CLK_LOCAL_MEM_FENCE);
     UNROLL for (uint i = 0; i < ITEM_M; i++) UNROLL for (uint j = 0; j < ITEM_N / 4; j++)
-        memory[(team * TILE_M + ROW(i)) * (TILE_N / 4) + j * ITEMS_N + item_n] = sums[i][j];
+        memory[(partition * TILE_M + ROW(i)) * (TILE_N / 4) + j * ITEMS_N + item_n] = sums[i][j];
     barrier(CLK_LOCAL_MEM_FENCE);
     for (uint at = get_local_id(0); at < TILE_M * TILE_N / 4; at += GROUP_SIZE) {
         total sum = memory[at];
-        UNROLL for (uint other = 1; other < TEAMS; other++) sum += memory[other * TILE_M * TILE_N / 4 + at];
+        UNROLL for (uint other = 1; other < SLICED_K; other++) sum += memory[other * TILE_M * TILE_N / 4 + at];
         const uint m = first_m + at / (TILE_N / 4), n = first_n + at % (TILE_N / 4) * 4;
         if (m < M && n < N) finish(TENSORS, g, m, n, LANES(n, N), &sum);
     }

@@ -16,26 +16,26 @@
 
 #if DOT_PRODUCT == DOT_BY_PMADDWD
 // Weights stay bytes in memory, and widen as they are loaded.
-INLINE whole load_pairs(const __global short* first, uint lanes, bool aligned) {
-    whole pairs;
+INLINE ivec load_pairs(const __global short* first, uint lanes, bool aligned) {
+    ivec pairs;
     __asm__("vpmovsxbw %1, %0" : "=v"(pairs) : "m"(*(const __global WIDE(short)*)first));
     return pairs;
 }
 #endif
 
-INLINE whole dot_add(whole sums, whole a, whole b) {
+INLINE ivec dot_add(ivec sums, ivec a, ivec b) {
 #if DOT_PRODUCT == DOT_BY_VNNI
     __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
 #elif DOT_PRODUCT == DOT_BY_PMADDWD
     // In one statement: apart, the compiler would hold many products at once, and spill the sums.
-    whole products;
+    ivec products;
     __asm__("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+v"(sums), "=&v"(products) : "v"(a), "v"(b));
 #elif DOT_PRODUCT == DOT_BY_SHIFTS
     UNROLL for (int shift = 0; shift < 32; shift += 8)
         sums += (a >> shift & 0xFF) * (FROM_BITS(BITS(b) << (24 - shift)) >> 24);
 #else
-    whole_lanes each = {sums};
-    const whole_lanes x = {a}, y = {b};
+    ivec_lanes each = {sums};
+    const ivec_lanes x = {a}, y = {b};
     UNROLL for (uint lane = 0; lane < WIDTH; lane++) {
 #if DOT_PRODUCT == DOT_BY_DP4A
         __asm__("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(each.at[lane]) : "r"(x.at[lane]), "r"(y.at[lane]));

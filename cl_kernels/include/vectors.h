@@ -1,8 +1,8 @@
 // The WIDTH values that a kernel computes with, and their traffic to and from each stored type.
-// A `vec` is real: f32 whatever is stored, so f16 needs no extension. A `whole` is of WHOLE_BITS-bit integers.
-// A `total`, which folds are made of, is one or the other. Integer types are written from a `whole`.
+// A `vec` is real: f32 whatever is stored, so f16 needs no extension. An `ivec` is of INTEGER_BITS-bit integers.
+// A `total`, which folds are made of, is one or the other. Integer types are written from an `ivec`.
 //
-//   read_T, write_T    one element; read_whole_T gives an integer
+//   read_T, write_T    one element; read_integer_T gives an integer
 //   load_T, store_T    `lanes` neighbouring elements; `aligned` promises a multiple of WIDTH
 //   GATHER, SCATTER    `lanes` elements at any addresses, which are written in terms of `lane`
 //                      (and SCATTER's write in terms of `lane_value`)
@@ -36,10 +36,10 @@
 #define WIDE(name) JOIN(name, WIDTH)
 #endif
 
-#if WHOLE_BITS == 64
-#define WHOLE long
+#if INTEGER_BITS == 64
+#define INTEGER_TYPE long
 #else
-#define WHOLE int
+#define INTEGER_TYPE int
 #endif
 
 #define DEFINE_VECTOR(name, T)                                                                    \
@@ -51,9 +51,9 @@
     } name##_lanes;
 
 DEFINE_VECTOR(vec, float)
-DEFINE_VECTOR(whole, WHOLE)
-#if TOTALS_ARE_WHOLE
-DEFINE_VECTOR(total, WHOLE)
+DEFINE_VECTOR(ivec, INTEGER_TYPE)
+#if TOTALS_ARE_INTEGERS
+DEFINE_VECTOR(total, INTEGER_TYPE)
 #else
 DEFINE_VECTOR(total, float)
 #endif
@@ -78,7 +78,7 @@ DEFINE_VECTOR(total, float)
 #endif
 
 #define TO_REAL(x) CONVERT(float, x)
-#define TO_WHOLE(x) CONVERT(WHOLE, x)
+#define TO_INTEGER(x) CONVERT(INTEGER_TYPE, x)
 
 // Unrolled, a short last vector stays in a GPU's registers; on a CPU it would take seconds to build.
 #if HAS_SHORT_LOOP
@@ -129,8 +129,8 @@ INLINE void write_half(__global half* tensor, size_t at, float value) { vstore_h
 #define EACH_INTEGER(define) define(uchar) define(char) define(short) define(int) define(long)
 #define DEFINE_SCALAR_ACCESS(T)                                                                   \
     INLINE float read_##T(const __global T* tensor, size_t at) { return tensor[at]; }             \
-    INLINE WHOLE read_whole_##T(const __global T* tensor, size_t at) { return tensor[at]; }       \
-    INLINE void write_##T(__global T* tensor, size_t at, WHOLE value) { tensor[at] = value; }
+    INLINE INTEGER_TYPE read_integer_##T(const __global T* tensor, size_t at) { return tensor[at]; }       \
+    INLINE void write_##T(__global T* tensor, size_t at, INTEGER_TYPE value) { tensor[at] = value; }
 EACH_INTEGER(DEFINE_SCALAR_ACCESS)
 
 #if WIDTH > 1
@@ -170,7 +170,7 @@ DEFINE_STORE(vec, half, aligned || HALVES_LIE_ANYWHERE ? store_halves(first, val
 
 #define DEFINE_VECTOR_ACCESS(T)                                                                   \
     DEFINE_LOAD(vec, T, T, TO_REAL(LOADED(T)))                                                    \
-    DEFINE_LOAD(whole, whole_##T, T, TO_WHOLE(LOADED(T)))                                         \
-    DEFINE_STORE(whole, T, STORED(T, CONVERT(T, value)))
+    DEFINE_LOAD(ivec, integer_##T, T, TO_INTEGER(LOADED(T)))                                         \
+    DEFINE_STORE(ivec, T, STORED(T, CONVERT(T, value)))
 EACH_INTEGER(DEFINE_VECTOR_ACCESS)
 #endif

@@ -1,17 +1,17 @@
 // A contraction on NVIDIA's tensor cores: out[g][m][n] = sum over k of a[g][m][k] * b[g][k][n].
 //
-// A work group is SQUADS_M x SQUADS_N squads of four warps. A squad takes BLOCKS blocks of 64 rows by
-// SQUAD_N columns, and each of its warps 16 rows of each block. Slices of 128 bytes of depth are copied to a
+// A work group is WARPGROUPS_M x WARPGROUPS_N warpgroups of four warps. A warpgroup takes BLOCKS blocks of 64 rows by
+// WARPGROUP_N columns, and each of its warps 16 rows of each block. Slices of 128 bytes of depth are copied to a
 // ring of STAGES in local memory, several ahead of the one that is being multiplied. A long sum may be
-// shared between PARTS groups, each of which takes SLICES slices.
+// shared between SPLIT_K groups, each of which takes SLICES slices.
 //
-// Expects  BATCH, M, N, K, PARTS, SLICES, STEPS_PER_SLICE (of 32 bytes), OPERAND_BYTES
+// Expects  BATCH, M, N, K, SPLIT_K, SLICES, STEPS_PER_SLICE (of 32 bytes), OPERAND_BYTES
 //          A_ALONG_K, B_ALONG_K  whether an operand's chunks run along k, or else along m or n
 //          A_IS_REREAD           whether neighbouring slices overlap, as a convolution's taps do
 //          a_pointer(), a_exists(), b_pointer(), b_exists(), multiply(), finish()
 
-#define TILE_M (SQUADS_M * BLOCKS * 64)
-#define TILE_N (SQUADS_N * SQUAD_N)
+#define TILE_M (WARPGROUPS_M * BLOCKS * 64)
+#define TILE_N (WARPGROUPS_N * WARPGROUP_N)
 #define TILES_M CEIL_DIV(M, (uint)TILE_M)
 #define TILES_N CEIL_DIV(N, (uint)TILE_N)
 #define STAGE_BYTES ((TILE_M + TILE_N) * 128)
@@ -29,7 +29,7 @@ INLINE uint shuffled(uint line) {
         const uint line = item / 8 + pass * (GROUP_SIZE / 8), chunk = item % 8;                   \
         const uint at = first + (along_k ? place(line) : line / 64 * 64 + chunk * 8);             \
         const uint k = slice * (128 / OPERAND_BYTES) + (along_k ? chunk * (16 / OPERAND_BYTES) : line % 64); \
-        const bool exists = (count % tile == 0 | at < count) & (PARTS * SLICES * 128 == K * OPERAND_BYTES | k < K); \
+        const bool exists = (count % tile == 0 | at < count) & (SPLIT_K * SLICES * 128 == K * OPERAND_BYTES | k < K); \
         if ((tile % (GROUP_SIZE / 8) == 0 || line < tile) && (!along_k || chunk < 2 * STEPS_PER_SLICE)) \
             start_copy(chunk_at(to, item / 8, chunk) + pass * GROUP_SIZE * 16, operand##_pointer(TENSORS, g, at, k), \
                        exists & operand##_exists(TENSORS, g, at, k), again);                      \
@@ -44,19 +44,19 @@ INLINE void fetch(TENSOR_PARAMETERS, uint g, uint first_m, uint first_n, uint sl
 KERNEL tensor_tiles(TENSOR_PARAMETERS) {
     __local uint4 ring[STAGES * STAGE_BYTES / 16] __attribute__((aligned(1024)));
 
-    const uint group = get_group_id(0), matrix = BATCH * PARTS > 1 ? group / (TILES_M * TILES_N) : 0;
-    const uint g = matrix % BATCH, first_slice = PARTS > 1 ? matrix / BATCH * SLICES : 0;
+    const uint group = get_group_id(0), matrix = BATCH * SPLIT_K > 1 ? group / (TILES_M * TILES_N) : 0;
+    const uint g = matrix % BATCH, first_slice = SPLIT_K > 1 ? matrix / BATCH * SLICES : 0;
     const uint first_m = group / TILES_N % TILES_M * TILE_M, first_n = group % TILES_N * TILE_N;
-    const uint item = (uint)get_local_id(0) % GROUP_SIZE, squad = item / 128;
-    const uint squad_m = squad / SQUADS_N * BLOCKS * 64, squad_n = squad % SQUADS_N * SQUAD_N;
+    const uint item = (uint)get_local_id(0) % GROUP_SIZE, warpgroup = item / 128;
+    const uint warpgroup_m = warpgroup / WARPGROUPS_N * BLOCKS * 64, warpgroup_n = warpgroup % WARPGROUPS_N * WARPGROUP_N;
 
     UNROLL for (uint slice = 0; slice < AHEAD; slice++) {
         fetch(TENSORS, g, first_m, first_n, first_slice + slice, SHARED(ring) + slice * STAGE_BYTES);
         END_BATCH_OF_COPIES();
     }
 
-    total_lane sums[BLOCKS][SQUAD_N / 2];
-    UNROLL for (uint i = 0; i < BLOCKS; i++) UNROLL for (uint j = 0; j < SQUAD_N / 2; j++) sums[i][j] = 0;
+    total_lane sums[BLOCKS][WARPGROUP_N / 2];
+    UNROLL for (uint i = 0; i < BLOCKS; i++) UNROLL for (uint j = 0; j < WARPGROUP_N / 2; j++) sums[i][j] = 0;
     AWAIT_PRODUCTS(sums, 0);
 
     NO_UNROLL for (uint slice = 0; slice < SLICES; slice++) {
@@ -64,22 +64,22 @@ KERNEL tensor_tiles(TENSOR_PARAMETERS) {
         PUBLISH_COPIES();
         barrier(CLK_LOCAL_MEM_FENCE);
         const Shared stage = SHARED(ring) + slice % STAGES * STAGE_BYTES;
-        if (PRODUCTS_RUN_ALONE) multiply(stage, stage + TILE_M * 128, squad_m, squad_n, sums);
+        if (PRODUCTS_RUN_ALONE) multiply(stage, stage + TILE_M * 128, warpgroup_m, warpgroup_n, sums);
         if (slice + AHEAD < SLICES)
             fetch(TENSORS, g, first_m, first_n, first_slice + slice + AHEAD,
                   SHARED(ring) + (slice + AHEAD) % STAGES * STAGE_BYTES);
         END_BATCH_OF_COPIES();
-        if (!PRODUCTS_RUN_ALONE) multiply(stage, stage + TILE_M * 128, squad_m, squad_n, sums);
+        if (!PRODUCTS_RUN_ALONE) multiply(stage, stage + TILE_M * 128, warpgroup_m, warpgroup_n, sums);
         AWAIT_PRODUCTS(sums, SLICES_IN_USE - 1);
     }
     AWAIT_PRODUCTS(sums, 0);
 
     float peak = 0.0f;
     UNROLL for (uint i = 0; i < 2 * BLOCKS; i++) {
-        const uint m = first_m + squad_m + i / 2 * 64 + item / 32 % 4 * 16 + i % 2 * 8 + item % 32 / 4;
+        const uint m = first_m + warpgroup_m + i / 2 * 64 + item / 32 % 4 * 16 + i % 2 * 8 + item % 32 / 4;
         if (M % TILE_M != 0 && m >= M) continue;
-        UNROLL for (uint j = 0; j < SQUAD_N / (4 * WIDTH); j++) {
-            const uint n = first_n + squad_n + (4 * j + item % 4) * WIDTH;
+        UNROLL for (uint j = 0; j < WARPGROUP_N / (4 * WIDTH); j++) {
+            const uint n = first_n + warpgroup_n + (4 * j + item % 4) * WIDTH;
             total_lanes vector;
             UNROLL for (uint lane = 0; lane < WIDTH; lane++)
                 vector.at[lane] = sums[i / 2][2 * WIDTH * j + lane / 2 * 4 + i % 2 * 2 + lane % 2];

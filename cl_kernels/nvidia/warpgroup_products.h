@@ -12,9 +12,9 @@
     if (!(unfinished)) pin(sums)
 
 // Keeps the compiler from moving a use of the sums across this point.
-INLINE void pin(total_lane sums[BLOCKS][SQUAD_N / 2]) {
+INLINE void pin(total_lane sums[BLOCKS][WARPGROUP_N / 2]) {
     UNROLL for (uint i = 0; i < BLOCKS; i++)
-        UNROLL for (uint j = 0; j < SQUAD_N / 2; j++) PTX("" : SUM(sums[i][j])::"memory");
+        UNROLL for (uint j = 0; j < WARPGROUP_N / 2; j++) PTX("" : SUM(sums[i][j])::"memory");
 }
 
 // In units of 16 bytes: the start, the distance to the next 64 columns, and that to the next 8 lines.
@@ -24,10 +24,10 @@ INLINE ulong descriptor(Shared slice, bool along_k, uint first, uint step) {
     return (ulong)(1u << 30 | 64) << 32 | (start + ((along_k ? 1 : 512) << 16));
 }
 
-INLINE void multiply(Shared a, Shared b, uint squad_m, uint squad_n, total_lane sums[BLOCKS][SQUAD_N / 2]) {
+INLINE void multiply(Shared a, Shared b, uint warpgroup_m, uint warpgroup_n, total_lane sums[BLOCKS][WARPGROUP_N / 2]) {
     PTX(ON_HOPPER "wgmma.fence.sync.aligned;" ::: "memory");
     UNROLL for (uint step = 0; step < STEPS_PER_SLICE; step++)
         UNROLL for (uint i = 0; i < BLOCKS; i++)
-            WGMMA(sums[i], descriptor(a, A_ALONG_K, squad_m + 64 * i, step), descriptor(b, B_ALONG_K, squad_n, step));
+            WGMMA(sums[i], descriptor(a, A_ALONG_K, warpgroup_m + 64 * i, step), descriptor(b, B_ALONG_K, warpgroup_n, step));
     PTX(ON_HOPPER "wgmma.commit_group.sync.aligned;" ::: "memory");
 }

@@ -73,7 +73,7 @@ class Node:
         return isinstance(self.primitive, Source)
 
     @property
-    def is_as_stated(self) -> bool:
+    def has_own_expression(self) -> bool:
         """Whether its primitive's meaning is still its own."""
         return self.writes == {self.id: self.primitive.expression()}
 

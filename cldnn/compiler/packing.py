@@ -53,9 +53,9 @@ def _outcome(packing: Map, source: Array | None) -> Array:
         flat.fill(number.value)
         return packed
     elements = packing.store_elements[len(packing.stores) :]
-    views = [_walked(source, element, axes) for element in elements]
+    views = [_strided_view(source, element, axes) for element in elements]
     if isinstance(packing.stores[0].value, Element) and len(packing.stores) == 1:
-        np.copyto(_walked(packed, packing.stores[0].target, axes), views[0], casting="unsafe")
+        np.copyto(_strided_view(packed, packing.stores[0].target, axes), views[0], casting="unsafe")
         return packed
     # Anything else is a transform, each of whose stores is a weighted sum of the same few elements.
     units, stacked = (
@@ -63,7 +63,9 @@ def _outcome(packing: Map, source: Array | None) -> Array:
         np.array(views, np.float32),
     )
     for store in packing.stores:
-        _walked(packed, store.target, axes)[...] = np.einsum("i,i...", _factors(store.value, units), stacked)
+        _strided_view(packed, store.target, axes)[...] = np.einsum(
+            "i,i...", _factors(store.value, units), stacked
+        )
     return packed
 
 
@@ -77,7 +79,7 @@ def _factors(expr: Expr, units: Mapping[Element, Array]) -> Array:
     return units[expr]
 
 
-def _walked(array: Array, element: Element, axes: Axes) -> Array:
+def _strided_view(array: Array, element: Element, axes: Axes) -> Array:
     """A view with one axis for each of `axes`; or a copy, where it needs padding."""
     margins = [
         (max(0, -index.lowest), max(0, index.highest + 1 - size))

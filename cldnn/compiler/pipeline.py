@@ -107,7 +107,7 @@ def scheduled(
     if chooses_formats(options) and tuning:
         format = tuning.format(key_of(graph))
     if chooses_formats(options) and format is None:
-        graph = formats.choose_formats(graph, device, selection.hosted(graph, kernels))
+        graph = formats.choose_formats(graph, device, selection.forced_kernels(graph, kernels))
     else:
         graph = formats.impose_format(graph, format)
     graph = formats.insert_reorders(graph)
@@ -118,7 +118,10 @@ def scheduled(
 
 
 def schedule_of(
-    graph: Graph, choices: Mapping[NodeId, selection.Choice], options: BuildOptions, device: DeviceDescription
+    graph: Graph,
+    choices: Mapping[NodeId, selection.KernelChoice],
+    options: BuildOptions,
+    device: DeviceDescription,
 ) -> Schedule:
     schedule = make_schedule(graph, choices)
     limits.check_schedule(schedule, device)

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from cldnn.compiler.graph import Graph, Node
 from cldnn.compiler.memory import Temporary, share_buffers
-from cldnn.compiler.selection import Choice
+from cldnn.compiler.selection import KernelChoice
 from cldnn.kernel_selector.ir.elements import OVERFLOW_FLAGS, OVERFLOW_SLOT, Tensor
 from cldnn.kernel_selector.ir.indexing import ceil_div
 from cldnn.kernel_selector.ir.problems import Map
@@ -55,7 +55,7 @@ class ScheduledLaunch:
 @dataclass(frozen=True)
 class Schedule:
     graph: Graph
-    choices: Mapping[NodeId, Choice]
+    choices: Mapping[NodeId, KernelChoice]
     steps: tuple[ScheduledLaunch, ...]
     storage: Mapping[NodeId, Storage]
     buffers: Mapping[Temporary, int]
@@ -84,7 +84,7 @@ class Schedule:
         return sum(self.buffer_sizes) + sum(persistent.nbytes for persistent in self.persistents)
 
 
-def make_schedule(graph: Graph, choices: Mapping[NodeId, Choice]) -> Schedule:
+def make_schedule(graph: Graph, choices: Mapping[NodeId, KernelChoice]) -> Schedule:
     storage: dict[NodeId, Storage] = {}
     steps: list[ScheduledLaunch] = []
     flags = _overflow_flags(graph, choices)
@@ -116,8 +116,8 @@ def make_schedule(graph: Graph, choices: Mapping[NodeId, Choice]) -> Schedule:
     return Schedule(graph, choices, tuple(steps), storage, buffers, sizes, flags)
 
 
-def _overflow_flags(graph: Graph, choices: Mapping[NodeId, Choice]) -> FlagStorage | None:
-    def checks(choice: Choice) -> bool:
+def _overflow_flags(graph: Graph, choices: Mapping[NodeId, KernelChoice]) -> FlagStorage | None:
+    def checks(choice: KernelChoice) -> bool:
         return any(
             OVERFLOW_FLAGS in it.tensors for variant in choice.variants for it in variant.plan.launches
         )
@@ -133,7 +133,7 @@ def _overflow_flags(graph: Graph, choices: Mapping[NodeId, Choice]) -> FlagStora
 
 
 def _steps(
-    node: Node, choice: Choice, storage: Mapping[NodeId, Storage], flags: FlagStorage | None
+    node: Node, choice: KernelChoice, storage: Mapping[NodeId, Storage], flags: FlagStorage | None
 ) -> list[ScheduledLaunch]:
     nodes, steps = choice.lowered.nodes, []
     for plan in (variant.plan for variant in choice.variants):

@@ -14,7 +14,7 @@ from cldnn.primitives.core.primitive import NodeId
 
 
 @dataclass(frozen=True)
-class Choice:
+class KernelChoice:
     lowered: LoweredNode
     ranking: selector.Ranking
     variants: tuple[Variant, ...]
@@ -26,7 +26,7 @@ class Choice:
         return self.variants[0].candidate.name if self.variants else None
 
 
-def hosted(graph: Graph, kernels: Mapping[str, str]) -> dict[NodeId, str]:
+def forced_kernels(graph: Graph, kernels: Mapping[str, str]) -> dict[NodeId, str]:
     """The user's kernels, by the node that each named primitive ended up in."""
     forced: dict[NodeId, str] = {}
     for node in graph:
@@ -38,11 +38,11 @@ def hosted(graph: Graph, kernels: Mapping[str, str]) -> dict[NodeId, str]:
 
 def choose_kernels(
     graph: Graph, device: DeviceDescription, kernels: Mapping[str, str], tuning: Tuning | None
-) -> dict[NodeId, Choice]:
+) -> dict[NodeId, KernelChoice]:
     running = {member for node in graph if not node.is_source for member in node.members}
     for id in kernels.keys() - running:
         raise no_such("node that runs a kernel named", id, sorted(running))
-    forced = hosted(graph, kernels)
+    forced = forced_kernels(graph, kernels)
     choices = {}
     # Users can overwrite these, so an output must not be a view of one. Nothing views what is updated.
     exposed = {node.id for node in graph if node.is_source}
@@ -71,7 +71,7 @@ def choose_kernels(
             variant or selector.best_variant(problem, str(kernel), device)
             for variant, problem in zip(tuned, problems, strict=True)
         )
-        choices[node.id] = Choice(lowered, ranking, variants, any(tuned))
+        choices[node.id] = KernelChoice(lowered, ranking, variants, any(tuned))
         if graph.is_private(node.id) and (kernel is not None or lowered.copied in spare):
             spare.add(node.id)
     return choices

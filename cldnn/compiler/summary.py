@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from cldnn.compiler.graph import Graph, Node
 from cldnn.compiler.report import CompiledNode, Details
 from cldnn.compiler.schedule import Schedule
-from cldnn.compiler.selection import Choice
+from cldnn.compiler.selection import KernelChoice
 from cldnn.kernel_selector.ir.indexing import extent
 from cldnn.kernel_selector.ir.problems import Attention, Problem, Separable
 from cldnn.primitives.expr.expression import Call, Expr
@@ -24,7 +24,7 @@ def summarise(graph: Graph, schedule: Schedule | None = None) -> tuple[CompiledN
     return tuple(compiled(node) for node in graph if not node.is_source or node.id in graph.inputs)
 
 
-def _details(node: Node, choice: Choice, launches: int) -> Details:
+def _details(node: Node, choice: KernelChoice, launches: int) -> Details:
     problems = choice.lowered.problems
     return Details(
         kind=node.primitive.kind,

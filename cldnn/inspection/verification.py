@@ -12,7 +12,7 @@ from cldnn.primitives.core.errors import Error
 from cldnn.primitives.core.layout import Layout
 from cldnn.primitives.core.precision import Precision
 from cldnn.primitives.core.primitive import NodeId
-from cldnn.primitives.core.storing import meaning_of, stored_as
+from cldnn.primitives.core.storing import decoded, stored_as
 
 TOLERANCES = {Precision.f32: 1e-4, Precision.tf32: 5e-3, Precision.f16: 2e-2}
 
@@ -52,13 +52,13 @@ def verify(network: Network, tolerance: float | None) -> Verdict:
     given = {id: executor.read(id) for id in stated.inputs if id in compiled}
     results = {id: executor.read(id) for id in executable.outputs.values()}
     found = {
-        id: meaning_of(executor.read(id), compiled[id].layout)
+        id: decoded(executor.read(id), compiled[id].layout)
         for id in executor.node_by_node()
         if id in stated and stated[id].layout.shape == compiled[id].layout.shape
     }
 
     def finding(id: NodeId, actual: Array, expected: Array, kept_as: Layout, allowed: float) -> Finding:
-        return _compared(id, actual, meaning_of(expected, stated[id].layout), kept_as, allowed)
+        return _compared(id, actual, decoded(expected, stated[id].layout), kept_as, allowed)
 
     guided = _reference(stated, given, found)
     nodes = [finding(id, found[id], guided[id], compiled[id].layout, tolerance) for id in found]
@@ -66,7 +66,7 @@ def verify(network: Network, tolerance: float | None) -> Verdict:
     is_quantised = any(compiled[id].layout.dtype in SMALL_INTEGERS for id in found)
     alone, outputs = _reference(stated, given, {}), []
     for name, id in executable.outputs.items():
-        actual, layout = meaning_of(results[id], compiled[id].layout), compiled[id].layout
+        actual, layout = decoded(results[id], compiled[id].layout), compiled[id].layout
         outputs.append(
             finding(name, actual, alone[stated.outputs[name]], layout, np.inf if is_quantised else tolerance)
         )

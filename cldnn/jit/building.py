@@ -75,7 +75,9 @@ def _accepted(
             device = replace(device, max_work_group=limit)
             first = schedule = pipeline.compile_graph(graph, options, device, tuning)
         if fallback.refusals:
-            choices = fallback.choices(first.choices, selection.hosted(first.graph, options.kernels or {}))
+            choices = fallback.choices(
+                first.choices, selection.forced_kernels(first.graph, options.kernels or {})
+            )
             schedule = pipeline.schedule_of(first.graph, choices, options, device)
             memo.forget()
     if schedule is first:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from cldnn.compiler.selection import Choice
+from cldnn.compiler.selection import KernelChoice
 from cldnn.kernel_selector import selector
 from cldnn.kernel_selector.device import DotProduct, TensorCores
 from cldnn.kernel_selector.kernel import Kernel, Need
@@ -19,7 +19,9 @@ class KernelFallback:
     def __init__(self) -> None:
         self.refusals: dict[Kernel, Error] = {}
 
-    def choices(self, first: Mapping[NodeId, Choice], forced: Mapping[NodeId, str]) -> dict[NodeId, Choice]:
+    def choices(
+        self, first: Mapping[NodeId, KernelChoice], forced: Mapping[NodeId, str]
+    ) -> dict[NodeId, KernelChoice]:
         """Raises a node's first refusal where it has no kernel left."""
         choices = dict(first)
         for id, choice in first.items():
@@ -29,7 +31,9 @@ class KernelFallback:
                 choices[id] = replace(choice, variants=variants, ranking=ranking, is_tuned=False)
         return choices
 
-    def warnings(self, first: Mapping[NodeId, Choice], last: Mapping[NodeId, Choice]) -> Iterator[str]:
+    def warnings(
+        self, first: Mapping[NodeId, KernelChoice], last: Mapping[NodeId, KernelChoice]
+    ) -> Iterator[str]:
         changes = defaultdict[str, dict[NodeId, Variant]](dict)
         for id, choice in first.items():
             for refused, taken in zip(choice.variants, last[id].variants, strict=True):
@@ -55,7 +59,7 @@ class KernelFallback:
                 return other
         raise refusal
 
-    def _ranking(self, choice: Choice, taken: Variant) -> selector.Ranking:
+    def _ranking(self, choice: KernelChoice, taken: Variant) -> selector.Ranking:
         seconds, refusals = dict(choice.ranking.seconds), dict(choice.ranking.refusals)
         if choice.kernel and choice.kernel != taken.candidate.name:
             del seconds[choice.kernel]

@@ -9,7 +9,7 @@ from cldnn.primitives.core.dtypes import FLOATS, DType
 from cldnn.primitives.core.errors import Error
 from cldnn.primitives.core.layout import Shape
 from cldnn.primitives.core.primitive import NodeId
-from cldnn.primitives.expr.expression import Expr, Operand, Read, at, number, whole
+from cldnn.primitives.expr.expression import Expr, Operand, Read, at, number, to_integer
 
 
 @dataclass(frozen=True)
@@ -41,11 +41,11 @@ class Value:
     @property
     def read(self) -> Expr:
         """Integers are read as whole numbers, so that their arithmetic wraps as ONNX's does."""
-        return Read(self.id) if self.is_float else whole(Read(self.id))
+        return Read(self.id) if self.is_float else to_integer(Read(self.id))
 
     def at(self, indices: Iterable[Operand], fill: float = 0) -> Expr:
         element = at(self.id, indices, fill) if self.size else number(fill)
-        return element if self.is_float else whole(element)
+        return element if self.is_float else to_integer(element)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from cldnn.network import compile
 from cldnn.primitives.core.errors import Error, blaming
 from cldnn.primitives.core.primitive import NodeId
 from cldnn.quantization.balancing import balanced
-from cldnn.quantization.rewriting import Rewriting, for_inference
+from cldnn.quantization.rewriting import Quantizer, for_inference
 from cldnn.quantization.statistics import Statistics
 from cldnn.runtime.input_checks import declared_inputs, settled_shapes
 from cldnn.topology import Topology, checked_topology
@@ -35,10 +35,10 @@ def quantize(
     graph = for_inference(
         checked_topology(topology)._instance() or _specialised(topology._template(), kept[0])
     )
-    peaks = {id: seen.peaks for id, seen in _observe(Rewriting(graph), kept, device).items()}
-    rewriting = Rewriting(balanced(graph, peaks))
+    peaks = {id: seen.peaks for id, seen in _observe(Quantizer(graph), kept, device).items()}
+    quantizer = Quantizer(balanced(graph, peaks))
     return Topology._on(
-        HandBuilt(rewriting.quantized(_observe(rewriting, kept, device)), list(graph.outputs))
+        HandBuilt(quantizer.quantized(_observe(quantizer, kept, device)), list(graph.outputs))
     )
 
 
@@ -48,14 +48,14 @@ def _specialised(template: Template, batch: Mapping[str, ArrayLike]) -> Instance
 
 
 def _observe(
-    rewriting: Rewriting, batches: Sequence[Mapping[str, ArrayLike]], device: Engine | str | None
+    quantizer: Quantizer, batches: Sequence[Mapping[str, ArrayLike]], device: Engine | str | None
 ) -> dict[NodeId, Statistics]:
-    statistics = {id: Statistics() for id in reversed(rewriting.observed.values())}
+    statistics = {id: Statistics() for id in reversed(quantizer.observed.values())}
     if not statistics:
         raise Error(
             "there is nothing to quantise: no float Convolution or FullyConnected has constant weights"
         )
-    network = compile(Topology(*rewriting.floats()), device, outputs=list(statistics))
+    network = compile(Topology(*quantizer.floats()), device, outputs=list(statistics))
     for batch in batches:
         for id, values in network.run(batch).items():
             with blaming(id):

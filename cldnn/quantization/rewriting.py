@@ -36,7 +36,7 @@ def for_inference(instance: Instance) -> Graph:
     return fold_affines(fold_constants(validation.build_graph(frozen, instance.outputs)))
 
 
-class Rewriting:
+class Quantizer:
     def __init__(self, graph: Graph) -> None:
         self._graph = remove_dead_nodes(graph)
         self._layers = layers_of(self._graph)
@@ -51,7 +51,10 @@ class Rewriting:
     def floats(self) -> list[Primitive]:
         """The primitives for inference, with their batch norms folded."""
         inputs = (InputLayout(id, layout) for id, layout in self._graph.inputs.items())
-        return [*inputs, *(_restated(node) for node in self._graph if node.is_constant or not node.is_source)]
+        return [
+            *inputs,
+            *(_as_primitive(node) for node in self._graph if node.is_constant or not node.is_source),
+        ]
 
     def quantized(self, statistics: Mapping[NodeId, Statistics]) -> list[Primitive]:
         added: list[Primitive] = []
@@ -128,7 +131,7 @@ def _passes_on(primitive: Primitive) -> bool:
     return primitive.only_moves or isinstance(primitive, Activation | Eltwise | Pooling)
 
 
-def _restated(node: Node) -> Primitive:
+def _as_primitive(node: Node) -> Primitive:
     if not node.is_constant or isinstance(node.primitive, Data):
         return node.primitive.named(node.id)
     return Data(node.id, node.values.astype(node.layout.dtype.numpy), node.layout.quantization)

@@ -42,7 +42,7 @@ class Measurer:
         self._fixture = (
             self._fixtures.pop(key) if key in self._fixtures else Fixture(self._backend, operands, general)
         )
-        while self._fixtures and sum(stand.nbytes for stand in self._fixtures.values()) > room:
+        while self._fixtures and sum(fixture.nbytes for fixture in self._fixtures.values()) > room:
             self._fixtures.popitem(last=False)
         self._fixtures[key] = self._fixture
 

@@ -24,7 +24,7 @@ _CONFIGS_BEFORE_VARIATIONS = 8
 _SCREENING_ROUNDS = 3
 
 
-class Search:
+class VariantSearch:
     def __init__(self, ranked: Variant, record: Record) -> None:
         """`ranked` is the cost model's choice, and `record` what earlier runs found."""
         self.ranked, self.record, self.uses = ranked, record, 0

@@ -21,7 +21,7 @@ from cldnn.primitives.core.layout import Format
 from cldnn.storage.tuning_file import TuningFile
 from cldnn.tuning import networks, verdicts
 from cldnn.tuning.report import Layer, TuningReport, announce
-from cldnn.tuning.search import Search
+from cldnn.tuning.search import VariantSearch
 from cldnn.tuning.workers import OutOfTimeError, TrialError, WorkerPool
 
 _SHARE_FOR_FORMATS = 0.3
@@ -44,7 +44,7 @@ class Tuner:
         self._graph = pipeline.simplified(graph, options, device, Dump(None))
         self._key = pipeline.key_of(self._graph)
         self._untuned = pipeline.scheduled(self._graph, options, device)
-        self._searches: dict[str, Search] = {}
+        self._searches: dict[str, VariantSearch] = {}
         self._trials = 0
 
     def run(self, began: float, budget: float) -> TuningReport:
@@ -113,7 +113,7 @@ class Tuner:
             if forced.isdisjoint(schedule.graph[id].members) and not variant.problem.depends_on_data:
                 key = problem_key(variant.problem)
                 if key not in self._searches:
-                    self._searches[key] = Search(variant, self._records.setdefault(key, Record()))
+                    self._searches[key] = VariantSearch(variant, self._records.setdefault(key, Record()))
                 self._searches[key].uses += 1
 
     def _try_kernels(self) -> None:

@@ -17,12 +17,12 @@ class Addressing:
     variables: Mapping[str, Axes]
     width: int
 
-    def lane_stride(self, walked: Element | Index, along: str) -> int | None:
-        return 0 if self.width == 1 else walked.lane_stride(self.variables[along], self.width)
+    def lane_stride(self, indexed: Element | Index, along: str) -> int | None:
+        return 0 if self.width == 1 else indexed.lane_stride(self.variables[along], self.width)
 
     def only_ends_leave(self, element: Element, along: str) -> bool:
         """Whether a vector's lanes are neighbours, and all inside the tensor if its first and last are."""
-        return self.width > 4 and element.is_stretch(self.variables[along], self.width)
+        return self.width > 4 and element.is_contiguous(self.variables[along], self.width)
 
     def is_aligned(self, address: Index, along: str) -> bool:
         """Whether every vector starts at a multiple of the width."""

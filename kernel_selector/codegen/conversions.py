@@ -6,7 +6,7 @@ from cldnn.kernel_selector.ir.elements import Element, Lookup
 from cldnn.kernel_selector.ir.problems import Store
 from cldnn.primitives.core.dtypes import SMALL_INTEGERS, WIDE_INTEGERS, DType
 from cldnn.primitives.core.quantization import UNIT, steps_from_zero
-from cldnn.primitives.expr.expression import Expr, call, clamp, whole
+from cldnn.primitives.expr.expression import Expr, call, clamp, to_integer
 
 
 def dequantized(read: Element | Lookup) -> Expr | None:
@@ -22,14 +22,14 @@ def dequantized(read: Element | Lookup) -> Expr | None:
     return (integer - zero_point if zero_point else integer) * scale
 
 
-def to_store(store: Store, is_whole: bool) -> Expr:
+def to_store(store: Store, is_integer: bool) -> Expr:
     """What a store writes, given whether its value is whole. For an integer type, that is a whole number."""
     value, tensor = store.value, store.target.tensor
     if store.target.stored:
         return value
     if tensor.dtype == DType.bool:
         return call("ne", value, 0)
-    if tensor.quantization is None and is_whole:
+    if tensor.quantization is None and is_integer:
         return value
     scale, zero_point = (tensor.quantization or UNIT).scalars
     if scale != 1:
@@ -39,5 +39,7 @@ def to_store(store: Store, is_whole: bool) -> Expr:
         value = steps_from_zero(value, zero_point, tensor.dtype)
     elif tensor.dtype in WIDE_INTEGERS:
         low, high = tensor.dtype.limits
-        value = clamp(whole(call("round", value)), max(low, low - zero_point), min(high, high - zero_point))
+        value = clamp(
+            to_integer(call("round", value)), max(low, low - zero_point), min(high, high - zero_point)
+        )
     return value + zero_point if zero_point else value

@@ -10,8 +10,8 @@ from cldnn.kernel_selector.codegen.conversions import dequantized, to_store
 from cldnn.kernel_selector.ir.elements import Element, Lookup, Position, Tensor, Uniform
 from cldnn.kernel_selector.ir.problems import Folded, Store
 from cldnn.primitives.core.dtypes import FLOATS, DType
-from cldnn.primitives.expr.expression import Call, Expr, Number, all_of, call, is_within, number, whole
-from cldnn.primitives.expr.functions import TESTS, computes_whole
+from cldnn.primitives.expr.expression import Call, Expr, Number, all_of, call, is_within, number, to_integer
+from cldnn.primitives.expr.functions import TESTS, computes_integers
 
 C_TYPES = {
     DType.f32: "float",
@@ -25,30 +25,30 @@ C_TYPES = {
 }
 
 
-class Value(NamedTuple):
+class CValue(NamedTuple):
     text: str
-    is_whole: bool
+    is_integer: bool
 
 
-class Statements:
+class Emitter:
     """The body of one function, whose vectors run `along` one of the flat variables."""
 
-    def __init__(self, addressing: Addressing, along: str, folds_whole: bool, loads_eagerly: bool) -> None:
+    def __init__(self, addressing: Addressing, along: str, folds_integers: bool, loads_eagerly: bool) -> None:
         self._loads_eagerly = loads_eagerly
         self.lines: list[str] = []
         self._addressing = addressing
         self._along = along
-        self._folds_whole = folds_whole
-        self._values: dict[Expr, Value] = {}
+        self._folds_integers = folds_integers
+        self._values: dict[Expr, CValue] = {}
 
-    def text(self, expr: Expr, as_whole: bool, in_range: bool = False) -> str:
+    def text(self, expr: Expr, as_integer: bool, in_range: bool = False) -> str:
         """`expr` as a `whole` or as a `vec`. Converting is cheaper for a real that is known to fit."""
         if isinstance(expr, Number):
-            return f"({vector_type(as_whole)})({literal(expr.value, as_whole)})"
-        text, is_whole = self._value(expr)
-        if is_whole == as_whole:
+            return f"({vector_type(as_integer)})({literal(expr.value, as_integer)})"
+        text, is_integer = self._value(expr)
+        if is_integer == as_integer:
             return text
-        return f"{'TO_REAL' if is_whole else 'TO_WHOLE' if in_range else 'SATURATE_TO_WHOLE'}({text})"
+        return f"{'TO_REAL' if is_integer else 'TO_INTEGER' if in_range else 'SATURATE_TO_INTEGER'}({text})"
 
     def store(self, stores: tuple[Store, ...]) -> None:
         """Every read comes before the first write."""
@@ -57,8 +57,8 @@ class Statements:
 
     def _write(self, store: Store) -> list[str]:
         target, tensor = store.target, store.target.tensor
-        is_whole = tensor.dtype not in FLOATS
-        value = self.text(to_store(store, self._value(store.value).is_whole), is_whole, in_range=True)
+        is_integer = tensor.dtype not in FLOATS
+        value = self.text(to_store(store, self._value(store.value).is_integer), is_integer, in_range=True)
         if self._addressing.lane_stride(target, self._along) == 1:
             writes = [f"store_{c_type(tensor)}({self._place(target)}, {value});"]
             writes += [f"watch_vector(peak, lanes, {value});"] * store.checks_overflow
@@ -66,24 +66,24 @@ class Statements:
         write = f"write_{c_type(tensor)}({tensor.name}, {self._index(target, self._along)}, lane_value)"
         write = f"({write}, watch_scalar(peak, lane_value))" if store.checks_overflow else write
         return [
-            f"SCATTER({vector_type(is_whole)}, {value}, lanes, {self._guard(target, self._along)}{write})"
+            f"SCATTER({vector_type(is_integer)}, {value}, lanes, {self._guard(target, self._along)}{write})"
         ]
 
     def _guard(self, target: Element, lane: str | None) -> str:
         checks = self._addressing.checks(target.bounds, lane)
         return f"if ({' & '.join(checks)}) " if checks else ""
 
-    def _value(self, expr: Expr) -> Value:
+    def _value(self, expr: Expr) -> CValue:
         if expr not in self._values:
             self._values[expr] = self._computed(expr)
         return self._values[expr]
 
-    def _computed(self, expr: Expr) -> Value:
+    def _computed(self, expr: Expr) -> CValue:
         match expr:
             case Number():
-                return Value(self.text(expr, expr.is_whole), expr.is_whole)
+                return CValue(self.text(expr, expr.is_integer), expr.is_integer)
             case Folded():
-                return Value(f"folded[{expr.position}]", self._folds_whole)
+                return CValue(f"folded[{expr.position}]", self._folds_integers)
             case Call():
                 return self._call(expr)
             case Element() | Lookup():
@@ -92,43 +92,45 @@ class Statements:
         assert isinstance(expr, Position | Uniform)
         return self._count(expr)
 
-    def _call(self, expr: Call) -> Value:
+    def _call(self, expr: Call) -> CValue:
         function, arguments = expr.function, expr.arguments
         if function == "add" and (
             fused := self._multiply_add(*arguments) or self._multiply_add(*arguments[::-1])
         ):
             return fused
-        are_whole = [self._value(argument).is_whole for argument in arguments]
-        is_whole = computes_whole(function, are_whole)
-        if function == "select" and is_whole and not are_whole[0]:
+        are_integers = [self._value(argument).is_integer for argument in arguments]
+        is_integer = computes_integers(function, are_integers)
+        if function == "select" and is_integer and not are_integers[0]:
             arguments = (call("ne", arguments[0], 0), *arguments[1:])
-        texts = [self.text(argument, is_whole, in_range=function == "select") for argument in arguments]
+        texts = [self.text(argument, is_integer, in_range=function == "select") for argument in arguments]
         if function in ("real", "whole"):
-            return Value(texts[0], is_whole)
-        text = f"{'whole' if is_whole else 'op'}_{function}({', '.join(texts)})"
-        return self._declare(text, is_whole and function not in TESTS)
+            return CValue(texts[0], is_integer)
+        text = f"{'integer' if is_integer else 'op'}_{function}({', '.join(texts)})"
+        return self._declare(text, is_integer and function not in TESTS)
 
-    def _multiply_add(self, addend: Expr, product: Expr) -> Value | None:
+    def _multiply_add(self, addend: Expr, product: Expr) -> CValue | None:
         """A CPU's compiler fuses the two only within one expression."""
         if not (isinstance(product, Call) and product.function == "mul") or product in self._values:
             return None
         operands = addend, *product.arguments
-        if [self._value(operand).is_whole for operand in operands][1:] == [True, True]:
+        if [self._value(operand).is_integer for operand in operands][1:] == [True, True]:
             return None
-        return self._declare("{} + {} * {}".format(*(self.text(x, False) for x in operands)), is_whole=False)
+        return self._declare(
+            "{} + {} * {}".format(*(self.text(x, False) for x in operands)), is_integer=False
+        )
 
-    def _count(self, leaf: Position | Uniform) -> Value:
+    def _count(self, leaf: Position | Uniform) -> CValue:
         stride = self._addressing.lane_stride(leaf.index, self._along)
         index = self._addressing.index(leaf.index, self._along if stride is None else None)
         index += f" + lane * {stride % 2**32}u" if stride else ""
         if isinstance(leaf, Position):
-            return self._by_lane(f"as_int({index})", is_whole=True, varies=stride != 0)
+            return self._by_lane(f"as_int({index})", is_integer=True, varies=stride != 0)
         noise = f"uniform_noise({leaf.seed}u, {leaf.run.tensor.name}[0], {index})"
-        return self._by_lane(noise, is_whole=False, varies=stride != 0)
+        return self._by_lane(noise, is_integer=False, varies=stride != 0)
 
-    def _load(self, read: Element | Lookup) -> Value:
+    def _load(self, read: Element | Lookup) -> CValue:
         element = read if isinstance(read, Element) else read.element
-        tensor, is_whole = element.tensor, element.is_whole
+        tensor, is_integer = element.tensor, element.is_integer
         stride = self._addressing.lane_stride(element, self._along)
         if isinstance(read, Lookup) and any(self._varies(index) for _, index in read.computed):
             stride = None
@@ -138,37 +140,39 @@ class Statements:
             offset = f"{self._offset(read)}.at[{'lane' if lane else 0}]"
             address, checks = f"{address} + (uint){offset}", [*checks, f"({offset} >= 0)"]
 
-        suffix, fill = ("whole_" if is_whole else "") + c_type(tensor), literal(element.fill, is_whole)
+        suffix, fill = ("integer_" if is_integer else "") + c_type(tensor), literal(element.fill, is_integer)
         if stride == 1:
             aligned = read is element and self._addressing.is_aligned(element.address, self._along)
             is_eager = checks and self._loads_eagerly and math.prod(tensor.shape) >= self._addressing.width
             address = f"({' & '.join(checks)}) ? {address} : 0u" if is_eager else address
             text = f"load_{suffix}({tensor.name} + ({address}), lanes, {str(aligned).lower()})"
-            text = self._declare(text, is_whole).text if is_eager else text
-            fill = f"({vector_type(is_whole)})({fill})"
+            text = self._declare(text, is_integer).text if is_eager else text
+            fill = f"({vector_type(is_integer)})({fill})"
         else:
             text = f"read_{suffix}({tensor.name}, {address})"
         text = f"({' & '.join(checks)}) ? {text} : {fill}" if checks else text
         if stride is None and read is element and self._addressing.only_ends_leave(element, self._along):
             return self._at_once_or_by_lane(element, suffix, text)
-        return self._declare(text, is_whole) if stride == 1 else self._by_lane(text, is_whole, stride != 0)
+        return (
+            self._declare(text, is_integer) if stride == 1 else self._by_lane(text, is_integer, stride != 0)
+        )
 
-    def _at_once_or_by_lane(self, element: Element, suffix: str, scalar: str) -> Value:
+    def _at_once_or_by_lane(self, element: Element, suffix: str, scalar: str) -> CValue:
         """Neighbouring values are one load, unless the vector hangs over the tensor's edge."""
-        name, kind = f"v{len(self.lines)}", vector_type(element.is_whole)
+        name, kind = f"v{len(self.lines)}", vector_type(element.is_integer)
         checks = " & ".join(self._addressing.checks(element.bounds, self._along))
         load = f"load_{suffix}({element.tensor.name} + ({self._index(element, None)}), lanes, false)"
         self.lines.append(f"LOAD_OR_GATHER({kind}, {name}, lanes, {checks}, {load}, {scalar});")
-        return Value(name, element.is_whole)
+        return CValue(name, element.is_integer)
 
     def _offset(self, read: Lookup) -> str:
         """The lanes of what the computed indices add to the address: -1 where one is out of range."""
         tensor = read.element.tensor
-        inside = all_of(is_within(whole(index), tensor.shape[axis]) for axis, index in read.computed)
-        offset = sum((whole(index) * tensor.strides[axis] for axis, index in read.computed), number(0))
-        text = self.text(call("select", inside, offset, -1), as_whole=True)
+        inside = all_of(is_within(to_integer(index), tensor.shape[axis]) for axis, index in read.computed)
+        offset = sum((to_integer(index) * tensor.strides[axis] for axis, index in read.computed), number(0))
+        text = self.text(call("select", inside, offset, -1), as_integer=True)
         name = f"v{len(self.lines)}"
-        self.lines.append(f"const whole_lanes {name} = {{{text}}};")
+        self.lines.append(f"const ivec_lanes {name} = {{{text}}};")
         return name
 
     def _varies(self, expr: Expr) -> bool:
@@ -184,17 +188,17 @@ class Statements:
                 return True
         return False
 
-    def _by_lane(self, scalar: str, is_whole: bool, varies: bool) -> Value:
+    def _by_lane(self, scalar: str, is_integer: bool, varies: bool) -> CValue:
         if not varies:
-            return self._declare(f"({vector_type(is_whole)})({scalar})", is_whole)
+            return self._declare(f"({vector_type(is_integer)})({scalar})", is_integer)
         name = f"v{len(self.lines)}"
-        self.lines.append(f"GATHER({vector_type(is_whole)}, {name}, lanes, {scalar});")
-        return Value(name, is_whole)
+        self.lines.append(f"GATHER({vector_type(is_integer)}, {name}, lanes, {scalar});")
+        return CValue(name, is_integer)
 
-    def _declare(self, text: str, is_whole: bool) -> Value:
+    def _declare(self, text: str, is_integer: bool) -> CValue:
         name = f"v{len(self.lines)}"
-        self.lines.append(f"const {vector_type(is_whole)} {name} = {text};")
-        return Value(name, is_whole)
+        self.lines.append(f"const {vector_type(is_integer)} {name} = {text};")
+        return CValue(name, is_integer)
 
     def _index(self, element: Element, lane: str | None) -> str:
         return self._addressing.index(element.address, lane)
@@ -204,21 +208,21 @@ class Statements:
         return f"{element.tensor.name} + ({self._index(element, None)}), lanes, {str(aligned).lower()}"
 
 
-def vector_type(is_whole: bool) -> str:
-    return "whole" if is_whole else "vec"
+def vector_type(is_integer: bool) -> str:
+    return "ivec" if is_integer else "vec"
 
 
 def c_type(tensor: Tensor) -> str:
     return C_TYPES[tensor.dtype]
 
 
-def literal(value: float, as_whole: bool = False) -> str:
+def literal(value: float, as_integer: bool = False) -> str:
     """The nearest f32, bit for bit and in any locale; or the nearest whole number."""
     if math.isnan(value):
-        return "0" if as_whole else "NAN"
-    if as_whole:
-        extreme = "HIGHEST_WHOLE" if value > 0 else "LOWEST_WHOLE"
-        return f"(WHOLE){int(value)}" if abs(value) < 2**63 else extreme
+        return "0" if as_integer else "NAN"
+    if as_integer:
+        extreme = "HIGHEST_INTEGER" if value > 0 else "LOWEST_INTEGER"
+        return f"(INTEGER_TYPE){int(value)}" if abs(value) < 2**63 else extreme
     with np.errstate(over="ignore"):
         nearest = float(np.float32(value))
     if math.isinf(nearest):

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from cldnn import cl_kernels
 from cldnn.kernel_selector.codegen.addressing import Addressing
-from cldnn.kernel_selector.codegen.emitter import Statements, c_type, literal
+from cldnn.kernel_selector.codegen.emitter import Emitter, c_type, literal
 from cldnn.kernel_selector.ir.elements import OVERFLOW_FLAGS, OVERFLOW_SLOT, Bound, Element, Tensor
 from cldnn.kernel_selector.ir.indexing import Axes, extent
 from cldnn.kernel_selector.ir.problems import Problem
@@ -35,21 +35,23 @@ class KernelSource:
 
     def define_terms(self, along: str) -> None:
         """`term(fold, ...)`, and how terms are combined."""
-        is_whole, folds = self._problem.folds_whole, self._problem.folds
+        is_integer, folds = self._problem.folds_integers, self._problem.folds
         terms = []
         for fold in folds:
-            statements = self._statements(along)
-            value = statements.text(fold.term, is_whole)
-            terms.append([*statements.lines, f"return {value};"])
+            emitter = self._emitter(along)
+            value = emitter.text(fold.term, is_integer)
+            terms.append([*emitter.lines, f"return {value};"])
         others = "uint lanes, int fold, const total* folded"
         self._define("total term", self._addressing.variables, others, _by_fold(terms))
         self.define_combinations()
 
     def define_combinations(self) -> None:
         """`identity(fold)` and `combine(fold, x, y)`."""
-        is_whole, folds = self._problem.folds_whole, self._problem.folds
-        identities = ([f"return {literal(_IDENTITIES[fold.combine], is_whole)};"] for fold in folds)
-        combinations = ([f"return {'whole' if is_whole else 'op'}_{fold.combine}(x, y);"] for fold in folds)
+        is_integer, folds = self._problem.folds_integers, self._problem.folds
+        identities = ([f"return {literal(_IDENTITIES[fold.combine], is_integer)};"] for fold in folds)
+        combinations = (
+            [f"return {'integer' if is_integer else 'op'}_{fold.combine}(x, y);"] for fold in folds
+        )
         self._function("total identity(int fold)", _by_fold(identities))
         self._function("total combine(int fold, total x, total y)", _by_fold(combinations))
 
@@ -58,9 +60,9 @@ class KernelSource:
 
         With `reports_later`, a GPU kernel passes a `Peak` (`overflow.h`), and reports it once at its end.
         """
-        statements = self._statements(along)
-        statements.store(self._problem.stores)
-        others, body = "uint lanes, const total* folded", statements.lines
+        emitter = self._emitter(along)
+        emitter.store(self._problem.stores)
+        others, body = "uint lanes, const total* folded", emitter.lines
         if reports_later:
             others += ", float* peak"
         elif self._problem.checks_overflow:
@@ -68,17 +70,15 @@ class KernelSource:
         self._define("void finish", variables.split(), others, body)
 
     def define_load(self, name: str, element: Element, variables: str, along: str) -> None:
-        statements = self._statements(along)
-        value = statements.text(element, self._problem.folds_whole)
-        self._define(
-            f"total {name}", variables.split(), "uint lanes", [*statements.lines, f"return {value};"]
-        )
+        emitter = self._emitter(along)
+        value = emitter.text(element, self._problem.folds_integers)
+        self._define(f"total {name}", variables.split(), "uint lanes", [*emitter.lines, f"return {value};"])
 
     def define_value(self, name: str, expr: Expr, variables: str, along: str) -> None:
         """A real expression of the folds."""
-        statements = self._statements(along)
-        value = statements.text(expr, as_whole=False)
-        body = [*statements.lines, f"return {value};"]
+        emitter = self._emitter(along)
+        value = emitter.text(expr, as_integer=False)
+        body = [*emitter.lines, f"return {value};"]
         self._define(f"vec {name}", variables.split(), "uint lanes, const total* folded", body)
 
     def define_pointer(self, name: str, element: Element, variables: str, outside: Tensor | None) -> None:
@@ -93,10 +93,10 @@ class KernelSource:
     def define_prefetch(self, variables: str) -> None:
         """`prefetch_stores(...)`: asks for the memory that `finish` will walk."""
         largest = max(math.prod(store.target.tensor.shape) for store in self._problem.stores)
-        walked = (
+        accessed = (
             e for e in self._problem.store_elements if math.prod(e.tensor.shape) >= largest and not e.bounds
         )
-        body = [f"PREFETCH({e.tensor.name} + ({self._addressing.index(e.address)}));" for e in walked]
+        body = [f"PREFETCH({e.tensor.name} + ({self._addressing.index(e.address)}));" for e in accessed]
         self._define("void prefetch_stores", variables.split(), "", list(dict.fromkeys(body)))
 
     def define_check(self, name: str, bounds: tuple[Bound, ...], variables: str) -> None:
@@ -139,8 +139,8 @@ class KernelSource:
             "WIDTH": self._addressing.width,
             "HAS_SHORT_LOOP": int(self._has_short_loop),
             "GROUP_SIZE": group_size,
-            "WHOLE_BITS": 64 if self._problem.whole_dtype == DType.i64 else 32,
-            "TOTALS_ARE_WHOLE": int(self._problem.folds_whole),
+            "INTEGER_BITS": 64 if self._problem.integer_dtype == DType.i64 else 32,
+            "TOTALS_ARE_INTEGERS": int(self._problem.folds_integers),
             **constants,
             "TENSOR_PARAMETERS": ", ".join(parameters),
             "TENSORS": ", ".join(tensor.name for tensor in tensors),
@@ -163,9 +163,9 @@ class KernelSource:
         ]
         return Plan((Launch(Kernel("\n\n".join(sections)), tensors, groups, group_size),))
 
-    def _statements(self, along: str) -> Statements:
+    def _emitter(self, along: str) -> Emitter:
         self._has_short_loop |= has_short_loop(self._addressing.variables[along], self._addressing.width)
-        return Statements(self._addressing, along, self._problem.folds_whole, self._loads_eagerly)
+        return Emitter(self._addressing, along, self._problem.folds_integers, self._loads_eagerly)
 
     def _define(self, head: str, variables: Iterable[str], others: str, body: list[str]) -> None:
         parameters = ["TENSOR_PARAMETERS", *(f"uint {name}" for name in variables), others]

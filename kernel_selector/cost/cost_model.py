@@ -12,37 +12,37 @@ from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.kernel_selector.scopes import narrowest_first
 
 
-class Terms(dict[str, float]):
+class CostFeatures(dict[str, float]):
     """Amounts by name, which add and scale as one."""
 
-    def __add__(self, other: "Terms") -> "Terms":
-        return Terms({**self, **{name: self.get(name, 0) + amount for name, amount in other.items()}})
+    def __add__(self, other: "CostFeatures") -> "CostFeatures":
+        return CostFeatures({**self, **{name: self.get(name, 0) + amount for name, amount in other.items()}})
 
-    def __mul__(self, factor: float) -> "Terms":
-        return Terms({name: amount * factor for name, amount in self.items()})
+    def __mul__(self, factor: float) -> "CostFeatures":
+        return CostFeatures({name: amount * factor for name, amount in self.items()})
 
-    def named(self, prefix: str) -> "Terms":
-        return Terms({f"{prefix} {name}": amount for name, amount in self.items()})
+    def named(self, prefix: str) -> "CostFeatures":
+        return CostFeatures({f"{prefix} {name}": amount for name, amount in self.items()})
 
     @property
     def total(self) -> float:
         return sum(self.values())
 
 
-class Demand(NamedTuple):
+class LaunchCost(NamedTuple):
     """One launch, in the seconds that each of its terms would take on an ideal device."""
 
     kernel: str
     """Whose weights apply."""
-    overlapping: tuple[Terms, ...]
+    overlapping: tuple[CostFeatures, ...]
     """The load on each part of the device. Those work side by side, though never perfectly."""
-    serial: Terms
+    serial: CostFeatures
 
     def seconds(self, device: DeviceDescription) -> float:
         own = weights(device).get(self.kernel, {})
         serial, *loads = (
-            sum(own.get(name, 1) * amount for name, amount in terms.items())
-            for terms in (self.serial, *self.overlapping)
+            sum(own.get(name, 1) * amount for name, amount in features.items())
+            for features in (self.serial, *self.overlapping)
         )
         return serial + math.hypot(*loads)
 
@@ -54,18 +54,22 @@ def weights(device: DeviceDescription) -> Mapping[str, Mapping[str, float]]:
     return dict(ChainMap(*narrowest_first(((s["for"], s["weights"]) for s in sections), device)))
 
 
-def seconds(demands: Iterable[Demand], device: DeviceDescription) -> float:
-    return sum(demand.seconds(device) for demand in demands)
+def seconds(launch_costs: Iterable[LaunchCost], device: DeviceDescription) -> float:
+    return sum(cost.seconds(device) for cost in launch_costs)
 
 
 def launch(
-    kernel: str, device: DeviceDescription, *clocks: Terms, moved: Terms, waits: Terms | None = None
-) -> Demand:
+    kernel: str,
+    device: DeviceDescription,
+    *clocks: CostFeatures,
+    moved: CostFeatures,
+    waits: CostFeatures | None = None,
+) -> LaunchCost:
     """Each of `clocks` keeps one part of a unit busy, `moved` are bytes, and `waits` overlap with nothing."""
     loads = (*(part * (1 / device.clock_hz) for part in clocks), moved * (1 / device.bandwidth))
-    serial = Terms(launch=device.launch_seconds) + (waits or Terms()) * (1 / device.clock_hz)
-    return Demand(kernel, loads, serial)
+    serial = CostFeatures(launch=device.launch_seconds) + (waits or CostFeatures()) * (1 / device.clock_hz)
+    return LaunchCost(kernel, loads, serial)
 
 
-def copy(device: DeviceDescription, nbytes: float, kernel: str = "copy") -> Demand:
-    return launch(kernel, device, moved=Terms(bytes=2 * nbytes))
+def copy(device: DeviceDescription, nbytes: float, kernel: str = "copy") -> LaunchCost:
+    return launch(kernel, device, moved=CostFeatures(bytes=2 * nbytes))

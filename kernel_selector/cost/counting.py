@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from cldnn.kernel_selector.cost import cost_model
-from cldnn.kernel_selector.cost.cost_model import Demand, Terms
+from cldnn.kernel_selector.cost.cost_model import CostFeatures, LaunchCost
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.kernel_selector.ir.elements import Element
 from cldnn.kernel_selector.ir.indexing import Axes, ceil_div, extent
@@ -21,12 +21,16 @@ def fold_width(problem: Problem, device: DeviceDescription) -> int:
     return 8 if is_narrow and not device.is_cpu else device.vector_width
 
 
-def instructions(elements: Iterable[Element], expressions: Iterable[Expr], axes: Axes, width: int) -> Terms:
+def instructions(
+    elements: Iterable[Element], expressions: Iterable[Expr], axes: Axes, width: int
+) -> CostFeatures:
     """What one vector along `axes` costs: its accesses, their bounds and its arithmetic."""
-    counts = Terms(accesses=0, gathers=0, ragged=0, arithmetic=sum(expr.size for expr in expressions) // 2)
+    counts = CostFeatures(
+        accesses=0, gathers=0, ragged=0, arithmetic=sum(expr.size for expr in expressions) // 2
+    )
     for element in elements:
         each, stride = 2 + 2 * len(element.bounds), element.lane_stride(axes, width) if width > 1 else 0
-        if stride is None and width > 4 and element.is_stretch(axes, width):
+        if stride is None and width > 4 and element.is_contiguous(axes, width):
             edges = min(1, 2 / ceil_div(element.address.runs(axes)[0][0], width))
             counts["gathers"] += 2 * width * each * edges
             each, stride = 2 * each, 1
@@ -39,17 +43,17 @@ def instructions(elements: Iterable[Element], expressions: Iterable[Expr], axes:
     return counts
 
 
-def term_instructions(problem: Problem, axes: Axes, width: int) -> Terms:
+def term_instructions(problem: Problem, axes: Axes, width: int) -> CostFeatures:
     return instructions(problem.term_elements, (fold.term for fold in problem.folds), axes, width)
 
 
-def finish_instructions(problem: Problem, axes: Axes, width: int) -> Terms:
+def finish_instructions(problem: Problem, axes: Axes, width: int) -> CostFeatures:
     return instructions(problem.store_elements, (store.value for store in problem.stores), axes, width)
 
 
-def traffic(elements: Iterable[Element], axes: Axes) -> Terms:
+def traffic(elements: Iterable[Element], axes: Axes) -> CostFeatures:
     """Bytes moved when neighbouring lanes walk `axes`. A stride wastes part of each cache line."""
-    moved = Terms(bytes=0, wasted=0)
+    moved = CostFeatures(bytes=0, wasted=0)
     for element in {element.tensor.name: element for element in elements}.values():
         _, stride = element.address.runs(axes)[0]
         moved["bytes"] += element.tensor.nbytes
@@ -57,22 +61,29 @@ def traffic(elements: Iterable[Element], axes: Axes) -> Terms:
     return moved
 
 
-def partial_sums(problem: Problem, parts: int, columns: Axes, device: DeviceDescription) -> Demand:
+def partial_sums(problem: Problem, splits: int, columns: Axes, device: DeviceDescription) -> LaunchCost:
     """The launch that adds the parts of a split sum, and runs the epilogue. It pays for writing them too."""
-    moved = Terms(partials=8 * parts * extent(problem.kept)) + traffic(problem.store_elements, columns)
+    moved = CostFeatures(partials=8 * splits * extent(problem.kept)) + traffic(
+        problem.store_elements, columns
+    )
     return cost_model.launch("partial sums", device, moved=moved)
 
 
 def independent_items(
-    kernel: str, device: DeviceDescription, items: int, each: Terms, width: int, moved: Terms
-) -> Demand:
+    kernel: str, device: DeviceDescription, items: int, each: CostFeatures, width: int, moved: CostFeatures
+) -> LaunchCost:
     """One launch of work items that each run the instructions `each`."""
     if device.is_cpu:
         clocks = each * (ceil_div(items, device.compute_units) / _CPU_INSTRUCTIONS_PER_CLOCK)
         return cost_model.launch(kernel, device, clocks, moved=moved)
     # A GPU splits vector arithmetic into lanes, but shares the addressing between them.
     throughput = each * (items * width**0.5 / (device.compute_units * device.lanes))
-    latency = Terms(latency=each.total * _GPU_CLOCKS_PER_DEPENDENT_INSTRUCTION)
+    latency = CostFeatures(latency=each.total * _GPU_CLOCKS_PER_DEPENDENT_INSTRUCTION)
     return cost_model.launch(
-        kernel, device, throughput, latency, moved=moved, waits=Terms(items=items / device.compute_units / 8)
+        kernel,
+        device,
+        throughput,
+        latency,
+        moved=moved,
+        waits=CostFeatures(items=items / device.compute_units / 8),
     )

@@ -98,7 +98,7 @@ class Element(Expr):
         )
 
     @property
-    def is_whole(self) -> bool:
+    def is_integer(self) -> bool:
         return self.stored or (self.tensor.dtype in WIDE_INTEGERS and self.tensor.quantization is None)
 
     def as_stored(self) -> "Element":
@@ -133,7 +133,7 @@ class Element(Expr):
     def at(self, values: Mapping[Axis, IndexLike]) -> "Element":
         return replace(self, indices=tuple(index.at(values) for index in self.indices))
 
-    def is_stretch(self, axes: Axes, width: int) -> bool:
+    def is_contiguous(self, axes: Axes, width: int) -> bool:
         """Whether each vector along `axes` is of neighbours, some of which may be padding."""
         are_linear = all(bound.index.lane_stride(axes, width) is not None for bound in self.bounds)
         return are_linear and self.address.lane_stride(axes, width) == 1

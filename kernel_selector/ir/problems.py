@@ -19,7 +19,7 @@ from cldnn.primitives.core.dtypes import LARGEST_F16, DType
 from cldnn.primitives.core.formulas import Combine
 from cldnn.primitives.core.precision import Precision
 from cldnn.primitives.expr.expression import Call, Expr, Number
-from cldnn.primitives.expr.functions import TESTS, computes_whole
+from cldnn.primitives.expr.functions import TESTS, computes_integers
 
 INDEX_LIMIT = 2**31
 """Kernels count and address elements in 32 bits."""
@@ -99,17 +99,17 @@ class Problem:
         return tuple(store.target.tensor for store in self.stores)
 
     @cached_property
-    def folds_whole(self) -> bool:
+    def folds_integers(self) -> bool:
         """Whether the folds are of whole numbers. The first one decides for all."""
-        return bool(self.folds) and _is_whole(self.folds[0].term)
+        return bool(self.folds) and _is_integer(self.folds[0].term)
 
     @property
-    def whole_dtype(self) -> DType:
+    def integer_dtype(self) -> DType:
         """Whole numbers have 32 bits, unless a tensor or a number needs 64."""
         expressions = (*(fold.term for fold in self.folds), *(store.value for store in self.stores))
         numbers = (leaf for expr in expressions for leaf in expr.leaves() if isinstance(leaf, Number))
         needs_more = any(tensor.dtype == DType.i64 for tensor in self.tensors) or any(
-            found.is_whole and not -(2**31) <= found.value < 2**31 for found in numbers
+            found.is_integer and not -(2**31) <= found.value < 2**31 for found in numbers
         )
         return DType.i64 if needs_more else DType.i32
 
@@ -339,12 +339,14 @@ class Handwritten(Opaque):
     items: int
 
 
-def _is_whole(expr: Expr) -> bool:
+def _is_integer(expr: Expr) -> bool:
     if isinstance(expr, Call):
-        return expr.function not in TESTS and computes_whole(expr.function, [*map(_is_whole, expr.arguments)])
+        return expr.function not in TESTS and computes_integers(
+            expr.function, [*map(_is_integer, expr.arguments)]
+        )
     if isinstance(expr, Lookup):
-        return expr.element.is_whole
-    return expr.is_whole if isinstance(expr, Element | Number) else isinstance(expr, Position)
+        return expr.element.is_integer
+    return expr.is_integer if isinstance(expr, Element | Number) else isinstance(expr, Position)
 
 
 def _elements(expressions: Iterator[Expr]) -> tuple[Element, ...]:

@@ -17,13 +17,13 @@ from cldnn.primitives.core.dtypes import DType
 BYTE, PAIR = Axis("byte", 4), Axis("byte", 2)
 
 
-class InWords(NamedTuple):
+class PackedDotProducts(NamedTuple):
     copy: Map | None
     """Of `a`, if its bytes do not lie in words already."""
     problem: Contraction
 
 
-def word_axes(problem: Contraction) -> list[Axis]:
+def packable_axes(problem: Contraction) -> list[Axis]:
     """The folded axes that can be taken four steps at a time."""
     return [
         axis
@@ -35,20 +35,20 @@ def word_axes(problem: Contraction) -> list[Axis]:
 
 
 @lru_cache(maxsize=16)
-def in_words(problem: Contraction, byte: Axis) -> InWords:
+def pack_for_dot_products(problem: Contraction, byte: Axis) -> PackedDotProducts:
     a, copy = problem.a, None
-    axis = max(word_axes(problem), key=lambda axis: (_lies_in_words(a, axis), axis.size))
+    axis = max(packable_axes(problem), key=lambda axis: (_is_packed(a, axis), axis.size))
     word = Axis(axis.name, ceil_div(axis.size, byte.size))
-    if byte == PAIR or not _lies_in_words(a, axis):
+    if byte == PAIR or not _is_packed(a, axis):
         copy, a = _with_axis_last(
             a, axis, word.size * byte.size, DType.i16 if byte == PAIR else a.tensor.dtype
         )
-    restated = replace(problem, folded=tuple(word if x == axis else x for x in problem.folded), byte=byte)
+    rewritten = replace(problem, folded=tuple(word if x == axis else x for x in problem.folded), byte=byte)
     b = problem.b.at({axis: word * byte.size + byte})
-    return InWords(copy, restated.with_factors(_viewed(a, axis, word, byte.size), b))
+    return PackedDotProducts(copy, rewritten.with_factors(_viewed(a, axis, word, byte.size), b))
 
 
-def _lies_in_words(a: Element, axis: Axis) -> bool:
+def _is_packed(a: Element, axis: Axis) -> bool:
     place = a.place_of(axis)
     others = a.indices[place] - axis
     counts = (axis.size, a.tensor.shape[place], others.constant, *(c for _, c in others.terms))

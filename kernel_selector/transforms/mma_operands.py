@@ -13,7 +13,7 @@ from cldnn.kernel_selector.transforms import rewrites
 from cldnn.primitives.core.dtypes import DType
 
 
-class InChunks(NamedTuple):
+class MmaOperands(NamedTuple):
     copies: tuple[Map, ...]
     problem: Contraction
     a_along_k: bool
@@ -21,7 +21,7 @@ class InChunks(NamedTuple):
     """Otherwise the chunks run across the sums, which only f16 allows."""
 
 
-def lies_in_chunks(element: Element, axes: Axes, dtype: DType) -> bool:
+def has_mma_layout(element: Element, axes: Axes, dtype: DType) -> bool:
     count, address = _count(dtype), element.address
     strides = [stride for _, stride in address.runs(axes)[1:]]
     strides += [coefficient for axis, coefficient in address.terms if axis not in axes]
@@ -34,7 +34,7 @@ def lies_in_chunks(element: Element, axes: Axes, dtype: DType) -> bool:
 
 
 @lru_cache(maxsize=64)
-def in_chunks(problem: Contraction, a_type: DType, b_type: DType) -> InChunks | None:
+def in_mma_layout(problem: Contraction, a_type: DType, b_type: DType) -> MmaOperands | None:
     copies: tuple[Map, ...] = ()
     if _direction_of_a(problem, a_type) is None:
         usable = [
@@ -45,11 +45,11 @@ def in_chunks(problem: Contraction, a_type: DType, b_type: DType) -> InChunks | 
         source = problem.a.address
 
         def waste(pair: tuple[Map, Contraction]) -> tuple[bool, int, int]:
-            _, restated = pair
-            is_transposing = abs(source.coefficient(restated.a.address.slowest_first(restated.a.axes)[-1]))
+            _, rewritten = pair
+            is_transposing = abs(source.coefficient(rewritten.a.address.slowest_first(rewritten.a.axes)[-1]))
             return (
-                _moves_b_too(problem, restated, b_type),
-                extent((*restated.kept, *restated.folded)),
+                _moves_b_too(problem, rewritten, b_type),
+                extent((*rewritten.kept, *rewritten.folded)),
                 is_transposing,
             )
 
@@ -58,10 +58,10 @@ def in_chunks(problem: Contraction, a_type: DType, b_type: DType) -> InChunks | 
 
     a_along_k, b, column = bool(_direction_of_a(problem, a_type)), problem.b, problem.column
     if not b.tensor.constant:
-        if lies_in_chunks(b, problem.depth, b_type):
-            return InChunks(copies, problem, a_along_k, True)
-        if b_type == DType.f16 and lies_in_chunks(b, (column,), b_type):
-            return InChunks(copies, problem, a_along_k, False)
+        if has_mma_layout(b, problem.depth, b_type):
+            return MmaOperands(copies, problem, a_along_k, True)
+        if b_type == DType.f16 and has_mma_layout(b, (column,), b_type):
+            return MmaOperands(copies, problem, a_along_k, False)
     if b_along_k := extent(problem.depth) % _count(b_type) == 0:
         copy, b = rewrites.packed("packed", b, (*problem.batch, column, *problem.depth), b_type)
     else:
@@ -70,22 +70,22 @@ def in_chunks(problem: Contraction, a_type: DType, b_type: DType) -> InChunks | 
             "packed", b.at({column: padded}), (*problem.batch, *problem.depth, padded), b_type
         )
         b = b.at({padded: column})
-    return InChunks((*copies, copy), problem.with_factors(problem.a, b), a_along_k, b_along_k)
+    return MmaOperands((*copies, copy), problem.with_factors(problem.a, b), a_along_k, b_along_k)
 
 
 def _direction_of_a(problem: Contraction, dtype: DType) -> bool | None:
     """Whether its chunks run along the sums; None if it has none."""
-    if lies_in_chunks(problem.a, problem.depth, dtype):
+    if has_mma_layout(problem.a, problem.depth, dtype):
         return True
-    return False if dtype == DType.f16 and lies_in_chunks(problem.a, problem.rows, dtype) else None
+    return False if dtype == DType.f16 and has_mma_layout(problem.a, problem.rows, dtype) else None
 
 
-def _moves_b_too(problem: Contraction, restated: Contraction, dtype: DType) -> bool:
+def _moves_b_too(problem: Contraction, rewritten: Contraction, dtype: DType) -> bool:
     """Whether a `b` that could be read where it lies no longer can, or is read against its order."""
     b = problem.b
-    if b.tensor.constant or not lies_in_chunks(b, (problem.column,), dtype):
+    if b.tensor.constant or not has_mma_layout(b, (problem.column,), dtype):
         return False
-    return [axis.name for axis in restated.depth] != [
+    return [axis.name for axis in rewritten.depth] != [
         axis.name for axis in b.address.slowest_first(problem.folded)
     ]
 

@@ -57,7 +57,7 @@ def bordered(name: str, element: Element) -> tuple[Map, Element]:
         )
         for axis, stride in enumerate(source.strides)
     )
-    dtype = DType.i32 if element.is_whole else DType.f32
+    dtype = DType.i32 if element.is_integer else DType.f32
     copy, axes = Tensor(name, dtype, shape, strides, source.constant), axes_over(shape)
     original = replace(
         element, indices=tuple(x + index.lowest for x, index in zip(axes, indices, strict=True))
@@ -85,19 +85,19 @@ def split_counts(steps: int, least_steps: int) -> Iterator[int]:
     """Numbers of equal parts that `steps` divides into, from 1 up and well spread."""
     last = 1
     yield last
-    for parts in range(2, min(steps // least_steps, 4096) + 1):
-        if steps % parts == 0 and parts >= 1.3 * last:
-            last = parts
-            yield parts
+    for splits in range(2, min(steps // least_steps, 4096) + 1):
+        if steps % splits == 0 and splits >= 1.3 * last:
+            last = splits
+            yield splits
 
 
-def split(problem: P, parts: int, order: Axes) -> tuple[P, Reduction]:
+def split(problem: P, splits: int, order: Axes) -> tuple[P, Reduction]:
     """A problem that folds each of `parts` stretches apart, and one that combines those and stores.
 
     Each part's results lie in `order`. The order of the sums is fixed, so every run gives the same bits.
     """
     shifted: dict[Axis, IndexLike] = {}
-    outer_axes, inner_axes, remaining = [], [], parts
+    outer_axes, inner_axes, remaining = [], [], splits
     for axis in problem.leading.address.slowest_first(problem.folded):
         count = math.gcd(axis.size, remaining)
         remaining //= count
@@ -112,15 +112,15 @@ def split(problem: P, parts: int, order: Axes) -> tuple[P, Reduction]:
     return first.with_terms(lambda leaf: moved(leaf, shifted)), total
 
 
-def into_partial_sums(problem: P, parts: int, order: Axes) -> tuple[P, Axis, Reduction]:
+def into_partial_sums(problem: P, splits: int, order: Axes) -> tuple[P, Axis, Reduction]:
     """`split`, for a kernel that cuts the steps into parts itself, and stores along the axis returned."""
-    part = Axis("part", parts)
+    part = Axis("part", splits)
     first, total = _through_partials(problem, (part,), order)
     return first, part, total
 
 
-def _through_partials(problem: P, parts: Axes, order: Axes) -> tuple[P, Reduction]:
-    axes, dtype = (*parts, *order), problem.whole_dtype if problem.folds_whole else DType.f32
+def _through_partials(problem: P, splits: Axes, order: Axes) -> tuple[P, Reduction]:
+    axes, dtype = (*splits, *order), problem.integer_dtype if problem.folds_integers else DType.f32
     partial = Tensor.dense("partials", dtype, tuple(axis.size for axis in axes))[axes]
-    total = Reduction(problem.kept, problem.stores, parts, (Fold(problem.folds[0].combine, partial),))
+    total = Reduction(problem.kept, problem.stores, splits, (Fold(problem.folds[0].combine, partial),))
     return replace(problem, stores=(Store(partial, Folded()),)), total

@@ -25,14 +25,14 @@ POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}
 """For each size of tile, beside infinity. These lose less accuracy than whole numbers do."""
 
 
-class Slide(NamedTuple):
+class SlidingAxes(NamedTuple):
     position: Axis
     tap: Axis
     is_flipped: bool
 
 
 @lru_cache(maxsize=64)
-def slides_of(problem: Contraction) -> tuple[Slide, ...]:
+def slides_of(problem: Contraction) -> tuple[SlidingAxes, ...]:
     """The two axes along which three taps slide over `a` one cell at a time; or nothing."""
     a, b, slides = problem.a, problem.b, []
     if any(x.tensor.dtype not in FLOATS for x in (a, b)):
@@ -42,7 +42,7 @@ def slides_of(problem: Contraction) -> tuple[Slide, ...]:
             is_forward = position in problem.rows and tap in problem.folded
             is_for_weights = tap in problem.rows and position in problem.folded and b.ends_with(position)
             if tap.size == TAPS and (step, abs(direction)) == (1, 1) and (is_forward or is_for_weights):
-                slides.append(Slide(position, tap, direction < 0))
+                slides.append(SlidingAxes(position, tap, direction < 0))
                 break
     axes = [axis for slide in slides for axis in slide[:2]]
     is_alone = all(sum(bool(index.coefficient(axis)) for index in a.indices) == 1 for axis in axes)
@@ -54,7 +54,7 @@ def slides_of(problem: Contraction) -> tuple[Slide, ...]:
 
 
 @dataclass(frozen=True)
-class Transformed:
+class WinogradTransform:
     """The transforms are built only when they are asked for: a cost needs just the product."""
 
     problem: Contraction
@@ -105,7 +105,7 @@ class Transformed:
             for place, total in zip(_flat(places), _flat(totals), strict=True)
             for store in self.problem.stores
         )
-        return a, b, Map(self._walked(points), tuple(stores))
+        return a, b, Map(self._loop_axes(points), tuple(stores))
 
     def into(self, packing: Map) -> Map:
         """The transform of `b` and a copy of its result, as one map."""
@@ -117,19 +117,19 @@ class Transformed:
             Store(copy.target.at(point), moved(store.value, places))
             for point, store in zip(_flat(self._point_grid), self.transforms[1].stores, strict=True)
         )
-        return Map(self._walked(copy.target), tuple(stores))
+        return Map(self._loop_axes(copy.target), tuple(stores))
 
     def _forwards(
         self, source: Element, places: list[list[dict[Axis, IndexLike]]], matrix: Array, target: Element
     ) -> Map:
         values = _sandwich(matrix, [[source.at(place) for place in row] for row in places])
         pairs = zip(_flat(self._point_grid), _flat(values), strict=True)
-        return Map(self._walked(target), tuple(Store(target.at(point), value) for point, value in pairs))
+        return Map(self._loop_axes(target), tuple(Store(target.at(point), value) for point, value in pairs))
 
     def _grid(self, count: int, along_taps: bool) -> list[list[dict[Axis, IndexLike]]]:
         """The places in a tile, counted by taps at its first position, or by positions at the first tap."""
 
-        def place(slide: Slide, offset: int) -> dict[Axis, IndexLike]:
+        def place(slide: SlidingAxes, offset: int) -> dict[Axis, IndexLike]:
             tap, shift = (offset, 0) if along_taps else (0, offset)
             start = self._tile_axis(slide.position) * self.size
             return {slide.position: start + shift, slide.tap: TAPS - 1 - tap if slide.is_flipped else tap}
@@ -146,7 +146,7 @@ class Transformed:
         y, x = self._points
         return [[{y: i, x: j} for j in range(x.size)] for i in range(y.size)]
 
-    def _walked(self, transformed: Element) -> Axes:
+    def _loop_axes(self, transformed: Element) -> Axes:
         return transformed.address.slowest_first(transformed.axes.difference(self._points))
 
     def _tiled(self, axes: Axes) -> Axes:

@@ -15,7 +15,7 @@ from cldnn.primitives.core.errors import blaming
 from cldnn.primitives.core.layout import Layout
 from cldnn.primitives.core.primitive import NodeId
 from cldnn.primitives.core.sources import Data
-from cldnn.primitives.expr.expression import Coordinate, Read, at, call, coordinates, number, whole
+from cldnn.primitives.expr.expression import Coordinate, Read, at, call, coordinates, number, to_integer
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Gather(Indexing):
         axis = axis_of(self.indexed_axis, input.shape)
         shape = with_item(input.shape, axis, *indices.shape)
         position, end = coordinates(len(shape)), axis + indices.rank
-        index = from_front(whole(at(self.indices, position[axis:end])), input.shape[axis])
+        index = from_front(to_integer(at(self.indices, position[axis:end])), input.shape[axis])
         if (
             isinstance(known := g.primitives[self.indices], Data)
             and indices.size == 1
@@ -78,7 +78,7 @@ class GatherElements(Indexing):
         input, indices = g[self.input], g[self.indices]
         axis = axis_of(self.indexed_axis, input.shape)
         self.require_alongside(input, indices, axis)
-        index = from_front(whole(Read(self.indices)), input.shape[axis])
+        index = from_front(to_integer(Read(self.indices)), input.shape[axis])
         return g.compute(at(self.input, along(input.rank, axis, index)), indices.shape, input.dtype)
 
 
@@ -102,7 +102,7 @@ class OneHot(Composite):
         shape = list(g[self.indices].shape)
         axis = axis_of(self.axis, (*shape, self.depth))
         shape.insert(axis, self.depth)
-        index = whole(at(self.indices, with_item(coordinates(len(shape)), axis)))
+        index = to_integer(at(self.indices, with_item(coordinates(len(shape)), axis)))
         return g.compute(
             call("eq", from_front(index, self.depth), Coordinate(axis)), shape, DType(self.dtype)
         )

@@ -11,7 +11,7 @@ from cldnn.primitives.core.arguments import flag
 from cldnn.primitives.core.builder import Builder
 from cldnn.primitives.core.errors import Error
 from cldnn.primitives.core.primitive import NodeId
-from cldnn.primitives.expr.expression import Coordinate, Expr, Read, at, call, coordinates, select, whole
+from cldnn.primitives.expr.expression import Coordinate, Expr, Read, at, call, coordinates, select, to_integer
 from cldnn.primitives.ops.matrices import Gemm
 from cldnn.primitives.ops.movement import Concatenation, Reshape
 
@@ -127,7 +127,7 @@ def unrolled(
         new = cell(at(gates, (time, *coordinates(2))), states)
         outputs.append(new[0])
         if lengths is not None:
-            runs = call("lt", time, whole(at(lengths, [Coordinate(0)])))
+            runs = call("lt", time, to_integer(at(lengths, [Coordinate(0)])))
             outputs[-1] = g.formula(select(runs, Read(new[0]), 0), like=new[0])
             new = [
                 g.formula(select(runs, Read(a), Read(b)), like=a) for a, b in zip(new, states, strict=True)

@@ -14,7 +14,7 @@ from cldnn.primitives.core.dtypes import WIDE_INTEGERS, DType
 from cldnn.primitives.core.formulas import Combine, identity
 from cldnn.primitives.core.primitive import NodeId
 from cldnn.primitives.expr.derivatives import root_of_sum
-from cldnn.primitives.expr.expression import Coordinate, Expr, Read, at, call, coordinates, select, whole
+from cldnn.primitives.expr.expression import Coordinate, Expr, Read, at, call, coordinates, select, to_integer
 
 _SCAN_RADIX = 16
 
@@ -51,7 +51,7 @@ class Contract(Composite):
         axes = axes_of(self.axes, input.shape)
         value = self._value(g, axes)
         if input.dtype in WIDE_INTEGERS:
-            value = whole(value)
+            value = to_integer(value)
         sizes = (1 if axis in axes else size for axis, size in enumerate(input.shape))
         shape = [size for axis, size in enumerate(sizes) if self.keep_axes or axis not in axes]
         return g.compute(value, shape, input.dtype)

@@ -25,7 +25,7 @@ from cldnn.primitives.expr.expression import (
     coordinates,
     number,
     select,
-    whole,
+    to_integer,
 )
 from cldnn.primitives.ops.pooling import PoolingMode
 
@@ -57,7 +57,7 @@ class OverRegions(Composite):
 
     @property
     def sample(self) -> Expr:
-        return whole(at(self.regions, (Coordinate(0), 0)))
+        return to_integer(at(self.regions, (Coordinate(0), 0)))
 
     def edges(self, axis: int) -> tuple[Expr, Expr]:
         """Along the input's axis 2 or 3."""
@@ -81,7 +81,7 @@ class RoiPooling(OverRegions):
         return g.compute(select(call("eq", peak, -math.inf), 0, peak), shape, g[self.input].dtype)
 
     def _in_bin(self, axis: int, bins: int) -> Expr:
-        start, end = (whole(edge + call("sign", edge) * 0.5) for edge in self.edges(axis))
+        start, end = (to_integer(edge + call("sign", edge) * 0.5) for edge in self.edges(axis))
         length, cell = call("max", end - start + 1, 1), (Coordinate(4) - start) * bins
         after_first = call("gt", cell + bins, Coordinate(axis) * length)
         return call("and", after_first, call("lt", cell, (Coordinate(axis) + 1) * length))
@@ -139,7 +139,7 @@ class RoiAlign(OverRegions):
         if self.mode != PoolingMode.max:
             weight *= call("lt", point, count) / count
         table, entry = (shape[0], shape[axis], 2 * self.samples), [*map(Coordinate, (0, axis, axis + 2))]
-        cells = g.compute(whole(call("min", cell, length - 1)), table, DType.i32)
+        cells = g.compute(to_integer(call("min", cell, length - 1)), table, DType.i32)
         return at(cells, entry), at(g.f32(weight, table), entry)
 
 

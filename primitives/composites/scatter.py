@@ -11,7 +11,7 @@ from cldnn.primitives.core.dtypes import DType
 from cldnn.primitives.core.formulas import Combine
 from cldnn.primitives.core.primitive import NodeId
 from cldnn.primitives.core.scattering import scattered
-from cldnn.primitives.expr.expression import Coordinate, Expr, Read, at, call, number, select, whole
+from cldnn.primitives.expr.expression import Coordinate, Expr, Read, at, call, number, select, to_integer
 
 
 class ScatterMode(Choice):
@@ -51,7 +51,7 @@ class Scatter(Indexing):
             and indices.shape == tuple(1 if each in shared else n for each, n in enumerate(updates.shape)),
             f"the values are {updates}; give them the input's dtype and the indices' shape, {indices.shape}",
         )
-        cell = along(rank, axis, from_front(whole(Read(self.indices)), input.shape[axis]))
+        cell = along(rank, axis, from_front(to_integer(Read(self.indices)), input.shape[axis]))
         cells = tuple(1 if each in shared else size for each, size in enumerate(input.shape))
 
         def of_indices(combine: Combine, term: Expr, dtype: DType) -> Expr:

@@ -13,7 +13,7 @@ from cldnn.primitives.core.dtypes import SMALL_INTEGERS, Array, DType
 from cldnn.primitives.core.errors import Error, blaming
 from cldnn.primitives.core.layout import Format, Layout
 from cldnn.primitives.core.quantization import Quantization
-from cldnn.primitives.core.storing import meaning_of, stored_as
+from cldnn.primitives.core.storing import decoded, stored_as
 from cldnn.primitives.expr.evaluation import evaluate
 from cldnn.primitives.expr.expression import RESULT, Expr, nodes_read
 
@@ -170,13 +170,15 @@ class Primitive:
         """The primitive's value, or the variables that it updates, computed in float64 and rounded once."""
         expressions = self.updates() or {self.id: self.expression()}
         read = {*self.dependencies, *nodes_read(*expressions.values())}
-        meanings = {id: meaning_of(values[id], layouts[id]) for id in read}
-        inputs = [None if id is None else meanings[id] for id in self.input_ids]
+        decoded_values = {id: decoded(values[id], layouts[id]) for id in read}
+        inputs = [None if id is None else decoded_values[id] for id in self.input_ids]
         outcomes = {}
         for id, expr in expressions.items():
             with np.errstate(all="ignore"):
                 result = self.compute_for(id, inputs) if RESULT in expr.leaves() else None
-                outcomes[id] = stored_as(evaluate(expr, meanings, layouts[id].shape, result), layouts[id])
+                outcomes[id] = stored_as(
+                    evaluate(expr, decoded_values, layouts[id].shape, result), layouts[id]
+                )
         return outcomes
 
     def compute_for(self, target: NodeId, inputs: list[Array | None]) -> Array:

@@ -23,8 +23,8 @@ from cldnn.primitives.expr.expression import (
     number,
     row_major,
     select,
+    to_integer,
     unravelled,
-    whole,
 )
 from cldnn.primitives.expr.linear import linear_form
 
@@ -35,7 +35,7 @@ _SEARCH_STEPS_PER_VALUE = 16
 """Up to so many for each cell and update, a search costs less than sorting the updates by cell."""
 
 
-class Search(NamedTuple):
+class UpdateSearch(NamedTuple):
     """How each cell finds its updates. `space` has the cells' axes, and then those that are searched."""
 
     space: Shape
@@ -62,7 +62,7 @@ def scattered(
     return Read(g.fold(combine, found, search.space, searched, dtype=dtype)) if searched else found
 
 
-def inverted(g: "Builder", indices: Sequence[Expr], space: Shape, shape: Shape) -> Search:
+def inverted(g: "Builder", indices: Sequence[Expr], space: Shape, shape: Shape) -> UpdateSearch:
     """A linear index is solved for its longest axis. The axes that remain are searched."""
     new_space = list(shape)
     positions: dict[int, Expr] = {}
@@ -93,8 +93,10 @@ def inverted(g: "Builder", indices: Sequence[Expr], space: Shape, shape: Shape) 
             conditions.append(is_within(positions[solved], space[solved]))
 
     everywhere = {axis: position(axis) for axis in range(len(space))}
-    conditions += (call("eq", whole(moved(g, index, everywhere)), Coordinate(to)) for to, index in searched)
-    return Search(tuple(new_space), everywhere, all_of(conditions))
+    conditions += (
+        call("eq", to_integer(moved(g, index, everywhere)), Coordinate(to)) for to, index in searched
+    )
+    return UpdateSearch(tuple(new_space), everywhere, all_of(conditions))
 
 
 def moved(g: "Builder", expr: Expr, positions: Mapping[int, Expr]) -> Expr:
@@ -127,7 +129,7 @@ def _by_segments(
         return index.axis if isinstance(index, Coordinate) and is_own and space[index.axis] == size else None
 
     axes = tuple(map(carried, indices, shape))
-    cell = [whole(index) for index, axis in zip(indices, axes, strict=True) if axis is None]
+    cell = [to_integer(index) for index, axis in zip(indices, axes, strict=True) if axis is None]
     cells = [size for size, axis in zip(shape, axes, strict=True) if axis is None]
     key = select(all_of(map(is_within, cell, cells)), row_major(cell, cells), math.prod(cells))
     keyed = [1 if axis in axes else size for axis, size in enumerate(space)]

@@ -9,7 +9,7 @@ from cldnn.primitives.expr.evaluation import widened
 from cldnn.primitives.expr.functions import truncated
 
 
-def meaning_of(stored: Array, layout: Layout) -> Array:
+def decoded(stored: Array, layout: Layout) -> Array:
     return widened(stored) if layout.quantization is None else layout.quantization.dequantize(stored)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.layout import Shape
 from cldnn.primitives.expr.expression import At, Call, Coordinate, Expr, Noise, Number, Read
-from cldnn.primitives.expr.functions import FUNCTIONS, computes_whole, truncated
+from cldnn.primitives.expr.functions import FUNCTIONS, computes_integers, truncated
 
 
 def evaluate(expr: Expr, values: Mapping[str, Array], shape: Shape, result: Array | None = None) -> Array:
@@ -48,8 +48,8 @@ def widened(array: Array) -> Array:
 def _applied(function: str, arguments: list[Array]) -> Array:
     if function == "select":
         arguments[0] = arguments[0] != 0
-    is_whole = computes_whole(function, [argument.dtype.kind == "i" for argument in arguments])
-    converted = (truncated(x) if is_whole else x.astype(np.float64, copy=False) for x in arguments)
+    is_integer = computes_integers(function, [argument.dtype.kind == "i" for argument in arguments])
+    converted = (truncated(x) if is_integer else x.astype(np.float64, copy=False) for x in arguments)
     return widened(np.asarray(FUNCTIONS[function](*converted)))
 
 

@@ -75,12 +75,12 @@ class Number(Expr):
     text: str
 
     @property
-    def is_whole(self) -> bool:
+    def is_integer(self) -> bool:
         return self.text.lstrip("-").isdigit()
 
     @property
     def value(self) -> float:
-        return int(self.text) if self.is_whole else float.fromhex(self.text)
+        return int(self.text) if self.is_integer else float.fromhex(self.text)
 
 
 @dataclass(frozen=True)
@@ -193,7 +193,7 @@ def clamp(x: Operand, low: Operand, high: Operand) -> Expr:
     return call("min", call("max", x, low), high)
 
 
-def whole(x: Operand) -> Expr:
+def to_integer(x: Operand) -> Expr:
     """Cut towards zero. NaN gives 0."""
     return call("whole", x)
 

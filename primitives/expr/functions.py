@@ -1,7 +1,7 @@
 """The NumPy meaning of each scalar function, and which of them compute on whole numbers.
 
 `cl_kernels/include/functions.h` defines the real ones as `op_<name>`, and `integers.h` the others as
-`whole_<name>`.
+`integer_<name>`.
 """
 
 import math
@@ -92,12 +92,21 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {
 
 TESTS = frozenset({"eq", "ne", "lt", "le", "gt", "ge", "and", "or", "not"})
 """They give a real 1 or 0, whatever they compare."""
-_ALWAYS_WHOLE = {"whole", "quotient", "int_pow", "bit_and", "bit_or", "bit_xor", "shift_left", "shift_right"}
+_ALWAYS_INTEGER = {
+    "whole",
+    "quotient",
+    "int_pow",
+    "bit_and",
+    "bit_or",
+    "bit_xor",
+    "shift_left",
+    "shift_right",
+}
 _EITHER = {"add", "sub", "mul", "max", "min", "mod", "floor_div", "floor_mod"}
 _EITHER |= {"select", "negative", "abs", "sign", "relu", *TESTS}
 
 
-def computes_whole(function: str, arguments_are_whole: Sequence[bool]) -> bool:
+def computes_integers(function: str, arguments_are_integers: Sequence[bool]) -> bool:
     """Whether the arguments are converted to whole numbers, or else to reals. A condition has no say."""
-    deciding = arguments_are_whole[1:] if function == "select" else arguments_are_whole
-    return function in _ALWAYS_WHOLE or (function in _EITHER and all(deciding))
+    deciding = arguments_are_integers[1:] if function == "select" else arguments_are_integers
+    return function in _ALWAYS_INTEGER or (function in _EITHER and all(deciding))

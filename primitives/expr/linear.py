@@ -24,7 +24,7 @@ def linear_form(expr: Expr, variable: type[Expr]) -> Linear | None:
     """`expr` as whole multiples of the leaves of the class `variable`, plus a constant."""
     if isinstance(expr, variable):
         return Linear({expr: 1}, 0)
-    if isinstance(expr, Number) and expr.is_whole:
+    if isinstance(expr, Number) and expr.is_integer:
         return Linear({}, int(expr.value))
     if isinstance(expr, Call):
         match expr.function, *(linear_form(argument, variable) for argument in expr.arguments):

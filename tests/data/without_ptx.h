@@ -24,11 +24,11 @@ total_lane value_at(Shared slice, bool along_k, uint across, uint k, bool is_sig
     return OPERAND_BYTES == 2 ? vload_half(0, (const __global half*)(size_t)at) : *(__local float*)at;
 }
 
-INLINE void multiply(Shared a, Shared b, uint squad_m, uint squad_n, total_lane sums[BLOCKS][SQUAD_N / 2]) {
+INLINE void multiply(Shared a, Shared b, uint warpgroup_m, uint warpgroup_n, total_lane sums[BLOCKS][WARPGROUP_N / 2]) {
     const uint warp = get_local_id(0) / 32 % 4, lane = get_local_id(0) % 32;
-    NO_UNROLL for (uint i = 0; i < BLOCKS; i++) NO_UNROLL for (uint j = 0; j < SQUAD_N / 2; j++) {
-        const uint m = squad_m + 64 * i + 16 * warp + lane / 4 + j / 2 % 2 * 8;
-        const uint n = squad_n + j / 4 * 8 + lane % 4 * 2 + j % 2;
+    NO_UNROLL for (uint i = 0; i < BLOCKS; i++) NO_UNROLL for (uint j = 0; j < WARPGROUP_N / 2; j++) {
+        const uint m = warpgroup_m + 64 * i + 16 * warp + lane / 4 + j / 2 % 2 * 8;
+        const uint n = warpgroup_n + j / 4 * 8 + lane % 4 * 2 + j % 2;
         NO_UNROLL for (uint k = 0; k < STEPS_PER_SLICE * 32 / OPERAND_BYTES; k++)
             sums[i][j] += value_at(a, A_ALONG_K, m, k, false) * value_at(b, B_ALONG_K, n, k, true);
     }

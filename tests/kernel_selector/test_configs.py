@@ -34,7 +34,7 @@ def force(monkeypatch):
 def test_local_tiles(engine, force, tile):
     if tile not in local_tiles._fitting(engine._backend.description):
         pytest.skip("the device is too small")
-    force(local_tiles.LocalTiles, local_tiles.Tiling(tile, parts=1))
+    force(local_tiles.LocalTiles, local_tiles.LocalTiling(tile, split_k=1))
     check(engine, WIDE, "f32", "byxf", "contraction_local")
 
 
@@ -42,7 +42,7 @@ def test_local_tiles(engine, force, tile):
 def test_sums_shared_between_groups(engine, force, sample, parts):
     if parts * 2**17 > engine._backend.description.max_allocation:
         pytest.skip("the device is too small")
-    force(local_tiles.LocalTiles, local_tiles.Tiling(local_tiles._TILES[-1], parts))
+    force(local_tiles.LocalTiles, local_tiles.LocalTiling(local_tiles._TILES[-1], parts))
     check(engine, sample, "f32", "byxf", "contraction_local")
 
 
@@ -51,7 +51,7 @@ def test_sums_shared_between_groups(engine, force, sample, parts):
 def test_register_tiles(engine, force, rows, vectors, width, copy_a):
     if not engine._backend.description.is_cpu:
         pytest.skip("it is for CPUs")
-    force(register_tiles.RegisterTiles, register_tiles.Tile(rows, vectors, width, copy_a))
+    force(register_tiles.RegisterTiles, register_tiles.RegisterTile(rows, vectors, width, copy_a))
     check(engine, WIDE, "f32", "byxf", "contraction_registers")
 
 

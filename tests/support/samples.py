@@ -9,7 +9,7 @@ from cldnn.primitives.composites.suppression import SuppressInOrder
 from cldnn.primitives.core.formulas import Assign, Formula, Reduce, Reinterpret
 from cldnn.primitives.core.segment_reduce import SegmentReduce
 from cldnn.primitives.core.sorting import Argsort, Segments
-from cldnn.primitives.expr.expression import RESULT, Coordinate, Read, at, call, select, whole
+from cldnn.primitives.expr.expression import RESULT, Coordinate, Read, at, call, select, to_integer
 from cldnn.primitives.ops.batch_norm import NormaliseByBatch
 from cldnn.primitives.ops.fused_attention import FusedAttention
 from cldnn.primitives.ops.strided_copy import Digit, StridedCopy
@@ -39,7 +39,7 @@ def halving(c_type):
 
 
 def keys_of(id, count, highest):
-    key = whole(call("min", call("abs", Read(id)) * 5, highest))
+    key = to_integer(call("min", call("abs", Read(id)) * 5, highest))
     return Formula("keys", (id,), key, Layout("i32", "bfyx", (count,)), False)
 
 

@@ -10,7 +10,7 @@ from cldnn.compiler.executables import executable_of
 from cldnn.jit import building
 from cldnn.kernel_selector import selector
 from cldnn.primitives.core import primitive
-from cldnn.primitives.core.storing import meaning_of
+from cldnn.primitives.core.storing import decoded
 from cldnn.runtime.executor import Executor
 
 
@@ -83,7 +83,7 @@ def with_roundings(compute, size):
     """
 
     def shaken(stored, layout):
-        values = meaning_of(stored, layout)
+        values = decoded(stored, layout)
         if values.dtype.kind != "f" or (not layout.quantization and np.array_equal(values, np.rint(values))):
             return values
         return values * (1 + sign * size * rng.choice([-1, 1], values.shape))
@@ -91,7 +91,7 @@ def with_roundings(compute, size):
     results = []
     for seed, sign in ((0, 1), (0, -1), (1, 1), (1, -1)):  # noqa: B007
         rng = np.random.default_rng(seed)
-        with patch.object(primitive, "meaning_of", shaken):
+        with patch.object(primitive, "decoded", shaken):
             results.append(compute())
     return results
 

@@ -54,7 +54,7 @@ class Planted(ext.Candidate):
 def plant(monkeypatch):
     monkeypatch.setattr(selector, "CANDIDATES", list(selector.CANDIDATES))
     monkeypatch.setattr(search, "_MOST_CONFIGS", 3)
-    monkeypatch.setattr(search.Search, "_relatives", lambda _: ())
+    monkeypatch.setattr(search.VariantSearch, "_relatives", lambda _: ())
     yield lambda name, seconds: ext.register_kernel(Planted(name, ext.Map, seconds))
     memo.forget()
 
@@ -105,7 +105,7 @@ def test_a_measurement_replaces_a_bad_estimate_and_is_not_repeated(engine, plant
 
 
 def test_a_training_step_is_tuned_and_its_weights_are_left_alone(engine, plant, monkeypatch, tmp_path):
-    monkeypatch.setattr(search.Search, "_plausible", property(lambda self: [self.ranked]))
+    monkeypatch.setattr(search.VariantSearch, "_plausible", property(lambda self: [self.ranked]))
     layers = [p.MutableData("w", X[:3]), p.FullyConnected("y", "x", "w")]
     arguments = engine, topology_of(layers, {"x": X}), cldnn.MeanSquaredError("y"), cldnn.SGD(0.01)
     trainer = cldnn.Trainer(*arguments)

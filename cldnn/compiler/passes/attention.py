@@ -101,7 +101,7 @@ class _Pattern:
 
     def _is_free(self, node: Node) -> bool:
         dtypes = FLOATS if self.graph.precision == Precision.f16 else (DType.f16,)
-        is_steady = node.is_as_stated and self.graph.updated.isdisjoint(node.inputs)
+        is_steady = node.has_own_expression and self.graph.updated.isdisjoint(node.inputs)
         return is_steady and node.layout.dtype in dtypes and node.id not in self.untouched
 
     def _is_inner(self, node: Node) -> bool:

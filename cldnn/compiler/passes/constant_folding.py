@@ -54,7 +54,7 @@ def fold_constants(graph: Graph) -> Graph:
         inputs = [nodes[id] for id in node.inputs]
         if node.is_constant:
             folder.note_stored(node.layout)
-        if node.is_source or not (all(input.is_constant for input in inputs) and node.is_as_stated):
+        if node.is_source or not (all(input.is_constant for input in inputs) and node.has_own_expression):
             continue
         growth = _work(node.primitive, graph.layouts) - sum(input.layout.size for input in inputs)
         if growth > _FREE_GROWTH and not node.primitive.is_costly:

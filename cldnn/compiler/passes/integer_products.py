@@ -20,7 +20,7 @@ from cldnn.primitives.core.kinds import Weighted
 from cldnn.primitives.core.layout import Layout
 from cldnn.primitives.core.primitive import NodeId
 from cldnn.primitives.core.quantization import UNIT
-from cldnn.primitives.expr.expression import RESULT, Expr, Read, whole
+from cldnn.primitives.expr.expression import RESULT, Expr, Read, to_integer
 
 _BYTES = (DType.u8, DType.i8)
 
@@ -58,7 +58,7 @@ def _in_integers(node: Node, layer: Weighted, g: Builder) -> Node:
     centred = _centred(layer.weights, g)
     total: Expr = RESULT
     if zero_point:
-        terms = whole(Read(centred)) * -zero_point
+        terms = to_integer(Read(centred)) * -zero_point
         offsets = g.fold("add", terms, weights.shape, range(1, weights.rank), dtype=DType.i32)
         total += Read(offsets, per_feature=True)
     scales = np.broadcast_to(np.multiply(scale, (weights.quantization or UNIT).scale), weights.shape[:1])

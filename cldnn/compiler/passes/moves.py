@@ -37,14 +37,14 @@ def merge_moves(graph: Graph) -> Graph:
             if input in copying or not isinstance(node.primitive, Reshape):
                 copying.add(node.id)
                 nodes[node.id] = replace(node, primitive=view.named(node.id), writes={node.id: RESULT})
-        elif view := _followed_by(_whole(input, graph[input].layout.shape), node):
+        elif view := _followed_by(_identity(input, graph[input].layout.shape), node):
             views[node.id] = view
             copying.update([] if isinstance(node.primitive, Reshape) else [node.id])
     return graph.with_nodes(nodes.values())
 
 
 def _is_move(node: Node, graph: Graph) -> bool:
-    if len(node.inputs) != 1 or node.inputs[0] in graph.updated or not node.is_as_stated:
+    if len(node.inputs) != 1 or node.inputs[0] in graph.updated or not node.has_own_expression:
         return False
     layout, primitive = graph[node.inputs[0]].layout, node.primitive
     if layout.quantization or node.layout.quantization or layout.dtype != node.layout.dtype:
@@ -53,7 +53,7 @@ def _is_move(node: Node, graph: Graph) -> bool:
     return is_slice or isinstance(primitive, Reshape | Permute)
 
 
-def _whole(id: NodeId, shape: Shape) -> StridedCopy:
+def _identity(id: NodeId, shape: Shape) -> StridedCopy:
     digits = tuple((Digit(size, axis, 1),) * (size > 1) for axis, size in enumerate(shape))
     return StridedCopy(id, id, digits, (0,) * len(shape))
 
@@ -111,10 +111,10 @@ def _sliced(view: StridedCopy, read: At, shape: Shape) -> StridedCopy | None:
         ):
             start[digit.axis] += int(count) * digit.step
         for axis, step in terms:
-            is_whole = (step, shape[axis]) == (1, length)
-            if axis in axes or not (is_whole or len(digits) == 1):
+            takes_all = (step, shape[axis]) == (1, length)
+            if axis in axes or not (takes_all or len(digits) == 1):
                 return None
-            axes[axis] = digits if is_whole else (Digit(shape[axis], digits[0].axis, digits[0].step * step),)
+            axes[axis] = digits if takes_all else (Digit(shape[axis], digits[0].axis, digits[0].step * step),)
     if any(size > 1 and axis not in axes for axis, size in enumerate(shape)):
         return None
     return replace(view, digits=tuple(axes.get(axis, ()) for axis in range(len(shape))), start=tuple(start))

@@ -14,7 +14,7 @@ def cancel_transposes(graph: Graph) -> Graph:
     def order_of(id: str) -> list[int] | None:
         node = graph[id]
         is_plain = (
-            node.is_as_stated and not node.layout.quantization and graph.updated.isdisjoint(node.inputs)
+            node.has_own_expression and not node.layout.quantization and graph.updated.isdisjoint(node.inputs)
         )
         if isinstance(node.primitive, Permute) and is_plain:
             return [axis % node.layout.rank for axis in node.primitive.order]
@@ -33,7 +33,7 @@ def cancel_transposes(graph: Graph) -> Graph:
             return node
         inner, inverse = graph[node.inputs[0]], [order.index(axis) for axis in range(len(order))]
         formula = inner.primitive
-        if not (isinstance(formula, Formula) and inner.is_as_stated and graph.is_private(inner.id)):
+        if not (isinstance(formula, Formula) and inner.has_own_expression and graph.is_private(inner.id)):
             return node
         leaves = list(formula.term.leaves())
         undoes = any(

@@ -10,7 +10,7 @@ from cldnn.onnx.rule import rule
 from cldnn.onnx.value import Value
 from cldnn.primitives.core.dtypes import DType
 from cldnn.primitives.core.errors import Error
-from cldnn.primitives.expr.expression import Expr, call, select, whole
+from cldnn.primitives.expr.expression import Expr, call, select, to_integer
 
 _ACTIVATIONS = {
     **{
@@ -57,7 +57,9 @@ _FORMULAS: dict[str, Callable[[Expr], Expr]] = {
 @rule(*_ACTIVATIONS)
 def activation(g: Context, x: Value) -> Value:
     function = _ACTIVATIONS[g.operator]
-    return g.add(p.Activation, x, function) if x.is_float else g.map(whole(call(function, x.read)), x.dtype)
+    return (
+        g.add(p.Activation, x, function) if x.is_float else g.map(to_integer(call(function, x.read)), x.dtype)
+    )
 
 
 @rule(*_FORMULAS)
@@ -106,7 +108,7 @@ def shrink(g: Context, x: Value, *, bias: float, lambd: float) -> Value:
     shrunk = select(
         call("lt", x.read, -lambd), x.read + bias, select(call("gt", x.read, lambd), x.read - bias, 0)
     )
-    return g.map(shrunk if x.is_float else whole(shrunk), x.dtype)
+    return g.map(shrunk if x.is_float else to_integer(shrunk), x.dtype)
 
 
 @rule("PRelu")

@@ -17,7 +17,7 @@ from cldnn.primitives.core.dtypes import DType
 from cldnn.primitives.expr.expression import (
     call,
     select,
-    whole,
+    to_integer,
 )
 from cldnn.primitives.expr.functions import truncated
 from cldnn.primitives.ops.eltwise import broadcast
@@ -61,8 +61,8 @@ def mean(g: Context, *inputs: Value) -> Value:
 def power(g: Context, x: Value, y: Value) -> Value:
     value = call("pow", x.read, y.read)
     if not x.is_float:
-        is_whole = call("eq", whole(y.read), y.read)
-        value = select(is_whole, call("int_pow", x.read, y.read), whole(value))
+        is_integer = call("eq", to_integer(y.read), y.read)
+        value = select(is_integer, call("int_pow", x.read, y.read), to_integer(value))
     elif y.size == 1 and (exponent := g.known(y)) is not None:
         # Norms and GELU are exported with these, and pow is slow.
         value = {2: x.read * x.read, 3: x.read * x.read * x.read}.get(exponent.item(), value)

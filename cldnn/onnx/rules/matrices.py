@@ -14,7 +14,7 @@ from cldnn.primitives.composites.axes import with_item
 from cldnn.primitives.composites.reducing import total_dtype
 from cldnn.primitives.core.errors import Error
 from cldnn.primitives.core.layout import Shape
-from cldnn.primitives.expr.expression import Coordinate, at, whole
+from cldnn.primitives.expr.expression import Coordinate, at, to_integer
 
 
 @rule("MatMul")
@@ -62,7 +62,7 @@ def gemm(
     value = product.read if alpha == 1 else product.read * alpha
     if c is not None:
         value += c.read if beta == 1 else c.read * beta
-    return product if value == product.read else g.map(value if a.is_float else whole(value), a.dtype)
+    return product if value == product.read else g.map(value if a.is_float else to_integer(value), a.dtype)
 
 
 def _require_same_depth(columns: int, rows: int) -> None:

@@ -17,7 +17,7 @@ from cldnn.primitives.expr.expression import (
     call,
     real,
     select,
-    whole,
+    to_integer,
 )
 
 # Each one's mode, and what it gives for no values.
@@ -47,15 +47,15 @@ def _integer_mean(g: Context, x: Value, axes: Shape) -> Value:
 
 
 def _integer_log_sum(g: Context, x: Value, axes: Shape) -> Value:
-    return g.map(whole(call("log", _integer_total(g, x.read, x, axes))), x.dtype)
+    return g.map(to_integer(call("log", _integer_total(g, x.read, x, axes))), x.dtype)
 
 
 def _integer_log_sum_exp(g: Context, x: Value, axes: Shape) -> Value:
     peak = g.fold("max", x.read, x.shape, axes, keep_axes=True, dtype=x.dtype).read
     wide = g.map(x.read, DType.i64).read
     rest = call("log", g.fold("add", call("exp", wide - peak), x.shape, axes, keep_axes=True).read)
-    floor = peak + whole(rest)
-    return g.map(select(call("lt", floor, 0), peak + whole(call("ceil", rest)), floor), x.dtype)
+    floor = peak + to_integer(rest)
+    return g.map(select(call("lt", floor, 0), peak + to_integer(call("ceil", rest)), floor), x.dtype)
 
 
 def _integer_l2(g: Context, x: Value, axes: Shape) -> Value:
@@ -63,11 +63,11 @@ def _integer_l2(g: Context, x: Value, axes: Shape) -> Value:
     wide = g.map(x.read, DType.i64).read
     squares = _integer_total(g, wide * wide, x, axes)
     estimate = call("sqrt", g.fold("add", real(wide) * real(wide), x.shape, axes, keep_axes=True).read)
-    root = call("max", whole(estimate), 1)
+    root = call("max", to_integer(estimate), 1)
     for _ in range(2):
         root = g.map(call("max", (root + squares // root) // 2, 1), DType.i64).read
     root = select(call("gt", root * root, squares), root - 1, root)
-    return g.map(select(call("lt", estimate, _LARGEST_EXACT_ROOT), root, whole(estimate)), x.dtype)
+    return g.map(select(call("lt", estimate, _LARGEST_EXACT_ROOT), root, to_integer(estimate)), x.dtype)
 
 
 # Their results fit the input's type even where a sum on the way does not, and may exceed f32's 24 bits.

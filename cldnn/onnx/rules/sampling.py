@@ -23,7 +23,7 @@ from cldnn.primitives.expr.expression import (
     number,
     real,
     select,
-    whole,
+    to_integer,
 )
 
 _CUBIC_A = -0.75
@@ -126,7 +126,7 @@ def grid_sample(
         weight *= 1 if taps == 1 else _tap_weight(call("abs", stored - cell), taps)
         if padding_mode != "zeros" and taps == 4:
             cell = _moved_inside(cell, size, padding_mode, align_corners)
-        cells.append(whole(cell))
+        cells.append(to_integer(cell))
     space = (*x.shape[:2], *points[1:], *[taps] * rank)
     if taps == 1:
         return g.compute(x.at((*coordinates(2), *cells)), space[: x.rank], x.dtype)

@@ -8,11 +8,11 @@ from itertools import product
 
 from cldnn.kernel_selector.candidate import Modelled
 from cldnn.kernel_selector.candidates.generic import products
-from cldnn.kernel_selector.candidates.generic.auxiliary import side_plan
+from cldnn.kernel_selector.candidates.generic.auxiliary import auxiliary_plan
 from cldnn.kernel_selector.codegen.emitter import c_type
 from cldnn.kernel_selector.codegen.opencl_c import KernelSource
 from cldnn.kernel_selector.cost import cost_model, counting
-from cldnn.kernel_selector.cost.cost_model import Demand, Terms
+from cldnn.kernel_selector.cost.cost_model import CostFeatures, LaunchCost
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.kernel_selector.ir.elements import Element
 from cldnn.kernel_selector.ir.indexing import Axes, Axis, ceil_div
@@ -29,7 +29,7 @@ _LINE_BYTES = 64
 
 
 @dataclass(frozen=True)
-class Tile:
+class RegisterTile:
     rows: int
     vectors: int
     width: int
@@ -60,11 +60,11 @@ class _Reading:
     stride: int
 
 
-class RegisterTiles(Modelled[Contraction, Tile]):
+class RegisterTiles(Modelled[Contraction, RegisterTile]):
     def validate(self, problem: Contraction, device: DeviceDescription) -> str | None:
         return products.refusal(problem) if device.is_cpu else "it needs a CPU's vector registers"
 
-    def configs(self, problem: Contraction, device: DeviceDescription) -> Iterator[Tile]:
+    def configs(self, problem: Contraction, device: DeviceDescription) -> Iterator[RegisterTile]:
         _, m, n, _ = problem.sizes
         width = min(device.vector_width, max(4, 1 << (n - 1).bit_length()))
         copy_may_pay = problem.a.bounds or problem.a.tensor.dtype.numpy.itemsize != 4
@@ -73,22 +73,26 @@ class RegisterTiles(Modelled[Contraction, Tile]):
         ):
             registers = (rows + 1) * vectors + products.spare_registers(problem)
             if registers <= device.vector_registers and 2 * rows >= min(m, _MOST_ROWS):
-                yield Tile(rows, vectors, width, copy_a=False)
+                yield RegisterTile(rows, vectors, width, copy_a=False)
                 if copy_may_pay:
-                    yield Tile(rows, vectors, width, copy_a=True)
+                    yield RegisterTile(rows, vectors, width, copy_a=True)
 
-    def variations(self, problem: Contraction, config: Tile, device: DeviceDescription) -> Iterator[Tile]:
+    def variations(
+        self, problem: Contraction, config: RegisterTile, device: DeviceDescription
+    ) -> Iterator[RegisterTile]:
         yield from (replace(config, band=band) for band in (8, 128))
         yield from (replace(config, blocks=count) for count in (1, 32))
         if _items(problem, config, device)[1] % (2 * device.compute_units) == 0 < device.max_work_group - 1:
             yield replace(config, group_size=2)
 
-    def demands(self, problem: Contraction, config: Tile, device: DeviceDescription) -> Iterator[Demand]:
+    def launch_costs(
+        self, problem: Contraction, config: RegisterTile, device: DeviceDescription
+    ) -> Iterator[LaunchCost]:
         batch, m, n, k = problem.sizes
         a, reading, finish = _traits(problem, config.copy_a, config.width)
         sums, loads = config.rows * config.vectors, config.rows + config.vectors
         arithmetic = sums * products.cost_of_step(problem, device)
-        step = Terms(
+        step = CostFeatures(
             products=arithmetic,
             conversions=config.rows * 3 * (a.tensor.dtype.numpy.itemsize != 4),
             stalls=max(0, _BUSY_ACCUMULATORS - arithmetic),
@@ -96,34 +100,38 @@ class RegisterTiles(Modelled[Contraction, Tile]):
             strided=0.25 * loads * (reading.stride != 1),
             loads=0.25 * config.vectors + 0.5,
         )
-        run = Terms(runs=8, pointers=config.rows, bounds=config.rows * len(a.bounds))
+        run = CostFeatures(runs=8, pointers=config.rows, bounds=config.rows * len(a.bounds))
         tile = step * (k / 2) + run * (k // reading.run) + finish.named("finish") * (sums / 3)
         tiles_per_item, items = _items(problem, config, device)
         clocks = tile * (ceil_div(items, device.compute_units) * tiles_per_item)
         # Each panel reads `a` again, from the cache.
         rereading = batch * min(m * k, a.tensor.nbytes // 4) * ceil_div(n, config.columns)
-        waits = Terms(rereading=rereading / 16 / device.compute_units)
-        moved = counting.traffic(problem.store_elements, (problem.column,)) + Terms(weights=6 * batch * n * k)
+        waits = CostFeatures(rereading=rereading / 16 / device.compute_units)
+        moved = counting.traffic(problem.store_elements, (problem.column,)) + CostFeatures(
+            weights=6 * batch * n * k
+        )
         yield cost_model.launch("register_tiles", device, clocks, moved=moved, waits=waits)
         if config.copy_a:
             yield cost_model.copy(device, a.tensor.nbytes)
         if not problem.b.tensor.constant:
             yield cost_model.copy(device, 4 * batch * n * k)
 
-    def plan(self, problem: Contraction, config: Tile, device: DeviceDescription) -> Plan:
+    def plan(self, problem: Contraction, config: RegisterTile, device: DeviceDescription) -> Plan:
         _, m, n, k = problem.sizes
         a, reading, _ = _traits(problem, config.copy_a, config.width)
-        plan = side_plan(rewrites.bordered("bordered", problem.a)[0], device) if config.copy_a else Plan()
+        plan = (
+            auxiliary_plan(rewrites.bordered("bordered", problem.a)[0], device) if config.copy_a else Plan()
+        )
 
         packing, b = in_panels(problem, config, reading.depth)
-        plan += side_plan(packing, device)
+        plan += auxiliary_plan(packing, device)
 
         tensors = problem.with_factors(a, b).tensors
         outside = None
         if a.bounds:
             padding = rewrites.padding_of(a, (reading.run - 1) * reading.stride + 1)
             [outside] = padding.tensors
-            plan, tensors = plan + side_plan(padding, device), (*tensors, outside)
+            plan, tensors = plan + auxiliary_plan(padding, device), (*tensors, outside)
 
         variables = {"g": problem.batch, "m": problem.rows, "n": (problem.column,), "k": reading.depth}
         source = KernelSource(problem, variables, config.width)
@@ -132,7 +140,7 @@ class RegisterTiles(Modelled[Contraction, Tile]):
         source.define_prefetch("g m n")
         tiles_per_item, items = _items(problem, config, device)
         runs_per_block = max(1, _block_steps(a, reading, config, device) // reading.run)
-        kind = "whole_" if problem.folds_whole else ""
+        kind = "integer_" if problem.folds_integers else ""
         constants = {
             **products.constants(problem, device),
             "PACKED": b.tensor.name,
@@ -163,7 +171,7 @@ class RegisterTiles(Modelled[Contraction, Tile]):
         )
 
 
-def in_panels(problem: Contraction, tile: Tile, depth: Axes) -> tuple[Map, Element]:
+def in_panels(problem: Contraction, tile: RegisterTile, depth: Axes) -> tuple[Map, Element]:
     """The copy of `b` that is laid out `[g][panel][k][column]`."""
     panel, lane = Axis("panel", ceil_div(problem.column.size, tile.columns)), Axis("lane", tile.columns)
     b = problem.b.at({problem.column: panel * lane.size + lane})
@@ -171,13 +179,13 @@ def in_panels(problem: Contraction, tile: Tile, depth: Axes) -> tuple[Map, Eleme
 
 
 @lru_cache(maxsize=8)
-def _traits(problem: Contraction, copy_a: bool, width: int) -> tuple[Element, _Reading, Terms]:
+def _traits(problem: Contraction, copy_a: bool, width: int) -> tuple[Element, _Reading, CostFeatures]:
     """What all tile shapes share: `a`, how it is read, and the instructions that finish one vector."""
     a = rewrites.bordered("bordered", problem.a)[1] if copy_a else problem.a
     return (
         a,
         _reading(a, problem.folded),
-        Terms(loop=4) + counting.finish_instructions(problem, (problem.column,), width),
+        CostFeatures(loop=4) + counting.finish_instructions(problem, (problem.column,), width),
     )
 
 
@@ -193,7 +201,7 @@ def _reading(a: Element, folded: Axes) -> _Reading:
     )
 
 
-def _block_steps(a: Element, reading: _Reading, tile: Tile, device: DeviceDescription) -> int:
+def _block_steps(a: Element, reading: _Reading, tile: RegisterTile, device: DeviceDescription) -> int:
     """Where each step reads another line of `a`, those lines have to last too, until the next tile uses them.
 
     A stride that is a power of two reaches only some of a cache's sets, so each line counts as that much.
@@ -203,7 +211,7 @@ def _block_steps(a: Element, reading: _Reading, tile: Tile, device: DeviceDescri
     return max(device.cache_bytes // tile.blocks // max(4 * tile.columns, line), 64)
 
 
-def _items(problem: Contraction, tile: Tile, device: DeviceDescription) -> tuple[int, int]:
+def _items(problem: Contraction, tile: RegisterTile, device: DeviceDescription) -> tuple[int, int]:
     """The tiles in each work item, and the work items. Where possible, all cores get the same number."""
     batch, m, n, _ = problem.sizes
     tiles, panels = ceil_div(m, tile.rows), batch * ceil_div(n, tile.columns)

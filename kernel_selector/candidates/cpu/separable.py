@@ -5,10 +5,14 @@ from dataclasses import replace
 
 from cldnn.kernel_selector.candidate import Modelled
 from cldnn.kernel_selector.candidates.cpu import window_rows
-from cldnn.kernel_selector.candidates.cpu.register_tiles import RegisterTiles, Tile, in_panels
-from cldnn.kernel_selector.candidates.generic.auxiliary import side_demands, side_plan, side_plans
+from cldnn.kernel_selector.candidates.cpu.register_tiles import RegisterTile, RegisterTiles, in_panels
+from cldnn.kernel_selector.candidates.generic.auxiliary import (
+    auxiliary_costs,
+    auxiliary_plan,
+    auxiliary_plans,
+)
 from cldnn.kernel_selector.codegen.opencl_c import KernelSource
-from cldnn.kernel_selector.cost.cost_model import Demand, Terms
+from cldnn.kernel_selector.cost.cost_model import CostFeatures, LaunchCost
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.kernel_selector.ir.indexing import extent
 from cldnn.kernel_selector.ir.problems import Contraction, Separable, Window
@@ -21,20 +25,22 @@ _MOST_FEATURES = 1024
 _ITEMS_PER_CORE = 8
 
 
-class InTurn(Modelled[Separable, None]):
+class UnfusedSeparable(Modelled[Separable, None]):
     """The windows' results go through memory. It refuses nothing."""
 
     def configs(self, problem: Separable, device: DeviceDescription) -> Iterator[None]:
         yield None
 
-    def demands(self, problem: Separable, config: None, device: DeviceDescription) -> Iterator[Demand]:
-        return (demand for step in (problem.window, problem.product) for demand in side_demands(step, device))
+    def launch_costs(
+        self, problem: Separable, config: None, device: DeviceDescription
+    ) -> Iterator[LaunchCost]:
+        return (cost for step in (problem.window, problem.product) for cost in auxiliary_costs(step, device))
 
     def plan(self, problem: Separable, config: None, device: DeviceDescription) -> Plan:
-        return side_plans((problem.window, problem.product), device)
+        return auxiliary_plans((problem.window, problem.product), device)
 
 
-class SeparableRows(Modelled[Separable, Tile]):
+class SeparableRows(Modelled[Separable, RegisterTile]):
     def validate(self, problem: Separable, device: DeviceDescription) -> str | None:
         window, product = problem.window, problem.product
         if reason := _WINDOWS.validate(window, device):
@@ -54,20 +60,24 @@ class SeparableRows(Modelled[Separable, Tile]):
             else None
         )
 
-    def configs(self, problem: Separable, device: DeviceDescription) -> Iterator[Tile]:
+    def configs(self, problem: Separable, device: DeviceDescription) -> Iterator[RegisterTile]:
         tiles = _TILES.configs(problem.product, device)
         return (tile for tile in tiles if not tile.copy_a)
 
-    def demands(self, problem: Separable, config: Tile, device: DeviceDescription) -> Iterator[Demand]:
-        *packings, windows = _WINDOWS.demands(problem.window, window_rows.Stretches(config.width), device)
-        yield from (*packings, windows._replace(serial=Terms()))
-        yield from _TILES.demands(problem.product, config, device)
+    def launch_costs(
+        self, problem: Separable, config: RegisterTile, device: DeviceDescription
+    ) -> Iterator[LaunchCost]:
+        *packings, windows = _WINDOWS.launch_costs(
+            problem.window, window_rows.WindowRowsConfig(config.width), device
+        )
+        yield from (*packings, windows._replace(serial=CostFeatures()))
+        yield from _TILES.launch_costs(problem.product, config, device)
 
-    def plan(self, problem: Separable, config: Tile, device: DeviceDescription) -> Plan:
+    def plan(self, problem: Separable, config: RegisterTile, device: DeviceDescription) -> Plan:
         product, (pixels, features) = problem.product, window_rows.axes_of(problem.window)
         windows = window_rows.prepared(problem.window, config.width, device)
         packing, b = in_panels(product, config, product.depth)
-        restated = replace(problem, window=windows.problem, product=product.with_factors(product.a, b))
+        rewritten = replace(problem, window=windows.problem, product=product.with_factors(product.a, b))
 
         variables = {"pixel": pixels, "feature": features, "step": problem.window.folded}
         source = KernelSource(problem, variables, config.width)
@@ -86,7 +96,7 @@ class SeparableRows(Modelled[Separable, Tile]):
             "TILE_VECTORS": config.vectors,
             "ITEMS": items,
         }
-        tensors = (*restated.tensors, *filter(None, [windows.outside]))
+        tensors = (*rewritten.tensors, *filter(None, [windows.outside]))
         files = "cpu/window_pixel.h", "cpu/separable_rows.cl"
         own = source.plan(files, constants, items, 1, tensors)
-        return windows.plan + side_plan(packing, device) + own
+        return windows.plan + auxiliary_plan(packing, device) + own

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from cldnn.kernel_selector.candidate import Modelled
-from cldnn.kernel_selector.candidates.generic.auxiliary import side_demands, side_plan
+from cldnn.kernel_selector.candidates.generic.auxiliary import auxiliary_costs, auxiliary_plan
 from cldnn.kernel_selector.codegen.opencl_c import KernelSource
 from cldnn.kernel_selector.cost import counting
-from cldnn.kernel_selector.cost.cost_model import Demand, Terms
+from cldnn.kernel_selector.cost.cost_model import CostFeatures, LaunchCost
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.kernel_selector.ir.elements import Element, Tensor
 from cldnn.kernel_selector.ir.indexing import Axes, Axis, ceil_div, extent
@@ -21,7 +21,7 @@ _MOST_STEPS = 49
 
 
 @dataclass(frozen=True)
-class Stretches:
+class WindowRowsConfig:
     width: int
     items_per_core: int = 8
     group_size: int = 1
@@ -32,7 +32,7 @@ class Stretches:
         return f"Stretches(width={self.width}, {items})"
 
 
-class WindowRows(Modelled[Window, Stretches]):
+class WindowRows(Modelled[Window, WindowRowsConfig]):
     def validate(self, problem: Window, device: DeviceDescription) -> str | None:
         if not device.is_cpu:
             return "it is for CPUs"
@@ -46,29 +46,31 @@ class WindowRows(Modelled[Window, Stretches]):
             return "it takes whole vectors of features side by side, with the same weights for all pixels"
         return None
 
-    def configs(self, problem: Window, device: DeviceDescription) -> Iterator[Stretches]:
+    def configs(self, problem: Window, device: DeviceDescription) -> Iterator[WindowRowsConfig]:
         (pixels, features), (cells, *weights) = axes_of(problem), problem.term_elements
         for width in dict.fromkeys((device.vector_width, min(8, device.vector_width))):
             is_vector = extent(features) % width == 0 and cells.lane_stride(features, width) == 1
             if is_vector and all(found.axes.isdisjoint(pixels) for found in weights):
-                yield Stretches(width)
+                yield WindowRowsConfig(width)
 
     def variations(
-        self, problem: Window, config: Stretches, device: DeviceDescription
-    ) -> Iterator[Stretches]:
+        self, problem: Window, config: WindowRowsConfig, device: DeviceDescription
+    ) -> Iterator[WindowRowsConfig]:
         yield from (replace(config, items_per_core=count) for count in (1, 32))
         yield replace(config, group_size=min(4, device.max_work_group))
 
-    def demands(self, problem: Window, config: Stretches, device: DeviceDescription) -> Iterator[Demand]:
+    def launch_costs(
+        self, problem: Window, config: WindowRowsConfig, device: DeviceDescription
+    ) -> Iterator[LaunchCost]:
         (pixels, features), steps = axes_of(problem), extent(problem.folded)
         for weights in problem.term_elements[1:]:
-            yield from side_demands(_packed(problem, weights, config.width)[0], device)
-        vector = Terms(steps=3 * steps) + counting.finish_instructions(problem, features, config.width)
-        each = vector * (extent(features) / config.width) + Terms(pointers=10 * steps)
+            yield from auxiliary_costs(_packed(problem, weights, config.width)[0], device)
+        vector = CostFeatures(steps=3 * steps) + counting.finish_instructions(problem, features, config.width)
+        each = vector * (extent(features) / config.width) + CostFeatures(pointers=10 * steps)
         moved = counting.traffic(problem.elements, features)
         yield counting.independent_items("window_rows", device, extent(pixels), each, config.width, moved)
 
-    def plan(self, problem: Window, config: Stretches, device: DeviceDescription) -> Plan:
+    def plan(self, problem: Window, config: WindowRowsConfig, device: DeviceDescription) -> Plan:
         (pixels, features), windows = axes_of(problem), prepared(problem, config.width, device)
         variables = {"pixel": pixels, "feature": features, "step": problem.folded}
         source = KernelSource(problem, variables, config.width)
@@ -84,7 +86,7 @@ class WindowRows(Modelled[Window, Stretches]):
         )
 
 
-class Prepared(NamedTuple):
+class PreparedWindow(NamedTuple):
     """What `window_pixel.h` needs."""
 
     plan: Plan
@@ -95,20 +97,20 @@ class Prepared(NamedTuple):
     constants: dict[str, object]
 
 
-def prepared(problem: Window, width: int, device: DeviceDescription) -> Prepared:
+def prepared(problem: Window, width: int, device: DeviceDescription) -> PreparedWindow:
     (pixels, features), (cells, *weights) = axes_of(problem), problem.term_elements
     sizes = {"PIXELS": pixels, "FEATURES": features, "STEPS": problem.folded}
     constants: dict[str, object] = {name: extent(axes) for name, axes in sizes.items()}
     plan, outside = Plan(), None
     if weights:
         packing, packed = _packed(problem, weights[0], width)
-        plan, constants["WEIGHTS"] = side_plan(packing, device), packed.tensor.name
+        plan, constants["WEIGHTS"] = auxiliary_plan(packing, device), packed.tensor.name
         problem = problem.with_term_replaced(weights[0], packed)
     if cells.bounds:
         padding = rewrites.padding_of(cells, extent(features))
         [outside] = padding.tensors
-        plan += side_plan(padding, device)
-    return Prepared(plan, problem, cells, outside, constants)
+        plan += auxiliary_plan(padding, device)
+    return PreparedWindow(plan, problem, cells, outside, constants)
 
 
 def axes_of(problem: Window) -> tuple[Axes, Axes]:

@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator
 
 from cldnn.kernel_selector.candidate import Modelled
-from cldnn.kernel_selector.candidates.generic.auxiliary import side_plans
+from cldnn.kernel_selector.candidates.generic.auxiliary import auxiliary_plans
 from cldnn.kernel_selector.cost import cost_model
-from cldnn.kernel_selector.cost.cost_model import Demand
+from cldnn.kernel_selector.cost.cost_model import LaunchCost
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.kernel_selector.ir.problems import Handwritten
 from cldnn.kernel_selector.kernel import Kernel
@@ -16,7 +16,7 @@ from cldnn.kernel_selector.transforms import rewrites
 _LARGEST_GROUP = 64
 
 
-class AsWritten(Modelled[Handwritten, int]):
+class HandwrittenKernel(Modelled[Handwritten, int]):
     """Its parameter is the size of a work group, which divides the work: the kernel checks no bounds."""
 
     def configs(self, problem: Handwritten, device: DeviceDescription) -> Iterator[int]:
@@ -27,7 +27,9 @@ class AsWritten(Modelled[Handwritten, int]):
             size for size in (8, 32, 128, 256) if size <= device.max_work_group and problem.items % size == 0
         )
 
-    def demands(self, problem: Handwritten, config: int, device: DeviceDescription) -> Iterator[Demand]:
+    def launch_costs(
+        self, problem: Handwritten, config: int, device: DeviceDescription
+    ) -> Iterator[LaunchCost]:
         copied = (input for input in problem.inputs if rewrites.plain(input)[0])
         return (cost_model.copy(device, tensor.nbytes) for tensor in (*copied, problem.output))
 
@@ -35,4 +37,4 @@ class AsWritten(Modelled[Handwritten, int]):
         inputs = [rewrites.plain(input) for input in problem.inputs]
         tensors = (*(tensor for _, tensor in inputs), problem.output)
         own = Launch(Kernel(problem.source), tensors, problem.items // config, config)
-        return side_plans((copy for copies, _ in inputs for copy in copies), device) + Plan((own,))
+        return auxiliary_plans((copy for copies, _ in inputs for copy in copies), device) + Plan((own,))

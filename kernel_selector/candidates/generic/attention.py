@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from cldnn.kernel_selector.candidate import Modelled
-from cldnn.kernel_selector.candidates.generic.auxiliary import side_demands, side_plans
-from cldnn.kernel_selector.cost.cost_model import Demand
+from cldnn.kernel_selector.candidates.generic.auxiliary import auxiliary_costs, auxiliary_plans
+from cldnn.kernel_selector.cost.cost_model import LaunchCost
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.kernel_selector.ir.elements import Tensor
 from cldnn.kernel_selector.ir.problems import Attention, Fold, Folded, Reduction, Store
@@ -13,17 +13,19 @@ from cldnn.primitives.core.dtypes import DType
 from cldnn.primitives.expr.expression import call, select
 
 
-class InSteps(Modelled[Attention, None]):
+class UnfusedAttention(Modelled[Attention, None]):
     """The scores go through memory. It refuses nothing."""
 
     def configs(self, problem: Attention, device: DeviceDescription) -> Iterator[None]:
         yield None
 
-    def demands(self, problem: Attention, config: None, device: DeviceDescription) -> Iterator[Demand]:
-        return (demand for step in _steps(problem) for demand in side_demands(step, device))
+    def launch_costs(
+        self, problem: Attention, config: None, device: DeviceDescription
+    ) -> Iterator[LaunchCost]:
+        return (cost for step in _steps(problem) for cost in auxiliary_costs(step, device))
 
     def plan(self, problem: Attention, config: None, device: DeviceDescription) -> Plan:
-        return side_plans(_steps(problem), device)
+        return auxiliary_plans(_steps(problem), device)
 
 
 def _steps(problem: Attention) -> tuple[Reduction, Reduction, Reduction]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from cldnn.kernel_selector.candidate import Modelled
 from cldnn.kernel_selector.codegen.opencl_c import KernelSource
 from cldnn.kernel_selector.cost import counting
-from cldnn.kernel_selector.cost.cost_model import Demand, Terms
+from cldnn.kernel_selector.cost.cost_model import CostFeatures, LaunchCost
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.kernel_selector.ir.indexing import Axes, Axis, ceil_div, extent
 from cldnn.kernel_selector.ir.problems import Reduction
@@ -19,19 +19,19 @@ _GROUP_SIZE = 256
 
 
 @dataclass(frozen=True)
-class Columns:
+class ColumnFoldConfig:
     group_size: int
     across: int
     width: int
-    parts: int
+    splits: int
 
     def __str__(self) -> str:
         """Tuning files store this text, so it must not follow renames."""
         shape = f"group_size={self.group_size}, across={self.across}, width={self.width}"
-        return f"Columns({shape}, parts={self.parts})"
+        return f"Columns({shape}, parts={self.splits})"
 
 
-class ColumnFold(Modelled[Reduction, Columns]):
+class ColumnFold(Modelled[Reduction, ColumnFoldConfig]):
     def validate(self, problem: Reduction, device: DeviceDescription) -> str | None:
         if len(problem.folds) > 1 or problem.stores_every_step:
             return "it takes a single fold whose result is stored once"
@@ -41,7 +41,7 @@ class ColumnFold(Modelled[Reduction, Columns]):
             return f"it needs work groups of {_GROUP_SIZE}"
         return None
 
-    def configs(self, problem: Reduction, device: DeviceDescription) -> Iterator[Columns]:
+    def configs(self, problem: Reduction, device: DeviceDescription) -> Iterator[ColumnFoldConfig]:
         positions, steps = extent(problem.kept), extent(problem.folded)
         width = min(8, device.map_width(problem.leading.tensor.dtype.numpy.itemsize))
         width = width if positions % width == 0 else 1
@@ -49,26 +49,30 @@ class ColumnFold(Modelled[Reduction, Columns]):
             rounds, strips = ceil_div(steps, _GROUP_SIZE // across), ceil_div(positions, across * width)
             least, most = ceil_div(rounds, _STEPS_PER_ITEM[-1]), max(1, rounds // _STEPS_PER_ITEM[0])
             filling = (waves * device.compute_units // strips for waves in (0, 2, 4, 8))
-            counts = dict.fromkeys(max(least, min(parts, most)) for parts in filling)
-            yield from (Columns(_GROUP_SIZE, across, width, parts) for parts in counts)
+            counts = dict.fromkeys(max(least, min(splits, most)) for splits in filling)
+            yield from (ColumnFoldConfig(_GROUP_SIZE, across, width, splits) for splits in counts)
 
-    def variations(self, problem: Reduction, config: Columns, device: DeviceDescription) -> Iterator[Columns]:
+    def variations(
+        self, problem: Reduction, config: ColumnFoldConfig, device: DeviceDescription
+    ) -> Iterator[ColumnFoldConfig]:
         return (replace(config, group_size=size) for size in (64, 128))
 
-    def demands(self, problem: Reduction, config: Columns, device: DeviceDescription) -> Iterator[Demand]:
+    def launch_costs(
+        self, problem: Reduction, config: ColumnFoldConfig, device: DeviceDescription
+    ) -> Iterator[LaunchCost]:
         for stage, _, shape in _stages(problem, config):
             along = _columns(stage), shape.width
-            rounds = ceil_div(extent(stage.folded), shape.parts * shape.group_size // shape.across)
-            each = counting.term_instructions(stage, *along) * rounds + Terms(
+            rounds = ceil_div(extent(stage.folded), shape.splits * shape.group_size // shape.across)
+            each = counting.term_instructions(stage, *along) * rounds + CostFeatures(
                 barriers=40, stepping=3 * rounds
             )
             items = _groups(stage, shape) * shape.group_size
             if device.is_cpu:
-                each += Terms(switching=3 * each.total)
+                each += CostFeatures(switching=3 * each.total)
             moved = counting.traffic(stage.term_elements, along[0])
             yield counting.independent_items("column_fold", device, items, each, shape.width, moved)
 
-    def plan(self, problem: Reduction, config: Columns, device: DeviceDescription) -> Plan:
+    def plan(self, problem: Reduction, config: ColumnFoldConfig, device: DeviceDescription) -> Plan:
         plan = Plan()
         for stage, part, shape in _stages(problem, config):
             steps = stage.leading.address.slowest_first(stage.folded)
@@ -78,18 +82,18 @@ class ColumnFold(Modelled[Reduction, Columns]):
             source.define_terms(along="column")
             source.define_finish("part column", along="column")
             sizes = {"COLUMNS": extent(_columns(stage)), "STEPS": extent(steps)}
-            constants = sizes | {"PARTS": shape.parts, "ACROSS": shape.across}
+            constants = sizes | {"SPLITS": shape.splits, "ACROSS": shape.across}
             plan += source.plan(
                 ["generic/column_fold.cl"], constants, _groups(stage, shape), shape.group_size
             )
         return plan
 
 
-def _stages(problem: Reduction, config: Columns) -> list[tuple[Reduction, Axis, Columns]]:
-    if config.parts == 1:
+def _stages(problem: Reduction, config: ColumnFoldConfig) -> list[tuple[Reduction, Axis, ColumnFoldConfig]]:
+    if config.splits == 1:
         return [(problem, Axis("part", 1), config)]
-    first, part, total = rewrites.into_partial_sums(problem, config.parts, _columns(problem))
-    last = Columns(config.group_size, min(config.across, 2), min(config.width, 4), 1)
+    first, part, total = rewrites.into_partial_sums(problem, config.splits, _columns(problem))
+    last = ColumnFoldConfig(config.group_size, min(config.across, 2), min(config.width, 4), 1)
     return [(first, part, config), (total, Axis("only", 1), last)]
 
 
@@ -97,8 +101,8 @@ def _columns(problem: Reduction) -> Axes:
     return problem.leading.address.slowest_first(problem.kept)
 
 
-def _groups(problem: Reduction, config: Columns) -> int:
-    return config.parts * ceil_div(extent(problem.kept), config.across * config.width)
+def _groups(problem: Reduction, config: ColumnFoldConfig) -> int:
+    return config.splits * ceil_div(extent(problem.kept), config.across * config.width)
 
 
 def _power_of_two(least: int) -> int:

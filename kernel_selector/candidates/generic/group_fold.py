@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from cldnn.kernel_selector.candidate import Modelled
-from cldnn.kernel_selector.candidates.generic.auxiliary import side_plan
+from cldnn.kernel_selector.candidates.generic.auxiliary import auxiliary_plan
 from cldnn.kernel_selector.codegen.opencl_c import KernelSource
 from cldnn.kernel_selector.cost import cost_model, counting
-from cldnn.kernel_selector.cost.cost_model import Demand, Terms
+from cldnn.kernel_selector.cost.cost_model import CostFeatures, LaunchCost
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.kernel_selector.ir.indexing import Axes, ceil_div, extent
 from cldnn.kernel_selector.ir.problems import Contraction, Map, Problem
@@ -22,7 +22,7 @@ _MOST_VECTORS = 16
 
 
 @dataclass(frozen=True)
-class Team:
+class GroupFoldConfig:
     size: int
     width: int
 
@@ -31,41 +31,45 @@ class Team:
         return f"Team(size={self.size}, width={self.width})"
 
 
-class GroupFold(Modelled[P, Team]):
+class GroupFold(Modelled[P, GroupFoldConfig]):
     def validate(self, problem: P, device: DeviceDescription) -> str | None:
         if not _fits(1, problem, device):
             return "it needs more local memory"
         return None if problem.folded else "each fold has a single term, so there is nothing to share"
 
-    def configs(self, problem: P, device: DeviceDescription) -> Iterator[Team]:
+    def configs(self, problem: P, device: DeviceDescription) -> Iterator[GroupFoldConfig]:
         for size in (1, 32, 64, 128, 256):
             if _fits(size, problem, device):
                 yield from (
-                    Team(size, width)
+                    GroupFoldConfig(size, width)
                     for width in dict.fromkeys((counting.fold_width(problem, device), device.vector_width, 1))
                 )
 
-    def variations(self, problem: P, config: Team, device: DeviceDescription) -> Iterator[Team]:
-        return (Team(size, config.width) for size in (8, 16) if _fits(size, problem, device))
+    def variations(
+        self, problem: P, config: GroupFoldConfig, device: DeviceDescription
+    ) -> Iterator[GroupFoldConfig]:
+        return (GroupFoldConfig(size, config.width) for size in (8, 16) if _fits(size, problem, device))
 
-    def demands(self, problem: P, config: Team, device: DeviceDescription) -> Iterator[Demand]:
+    def launch_costs(
+        self, problem: P, config: GroupFoldConfig, device: DeviceDescription
+    ) -> Iterator[LaunchCost]:
         axes, rows = _step_axes(problem), extent(problem.kept)
         along = axes, config.width
         rounds = ceil_div(extent(axes), config.size * config.width)
         each = (
-            (counting.term_instructions(problem, *along) + Terms(addressing=3 * len(axes))) * rounds
-            + Terms(lanes=2 * config.width, barriers=6 * config.size.bit_length()) * len(problem.folds)
+            (counting.term_instructions(problem, *along) + CostFeatures(addressing=3 * len(axes))) * rounds
+            + CostFeatures(lanes=2 * config.width, barriers=6 * config.size.bit_length()) * len(problem.folds)
             + counting.finish_instructions(problem, *along) * (rounds if problem.stores_every_step else 1)
         )
         moved = counting.traffic(problem.elements, axes)
         if device.is_cpu:
-            each = each * config.size + Terms(group=30, switching=3 * each.total * (config.size - 1))
+            each = each * config.size + CostFeatures(group=30, switching=3 * each.total * (config.size - 1))
             yield counting.independent_items("group_fold", device, rows, each, 1, moved)
         else:
             items = rows * max(config.size, 32)
             yield counting.independent_items("group_fold", device, items, each, config.width, moved)
 
-    def plan(self, problem: P, config: Team, device: DeviceDescription) -> Plan:
+    def plan(self, problem: P, config: GroupFoldConfig, device: DeviceDescription) -> Plan:
         rows = problem.leading.address.slowest_first(problem.kept)
         source = KernelSource(problem, {"row": rows, "step": _step_axes(problem)}, config.width)
         source.define_terms(along="step")
@@ -86,19 +90,21 @@ class MatrixVector(GroupFold[Contraction]):
             return f"it would read the matrix once for each of {rows} rows; it takes at most {_MOST_VECTORS}"
         return super().validate(problem, device)
 
-    def demands(self, problem: Contraction, config: Team, device: DeviceDescription) -> Iterator[Demand]:
-        packing, restated = _with_rows_of_b(problem)
+    def launch_costs(
+        self, problem: Contraction, config: GroupFoldConfig, device: DeviceDescription
+    ) -> Iterator[LaunchCost]:
+        packing, rewritten = _with_rows_of_b(problem)
         matrix = problem.b.tensor
         if packing is not None and not matrix.constant:
             yield cost_model.copy(device, matrix.nbytes)
-        [product] = super().demands(restated, config, device)
-        rereading = Terms(rereading=(extent(problem.rows) - 1) * matrix.nbytes / device.bandwidth)
+        [product] = super().launch_costs(rewritten, config, device)
+        rereading = CostFeatures(rereading=(extent(problem.rows) - 1) * matrix.nbytes / device.bandwidth)
         yield product._replace(serial=product.serial + rereading)
 
-    def plan(self, problem: Contraction, config: Team, device: DeviceDescription) -> Plan:
-        packing, restated = _with_rows_of_b(problem)
-        return (Plan() if packing is None else side_plan(packing, device)) + super().plan(
-            restated, config, device
+    def plan(self, problem: Contraction, config: GroupFoldConfig, device: DeviceDescription) -> Plan:
+        packing, rewritten = _with_rows_of_b(problem)
+        return (Plan() if packing is None else auxiliary_plan(packing, device)) + super().plan(
+            rewritten, config, device
         )
 
 
@@ -115,5 +121,5 @@ def _with_rows_of_b(problem: Contraction) -> tuple[Map | None, Contraction]:
 
 
 def _fits(size: int, problem: Problem, device: DeviceDescription) -> bool:
-    share = 8 if problem.folds_whole and problem.whole_dtype == DType.i64 else 4
+    share = 8 if problem.folds_integers and problem.integer_dtype == DType.i64 else 4
     return size <= device.max_work_group and size * len(problem.folds) * share <= device.usable_local_memory

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from cldnn.kernel_selector.candidate import Modelled
 from cldnn.kernel_selector.codegen.opencl_c import KernelSource, has_short_loop
 from cldnn.kernel_selector.cost import counting
-from cldnn.kernel_selector.cost.cost_model import Demand, Terms
+from cldnn.kernel_selector.cost.cost_model import CostFeatures, LaunchCost
 from cldnn.kernel_selector.device import ACCESS_BYTES, DeviceDescription
 from cldnn.kernel_selector.ir.elements import Element
 from cldnn.kernel_selector.ir.indexing import Axes, ceil_div, extent
@@ -23,7 +23,7 @@ _MOST_RAGGED_STEPS = 9  # Compilers copy a loop for each short loop inside it, w
 
 
 @dataclass(frozen=True)
-class Walk:
+class LoopSchedule:
     """The order in which the kept axes are visited. Vectors of `width` lanes run along `columns`."""
 
     rows: Axes
@@ -46,28 +46,32 @@ class Walk:
 
 
 @dataclass(frozen=True)
-class General(Modelled[Problem, Walk]):
+class LoopNest(Modelled[Problem, LoopSchedule]):
     """One value at a time. It refuses nothing, so every problem has a kernel."""
 
     weighed_as: str = "loop_nest"
 
-    def configs(self, problem: Problem, device: DeviceDescription) -> Iterator[Walk]:
-        yield Walk((), problem.stores[0].target.address.slowest_first(problem.kept), 1)
+    def configs(self, problem: Problem, device: DeviceDescription) -> Iterator[LoopSchedule]:
+        yield LoopSchedule((), problem.stores[0].target.address.slowest_first(problem.kept), 1)
 
-    def variations(self, problem: Problem, config: Walk, device: DeviceDescription) -> Iterator[Walk]:
+    def variations(
+        self, problem: Problem, config: LoopSchedule, device: DeviceDescription
+    ) -> Iterator[LoopSchedule]:
         if device.is_cpu:
             yield from (replace(config, items_per_core=count) for count in (1, 32))
         sizes = (4,) if device.is_cpu else (32, 64, 256)
         yield from (replace(config, group_size=size) for size in sizes if size <= device.max_work_group)
 
-    def demands(self, problem: Problem, config: Walk, device: DeviceDescription) -> Iterator[Demand]:
+    def launch_costs(
+        self, problem: Problem, config: LoopSchedule, device: DeviceDescription
+    ) -> Iterator[LaunchCost]:
         along, steps = (config.columns, config.width), self._steps(problem)
-        term = counting.term_instructions(problem, *along) + Terms(stepping=3 * len(problem.folded))
+        term = counting.term_instructions(problem, *along) + CostFeatures(stepping=3 * len(problem.folded))
         finish = counting.finish_instructions(problem, *along) * (steps if problem.stores_every_step else 1)
         runs = sum(
             len(e.address.runs(axes)) for e in problem.elements for axes in (config.rows, config.columns)
         )
-        each = Terms(addressing=2 * runs, vector=4) + term * steps + finish
+        each = CostFeatures(addressing=2 * runs, vector=4) + term * steps + finish
         moved = counting.traffic(problem.elements, config.columns)
         if not device.is_cpu:
             # Narrow accesses keep too few bytes under way to fill a GPU's memory bus.
@@ -76,7 +80,7 @@ class General(Modelled[Problem, Walk]):
             )
         yield counting.independent_items(self.weighed_as, device, config.vectors, each, config.width, moved)
 
-    def plan(self, problem: Problem, config: Walk, device: DeviceDescription) -> Plan:
+    def plan(self, problem: Problem, config: LoopSchedule, device: DeviceDescription) -> Plan:
         variables = {"row": config.rows, "column": config.columns, "step": self._step_axes(problem)}
         source = KernelSource(problem, variables, config.width, not device.is_cpu)
         source.define_terms(along="column")
@@ -108,7 +112,9 @@ class General(Modelled[Problem, Walk]):
     def _step_axes(self, problem: Problem) -> Axes:
         return problem.leading.address.slowest_first(problem.folded)
 
-    def _define_steps(self, problem: Problem, config: Walk, source: KernelSource) -> dict[str, object]:
+    def _define_steps(
+        self, problem: Problem, config: LoopSchedule, source: KernelSource
+    ) -> dict[str, object]:
         steps = extent(problem.folded)
         return {
             "STEPS": steps,
@@ -118,13 +124,13 @@ class General(Modelled[Problem, Walk]):
         }
 
 
-class Vectorised(General):
+class VectorLoopNest(LoopNest):
     """A vector of neighbouring outputs at a time."""
 
     def validate(self, problem: Problem, device: DeviceDescription) -> str | None:
         return None if problem.kept else "there is a single position, so nothing to fill a vector with"
 
-    def configs(self, problem: Problem, device: DeviceDescription) -> Iterator[Walk]:
+    def configs(self, problem: Problem, device: DeviceDescription) -> Iterator[LoopSchedule]:
         leading = (problem.stores[0].target, *problem.term_elements[:1])
         widest = (
             device.map_width(_itemsize(problem))
@@ -134,19 +140,21 @@ class Vectorised(General):
         for order in dict.fromkeys(element.address.slowest_first(problem.kept) for element in leading):
             for cut in range(len(order)):
                 for width in dict.fromkeys((widest, 4)):
-                    yield Walk(order[:cut], order[cut:], width)
+                    yield LoopSchedule(order[:cut], order[cut:], width)
 
 
-class BySegments(Vectorised):
+class SegmentLoopNest(VectorLoopNest):
     """For folds whose steps are listed. Vectors run only within a cell, whose list their lanes share."""
 
     def validate(self, problem: Problem, device: DeviceDescription) -> str | None:
         return None
 
-    def configs(self, problem: Problem, device: DeviceDescription) -> Iterator[Walk]:
-        yield from General.configs(self, problem, device)
+    def configs(self, problem: Problem, device: DeviceDescription) -> Iterator[LoopSchedule]:
+        yield from LoopNest.configs(self, problem, device)
         cells = _segment(problem).axes
-        yield from (walk for walk in super().configs(problem, device) if cells.isdisjoint(walk.columns))
+        yield from (
+            schedule for schedule in super().configs(problem, device) if cells.isdisjoint(schedule.columns)
+        )
 
     def _steps(self, problem: Problem) -> int:
         return ceil_div(extent(problem.folded), extent(_segment(problem).axes))
@@ -154,7 +162,9 @@ class BySegments(Vectorised):
     def _step_axes(self, problem: Problem) -> Axes:
         return problem.folded
 
-    def _define_steps(self, problem: Problem, config: Walk, source: KernelSource) -> dict[str, object]:
+    def _define_steps(
+        self, problem: Problem, config: LoopSchedule, source: KernelSource
+    ) -> dict[str, object]:
         source.define_pointer("segment_pointer", _segment(problem), "row column", None)
         return {
             "SEGMENTS": _segment(problem).tensor.name,
@@ -176,18 +186,18 @@ def _itemsize(problem: Problem) -> int:
     return problem.stores[0].target.tensor.dtype.numpy.itemsize
 
 
-def _vectors_per_cpu_item(walk: Walk, steps_per_vector: int, device: DeviceDescription) -> int:
+def _vectors_per_cpu_item(schedule: LoopSchedule, steps_per_vector: int, device: DeviceDescription) -> int:
     """All cores get as many items, unless there is too little work to wake them for."""
-    work, cores = walk.vectors * steps_per_vector, device.compute_units
-    items = min(ceil_div(work, _LEAST_CPU_STEPS_PER_ITEM), walk.items_per_core * cores)
-    return ceil_div(walk.vectors, items // cores * cores or items)
+    work, cores = schedule.vectors * steps_per_vector, device.compute_units
+    items = min(ceil_div(work, _LEAST_CPU_STEPS_PER_ITEM), schedule.items_per_core * cores)
+    return ceil_div(schedule.vectors, items // cores * cores or items)
 
 
-def _unrolling(problem: Problem, walk: Walk) -> str:
-    if has_short_loop(walk.columns, walk.width):
+def _unrolling(problem: Problem, schedule: LoopSchedule) -> str:
+    if has_short_loop(schedule.columns, schedule.width):
         return "UNROLL" if extent(problem.folded) * len(problem.folds) <= _MOST_RAGGED_STEPS else "NO_UNROLL"
     affordable = _MOST_UNROLLED_INSTRUCTIONS // max(
-        1, counting.term_instructions(problem, walk.columns, walk.width).total
+        1, counting.term_instructions(problem, schedule.columns, schedule.width).total
     )
     if extent(problem.folded) <= min(affordable, _MOST_UNROLLED_STEPS):
         return "UNROLL"

@@ -6,10 +6,10 @@ from functools import lru_cache, reduce
 from itertools import product
 
 from cldnn.kernel_selector.candidate import Modelled
-from cldnn.kernel_selector.candidates.generic.auxiliary import side_plans
-from cldnn.kernel_selector.candidates.generic.loop_nest import Vectorised, Walk
+from cldnn.kernel_selector.candidates.generic.auxiliary import auxiliary_plans
+from cldnn.kernel_selector.candidates.generic.loop_nest import LoopSchedule, VectorLoopNest
 from cldnn.kernel_selector.cost import cost_model
-from cldnn.kernel_selector.cost.cost_model import Demand
+from cldnn.kernel_selector.cost.cost_model import LaunchCost
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.kernel_selector.ir.elements import moved
 from cldnn.kernel_selector.ir.indexing import Axes, Axis, IndexLike, ceil_div, extent
@@ -21,28 +21,28 @@ from cldnn.primitives.expr.expression import call
 _MOST_TERMS = 100
 """Of all the outputs of a patch. More take long to build, and spill."""
 _PATCHES = (1, 2), (1, 4), (2, 2), (2, 4), (1, 7)
-_WALKER = Vectorised("window_patches", Map, weighed_as="patches")
+_LOOP_NEST = VectorLoopNest("window_patches", Map, weighed_as="patches")
 
 
 @dataclass(frozen=True)
-class Patch:
+class PatchConfig:
     sizes: tuple[int, ...]
-    walk: Walk
+    schedule: LoopSchedule
 
     def __str__(self) -> str:
         """Tuning files store this text, so it must not follow renames."""
-        return f"{'x'.join(map(str, self.sizes))}, {self.walk}"
+        return f"{'x'.join(map(str, self.sizes))}, {self.schedule}"
 
 
-class Patches(Modelled[Window, Patch]):
+class Patches(Modelled[Window, PatchConfig]):
     def validate(self, problem: Window, device: DeviceDescription) -> str | None:
-        if len(problem.folds) > 1 or problem.folds_whole:
+        if len(problem.folds) > 1 or problem.folds_integers:
             return "it takes a single fold of reals"
         if not any(self.configs(problem, device)):
             return "it takes small windows that overlap, with whole vectors of features side by side"
         return None
 
-    def configs(self, problem: Window, device: DeviceDescription) -> Iterator[Patch]:
+    def configs(self, problem: Window, device: DeviceDescription) -> Iterator[PatchConfig]:
         positions, target = _positions(problem), problem.stores[0].target
         *others, features = target.address.slowest_first(problem.kept) or (Axis("none", 1),)
         if not positions or features in positions or not all(map(target.ends_with, positions)):
@@ -53,22 +53,29 @@ class Patches(Modelled[Window, Patch]):
             if extent(problem.folded) * sizes[0] * sizes[-1] ** (len(sizes) - 1) <= _MOST_TERMS:
                 rows = tuple(outer.get(axis, axis) for axis in others)
                 widths = (width for width in dict.fromkeys((widest, 4)) if features.size % width == 0)
-                yield from (Patch(sizes, Walk(rows, (features,), width)) for width in widths)
+                yield from (PatchConfig(sizes, LoopSchedule(rows, (features,), width)) for width in widths)
 
-    def variations(self, problem: Window, config: Patch, device: DeviceDescription) -> Iterator[Patch]:
-        return (replace(config, walk=walk) for walk in _WALKER.variations(problem, config.walk, device))
+    def variations(
+        self, problem: Window, config: PatchConfig, device: DeviceDescription
+    ) -> Iterator[PatchConfig]:
+        return (
+            replace(config, schedule=schedule)
+            for schedule in _LOOP_NEST.variations(problem, config.schedule, device)
+        )
 
-    def demands(self, problem: Window, config: Patch, device: DeviceDescription) -> Iterator[Demand]:
+    def launch_costs(
+        self, problem: Window, config: PatchConfig, device: DeviceDescription
+    ) -> Iterator[LaunchCost]:
         packings, unrolled = _unrolled(problem, config.sizes)
         yield from (
             cost_model.copy(device, p.tensors[0].nbytes) for p in packings if not p.tensors[0].constant
         )
-        yield from _WALKER.demands(unrolled, config.walk, device)
+        yield from _LOOP_NEST.launch_costs(unrolled, config.schedule, device)
 
-    def plan(self, problem: Window, config: Patch, device: DeviceDescription) -> Plan:
+    def plan(self, problem: Window, config: PatchConfig, device: DeviceDescription) -> Plan:
         packings, unrolled = _unrolled(problem, config.sizes)
-        before = side_plans(packings, device)
-        return before + _WALKER.plan(unrolled, config.walk, device)
+        before = auxiliary_plans(packings, device)
+        return before + _LOOP_NEST.plan(unrolled, config.schedule, device)
 
 
 def _positions(problem: Window) -> Axes:

@@ -18,14 +18,14 @@ _DOT_COSTS = {
 
 
 def refusal(problem: Contraction) -> str | None:
-    is_wide = problem.folds_whole and problem.whole_dtype == DType.i64
+    is_wide = problem.folds_integers and problem.integer_dtype == DType.i64
     return "its sums have 32 bits" if is_wide else None
 
 
 def cost_of_step(problem: Contraction, device: DeviceDescription) -> float:
     if problem.byte is not None:
         return _DOT_COSTS[_instruction(problem, device)]
-    return _INTEGER_COST if problem.folds_whole else 1
+    return _INTEGER_COST if problem.folds_integers else 1
 
 
 def constants(problem: Contraction, device: DeviceDescription) -> dict[str, object]:

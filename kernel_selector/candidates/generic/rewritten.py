@@ -1,13 +1,13 @@
-"""Candidates that restate a contraction, and leave the product itself to a tiled kernel."""
+"""Candidates that rewrite a contraction, and leave the product itself to a tiled kernel."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
 from cldnn.kernel_selector.candidate import Modelled
-from cldnn.kernel_selector.candidates.generic.auxiliary import side_plans
+from cldnn.kernel_selector.candidates.generic.auxiliary import auxiliary_plans
 from cldnn.kernel_selector.cost import cost_model
-from cldnn.kernel_selector.cost.cost_model import Demand
+from cldnn.kernel_selector.cost.cost_model import LaunchCost
 from cldnn.kernel_selector.device import DeviceDescription, DotProduct
 from cldnn.kernel_selector.ir.elements import Tensor
 from cldnn.kernel_selector.ir.indexing import extent
@@ -21,7 +21,7 @@ _RELATIVES = 6
 Tiled: TypeAlias = Modelled[Contraction, Any]
 
 
-class Inner(NamedTuple):
+class InnerKernel(NamedTuple):
     kernel: Tiled
     config: Any
 
@@ -29,51 +29,55 @@ class Inner(NamedTuple):
         """Tuning files store this text, so it must not follow renames."""
         return f"by {self.kernel.name}, {self.config}"
 
-    def relatives(self, product: Contraction, device: DeviceDescription) -> Iterator["Inner"]:
+    def relatives(self, product: Contraction, device: DeviceDescription) -> Iterator["InnerKernel"]:
         """The likeliest other parameters of the same kernel."""
         kernel = self.kernel
         ranked = sorted(
             kernel.configs(product, device), key=lambda other: kernel.estimate(product, other, device)
         )
         return (
-            Inner(kernel, other)
+            InnerKernel(kernel, other)
             for other in (*ranked[:_RELATIVES], *kernel.variations(product, self.config, device))
         )
 
 
 @dataclass(frozen=True)
-class Restated(Modelled[Contraction, Inner]):
+class Rewritten(Modelled[Contraction, InnerKernel]):
     kernels: tuple[Tiled, ...]
 
-    def restate(self, problem: Contraction, device: DeviceDescription) -> tuple[list[Map], Contraction]:
+    def rewrite(self, problem: Contraction, device: DeviceDescription) -> tuple[list[Map], Contraction]:
         """The copies to make first, and the product of those."""
         raise NotImplementedError
 
     def validate(self, problem: Contraction, device: DeviceDescription) -> str | None:
-        reasons = [kernel.validate(self.restate(problem, device)[1], device) for kernel in self.kernels]
+        reasons = [kernel.validate(self.rewrite(problem, device)[1], device) for kernel in self.kernels]
         return reasons[-1] if all(reasons) else None
 
-    def configs(self, problem: Contraction, device: DeviceDescription) -> Iterator[Inner]:
-        _, product = self.restate(problem, device)
+    def configs(self, problem: Contraction, device: DeviceDescription) -> Iterator[InnerKernel]:
+        _, product = self.rewrite(problem, device)
         kernel = next(kernel for kernel in self.kernels if kernel.validate(product, device) is None)
-        yield Inner(kernel, kernel.fastest(product, device)[1])
+        yield InnerKernel(kernel, kernel.fastest(product, device)[1])
 
-    def variations(self, problem: Contraction, config: Inner, device: DeviceDescription) -> Iterator[Inner]:
-        return config.relatives(self.restate(problem, device)[1], device)
+    def variations(
+        self, problem: Contraction, config: InnerKernel, device: DeviceDescription
+    ) -> Iterator[InnerKernel]:
+        return config.relatives(self.rewrite(problem, device)[1], device)
 
-    def demands(self, problem: Contraction, config: Inner, device: DeviceDescription) -> Iterator[Demand]:
-        copies, product = self.restate(problem, device)
-        yield from (cost_model.copy(device, 3 * copy.tensors[0].nbytes, "restating") for copy in copies)
-        yield from config.kernel.demands(product, config.config, device)
+    def launch_costs(
+        self, problem: Contraction, config: InnerKernel, device: DeviceDescription
+    ) -> Iterator[LaunchCost]:
+        copies, product = self.rewrite(problem, device)
+        yield from (cost_model.copy(device, 3 * copy.tensors[0].nbytes, "rewriting") for copy in copies)
+        yield from config.kernel.launch_costs(product, config.config, device)
 
-    def plan(self, problem: Contraction, config: Inner, device: DeviceDescription) -> Plan:
-        copies, product = self.restate(problem, device)
-        copying = side_plans(copies, device)
+    def plan(self, problem: Contraction, config: InnerKernel, device: DeviceDescription) -> Plan:
+        copies, product = self.rewrite(problem, device)
+        copying = auxiliary_plans(copies, device)
         return copying + config.kernel.plan(product, config.config, device)
 
 
 @dataclass(frozen=True)
-class DotProducts(Restated):
+class DotProducts(Rewritten):
     """Several 8-bit products in each step, by the device's own instruction where it has one."""
 
     takes_pairs: bool = False
@@ -82,19 +86,19 @@ class DotProducts(Restated):
     def validate(self, problem: Contraction, device: DeviceDescription) -> str | None:
         if (problem.a.tensor.dtype, problem.b.tensor.dtype) != (DType.u8, DType.i8):
             return "it takes 8-bit inputs, and weights that still have 8 bits less their zero point"
-        if not dot_product_packing.word_axes(problem):
+        if not dot_product_packing.packable_axes(problem):
             return "no axis of the sum can be taken four steps at a time"
         return super().validate(problem, device)
 
-    def restate(self, problem: Contraction, device: DeviceDescription) -> tuple[list[Map], Contraction]:
+    def rewrite(self, problem: Contraction, device: DeviceDescription) -> tuple[list[Map], Contraction]:
         by_pairs = device.dot_product == DotProduct.pmaddwd and self.takes_pairs
-        copy, product = dot_product_packing.in_words(
+        copy, product = dot_product_packing.pack_for_dot_products(
             problem, dot_product_packing.PAIR if by_pairs else dot_product_packing.BYTE
         )
         return [copy] if copy else [], product
 
 
-class Im2Col(Restated):
+class Im2Col(Rewritten):
     """Writes out each window of the input as a row, and each filter as a column, then multiplies matrices."""
 
     def validate(self, problem: Contraction, device: DeviceDescription) -> str | None:
@@ -103,7 +107,7 @@ class Im2Col(Restated):
             return f"its matrix of {batch * m} x {k} values is too large"
         return super().validate(problem, device)
 
-    def restate(self, problem: Contraction, device: DeviceDescription) -> tuple[list[Map], Contraction]:
+    def rewrite(self, problem: Contraction, device: DeviceDescription) -> tuple[list[Map], Contraction]:
         batch, depth, column, b = problem.batch, problem.folded, problem.column, problem.b
         varying = replace(problem.a, tensor=replace(problem.a.tensor, constant=False))
         unfolding, rows = rewrites.packed("unfolded", varying, (*batch, *problem.rows, *depth))

@@ -7,10 +7,14 @@ from typing import NamedTuple
 
 from cldnn import cl_kernels
 from cldnn.kernel_selector.candidate import Modelled
-from cldnn.kernel_selector.candidates.generic.auxiliary import side_demands, side_plan, side_plans
+from cldnn.kernel_selector.candidates.generic.auxiliary import (
+    auxiliary_costs,
+    auxiliary_plan,
+    auxiliary_plans,
+)
 from cldnn.kernel_selector.codegen.emitter import C_TYPES, c_type, literal
 from cldnn.kernel_selector.cost import counting
-from cldnn.kernel_selector.cost.cost_model import Demand, Terms
+from cldnn.kernel_selector.cost.cost_model import CostFeatures, LaunchCost
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.kernel_selector.ir.elements import Tensor
 from cldnn.kernel_selector.ir.indexing import ceil_div
@@ -30,8 +34,8 @@ _GPU_ACCESS_INSTRUCTIONS = 30
 
 
 @dataclass(frozen=True)
-class Runs:
-    stretch: int
+class MergeSortConfig:
+    block: int
     """The values that one work item sorts into a first run."""
     share: int
     """The entries that one work item writes in a merge."""
@@ -44,40 +48,42 @@ class _Stage(NamedTuple):
     length: int
 
 
-class MergeSort(Modelled[Sort, Runs]):
-    def configs(self, problem: Sort, device: DeviceDescription) -> Iterator[Runs]:
+class MergeSort(Modelled[Sort, MergeSortConfig]):
+    def configs(self, problem: Sort, device: DeviceDescription) -> Iterator[MergeSortConfig]:
         length, k = problem.inputs[0].shape[-1], problem.output.shape[-1]
         if device.is_cpu:
             parts = (2**power for power in range(device.compute_units.bit_length()))
-            yield from (Runs(ceil_div(length, count), ceil_div(k, count)) for count in parts)
+            yield from (MergeSortConfig(ceil_div(length, count), ceil_div(k, count)) for count in parts)
         else:
-            yield from dict.fromkeys(Runs(min(stretch, length), 4) for stretch in (16, 64, 256))
+            yield from dict.fromkeys(MergeSortConfig(min(block, length), 4) for block in (16, 64, 256))
 
-    def demands(self, problem: Sort, config: Runs, device: DeviceDescription) -> Iterator[Demand]:
+    def launch_costs(
+        self, problem: Sort, config: MergeSortConfig, device: DeviceDescription
+    ) -> Iterator[LaunchCost]:
         for copy in rewrites.plain(*problem.inputs)[0]:
-            yield from side_demands(copy, device)
+            yield from auxiliary_costs(copy, device)
         first, *later = _stages(problem, config)
-        capacity = min(config.stretch, 2 * first.length)
+        capacity = min(config.block, 2 * first.length)
         # In random order, each sort comes twice as late as the last.
         passes = min(capacity, _LEAST_BY_RADIX // 8 if device.is_cpu else capacity).bit_length()
-        merging = capacity * passes * (config.stretch // capacity).bit_length()
-        work = _SCAN_INSTRUCTIONS * config.stretch + _MERGE_INSTRUCTIONS * merging
-        yield _demand(first.runs, work, problem.inputs[0].nbytes, device)
+        merging = capacity * passes * (config.block // capacity).bit_length()
+        work = _SCAN_INSTRUCTIONS * config.block + _MERGE_INSTRUCTIONS * merging
+        yield _launch_cost(first.runs, work, problem.inputs[0].nbytes, device)
         for stage in later:
             work = _MERGE_INSTRUCTIONS * (min(config.share, stage.length) + stage.length.bit_length())
             items = stage.runs * ceil_div(stage.length, config.share)
-            yield _demand(items, work, 16 * stage.runs * stage.length, device)
+            yield _launch_cost(items, work, 16 * stage.runs * stage.length, device)
 
-    def plan(self, problem: Sort, config: Runs, device: DeviceDescription) -> Plan:
+    def plan(self, problem: Sort, config: MergeSortConfig, device: DeviceDescription) -> Plan:
         copies, values = rewrites.plain(*problem.inputs)
         key = DType.i64 if values.dtype == DType.i64 else DType.i32
         first, *later = stages = _stages(problem, config)
         entries = max(stage.runs * stage.length for stage in stages)
         turns = [Tensor.dense(f"runs_{number % 2}", key, (entries, 2)) for number in range(len(later))]
         results = [*turns, problem.output]
-        shared = {"KEY": C_TYPES[key], "LENGTH": values.shape[-1], "STRETCH": config.stretch}
+        shared = {"KEY": C_TYPES[key], "LENGTH": values.shape[-1], "BLOCK": config.block}
 
-        capacity = min(config.stretch, 2 * first.length)
+        capacity = min(config.block, 2 * first.length)
         is_long = capacity > _MOST_PRIVATE_ENTRIES
         scratch = [Tensor.dense("collected", key, (first.runs, 2 * capacity, 2))] * is_long
         constants = shared | {
@@ -95,9 +101,9 @@ class MergeSort(Modelled[Sort, Runs]):
         if problem.threshold is not None:
             constants["THRESHOLD"] = literal(problem.threshold)
         tensors = values, results[0], *scratch
-        plan = side_plans(copies, device)
+        plan = auxiliary_plans(copies, device)
         plan += _launch(
-            ["generic/sorting.h", "generic/sort_stretches.cl"], constants, tensors, first.runs, device
+            ["generic/sorting.h", "generic/sort_blocks.cl"], constants, tensors, first.runs, device
         )
 
         for number, stage in enumerate(later):
@@ -111,7 +117,7 @@ class MergeSort(Modelled[Sort, Runs]):
             }
             tensors = results[number], results[number + 1], *numbering.tensors
             items = stage.runs * ceil_div(stage.length, config.share)
-            plan += side_plan(numbering, device)
+            plan += auxiliary_plan(numbering, device)
             plan += _launch(["generic/sorting.h", "generic/merge_runs.cl"], constants, tensors, items, device)
         return plan
 
@@ -122,9 +128,11 @@ class CountingSort(Modelled[GroupByKey, None]):
     def configs(self, problem: GroupByKey, device: DeviceDescription) -> Iterator[None]:
         yield None
 
-    def demands(self, problem: GroupByKey, config: None, device: DeviceDescription) -> Iterator[Demand]:
+    def launch_costs(
+        self, problem: GroupByKey, config: None, device: DeviceDescription
+    ) -> Iterator[LaunchCost]:
         each = _SCAN_INSTRUCTIONS if device.is_cpu else _GPU_ACCESS_INSTRUCTIONS
-        yield _demand(1, each * (2 * problem.keys + problem.segments), problem.output.nbytes, device)
+        yield _launch_cost(1, each * (2 * problem.keys + problem.segments), problem.output.nbytes, device)
 
     def plan(self, problem: GroupByKey, config: None, device: DeviceDescription) -> Plan:
         return _launch(["generic/counting_sort.cl"], _sizes(problem), problem.tensors, 1, device)
@@ -133,18 +141,20 @@ class CountingSort(Modelled[GroupByKey, None]):
 _BY_MERGING = MergeSort("merging", Sort)
 
 
-class GroupBySorting(Modelled[GroupByKey, Runs]):
+class GroupBySorting(Modelled[GroupByKey, MergeSortConfig]):
     """A merge sort, and then a binary search for each key."""
 
-    def configs(self, problem: GroupByKey, device: DeviceDescription) -> Iterator[Runs]:
+    def configs(self, problem: GroupByKey, device: DeviceDescription) -> Iterator[MergeSortConfig]:
         return _BY_MERGING.configs(_as_sort(problem), device)
 
-    def demands(self, problem: GroupByKey, config: Runs, device: DeviceDescription) -> Iterator[Demand]:
-        yield from _BY_MERGING.demands(_as_sort(problem), config, device)
+    def launch_costs(
+        self, problem: GroupByKey, config: MergeSortConfig, device: DeviceDescription
+    ) -> Iterator[LaunchCost]:
+        yield from _BY_MERGING.launch_costs(_as_sort(problem), config, device)
         searching = _MERGE_INSTRUCTIONS * problem.keys.bit_length()
-        yield _demand(problem.output.shape[0], searching, problem.output.nbytes, device)
+        yield _launch_cost(problem.output.shape[0], searching, problem.output.nbytes, device)
 
-    def plan(self, problem: GroupByKey, config: Runs, device: DeviceDescription) -> Plan:
+    def plan(self, problem: GroupByKey, config: MergeSortConfig, device: DeviceDescription) -> Plan:
         sort = _as_sort(problem)
         tensors = *problem.inputs, sort.output, problem.output
         searching = _launch(
@@ -153,13 +163,13 @@ class GroupBySorting(Modelled[GroupByKey, Runs]):
         return _BY_MERGING.plan(sort, config, device) + searching
 
 
-def _stages(problem: Sort, config: Runs) -> list[_Stage]:
+def _stages(problem: Sort, config: MergeSortConfig) -> list[_Stage]:
     *rows, length = problem.inputs[0].shape
-    stretches = [config.stretch]
-    while stretches[-1] < length:
-        stretches.append(2 * stretches[-1])
+    blocks = [config.block]
+    while blocks[-1] < length:
+        blocks.append(2 * blocks[-1])
     k = problem.output.shape[-1]
-    return [_Stage(math.prod(rows) * ceil_div(length, stretch), min(stretch, k)) for stretch in stretches]
+    return [_Stage(math.prod(rows) * ceil_div(length, block), min(block, k)) for block in blocks]
 
 
 def _as_sort(problem: GroupByKey) -> Sort:
@@ -172,9 +182,9 @@ def _sizes(problem: GroupByKey) -> dict[str, int]:
     return {"COUNT": problem.keys, "SEGMENTS": problem.segments}
 
 
-def _demand(items: int, instructions: int, nbytes: int, device: DeviceDescription) -> Demand:
+def _launch_cost(items: int, instructions: int, nbytes: int, device: DeviceDescription) -> LaunchCost:
     return counting.independent_items(
-        "sorting", device, items, Terms(steps=instructions), 1, Terms(bytes=nbytes)
+        "sorting", device, items, CostFeatures(steps=instructions), 1, CostFeatures(bytes=nbytes)
     )
 
 

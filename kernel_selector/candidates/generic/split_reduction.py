@@ -6,8 +6,8 @@ from typing import Any
 
 from cldnn.kernel_selector.candidate import Modelled
 from cldnn.kernel_selector.candidates.generic.group_fold import GroupFold
-from cldnn.kernel_selector.candidates.generic.loop_nest import Vectorised
-from cldnn.kernel_selector.cost.cost_model import Demand
+from cldnn.kernel_selector.candidates.generic.loop_nest import VectorLoopNest
+from cldnn.kernel_selector.cost.cost_model import LaunchCost
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.kernel_selector.ir.indexing import extent
 from cldnn.kernel_selector.ir.problems import Reduction
@@ -16,7 +16,7 @@ from cldnn.kernel_selector.transforms import rewrites
 
 _LEAST_STEPS = 16
 _STAGE_KERNELS: tuple[Modelled[Any, Any], ...] = (
-    Vectorised("stage", Reduction),
+    VectorLoopNest("stage", Reduction),
     GroupFold("stage", Reduction),
 )
 
@@ -32,10 +32,12 @@ class SplitReduction(Modelled[Reduction, int]):
     def configs(self, problem: Reduction, device: DeviceDescription) -> Iterator[int]:
         return islice(rewrites.split_counts(extent(problem.folded), _LEAST_STEPS), 1, None, 2)
 
-    def demands(self, problem: Reduction, config: int, device: DeviceDescription) -> Iterator[Demand]:
+    def launch_costs(
+        self, problem: Reduction, config: int, device: DeviceDescription
+    ) -> Iterator[LaunchCost]:
         for stage in _stages(problem, config):
             kernel, parameters = _best(stage, device)
-            yield from kernel.demands(stage, parameters, device)
+            yield from kernel.launch_costs(stage, parameters, device)
 
     def plan(self, problem: Reduction, config: int, device: DeviceDescription) -> Plan:
         plan = Plan()
@@ -45,8 +47,8 @@ class SplitReduction(Modelled[Reduction, int]):
         return plan
 
 
-def _stages(problem: Reduction, parts: int) -> tuple[Reduction, Reduction]:
-    return rewrites.split(problem, parts, problem.leading.address.slowest_first(problem.kept))
+def _stages(problem: Reduction, splits: int) -> tuple[Reduction, Reduction]:
+    return rewrites.split(problem, splits, problem.leading.address.slowest_first(problem.kept))
 
 
 def _best(stage: Reduction, device: DeviceDescription) -> tuple[Modelled[Any, Any], Any]:

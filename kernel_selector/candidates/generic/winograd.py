@@ -6,26 +6,26 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from cldnn.kernel_selector.candidate import Modelled
-from cldnn.kernel_selector.candidates.generic.loop_nest import Vectorised, Walk
-from cldnn.kernel_selector.candidates.generic.rewritten import Inner, Tiled
+from cldnn.kernel_selector.candidates.generic.loop_nest import LoopSchedule, VectorLoopNest
+from cldnn.kernel_selector.candidates.generic.rewritten import InnerKernel, Tiled
 from cldnn.kernel_selector.cost import counting
-from cldnn.kernel_selector.cost.cost_model import Demand, Terms
+from cldnn.kernel_selector.cost.cost_model import CostFeatures, LaunchCost
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.kernel_selector.ir.elements import Element
 from cldnn.kernel_selector.ir.indexing import Axes, extent
 from cldnn.kernel_selector.ir.problems import INDEX_LIMIT, Contraction, Map
 from cldnn.kernel_selector.plan import Plan
-from cldnn.kernel_selector.transforms.winograd import POINTS, Transformed, slides_of
+from cldnn.kernel_selector.transforms.winograd import POINTS, WinogradTransform, slides_of
 
 _LEAST_FEATURES = 32
 """With fewer, the transforms cost about what they save, and exact sums are worth more."""
 _CPU_GAP = 48
-_WALKER = Vectorised("winograd", Map)
+_LOOP_NEST = VectorLoopNest("winograd", Map)
 
 
-class Tiles(NamedTuple):
+class WinogradConfig(NamedTuple):
     size: int
-    inner: Inner
+    inner: InnerKernel
 
     def __str__(self) -> str:
         """Tuning files store this text, so it must not follow renames."""
@@ -33,7 +33,7 @@ class Tiles(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Winograd(Modelled[Contraction, Tiles]):
+class Winograd(Modelled[Contraction, WinogradConfig]):
     kernels: tuple[Tiled, ...]
 
     def validate(self, problem: Contraction, device: DeviceDescription) -> str | None:
@@ -46,7 +46,7 @@ class Winograd(Modelled[Contraction, Tiles]):
             return "its transformed tensors are too large, or no tiled kernel takes their product"
         return None
 
-    def configs(self, problem: Contraction, device: DeviceDescription) -> Iterator[Tiles]:
+    def configs(self, problem: Contraction, device: DeviceDescription) -> Iterator[WinogradConfig]:
         for size in POINTS:
             product = _transformed(problem, size, device).product
             kernel = next(
@@ -55,13 +55,17 @@ class Winograd(Modelled[Contraction, Tiles]):
             if kernel and max(t.nbytes for t in product.tensors) < min(
                 INDEX_LIMIT, device.max_allocation // 2
             ):
-                yield Tiles(size, Inner(kernel, kernel.fastest(product, device)[1]))
+                yield WinogradConfig(size, InnerKernel(kernel, kernel.fastest(product, device)[1]))
 
-    def variations(self, problem: Contraction, config: Tiles, device: DeviceDescription) -> Iterator[Tiles]:
+    def variations(
+        self, problem: Contraction, config: WinogradConfig, device: DeviceDescription
+    ) -> Iterator[WinogradConfig]:
         others = config.inner.relatives(_transformed(problem, config.size, device).product, device)
-        return (Tiles(config.size, other) for other in others)
+        return (WinogradConfig(config.size, other) for other in others)
 
-    def demands(self, problem: Contraction, config: Tiles, device: DeviceDescription) -> Iterator[Demand]:
+    def launch_costs(
+        self, problem: Contraction, config: WinogradConfig, device: DeviceDescription
+    ) -> Iterator[LaunchCost]:
         product, points = _transformed(problem, config.size, device).product, (config.size + 2) ** 2
         sides = [problem.a], [problem.b], problem.store_elements
         for elements, transformed in zip(
@@ -70,13 +74,15 @@ class Winograd(Modelled[Contraction, Tiles]):
             if not transformed.tensor.constant:
                 along = _fastest_axis(transformed)
                 width = _width(along, device)
-                each = counting.instructions(elements, (), along, width) + Terms(arithmetic=3 * config.size)
-                moved = counting.traffic(elements, along) + Terms(points=transformed.tensor.nbytes)
+                each = counting.instructions(elements, (), along, width) + CostFeatures(
+                    arithmetic=3 * config.size
+                )
+                moved = counting.traffic(elements, along) + CostFeatures(points=transformed.tensor.nbytes)
                 items = transformed.tensor.nbytes // (4 * points * width)
                 yield counting.independent_items("winograd", device, items, each * points, width, moved)
-        yield from config.inner.kernel.demands(product, config.inner.config, device)
+        yield from config.inner.kernel.launch_costs(product, config.inner.config, device)
 
-    def plan(self, problem: Contraction, config: Tiles, device: DeviceDescription) -> Plan:
+    def plan(self, problem: Contraction, config: WinogradConfig, device: DeviceDescription) -> Plan:
         transformed = _transformed(problem, config.size, device)
         (a, b, output), product = transformed.transforms, transformed.product
         kernel, parameters = config.inner
@@ -85,16 +91,16 @@ class Winograd(Modelled[Contraction, Tiles]):
             as_constant = replace(product.b, tensor=replace(product.b.tensor, constant=True))
             inner = kernel.plan(product.with_factors(product.a, as_constant), parameters, device)
             [packing] = inner.packings
-            before, inner = _walked(transformed.into(packing), device), Plan(inner.launches)
+            before, inner = _transform_plan(transformed.into(packing), device), Plan(inner.launches)
         else:
-            before = Plan(packings=(b,)) if product.b.tensor.constant else _walked(b, device)
+            before = Plan(packings=(b,)) if product.b.tensor.constant else _transform_plan(b, device)
             inner = kernel.plan(product, parameters, device)
-        return _walked(a, device) + before + inner + _walked(output, device)
+        return _transform_plan(a, device) + before + inner + _transform_plan(output, device)
 
 
 @lru_cache(maxsize=64)
-def _transformed(problem: Contraction, size: int, device: DeviceDescription) -> Transformed:
-    return Transformed(problem, size, gap=_CPU_GAP * device.is_cpu)
+def _transformed(problem: Contraction, size: int, device: DeviceDescription) -> WinogradTransform:
+    return WinogradTransform(problem, size, gap=_CPU_GAP * device.is_cpu)
 
 
 def _fastest_axis(element: Element) -> Axes:
@@ -107,6 +113,6 @@ def _width(along: Axes, device: DeviceDescription) -> int:
     return next((width for width in widths if width <= device.vector_width and extent(along) % width == 0), 1)
 
 
-def _walked(transform: Map, device: DeviceDescription) -> Plan:
+def _transform_plan(transform: Map, device: DeviceDescription) -> Plan:
     rows, columns = transform.kept[:-1], transform.kept[-1:]
-    return _WALKER.plan(transform, Walk(rows, columns, _width(columns, device)), device)
+    return _LOOP_NEST.plan(transform, LoopSchedule(rows, columns, _width(columns, device)), device)

@@ -6,10 +6,10 @@ from functools import lru_cache
 
 from cldnn.kernel_selector.candidate import Modelled
 from cldnn.kernel_selector.candidates.generic import products
-from cldnn.kernel_selector.candidates.generic.auxiliary import side_plan
+from cldnn.kernel_selector.candidates.generic.auxiliary import auxiliary_plan
 from cldnn.kernel_selector.codegen.opencl_c import KernelSource
 from cldnn.kernel_selector.cost import cost_model, counting
-from cldnn.kernel_selector.cost.cost_model import Demand, Terms
+from cldnn.kernel_selector.cost.cost_model import CostFeatures, LaunchCost
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.kernel_selector.ir.indexing import Axis, ceil_div
 from cldnn.kernel_selector.ir.problems import Contraction
@@ -17,12 +17,12 @@ from cldnn.kernel_selector.plan import Plan
 from cldnn.kernel_selector.transforms import rewrites
 
 _WIDTH = 4
-_LEAST_DEPTH_PER_PART = 32
+_LEAST_DEPTH_PER_SPLIT = 32
 _REGISTERS_PER_LANE = 384
 
 
 @dataclass(frozen=True)
-class Tile:
+class LocalTile:
     """A work group's m x n outputs, summed `k` steps at a time, and each work item's share of them."""
 
     m: int
@@ -30,12 +30,12 @@ class Tile:
     k: int
     item_m: int
     item_n: int
-    teams: int = 1
+    sliced_k: int = 1
     """Sets of work items that share out each slice's steps, which keeps a small tile's unit busy."""
 
     @property
     def group_size(self) -> int:
-        return self.m // self.item_m * self.n // self.item_n * self.teams
+        return self.m // self.item_m * self.n // self.item_n * self.sliced_k
 
     @property
     def local_bytes(self) -> int:
@@ -44,76 +44,80 @@ class Tile:
 
 # Larger tiles measured no faster: they leave a unit too few groups to overlap its barriers with.
 _TILES = (
-    Tile(64, 128, 16, 8, 8),
-    Tile(128, 64, 16, 8, 8),
-    Tile(64, 64, 16, 8, 4),
-    Tile(64, 64, 16, 4, 4),
-    Tile(128, 32, 16, 8, 4),
-    Tile(32, 64, 16, 4, 4),
-    Tile(32, 64, 32, 4, 4, teams=2),
-    Tile(32, 32, 64, 4, 4, teams=4),
-    Tile(16, 32, 64, 4, 4, teams=8),
-    Tile(16, 32, 8, 4, 4),
+    LocalTile(64, 128, 16, 8, 8),
+    LocalTile(128, 64, 16, 8, 8),
+    LocalTile(64, 64, 16, 8, 4),
+    LocalTile(64, 64, 16, 4, 4),
+    LocalTile(128, 32, 16, 8, 4),
+    LocalTile(32, 64, 16, 4, 4),
+    LocalTile(32, 64, 32, 4, 4, sliced_k=2),
+    LocalTile(32, 32, 64, 4, 4, sliced_k=4),
+    LocalTile(16, 32, 64, 4, 4, sliced_k=8),
+    LocalTile(16, 32, 8, 4, 4),
 )
 
 
 @dataclass(frozen=True)
-class Tiling:
-    tile: Tile
-    parts: int
+class LocalTiling:
+    tile: LocalTile
+    split_k: int
     """How many work groups share each sum. More than one fills the device when outputs are few."""
 
     def __str__(self) -> str:
         """Tuning files store this text, so it must not follow renames."""
         tile = self.tile
         items = f"items of {tile.item_m}x{tile.item_n}"
-        return f"{tile.m}x{tile.n}x{tile.k} in {items}, {tile.teams} teams, {self.parts} parts"
+        return f"{tile.m}x{tile.n}x{tile.k} in {items}, {tile.sliced_k} teams, {self.split_k} parts"
 
 
-class LocalTiles(Modelled[Contraction, Tiling]):
+class LocalTiles(Modelled[Contraction, LocalTiling]):
     def validate(self, problem: Contraction, device: DeviceDescription) -> str | None:
         if _fitting(device):
             return products.refusal(problem)
         least = _TILES[-1]
         return f"it needs work groups of {least.group_size} and {least.local_bytes} bytes of local memory"
 
-    def configs(self, problem: Contraction, device: DeviceDescription) -> Iterator[Tiling]:
+    def configs(self, problem: Contraction, device: DeviceDescription) -> Iterator[LocalTiling]:
         batch, m, n, k = problem.sizes
-        counts = list(rewrites.split_counts(k, _LEAST_DEPTH_PER_PART))
+        counts = list(rewrites.split_counts(k, _LEAST_DEPTH_PER_SPLIT))
         for tile in _fitting(device):
             groups = batch * ceil_div(m, tile.m) * ceil_div(n, tile.n)
-            yield from (Tiling(tile, p) for p in counts if p == 1 or groups * p <= 16 * device.compute_units)
+            yield from (
+                LocalTiling(tile, p) for p in counts if p == 1 or groups * p <= 16 * device.compute_units
+            )
 
-    def demands(self, problem: Contraction, config: Tiling, device: DeviceDescription) -> Iterator[Demand]:
+    def launch_costs(
+        self, problem: Contraction, config: LocalTiling, device: DeviceDescription
+    ) -> Iterator[LaunchCost]:
         batch, m, n, k = problem.sizes
-        tile, parts = config.tile, config.parts
+        tile, split_k = config.tile, config.split_k
         load_a, load_b, finish, moved = _traits(problem)
-        sums, slices = tile.item_m * tile.item_n, ceil_div(k // parts, tile.k)
-        step = Terms(
-            products=sums * products.cost_of_step(problem, device) / tile.teams,
-            local_reads=1.5 * (tile.item_m + tile.item_n) / tile.teams,
+        sums, slices = tile.item_m * tile.item_n, ceil_div(k // split_k, tile.k)
+        step = CostFeatures(
+            products=sums * products.cost_of_step(problem, device) / tile.sliced_k,
+            local_reads=1.5 * (tile.item_m + tile.item_n) / tile.sliced_k,
             fetches_of_a=tile.m * load_a / _WIDTH / tile.group_size,
             fetches_of_b=tile.n * load_b / _WIDTH / tile.group_size,
         )
-        ending = Terms(
-            finish=sums / _WIDTH * finish / tile.teams, gathering=2 * sums * (tile.teams > 1), start=300
+        ending = CostFeatures(
+            finish=sums / _WIDTH * finish / tile.sliced_k, gathering=2 * sums * (tile.sliced_k > 1), start=300
         )
-        each = step * (slices * tile.k) + Terms(barriers=20 * slices) + ending
-        per_unit = ceil_div(batch * parts * ceil_div(m, tile.m) * ceil_div(n, tile.n), device.compute_units)
+        each = step * (slices * tile.k) + CostFeatures(barriers=20 * slices) + ending
+        per_unit = ceil_div(batch * split_k * ceil_div(m, tile.m) * ceil_div(n, tile.n), device.compute_units)
         if device.is_cpu:  # It runs a group's items one by one.
             yield cost_model.launch("local_tiles", device, each * (per_unit * tile.group_size), moved=moved)
         else:
             rounds = ceil_div(per_unit * tile.group_size * (sums + 48), _REGISTERS_PER_LANE * device.lanes)
-            waiting = Terms(own_work=2 * each.total, fetching=500 * slices, round=1000) * rounds
+            waiting = CostFeatures(own_work=2 * each.total, fetching=500 * slices, round=1000) * rounds
             busy = each * (per_unit * tile.group_size / device.lanes)
-            fetching = Terms(second_level=per_unit * slices * tile.k * (tile.m + tile.n) / 4)
+            fetching = CostFeatures(second_level=per_unit * slices * tile.k * (tile.m + tile.n) / 4)
             yield cost_model.launch("local_tiles", device, busy, fetching, waiting, moved=moved)
-        if parts > 1:
-            yield counting.partial_sums(problem, parts, (problem.column,), device)
+        if split_k > 1:
+            yield counting.partial_sums(problem, split_k, (problem.column,), device)
         if _packs_b(problem) and not problem.b.tensor.constant:
-            yield cost_model.copy(device, 4 * batch * n * k, "restating")
+            yield cost_model.copy(device, 4 * batch * n * k, "rewriting")
 
-    def plan(self, problem: Contraction, config: Tiling, device: DeviceDescription) -> Plan:
+    def plan(self, problem: Contraction, config: LocalTiling, device: DeviceDescription) -> Plan:
         before = after = Plan()
         if _packs_b(problem):
             column = problem.column
@@ -122,18 +126,18 @@ class LocalTiles(Modelled[Contraction, Tiling]):
                 problem, problem.b.at({column: padded}), (*problem.batch, *problem.depth, padded)
             )
             before, problem = (
-                side_plan(packing, device),
+                auxiliary_plan(packing, device),
                 problem.with_factors(problem.a, b.at({padded: column})),
             )
-        if config.parts > 1:
+        if config.split_k > 1:
             problem, total = rewrites.split(
-                problem, config.parts, (*problem.batch, *problem.rows, problem.column)
+                problem, config.split_k, (*problem.batch, *problem.rows, problem.column)
             )
-            after = side_plan(total, device)
+            after = auxiliary_plan(total, device)
         return before + _product_plan(problem, config.tile, device) + after
 
 
-def _product_plan(problem: Contraction, tile: Tile, device: DeviceDescription) -> Plan:
+def _product_plan(problem: Contraction, tile: LocalTile, device: DeviceDescription) -> Plan:
     batch, m, n, k = problem.sizes
     a_along_k, b_along_k = _along_k(problem)
     variables = {"g": problem.batch, "m": problem.rows, "n": (problem.column,), "k": problem.depth}
@@ -151,7 +155,7 @@ def _product_plan(problem: Contraction, tile: Tile, device: DeviceDescription) -
         "TILE_K": tile.k,
         "ITEM_M": tile.item_m,
         "ITEM_N": tile.item_n,
-        "TEAMS": tile.teams,
+        "SLICED_K": tile.sliced_k,
         "A_ALONG_K": int(a_along_k),
         "B_ALONG_K": int(b_along_k),
     }
@@ -165,7 +169,7 @@ def _product_plan(problem: Contraction, tile: Tile, device: DeviceDescription) -
     )
 
 
-def _fitting(device: DeviceDescription) -> list[Tile]:
+def _fitting(device: DeviceDescription) -> list[LocalTile]:
     return [
         t
         for t in _TILES
@@ -193,7 +197,7 @@ def _packs_b(problem: Contraction) -> bool:
 
 
 @lru_cache(maxsize=8)
-def _traits(problem: Contraction) -> tuple[float, float, float, Terms]:
+def _traits(problem: Contraction) -> tuple[float, float, float, CostFeatures]:
     """What all tilings share: the instructions for a vector of `a`, of `b` and of output, and the bytes."""
     a_axes = problem.depth if _along_k(problem)[0] else problem.rows
     columns = (problem.column,)
@@ -202,6 +206,6 @@ def _traits(problem: Contraction) -> tuple[float, float, float, Terms]:
         8,
         2 * counting.finish_instructions(problem, columns, _WIDTH).total,
         counting.traffic([problem.a], a_axes)
-        + Terms(bytes=problem.b.tensor.nbytes)
+        + CostFeatures(bytes=problem.b.tensor.nbytes)
         + counting.traffic(problem.store_elements, columns),
     )

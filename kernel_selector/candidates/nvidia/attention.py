@@ -4,17 +4,17 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from cldnn.kernel_selector.candidate import Modelled
-from cldnn.kernel_selector.candidates.generic.auxiliary import side_demands, side_plans
+from cldnn.kernel_selector.candidates.generic.auxiliary import auxiliary_costs, auxiliary_plans
 from cldnn.kernel_selector.codegen.opencl_c import KernelSource
 from cldnn.kernel_selector.cost import cost_model
-from cldnn.kernel_selector.cost.cost_model import Demand, Terms
+from cldnn.kernel_selector.cost.cost_model import CostFeatures, LaunchCost
 from cldnn.kernel_selector.device import DeviceDescription, TensorCores
 from cldnn.kernel_selector.ir.indexing import ceil_div, extent
 from cldnn.kernel_selector.ir.problems import Attention, Map
 from cldnn.kernel_selector.kernel import Need
 from cldnn.kernel_selector.plan import Plan
 from cldnn.kernel_selector.transforms import rewrites
-from cldnn.kernel_selector.transforms.mma_operands import lies_in_chunks
+from cldnn.kernel_selector.transforms.mma_operands import has_mma_layout
 from cldnn.primitives.core.dtypes import DType
 
 _BLOCK = 64
@@ -52,23 +52,25 @@ class TensorAttention(Modelled[Attention, int]):
             if size <= device.max_work_group and _local_bytes(problem, size) <= device.usable_tensor_memory:
                 yield size
 
-    def demands(self, problem: Attention, config: int, device: DeviceDescription) -> Iterator[Demand]:
+    def launch_costs(
+        self, problem: Attention, config: int, device: DeviceDescription
+    ) -> Iterator[LaunchCost]:
         batch, row, token, depth, column = problem.axes
-        for copy in _in_chunks(problem)[0]:
-            yield from side_demands(copy, device)
+        for copy in _in_mma_layout(problem)[0]:
+            yield from auxiliary_costs(copy, device)
         per_unit = ceil_div(extent(batch) * ceil_div(row.size, config // 2), device.compute_units)
-        block = Terms(
+        block = CostFeatures(
             warps=config / 32 * (150 + depth.size + column.size), copies=3 * (depth.size + column.size)
         )
         blocks = ceil_div(token.size, _BLOCK)
-        waiting = Terms(
+        waiting = CostFeatures(
             waiting=1500 * (1 + blocks) * ceil_div(per_unit, _groups_per_unit(problem, config, device))
         )
-        moved = Terms(bytes=sum(tensor.nbytes for tensor in problem.tensors))
+        moved = CostFeatures(bytes=sum(tensor.nbytes for tensor in problem.tensors))
         yield cost_model.launch("attention", device, block * (per_unit * blocks), waiting, moved=moved)
 
     def plan(self, problem: Attention, config: int, device: DeviceDescription) -> Plan:
-        copies, problem = _in_chunks(problem)
+        copies, problem = _in_mma_layout(problem)
         batch, row, token, depth, column = problem.axes
         variables = {"g": batch, "i": (row,), "j": (token,), "d": (depth,), "c": (column,)}
         source = KernelSource(problem, variables, width=2)
@@ -86,7 +88,7 @@ class TensorAttention(Modelled[Attention, int]):
             "ZEROES_NAN": int(problem.zeroes_nan),
         }
         groups = extent(batch) * ceil_div(row.size, config // 2)
-        before = side_plans(copies, device)
+        before = auxiliary_plans(copies, device)
         files = ["nvidia/ptx.h", "nvidia/attention.cl"]
         return before + source.plan(
             files,
@@ -100,11 +102,11 @@ class TensorAttention(Modelled[Attention, int]):
         )
 
 
-def _in_chunks(problem: Attention) -> tuple[list[Map], Attention]:
+def _in_mma_layout(problem: Attention) -> tuple[list[Map], Attention]:
     batch, row, token, depth, column = problem.axes
     copies = []
     for name, axes in {"query": (row, depth), "key": (token, depth), "value": (token, column)}.items():
-        if not lies_in_chunks(operand := getattr(problem, name), axes[1:], DType.f16):
+        if not has_mma_layout(operand := getattr(problem, name), axes[1:], DType.f16):
             copy, operand = rewrites.packed(f"packed_{name}", operand, (*batch, *axes), DType.f16)
             copies.append(copy)
             problem = replace(problem, **{name: operand})  # type: ignore[arg-type]

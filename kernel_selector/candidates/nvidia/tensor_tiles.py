@@ -6,10 +6,14 @@ from functools import lru_cache
 
 from cldnn.kernel_selector.candidate import Modelled
 from cldnn.kernel_selector.candidates.generic import products
-from cldnn.kernel_selector.candidates.generic.auxiliary import side_demands, side_plan, side_plans
+from cldnn.kernel_selector.candidates.generic.auxiliary import (
+    auxiliary_costs,
+    auxiliary_plan,
+    auxiliary_plans,
+)
 from cldnn.kernel_selector.codegen.opencl_c import KernelSource
 from cldnn.kernel_selector.cost import cost_model, counting
-from cldnn.kernel_selector.cost.cost_model import Demand, Terms
+from cldnn.kernel_selector.cost.cost_model import CostFeatures, LaunchCost
 from cldnn.kernel_selector.device import ACCESS_BYTES, DeviceDescription, TensorCores
 from cldnn.kernel_selector.ir.indexing import ceil_div
 from cldnn.kernel_selector.ir.problems import Contraction
@@ -20,38 +24,38 @@ from cldnn.primitives.core.dtypes import FLOATS, DType
 from cldnn.primitives.core.precision import Precision
 
 _LINE_BYTES, _STEP_BYTES = 128, 32
-_LEAST_SLICES_PER_PART = 4
+_LEAST_SLICES_PER_SPLIT = 4
 
 
 @dataclass(frozen=True)
-class Tile:
+class TensorCoreTile:
     """Squads of four warps, each with `blocks` times 64 rows by `columns`."""
 
-    squads_m: int
-    squads_n: int
+    warpgroups_m: int
+    warpgroups_n: int
     blocks: int
     columns: int
     stages: int
-    parts: int = 1
+    split_k: int = 1
     """How many work groups share each sum."""
     caches_a: bool = False
 
     def __str__(self) -> str:
         """Tuning files store this text, so it must not follow renames."""
-        squads = f"{self.squads_m}x{self.squads_n} squads of {64 * self.blocks}x{self.columns}"
-        return f"{squads}, {self.stages} stages, {self.parts} parts{', a cached' * self.caches_a}"
+        shape = f"{self.warpgroups_m}x{self.warpgroups_n} squads of {64 * self.blocks}x{self.columns}"
+        return f"{shape}, {self.stages} stages, {self.split_k} parts{', a cached' * self.caches_a}"
 
     @property
     def m(self) -> int:
-        return self.squads_m * self.blocks * 64
+        return self.warpgroups_m * self.blocks * 64
 
     @property
     def n(self) -> int:
-        return self.squads_n * self.columns
+        return self.warpgroups_n * self.columns
 
     @property
     def group_size(self) -> int:
-        return 128 * self.squads_m * self.squads_n
+        return 128 * self.warpgroups_m * self.warpgroups_n
 
     @property
     def sums(self) -> int:
@@ -62,7 +66,7 @@ class Tile:
         return self.stages * (self.m + self.n) * _LINE_BYTES
 
 
-class WarpTiles(Modelled[Contraction, Tile]):
+class WarpTiles(Modelled[Contraction, TensorCoreTile]):
     """By `mma.sync`, in f16, tf32 or 8 bits."""
 
     needs = TensorCores.warp
@@ -70,14 +74,14 @@ class WarpTiles(Modelled[Contraction, Tile]):
     header = "nvidia/warp_products.h"
     spare_registers = 72
     """What a work item needs beside its sums."""
-    tiles: tuple[Tile, ...] = (
-        Tile(1, 1, 1, 32, 6),
-        Tile(1, 1, 1, 64, 4),
-        Tile(1, 1, 2, 32, 3),
-        Tile(1, 1, 2, 64, 3),
-        Tile(1, 2, 2, 64, 3),
-        Tile(1, 1, 4, 64, 2),
-        Tile(1, 2, 4, 64, 3),
+    tiles: tuple[TensorCoreTile, ...] = (
+        TensorCoreTile(1, 1, 1, 32, 6),
+        TensorCoreTile(1, 1, 1, 64, 4),
+        TensorCoreTile(1, 1, 2, 32, 3),
+        TensorCoreTile(1, 1, 2, 64, 3),
+        TensorCoreTile(1, 2, 2, 64, 3),
+        TensorCoreTile(1, 1, 4, 64, 2),
+        TensorCoreTile(1, 2, 4, 64, 3),
     )
 
     def validate(self, problem: Contraction, device: DeviceDescription) -> str | None:
@@ -85,57 +89,61 @@ class WarpTiles(Modelled[Contraction, Tile]):
             return f"it needs {self.needs.hardware}"
         if (types := _operand_types(problem)) is None:
             return 'it takes f16 or 8-bit operands; precision="tf32" or "f16" allows f32 ones'
-        if mma_operands.in_chunks(problem, *types) is None:
+        if mma_operands.in_mma_layout(problem, *types) is None:
             return "no axis of the first operand can be laid out in chunks of 16 bytes"
         if not any(self.configs(problem, device)):
             return "it needs work groups of 128, or more local memory"
         return products.refusal(problem)
 
-    def configs(self, problem: Contraction, device: DeviceDescription) -> Iterator[Tile]:
-        restated = _restated(problem)
-        batch, m, n, _ = restated.problem.sizes
-        slices = _slices(restated.problem, 1)
+    def configs(self, problem: Contraction, device: DeviceDescription) -> Iterator[TensorCoreTile]:
+        rewritten = _rewritten(problem)
+        batch, m, n, _ = rewritten.problem.sizes
+        slices = _slices(rewritten.problem, 1)
         for tile in self.tiles:
             is_oversized = tile.m >= 2 * max(m, 64) or tile.n >= 2 * max(n, 32)
-            if is_oversized or (tile.columns % 64 and not restated.b_along_k):
+            if is_oversized or (tile.columns % 64 and not rewritten.b_along_k):
                 continue
             groups = batch * ceil_div(m, tile.m) * ceil_div(n, tile.n)
             filling = (waves * device.compute_units // groups for waves in (1, 2, 4))
-            for wanted in dict.fromkeys((1, *(min(p, slices // _LEAST_SLICES_PER_PART) for p in filling))):
+            for wanted in dict.fromkeys((1, *(min(p, slices // _LEAST_SLICES_PER_SPLIT) for p in filling))):
                 each = ceil_div(slices, max(wanted, 1))
                 room = max(2, device.usable_tensor_memory * tile.stages // tile.local_bytes)
-                fitted = replace(tile, stages=min(tile.stages, each, room), parts=ceil_div(slices, each))
+                fitted = replace(tile, stages=min(tile.stages, each, room), split_k=ceil_div(slices, each))
                 if wanted and _fits(fitted, device):
                     yield fitted
 
-    def variations(self, problem: Contraction, config: Tile, device: DeviceDescription) -> Iterator[Tile]:
-        slices = _slices(_restated(problem).problem, config.parts)
+    def variations(
+        self, problem: Contraction, config: TensorCoreTile, device: DeviceDescription
+    ) -> Iterator[TensorCoreTile]:
+        slices = _slices(_rewritten(problem).problem, config.split_k)
         others = (replace(config, stages=stages) for stages in (2, 3, 4, 6) if stages <= slices)
         yield from (tile for tile in others if _fits(tile, device))
         if problem.a.bounds:
             yield replace(config, caches_a=True)
 
-    def demands(self, problem: Contraction, config: Tile, device: DeviceDescription) -> Iterator[Demand]:
-        restated, tile = _restated(problem), config
-        product, finish, moved = restated.problem, *_traits(problem, tile.parts > 1)
+    def launch_costs(
+        self, problem: Contraction, config: TensorCoreTile, device: DeviceDescription
+    ) -> Iterator[LaunchCost]:
+        rewritten, tile = _rewritten(problem), config
+        product, finish, moved = rewritten.problem, *_traits(problem, tile.split_k > 1)
         batch, m, n, k = product.sizes
-        for copy in restated.copies:
-            yield from side_demands(copy, device)
-        groups = batch * tile.parts * ceil_div(m, tile.m) * ceil_div(n, tile.n)
-        per_unit, slices = ceil_div(groups, device.compute_units), _slices(product, tile.parts)
+        for copy in rewritten.copies:
+            yield from auxiliary_costs(copy, device)
+        groups = batch * tile.split_k * ceil_div(m, tile.m) * ceil_div(n, tile.n)
+        per_unit, slices = ceil_div(groups, device.compute_units), _slices(product, tile.split_k)
         resident = min(self._groups_per_unit(tile, device), per_unit)
         depth = min(k * _itemsize(product) / _LINE_BYTES, slices)
         outputs = tile.m * tile.n / 8
 
-        multiplying = Terms(
+        multiplying = CostFeatures(
             products=depth * tile.m * tile.n / 32 / self.needs * 2,
             local_reads=depth * tile.group_size / 128 * (64 * tile.blocks + tile.columns * tile.blocks),
         )
-        fetching = Terms(a=min(tile.m, m), b=min(tile.n, n)) * (depth * _LINE_BYTES / 48)
-        checks = len(product.a.bounds) + 4 * (not restated.a_along_k)
-        issuing = Terms(copies=tile.m + tile.n, checks=tile.m * checks) * (slices / 4)
-        issuing += finish * (outputs / 32) + Terms(groups=tile.group_size)
-        waiting = Terms(
+        fetching = CostFeatures(a=min(tile.m, m), b=min(tile.n, n)) * (depth * _LINE_BYTES / 48)
+        checks = len(product.a.bounds) + 4 * (not rewritten.a_along_k)
+        issuing = CostFeatures(copies=tile.m + tile.n, checks=tile.m * checks) * (slices / 4)
+        issuing += finish * (outputs / 32) + CostFeatures(groups=tile.group_size)
+        waiting = CostFeatures(
             start=1500,
             slices=100 * slices,
             exposed=600 * slices / max(1, tile.stages - 1),
@@ -146,28 +154,28 @@ class WarpTiles(Modelled[Contraction, Tile]):
         yield cost_model.launch(
             self.name, device, *loads, waiting * ceil_div(per_unit, resident), moved=moved
         )
-        if tile.parts > 1:
-            yield counting.partial_sums(product, tile.parts, (product.column,), device)
+        if tile.split_k > 1:
+            yield counting.partial_sums(product, tile.split_k, (product.column,), device)
 
-    def plan(self, problem: Contraction, config: Tile, device: DeviceDescription) -> Plan:
-        restated, tile = _restated(problem), config
-        product = restated.problem
+    def plan(self, problem: Contraction, config: TensorCoreTile, device: DeviceDescription) -> Plan:
+        rewritten, tile = _rewritten(problem), config
+        product = rewritten.problem
         batch, m, n, k = product.sizes
-        before, after = side_plans(restated.copies, device), Plan()
+        before, after = auxiliary_plans(rewritten.copies, device), Plan()
         storing, matrices = product, product.batch
-        if tile.parts > 1:
+        if tile.split_k > 1:
             order = (*product.batch, *product.rows, product.column)
-            storing, part, total = rewrites.into_partial_sums(product, tile.parts, order)
-            matrices, after = (part, *matrices), side_plan(total, device)
+            storing, part, total = rewrites.into_partial_sums(product, tile.split_k, order)
+            matrices, after = (part, *matrices), auxiliary_plan(total, device)
 
         tensors, outside = storing.tensors, None
         if product.a.bounds and product.a.fill:
             padding = rewrites.padding_of(product.a, ACCESS_BYTES)
             [outside] = padding.tensors
-            before, tensors = before + side_plan(padding, device), (*tensors, outside)
+            before, tensors = before + auxiliary_plan(padding, device), (*tensors, outside)
 
         variables = {"g": matrices, "m": product.rows, "n": (product.column,), "k": product.depth}
-        source = KernelSource(storing, variables, _width(storing, restated.b_along_k))
+        source = KernelSource(storing, variables, _width(storing, rewritten.b_along_k))
         source.define_pointer("a_pointer", product.a, "g m k", outside)
         source.define_pointer("b_pointer", product.b, "g n k", None)
         source.define_check("a_exists", () if outside else product.a.bounds, "g m k")
@@ -178,21 +186,21 @@ class WarpTiles(Modelled[Contraction, Tile]):
             "M": m,
             "N": n,
             "K": k,
-            "PARTS": tile.parts,
-            "SLICES": _slices(product, tile.parts),
+            "SPLIT_K": tile.split_k,
+            "SLICES": _slices(product, tile.split_k),
             "STEPS_PER_SLICE": ceil_div(min(k * _itemsize(product), _LINE_BYTES), _STEP_BYTES),
             "OPERAND_BYTES": _itemsize(product),
-            "SQUADS_M": tile.squads_m,
-            "SQUADS_N": tile.squads_n,
+            "WARPGROUPS_M": tile.warpgroups_m,
+            "WARPGROUPS_N": tile.warpgroups_n,
             "BLOCKS": tile.blocks,
-            "SQUAD_N": tile.columns,
+            "WARPGROUP_N": tile.columns,
             "STAGES": tile.stages,
-            "A_ALONG_K": int(restated.a_along_k),
-            "B_ALONG_K": int(restated.b_along_k),
+            "A_ALONG_K": int(rewritten.a_along_k),
+            "B_ALONG_K": int(rewritten.b_along_k),
             "A_IS_REREAD": int(tile.caches_a),
-            **self._instruction(tile, restated),
+            **self._instruction(tile, rewritten),
         }
-        groups = batch * tile.parts * ceil_div(m, tile.m) * ceil_div(n, tile.n)
+        groups = batch * tile.split_k * ceil_div(m, tile.m) * ceil_div(n, tile.n)
         files = ["nvidia/ptx.h", self.header, "nvidia/tensor_tiles.cl"]
         main = source.plan(
             files,
@@ -206,13 +214,13 @@ class WarpTiles(Modelled[Contraction, Tile]):
         )
         return before + main + after
 
-    def _instruction(self, tile: Tile, restated: mma_operands.InChunks) -> dict[str, str]:
+    def _instruction(self, tile: TensorCoreTile, rewritten: mma_operands.MmaOperands) -> dict[str, str]:
         return {}
 
-    def _registers(self, tile: Tile) -> int:
+    def _registers(self, tile: TensorCoreTile) -> int:
         return tile.sums + self.spare_registers
 
-    def _groups_per_unit(self, tile: Tile, device: DeviceDescription) -> int:
+    def _groups_per_unit(self, tile: TensorCoreTile, device: DeviceDescription) -> int:
         return device.resident_groups(tile.group_size, self._registers(tile), tile.local_bytes)
 
 
@@ -224,35 +232,35 @@ class WarpgroupTiles(WarpTiles):
     header = "nvidia/warpgroup_products.h"
     spare_registers = 48
     tiles = (
-        Tile(1, 1, 1, 32, 12),
-        Tile(1, 1, 1, 32, 4),
-        Tile(1, 1, 1, 64, 6),
-        Tile(1, 1, 1, 64, 3),
-        Tile(1, 1, 1, 96, 3),
-        Tile(1, 1, 1, 128, 3),
-        Tile(1, 1, 1, 160, 3),
-        Tile(1, 1, 2, 32, 3),
-        Tile(1, 1, 2, 64, 3),
-        Tile(2, 1, 1, 64, 4),
-        Tile(2, 1, 1, 128, 3),
-        Tile(2, 1, 1, 128, 5),
-        Tile(2, 1, 1, 192, 4),
-        Tile(2, 1, 1, 256, 4),
-        Tile(2, 1, 2, 64, 2),
-        Tile(2, 1, 2, 128, 4),
+        TensorCoreTile(1, 1, 1, 32, 12),
+        TensorCoreTile(1, 1, 1, 32, 4),
+        TensorCoreTile(1, 1, 1, 64, 6),
+        TensorCoreTile(1, 1, 1, 64, 3),
+        TensorCoreTile(1, 1, 1, 96, 3),
+        TensorCoreTile(1, 1, 1, 128, 3),
+        TensorCoreTile(1, 1, 1, 160, 3),
+        TensorCoreTile(1, 1, 2, 32, 3),
+        TensorCoreTile(1, 1, 2, 64, 3),
+        TensorCoreTile(2, 1, 1, 64, 4),
+        TensorCoreTile(2, 1, 1, 128, 3),
+        TensorCoreTile(2, 1, 1, 128, 5),
+        TensorCoreTile(2, 1, 1, 192, 4),
+        TensorCoreTile(2, 1, 1, 256, 4),
+        TensorCoreTile(2, 1, 2, 64, 2),
+        TensorCoreTile(2, 1, 2, 128, 4),
     )
 
     def validate(self, problem: Contraction, device: DeviceDescription) -> str | None:
         is_tf32 = _operand_types(problem) == (DType.f32, DType.f32)
         return super().validate(problem, device) or ("it cannot round f32 to tf32" if is_tf32 else None)
 
-    def _instruction(self, tile: Tile, restated: mma_operands.InChunks) -> dict[str, str]:
+    def _instruction(self, tile: TensorCoreTile, rewritten: mma_operands.MmaOperands) -> dict[str, str]:
         """C's preprocessor cannot count out its operands."""
         count = tile.columns // 2
-        if restated.problem.folds_whole:
+        if rewritten.problem.folds_integers:
             types, flags = "k32.s32.u8.s8", "1"
         else:
-            types, flags = "k16.f32.f16.f16", f"1, 1, 1, {1 - restated.a_along_k}, {1 - restated.b_along_k}"
+            types, flags = "k16.f32.f16.f16", f"1, 1, 1, {1 - rewritten.a_along_k}, {1 - rewritten.b_along_k}"
         numbers = ", ".join(f"%{number}" for number in range(count))
         operands = f"{{{numbers}}}, %{count}, %{count + 1}, {flags}"
         text = f"wgmma.mma_async.sync.aligned.m64n{tile.columns}{types} {operands};"
@@ -262,29 +270,29 @@ class WarpgroupTiles(WarpTiles):
 
 def _operand_types(problem: Contraction) -> tuple[DType, DType] | None:
     types = problem.a.tensor.dtype, problem.b.tensor.dtype
-    if problem.folds_whole or not all(dtype in FLOATS for dtype in types):
-        return types if problem.folds_whole and types == (DType.u8, DType.i8) else None
+    if problem.folds_integers or not all(dtype in FLOATS for dtype in types):
+        return types if problem.folds_integers and types == (DType.u8, DType.i8) else None
     if types == (DType.f16, DType.f16) or problem.precision == Precision.f16:
         return DType.f16, DType.f16
     return (DType.f32, DType.f32) if problem.precision == Precision.tf32 else None
 
 
-def _restated(problem: Contraction) -> mma_operands.InChunks:
+def _rewritten(problem: Contraction) -> mma_operands.MmaOperands:
     types = _operand_types(problem)
-    restated = types and mma_operands.in_chunks(problem, *types)
-    assert restated
-    return restated
+    rewritten = types and mma_operands.in_mma_layout(problem, *types)
+    assert rewritten
+    return rewritten
 
 
 def _itemsize(product: Contraction) -> int:
     return product.a.tensor.dtype.numpy.itemsize
 
 
-def _slices(product: Contraction, parts: int) -> int:
-    return ceil_div(product.sizes[3] * _itemsize(product), _LINE_BYTES * parts)
+def _slices(product: Contraction, split_k: int) -> int:
+    return ceil_div(product.sizes[3] * _itemsize(product), _LINE_BYTES * split_k)
 
 
-def _fits(tile: Tile, device: DeviceDescription) -> bool:
+def _fits(tile: TensorCoreTile, device: DeviceDescription) -> bool:
     return tile.group_size <= device.max_work_group and tile.local_bytes <= device.usable_tensor_memory
 
 
@@ -297,12 +305,12 @@ def _width(product: Contraction, b_along_k: bool) -> int:
 
 
 @lru_cache(maxsize=16)
-def _traits(problem: Contraction, is_split: bool) -> tuple[Terms, Terms]:
+def _traits(problem: Contraction, is_split: bool) -> tuple[CostFeatures, CostFeatures]:
     """What all tiles share: the instructions that finish eight sums, and the bytes."""
-    _, product, _, b_along_k = _restated(problem)
-    operands = Terms(bytes=product.a.tensor.nbytes + product.b.tensor.nbytes)
+    _, product, _, b_along_k = _rewritten(problem)
+    operands = CostFeatures(bytes=product.a.tensor.nbytes + product.b.tensor.nbytes)
     if is_split:
-        return Terms(accesses=16), operands
+        return CostFeatures(accesses=16), operands
     columns, width = (product.column,), _width(product, b_along_k)
     finish = counting.finish_instructions(product, columns, width) * (8 / width)
     return finish, operands + counting.traffic(product.store_elements, columns)

@@ -1,14 +1,14 @@
-// The first stage of a sort: the best KEPT values of each stretch of a row, as a sorted run.
+// The first stage of a sort: the best KEPT values of each block of a row, as a sorted run.
 //
-// A work item takes a stretch. It collects the values that beat the worst one kept so far. Whenever it has CAPACITY,
-// it sorts them and keeps the best, so the work is at most STRETCH * log(KEPT).
+// A work item takes a block. It collects the values that beat the worst one kept so far. Whenever it has CAPACITY,
+// it sorts them and keeps the best, so the work is at most BLOCK * log(KEPT).
 //
-// Expects  VALUE (its C type), IS_REAL, LARGEST, LENGTH (of a row), STRETCH, KEPT, CAPACITY, ITEMS
+// Expects  VALUE (its C type), IS_REAL, LARGEST, LENGTH (of a row), BLOCK, KEPT, CAPACITY, ITEMS
 //          THRESHOLD, if only better values count
 //          HAS_SCRATCH  whether the collected values lie in global memory
 //          LEAST_BY_RADIX  how many of them are worth a table of digits
 
-#define STRETCHES ((LENGTH + STRETCH - 1u) / STRETCH)
+#define BLOCKS ((LENGTH + BLOCK - 1u) / BLOCK)
 
 // Floats are ordered as their sign and magnitude are, with both zeros equal and NaN above infinity.
 static inline KEY key_of(VALUE value) {
@@ -54,7 +54,7 @@ static void merge_sort(RUN_SPACE entry** entries, RUN_SPACE entry** spare, uint 
     }
 }
 
-__kernel void sort_stretches(const __global VALUE* values, __global result* runs
+__kernel void sort_blocks(const __global VALUE* values, __global result* runs
 #if HAS_SCRATCH
                              , __global entry* scratch
 #endif
@@ -67,8 +67,8 @@ __kernel void sort_stretches(const __global VALUE* values, __global result* runs
     entry scratch[2 * CAPACITY];
 #endif
     RUN_SPACE entry *entries = scratch, *spare = scratch + CAPACITY;
-    values += item / STRETCHES * LENGTH;
-    const uint first = item % STRETCHES * STRETCH, end = LESSER(first + STRETCH, LENGTH);
+    values += item / BLOCKS * LENGTH;
+    const uint first = item % BLOCKS * BLOCK, end = LESSER(first + BLOCK, LENGTH);
 
 #ifdef THRESHOLD
     KEY worst = key_of(THRESHOLD) - 1;
