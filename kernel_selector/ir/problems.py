@@ -338,6 +338,11 @@ class Handwritten(Opaque):
     source: str
     items: int
 
+    def __repr__(self) -> str:
+        """Tuning files are keyed by this text, so the fields keep the order of the first release."""
+        names = "kept", "stores", "folded", "folds", "source", "inputs", "output", "items"
+        return f"Handwritten({', '.join(f'{name}={getattr(self, name)!r}' for name in names)})"
+
 
 def _is_integer(expr: Expr) -> bool:
     if isinstance(expr, Call):
