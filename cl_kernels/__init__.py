@@ -1,4 +1,12 @@
-"""The OpenCL C sources. All build as OpenCL C 1.2 with no extension. Some use more where a device has it."""
+"""The OpenCL C kernel templates, and the headers that they share.
+
+`generic/` runs on any device, and `cpu/`, `gpu/` and `nvidia/` on those. `include/` has the headers. All
+build as OpenCL C 1.2 with no extension; some use more where a device has it.
+
+To add a kernel, write a template in its device's folder. Start it with a comment that lists the macros and
+generated functions that it expects, such as `finish()`. Then write the candidate that defines those, as
+`kernel_selector/candidates/__init__.py` describes.
+"""
 
 import re
 from collections.abc import Mapping
@@ -8,10 +16,11 @@ from importlib import resources
 
 @cache
 def read(name: str) -> str:
-    """With the files that it includes in place, so that a source holds all that it depends on."""
+    """The text of a file, with its includes expanded, so that the source alone identifies the kernel."""
     text = resources.files(__name__).joinpath(name).read_text(encoding="utf-8")
     return re.sub(r'^#include "(.+)"$', lambda line: read(line[1]), text, flags=re.MULTILINE)
 
 
 def defining(macros: Mapping[str, object]) -> str:
+    """A `#define` line for each macro."""
     return "\n".join(f"#define {name} {value}" for name, value in macros.items())

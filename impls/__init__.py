@@ -1,4 +1,7 @@
-"""The implementation map, and the factories that state each node as kernel problems."""
+"""The implementation map, and its factories, which lower each primitive to kernel problems.
+
+To implement a primitive, write a function that yields its problems, and mark it with `@implements`.
+"""
 
 from cldnn.impls import attention, contractions, handwritten, maps, reductions, sorting, windows
 from cldnn.impls.registry import IMPLEMENTATIONS, Key, is_implemented, look_up

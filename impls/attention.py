@@ -1,4 +1,4 @@
-"""Attention, stated as one problem."""
+"""Lowers fused attention to one `Attention` problem."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""Convolutions and matrix products, stated as sums of products."""
+"""Lowers convolutions and matrix products to sums of products."""
 
 from collections.abc import Iterator
 

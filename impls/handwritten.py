@@ -1,4 +1,4 @@
-"""The primitives that are no loop nest, and bring a kernel of their own."""
+"""Lowers the primitives that are not loop nests, and bring their own kernel source."""
 
 import math
 from collections.abc import Iterator

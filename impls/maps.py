@@ -1,4 +1,4 @@
-"""Elementwise and movement primitives, stated as maps."""
+"""Lowers elementwise and data-movement primitives to `Map` problems."""
 
 from collections.abc import Iterator
 from dataclasses import replace

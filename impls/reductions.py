@@ -1,4 +1,4 @@
-"""Softmax, statistics and sums of gradients, stated as reductions."""
+"""Lowers softmax, statistics and sums of gradients to `Reduction` problems."""
 
 from collections.abc import Collection, Iterator
 

@@ -1,4 +1,4 @@
-"""The implementation map: what is possible. The kernel selector decides what is fastest."""
+"""The implementation map: the factory that lowers each primitive, by engine, dtype and format."""
 
 from collections.abc import Callable, Iterable
 from itertools import product
@@ -17,7 +17,7 @@ F = TypeVar("F", bound=Factory)
 
 
 class Key(NamedTuple):
-    """The dtype and the format are those of the primitive's first input."""
+    """A key of the implementation map. The dtype and the format are those of the primitive's first input."""
 
     primitive: type[Primitive]
     engine: EngineType
@@ -37,6 +37,8 @@ def implements(
     formats: Iterable[Format] = Format,
     engines: Iterable[EngineType] = (EngineType.ocl,),
 ) -> Callable[[F], F]:
+    """A decorator that registers a factory for every combination of these keys."""
+
     def register(factory: F) -> F:
         for primitive, engine, dtype, format in product(primitives, engines, dtypes, formats):
             IMPLEMENTATIONS[Key(primitive, engine, dtype, format)] = factory

@@ -1,4 +1,4 @@
-"""A node's place in the compiled graph, as a factory sees it."""
+"""The `Site` that a factory is given: a node's tensors and its fused epilogue."""
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -16,6 +16,8 @@ _FIRST_FOLD = Folded()
 
 @dataclass(frozen=True)
 class Site:
+    """One node's tensors, by id, and what it writes. `stores` applies the epilogue for the factory."""
+
     tensors: Mapping[NodeId, Tensor]
     writes: Mapping[NodeId, Expr]
     """The node's output, or the variables that it updates, with everything that was fused into each."""
@@ -42,7 +44,7 @@ class Site:
         )
 
     def bind(self, expr: Expr, indices: tuple[IndexLike, ...], shape: Shape) -> Expr:
-        """`expr` at one position of `shape`."""
+        """Lowers a graph expression to kernel IR, at the position `indices` of `shape`."""
 
         def bound(leaf: Expr) -> Expr:
             match leaf:
@@ -62,7 +64,7 @@ class Site:
         return expr.map_leaves(bound)
 
     def _at(self, read: At) -> Expr:
-        """Its indices are bound already."""
+        """Lowers a read with bound indices: to an `Element` if they are affine, or else to a `Lookup`."""
         lines = [linear_form(index, Position) for index in read.indices]
         element = replace(self[read.node][(_index(line) if line else 0 for line in lines)], fill=read.fill)
         computed = tuple((axis, read.indices[axis]) for axis, line in enumerate(lines) if line is None)

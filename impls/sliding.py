@@ -1,4 +1,4 @@
-"""A sliding window's axes and indices, for convolution, pooling and their adjoints."""
+"""The loop axes and indices of a sliding window, for convolution, pooling and their gradients."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -25,7 +25,7 @@ def slide_over(window: Sequence[Slide]) -> tuple[Axes, Axes, tuple[Index, ...]]:
 
 
 class Phase(NamedTuple):
-    """Input cells that the same taps reach, seen backwards: each sums over the windows that hold it."""
+    """One phase of a transposed strided window: the input cells that the same set of taps reaches."""
 
     kept: Axes
     folded: Axes
@@ -36,9 +36,9 @@ class Phase(NamedTuple):
 
 
 def phases(window: Sequence[Slide]) -> list[Phase]:
-    """Splits the input by remainder modulo the stride, so that no sum has a term that is always zero.
+    """Splits the input into phases by remainder modulo the stride, so that no term is always zero.
 
-    Each cell is in exactly one phase, so nothing is scattered. Phases that no window holds come last.
+    Each cell is in exactly one phase, so nothing is scattered. Phases that no window covers come last.
     """
     if math.prod(min(slide.size, slide.stride) for slide in window if slide.dilation > 1) > _MOST_PHASES:
         raise Error(f"its dilated window and its stride both have over {_MOST_PHASES:,} cells; reduce one")

@@ -1,4 +1,4 @@
-"""Sorts, and the folds over what they have grouped."""
+"""Lowers sorts and segmented reductions."""
 
 from collections.abc import Iterator
 

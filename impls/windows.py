@@ -1,4 +1,4 @@
-"""Pooling and its adjoints, stated as windows."""
+"""Lowers pooling and its gradients to `Window` problems."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -100,7 +100,7 @@ def _unpooling(
 
 
 def _divisor(window: Sequence[Slide], positions: Sequence[IndexLike], mode: str) -> Expr:
-    """The cells that an average counts: the window, less what sticks out at either end."""
+    """The number of cells that an average divides by: the window, less any part that the mode excludes."""
     count = number(1)
     for slide, position in zip(window, positions, strict=True):
         start = index_of(position) * slide.stride

@@ -1,4 +1,4 @@
-"""What a kernel tells the selector about itself."""
+"""The interface that a kernel implements to compete in the selector."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
@@ -16,7 +16,11 @@ Config = TypeVar("Config")
 
 @dataclass(frozen=True)
 class Candidate(ABC, Generic[P, Config]):
-    """A config is any hashable value whose `str` tells it from the others. Tuning files hold that text."""
+    """A kernel that solves problems of the class `serves`, with a family of configs.
+
+    A config holds tuning parameters, such as a tile size. It is any hashable value whose `str` tells it from
+    the others. Tuning files store that text.
+    """
 
     name: str
     serves: type[P]
@@ -27,20 +31,21 @@ class Candidate(ABC, Generic[P, Config]):
 
     @abstractmethod
     def configs(self, problem: P, device: DeviceDescription) -> Iterable[Config]:
-        """The parameters worth weighing: at least one set, if `validate` passes."""
+        """The configs for the cost model to rank. There is at least one if `validate` passes."""
 
     def variations(self, problem: P, config: Config, device: DeviceDescription) -> Iterable[Config]:
-        """Relatives of one of the `configs` that only a measurement can rank, such as other local sizes."""
+        """Neighbours of a config, such as other work-group sizes, that only the tuner tries."""
         return ()
 
     @abstractmethod
     def estimate(self, problem: P, config: Config, device: DeviceDescription) -> float:
-        """Seconds."""
+        """The estimated run time in seconds."""
 
     @abstractmethod
     def plan(self, problem: P, config: Config, device: DeviceDescription) -> Plan: ...
 
     def fastest(self, problem: P, device: DeviceDescription) -> tuple[float, Config]:
+        """The lowest estimate, and the config that has it."""
         timed = ((self.estimate(problem, config, device), config) for config in self.configs(problem, device))
         return min(timed, key=lambda pair: pair[0])
 
@@ -52,7 +57,7 @@ class Modelled(Candidate[P, Config]):
     def launch_costs(
         self, problem: P, config: Config, device: DeviceDescription
     ) -> Iterable[cost_model.LaunchCost]:
-        """One for each launch."""
+        """The cost features of each launch in the plan."""
 
     def estimate(self, problem: P, config: Config, device: DeviceDescription) -> float:
         return cost_model.seconds(self.launch_costs(problem, config, device), device)

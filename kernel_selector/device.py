@@ -1,4 +1,4 @@
-"""What the selector knows about a device."""
+"""The description of a device: all that the selector and the cost model know about it."""
 
 import re
 from dataclasses import dataclass
@@ -32,7 +32,7 @@ class EngineType(StrEnum):
 
 
 class DotProduct(StrEnum):
-    """How a device adds four products of bytes. `cl_kernels/include/products.h` has each."""
+    """The instruction that sums products of 8-bit integers. `cl_kernels/include/products.h` has each."""
 
     shifts = auto()
     khr = auto()
@@ -42,7 +42,7 @@ class DotProduct(StrEnum):
 
 
 class TensorCores(IntEnum):
-    """Each has the instructions of those before it."""
+    """NVIDIA's tensor-core instructions: `mma.sync` for a warp, and also `wgmma` for a warpgroup."""
 
     none = 0
     warp = 1
@@ -55,6 +55,8 @@ class TensorCores(IntEnum):
 
 @dataclass(frozen=True)
 class DeviceDescription:
+    """A device's limits and features, as plain data. Tests compile for devices that they only describe."""
+
     name: str
     vendor: str
     is_cpu: bool
@@ -86,28 +88,28 @@ class DeviceDescription:
 
     @property
     def usable_local_memory(self) -> int:
-        """What a portable kernel may declare."""
+        """The bytes of local memory that a portable kernel may declare."""
         return self.local_memory - _RESERVED_BYTES * ("nvidia" in self.vendor.lower())
 
     @property
     def usable_tensor_memory(self) -> int:
-        """What a tensor-core kernel may declare. Only a reported limit includes the driver's own share."""
+        """The bytes that a tensor-core kernel may declare. A reported limit includes the driver's share."""
         return self.tensor_memory - _RESERVED_BYTES * (self.tensor_memory <= self.local_memory)
 
     @property
     def launchable_local_memory(self) -> int:
-        """What a built kernel may take, with the driver's share."""
+        """The most local memory that a built kernel may use, including the driver's share."""
         return max(self.local_memory, self.usable_tensor_memory + _RESERVED_BYTES)
 
     def map_width(self, itemsize: int) -> int:
-        """The lanes for walking values of `itemsize` bytes."""
+        """The vector width for an elementwise kernel on values of `itemsize` bytes."""
         own = (width for pattern, width in _MAP_WIDTHS.items() if re.search(pattern, self.name))
         return (
             self.vector_width if self.is_cpu else next(own, max(self.vector_width, ACCESS_BYTES // itemsize))
         )
 
     def resident_groups(self, group_size: int, registers: int, local_bytes: int) -> int:
-        """How many work groups of a tensor-core kernel one unit runs at once."""
+        """The occupancy of a tensor-core kernel: how many work groups one compute unit runs at once."""
         by_memory = (self.tensor_memory + _RESERVED_BYTES) // (local_bytes + _RESERVED_BYTES)
         return max(1, min(_UNIT_REGISTERS // (group_size * registers), by_memory))
 
@@ -120,7 +122,7 @@ class DeviceDescription:
 
     @property
     def bandwidth(self) -> float:
-        """Bytes per second. Where it is not measured: vendors keep it in proportion to arithmetic."""
+        """Bytes per second: as measured, or else estimated in proportion to the arithmetic rate."""
         bytes_per_clock = 6 if self.is_cpu else self.lanes / 11
         return self.measured_bandwidth or bytes_per_clock * self.compute_units * self.clock_hz
 

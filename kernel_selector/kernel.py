@@ -1,11 +1,11 @@
-"""A kernel's source, with what it needs of the compiler that builds it."""
+"""A kernel's source, and the build options that it needs."""
 
 from dataclasses import dataclass
 from enum import StrEnum, auto
 
 
 class Need(StrEnum):
-    """A backend turns each into its driver's build options."""
+    """A requirement on the build. A backend turns each into its driver's build options."""
 
     declared_builtins = auto()
     """It declares the built-in functions that it calls, so the driver may skip its own header."""
@@ -14,7 +14,7 @@ class Need(StrEnum):
     tensor_cores = auto()
     """It has inline PTX for NVIDIA's tensor cores."""
     wgmma = auto()
-    """Some of that is for Hopper alone."""
+    """It has `wgmma` instructions, which only Hopper runs."""
     no_ptx = auto()
     """It has to do without the inline PTX that shared headers use where they can."""
     ptx_source = auto()
@@ -23,9 +23,11 @@ class Need(StrEnum):
 
 @dataclass(frozen=True)
 class Kernel:
+    """The source of one kernel function, with everything else that decides how it is built."""
+
     source: str
     needs: frozenset[Need] = frozenset()
     groups_per_unit: int = 0
     """If given, its registers are limited so that one compute unit holds this many work groups."""
     may_chain: bool = False
-    """Whether it may be joined with its neighbours. A user's kernel could rely on what that changes."""
+    """Whether it may share a launch with its neighbours. A user's kernel may rely on having its own."""

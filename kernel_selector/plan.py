@@ -1,4 +1,4 @@
-"""How a problem is solved, as plain data."""
+"""Plans: the launches and the packed constants that solve a problem, as plain data."""
 
 from dataclasses import dataclass
 
@@ -9,25 +9,27 @@ from cldnn.kernel_selector.kernel import Kernel
 
 @dataclass(frozen=True)
 class Launch:
-    """One run of a kernel. A tensor that is not the node's own is scratch."""
+    """One kernel launch on a one-dimensional grid. Tensors that are not the node's own are scratch."""
 
     kernel: Kernel
     tensors: tuple[Tensor, ...]
     groups: int
     group_size: int
     registers: int = 0
-    """What a work item needs, where that may be unusually many."""
+    """The registers that a work item needs, if that may be unusually many; otherwise 0."""
 
 
 @dataclass(frozen=True)
 class Plan:
+    """Launches in the order that they run. `a + b` runs `a` and then `b`."""
+
     launches: tuple[Launch, ...] = ()
     packings: tuple[Map, ...] = ()
     """Copies of constants in the layouts that the launches need. They are made once, on loading."""
 
     @property
     def packed(self) -> dict[str, tuple[Tensor | None, tuple[Map, ...]]]:
-        """For each copy, the node's constant that it comes from, and the maps that lead there."""
+        """For each packed tensor: the constant that it is made from, and the maps that make it."""
         chains: dict[str, tuple[Tensor | None, tuple[Map, ...]]] = {}
         for packing in self.packings:
             copy, source = (*packing.tensors, None)[:2]

@@ -1,4 +1,8 @@
-"""What tuning runs have measured, and the choices that follow from it for one device."""
+"""The records of a tuning file, and how a compile looks up its winners.
+
+Files outlive releases, and two texts identify an entry: `repr(problem)`, through its digest, and
+`str(variant)`. Neither may change. A field that is added to the IR needs `repr=False`.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated
@@ -15,7 +19,7 @@ from cldnn.primitives.core.layout import Format
 
 
 class Trial(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """It has a time or a failure."""
+    """One measurement of one variant: its time, or why it failed. `code` is the digest of its kernels."""
 
     code: str
     seconds: Annotated[float, Meta(gt=0, lt=1e9)] | None = None
@@ -31,7 +35,7 @@ class Trial(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
 
 
 class Record(Struct, forbid_unknown_fields=True):
-    """The trials of one problem by variant, or of one network by format."""
+    """All trials of one problem, by variant name; or of one network, by format."""
 
     winner: str | None = None
     """None where nothing clearly beat the cost model's choice."""
@@ -42,7 +46,7 @@ class Record(Struct, forbid_unknown_fields=True):
             raise ValueError(f"the winner {self.winner!r} has no time among the trials")
 
     def after(self, stored: "Record") -> "Record":
-        """Merged with the stored one. Another run's winner stays, unless this run has a better one."""
+        """Merges this record into the stored one. Another run's winner stays unless this run's is faster."""
         trials, theirs = stored.trials | self.trials, stored.winner
         winners = [self.winner] if theirs in self.trials else [self.winner, theirs]
         return Record(
@@ -51,21 +55,25 @@ class Record(Struct, forbid_unknown_fields=True):
 
 
 class Section(Struct, forbid_unknown_fields=True, rename={"scope": "for"}):
+    """The records for the devices that `scope` covers, by problem key or network key."""
+
     scope: dict[str, str]
     records: dict[str, Record] = field(default_factory=dict)
 
 
 def problem_key(problem: Problem) -> str:
+    """The key of a problem's record: its class, its sizes, and a digest of all the rest."""
     sizes = problem.sizes if isinstance(problem, Contraction) else map(extent, (problem.kept, problem.folded))
     return f"{type(problem).__name__.lower()} {'x'.join(map(str, sizes))} {digest(problem)}"
 
 
 def network_key(problems: Iterable[Problem]) -> str:
+    """The key of the record that holds a network's best format."""
     return f"network {digest([*map(problem_key, problems)])}"
 
 
 class Tuning:
-    """Answers the compiler's questions, and notes each kind of entry that it had to pass over."""
+    """Looks up tuned variants and formats for one device. `ignored` says why any entries were skipped."""
 
     def __init__(self, sections: Sequence[Section], device: DeviceDescription) -> None:
         self._own = narrowest_first(((section.scope, section.records) for section in sections), device)

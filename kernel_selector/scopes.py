@@ -1,4 +1,4 @@
-"""Which devices a set of measurements or of cost weights is meant for."""
+"""Scopes say which devices a set of tuning records or cost weights applies to."""
 
 from collections.abc import Iterable, Mapping
 from typing import TypeAlias, TypeVar
@@ -11,7 +11,7 @@ Scope: TypeAlias = Mapping[str, str]
 """Some of a device's traits. It covers every device that has them all."""
 
 TRAITS = ("device", "driver", "family", "vendor", "type")
-"""From the most telling to the least."""
+"""From the most specific to the least."""
 
 
 def scope_of(device: DeviceDescription) -> Scope:
@@ -24,6 +24,6 @@ def covers(scope: Scope, device: DeviceDescription) -> bool:
 
 
 def narrowest_first(scoped: Iterable[tuple[Scope, T]], device: DeviceDescription) -> list[T]:
-    """What covers the device: its own, its family's, its vendor's, then the default."""
+    """The items whose scope covers the device, most specific first: device, family, vendor, default."""
     covering = [(scope, item) for scope, item in scoped if covers(scope, device)]
     return [item for _, item in sorted(covering, key=lambda pair: [trait not in pair[0] for trait in TRAITS])]

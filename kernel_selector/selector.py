@@ -1,4 +1,4 @@
-"""Ranks the candidates for the problems that state one node."""
+"""Ranks the candidates for the problems that one node is lowered to."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,13 +16,15 @@ from cldnn.primitives.core.errors import Error
 
 @dataclass(frozen=True)
 class Ranking:
+    """The kernels that can run a node, and the reason that each of the others gave for refusing it."""
+
     seconds: dict[str, float]
     """The estimate for each kernel that applies, best first."""
     refusals: dict[str, str]
 
 
 def register_kernel(candidate: Candidate[Any, Any]) -> None:
-    """Enters a candidate for all later builds and tuning runs."""
+    """Adds a candidate to all later builds and tuning runs."""
     if not isinstance(candidate, Candidate):
         raise Error(f"register_kernel takes an instance of a Candidate, not {candidate!r}")
     if any(known.name == candidate.name for known in CANDIDATES):
@@ -33,7 +35,7 @@ def register_kernel(candidate: Candidate[Any, Any]) -> None:
 
 @memoised
 def rank(problems: tuple[Problem, ...], device: DeviceDescription) -> Ranking:
-    """Kernels compete for the problems of the first one's kind. Any others get their own best kernel."""
+    """Ranks the kernels for the first problem's class. Problems of other classes add their best time."""
     kind = type(problems[0])
     contested = [problem for problem in problems if type(problem) is kind]
     others = sum(min(rank((p,), device).seconds.values()) for p in problems if type(p) is not kind)
@@ -48,12 +50,12 @@ def rank(problems: tuple[Problem, ...], device: DeviceDescription) -> Ranking:
 
 
 def has_fused_attention(depth: int, columns: int, device: DeviceDescription) -> bool:
-    """Whether one kernel can run attention whose keys have `depth` values, and whose values `columns`."""
+    """Whether a fused attention kernel takes keys of `depth` values and values of `columns` values."""
     return attention.takes_heads(depth, columns, device)
 
 
 def best_variant(problem: Problem, kernel: str, device: DeviceDescription) -> Variant:
-    """For one of a node's problems, once `kernel` has been chosen for the node."""
+    """The best config of `kernel` for the problem; or the best kernel, if `kernel` serves another class."""
     candidate = _named(kernel)
     if candidate.serves is not type(problem):
         candidate = _named(next(iter(rank((problem,), device).seconds)))
@@ -61,13 +63,13 @@ def best_variant(problem: Problem, kernel: str, device: DeviceDescription) -> Va
 
 
 def variants(problem: Problem, device: DeviceDescription) -> Iterator[Variant]:
-    """All that the cost model weighs."""
+    """Every config of every candidate that accepts the problem."""
     for candidate in map(_named, rank((problem,), device).seconds):
         yield from (Variant(problem, candidate, c, device) for c in candidate.configs(problem, device))
 
 
 def variant_named(name: str, problem: Problem, device: DeviceDescription) -> Variant | None:
-    """Only what a candidate offers for this device can be found, so a tuning file cannot invent a launch."""
+    """The variant with this `str`. Only offered ones are found, so a tuning file cannot invent a launch."""
     own = [variant for variant in variants(problem, device) if name.startswith(variant.candidate.name)]
     offered = (found for variant in own for found in (variant, *variant.variations))
     return next((variant for variant in offered if str(variant) == name), None)

@@ -1,4 +1,4 @@
-"""One way to solve a problem: a candidate with its parameters."""
+"""A variant is a candidate with one config, applied to one problem on one device."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,6 +15,8 @@ from cldnn.kernel_selector.plan import Plan
 
 @dataclass(frozen=True)
 class Variant:
+    """Its `str` is the name that tuning files store."""
+
     problem: Problem
     candidate: Candidate[Any, Any]
     config: Any

@@ -1,7 +1,7 @@
 // A depthwise convolution and the pointwise one after it, on a CPU. What passes between them stays in the
 // first-level cache.
 //
-// A work item takes a stretch of pixels, TILE_ROWS at a time. It works out their windows, then multiplies
+// A work item takes a range of pixels, TILE_ROWS at a time. It works out their windows, then multiplies
 // those by each panel of the pointwise weights, which are packed as [panel][feature][column].
 //
 // Expects  PIXELS, FEATURES, N, TILE_ROWS, TILE_VECTORS, ITEMS, PACKED, window_pixel(), finish()

@@ -1,4 +1,4 @@
-// Depthwise convolution and pooling on a CPU. A work item takes a stretch of pixels.
+// Depthwise convolution and pooling on a CPU. A work item takes a range of pixels.
 //
 // Expects  PIXELS, PIXELS_PER_ITEM, window_pixel()
 

@@ -1,7 +1,7 @@
 // A fold down the columns of a tall matrix, such as a batch norm's sums over channel-last images.
 //
 // A work group is ACROSS vectors of neighbouring positions by DOWN steps, so it reads whole rows. It strides
-// through one of SPLITS stretches of the steps, then combines each column's shares in a fixed order.
+// through one of SPLITS ranges of the steps, then combines each column's shares in a fixed order.
 //
 // Expects  COLUMNS, STEPS, SPLITS, ACROSS, GROUP_SIZE (both powers of two)
 //          term(), identity(), combine(), finish()

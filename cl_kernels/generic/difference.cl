@@ -1,6 +1,6 @@
 // How far one tensor is from another, for the tuner. NaN equals NaN, and is infinitely far from all else.
 //
-// Each work item takes every so-manyth stretch of RUN values. It writes their largest difference, and
+// Each work item takes every nth block of RUN values. It writes their largest difference, and
 // their largest finite magnitude in `expected`.
 //
 // Expects  TYPE, VALUE (what is computed with), READ(tensor, at), RUN

@@ -1,7 +1,7 @@
-// Any problem, as it is stated: each output vector runs its own folds, then its stores.
+// Any problem, as a plain loop nest: each output vector runs its own folds, then its stores.
 //
 // The kept positions are ROWS x COLUMNS, with vectors along the columns. A work item takes
-// VECTORS_PER_ITEM of them in a row: one on a GPU, a long stretch on a CPU.
+// VECTORS_PER_ITEM of them in a row: one on a GPU, a long range on a CPU.
 //
 // Expects  ROWS, COLUMNS, VECTORS_PER_ITEM, FOLDS
 //          STEPS            the terms of each fold

@@ -3,7 +3,8 @@
 // A work group takes TILE_M x TILE_N outputs, and each of its items ITEM_M x ITEM_N of them, in
 // squares of 4 x 4. Slices of TILE_K steps pass through local memory, stored [k][m] and [k][n].
 // There are two of each: one is multiplied while the next is fetched, with one barrier between.
-// With several SLICED_K, each takes its share of every slice's steps, and their sums are added at the end.
+// With sliced-K, the group is SLICED_K partitions. Each takes a share of every slice's steps, and their sums
+// are added at the end.
 //
 // Expects  M, N, K, TILE_M, TILE_N, TILE_K, ITEM_M, ITEM_N, SLICED_K, WIDTH = 4
 //          A_ALONG_K, B_ALONG_K  whether an operand's vectors run along k, or else along m or n

@@ -1,4 +1,4 @@
-// The scalar functions of expressions, on a `vec`. Their meaning is in primitives/functions.py.
+// The scalar functions of expressions, on a `vec`. primitives/expr/functions.py has their reference.
 // Truth is 1 or 0. NaN passes through max, min and relu, as in NumPy; fmax would drop it.
 
 #define TRUTH(condition) ((condition) ? (vec)(1.0f) : (vec)(0.0f))

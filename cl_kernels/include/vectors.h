@@ -129,7 +129,7 @@ INLINE void write_half(__global half* tensor, size_t at, float value) { vstore_h
 #define EACH_INTEGER(define) define(uchar) define(char) define(short) define(int) define(long)
 #define DEFINE_SCALAR_ACCESS(T)                                                                   \
     INLINE float read_##T(const __global T* tensor, size_t at) { return tensor[at]; }             \
-    INLINE INTEGER_TYPE read_integer_##T(const __global T* tensor, size_t at) { return tensor[at]; }       \
+    INLINE INTEGER_TYPE read_integer_##T(const __global T* tensor, size_t at) { return tensor[at]; } \
     INLINE void write_##T(__global T* tensor, size_t at, INTEGER_TYPE value) { tensor[at] = value; }
 EACH_INTEGER(DEFINE_SCALAR_ACCESS)
 
@@ -170,7 +170,7 @@ DEFINE_STORE(vec, half, aligned || HALVES_LIE_ANYWHERE ? store_halves(first, val
 
 #define DEFINE_VECTOR_ACCESS(T)                                                                   \
     DEFINE_LOAD(vec, T, T, TO_REAL(LOADED(T)))                                                    \
-    DEFINE_LOAD(ivec, integer_##T, T, TO_INTEGER(LOADED(T)))                                         \
+    DEFINE_LOAD(ivec, integer_##T, T, TO_INTEGER(LOADED(T)))                                      \
     DEFINE_STORE(ivec, T, STORED(T, CONVERT(T, value)))
 EACH_INTEGER(DEFINE_VECTOR_ACCESS)
 #endif

@@ -1,9 +1,9 @@
 // A contraction on NVIDIA's tensor cores: out[g][m][n] = sum over k of a[g][m][k] * b[g][k][n].
 //
-// A work group is WARPGROUPS_M x WARPGROUPS_N warpgroups of four warps. A warpgroup takes BLOCKS blocks of 64 rows by
-// WARPGROUP_N columns, and each of its warps 16 rows of each block. Slices of 128 bytes of depth are copied to a
-// ring of STAGES in local memory, several ahead of the one that is being multiplied. A long sum may be
-// shared between SPLIT_K groups, each of which takes SLICES slices.
+// A work group is WARPGROUPS_M x WARPGROUPS_N warpgroups of four warps. A warpgroup takes BLOCKS blocks of
+// 64 rows by WARPGROUP_N columns, and each of its warps 16 rows of each block. Slices of 128 bytes of depth are
+// copied to a ring of STAGES in local memory, several ahead of the one that is being multiplied. With split-K, a
+// long sum is shared between SPLIT_K groups, each of which takes SLICES slices.
 //
 // Expects  BATCH, M, N, K, SPLIT_K, SLICES, STEPS_PER_SLICE (of 32 bytes), OPERAND_BYTES
 //          A_ALONG_K, B_ALONG_K  whether an operand's chunks run along k, or else along m or n

@@ -1,4 +1,4 @@
-"""The compiler's view of a network."""
+"""The graph IR that compiler passes read and return."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -21,7 +21,7 @@ from cldnn.primitives.expr.expression import Expr, nodes_read, renaming
 
 @dataclass(frozen=True, eq=False)
 class Constant(Source):
-    """A constant that the compiler made. Its rows are scaled on loading, so weights are not held twice."""
+    """A constant that a pass made. `row_factors` are applied on loading, so weights are not held twice."""
 
     array: Array = field(repr=False)
     row_factors: Array | None = field(default=None, repr=False)
@@ -35,10 +35,12 @@ class Constant(Source):
 
 @dataclass(frozen=True)
 class Node:
+    """A primitive with its output layout, and everything that has been fused into it."""
+
     id: NodeId
     primitive: Primitive
     layout: Layout
-    """The output's."""
+    """The layout of its output."""
     writes: Mapping[NodeId, Expr]
     """The expression for its own id or, if it is an update, for each variable that it changes."""
     members: tuple[NodeId, ...]
@@ -46,11 +48,11 @@ class Node:
     format: Format = Format.bfyx
     """The format that it reads its first input in."""
     takes_any_format: tuple[NodeId, ...] = ()
-    """The inputs that it reads as they lie, all the same."""
+    """The inputs that it reads in their own format, without a reorder."""
     prologue: "Node | None" = None
-    """The node that gives its first input, if the two run as one."""
+    """The producer of its first input, if the two are fused."""
     precision: Precision = Precision.f32
-    """What its product may round its factors to."""
+    """The precision that its product may round its operands to."""
     is_narrowed: bool = False
     """Whether its output is f16 by the compiler's choice, and not by the model's."""
 
@@ -66,6 +68,7 @@ class Node:
 
     @property
     def updated(self) -> tuple[NodeId, ...]:
+        """The variables that it changes, if it is an update."""
         return () if self.id in self.writes else tuple(self.writes)
 
     @property
@@ -74,7 +77,7 @@ class Node:
 
     @property
     def has_own_expression(self) -> bool:
-        """Whether its primitive's meaning is still its own."""
+        """Whether it computes just its primitive, with nothing fused into it."""
         return self.writes == {self.id: self.primitive.expression()}
 
     @property
@@ -101,16 +104,19 @@ class Node:
         return self.values if quantization is None else quantization.dequantize(self.values)
 
     def first_input(self, layouts: Mapping[NodeId, Layout]) -> Layout:
-        """What its map key is taken from. A formula of coordinates alone has only its own layout."""
+        """The layout that keys its implementation: the first input's, or its own if it has no inputs."""
         return layouts[self.inputs[0]] if self.inputs else self.layout
 
     def reading(self, renamed: Mapping[NodeId, NodeId]) -> Self:
+        """The same node with some inputs replaced."""
         writes = {id: renaming(expr, renamed) for id, expr in self.writes.items()}
         return replace(self, primitive=self.primitive.reading(renamed), writes=writes)
 
 
 @dataclass(frozen=True)
 class Graph:
+    """Nodes in execution order, with the network's inputs and outputs. Passes return changed copies."""
+
     nodes: Mapping[NodeId, Node]
     """In the order of execution."""
     outputs: Mapping[str, NodeId]
@@ -157,18 +163,18 @@ class Graph:
         return bool(self.dag.succ[id])
 
     def is_private(self, id: NodeId) -> bool:
-        """Whether exactly one node, and no user, sees this node's value."""
+        """Whether the node has exactly one consumer, and is not an output."""
         return len(self.dag.succ[id]) == 1 and id not in self.output_nodes
 
     def forked(self) -> Self:
-        """A copy whose passes take their new ids apart, so that they are the same each time."""
+        """A copy with its own set of taken ids, so that compiling twice generates the same ids."""
         return replace(self, taken_ids=set(self.taken_ids))
 
     def with_nodes(self, nodes: Iterable[Node]) -> Self:
         return replace(self, nodes={node.id: node for node in nodes})
 
     def rewritten(self, rule: Callable[[Node, Builder], Node]) -> Self:
-        """Each node replaced by `rule`'s, after whatever that adds to the builder."""
+        """Replaces each node by what `rule` returns. Nodes that `rule` adds to the builder go before it."""
         g, nodes = Builder(reserved=self.taken_ids), []
         for node in self:
             g.scope, known = node.id, len(g.primitives)

@@ -17,6 +17,8 @@ from cldnn.primitives.core.primitive import NodeId
 
 @dataclass(frozen=True)
 class LoweredNode:
+    """The problems that compute one node."""
+
     problems: tuple[Problem, ...]
     nodes: Mapping[str, NodeId]
     """The node behind each tensor's name."""
@@ -35,7 +37,7 @@ class LoweredNode:
 def lower(
     node: Node, graph: Graph, layouts: Mapping[NodeId, Layout] | None = None, over: NodeId | None = None
 ) -> LoweredNode:
-    """`layouts` stand in for those of the inputs. With `over`, the output takes that input's buffer."""
+    """Lowers one node. `layouts` override its inputs' layouts. With `over`, it overwrites that input."""
     layouts = layouts or {id: graph[id].layout for id in node.inputs}
     inputs = {id: _input(f"in{n}", layouts[id], graph[id], node, graph) for n, id in enumerate(node.inputs)}
     output = "out" if over is None else inputs[over].name
@@ -60,7 +62,7 @@ def lower(
 
 
 def _input(name: str, layout: Layout, input: Node, reader: Node, graph: Graph) -> Tensor:
-    """A kernel for tensor cores may make an f16 copy of it."""
+    """An input's tensor. It is checked for overflow if a tensor-core kernel may copy it to f16."""
     may_narrow = (reader.precision, layout.dtype) == (Precision.f16, DType.f32) and not input.is_constant
     tensor = Tensor.of(name, layout, input.is_constant)
     return replace(tensor, checks_overflow=may_narrow and graph.checks_overflow)
@@ -71,7 +73,7 @@ def _result(name: str, node: Node, graph: Graph) -> Tensor:
 
 
 def in_place(node: Node, graph: Graph, lowered: LoweredNode, spare: Collection[NodeId]) -> LoweredNode:
-    """The same map over the buffer of a `spare` input, if each value is read only where it is replaced."""
+    """Lowers a map again to overwrite a `spare` input, if each value is read only where it is written."""
     problem, *others = lowered.problems
     if others or not isinstance(problem, Map) or node.updated:
         return lowered

@@ -1,4 +1,4 @@
-"""Lets tensors whose lives do not overlap share a buffer.
+"""Memory planning: tensors whose live ranges do not overlap share a buffer.
 
 There are several buffers rather than one arena, because drivers limit the size of an allocation.
 """
@@ -13,7 +13,7 @@ from cldnn.primitives.core.primitive import NodeId
 
 @dataclass(frozen=True, eq=False)
 class Temporary:
-    """A tensor that matters for one run only: an input, a node's output or a kernel's scratch."""
+    """A tensor that lives for one run only: an input, a node's output or a kernel's scratch."""
 
     node: NodeId
     nbytes: int
@@ -22,9 +22,9 @@ class Temporary:
 def share_buffers(
     steps: Sequence[Sequence[Temporary]], inputs: Sequence[Temporary], outputs: Sequence[Temporary]
 ) -> tuple[dict[Temporary, int], tuple[int, ...]]:
-    """The buffer of each tensor that the steps use, and the size of each buffer.
+    """Assigns a buffer number to each tensor, and returns those with the size of each buffer.
 
-    The largest are placed first, so that a small tensor with a long life cannot keep them out of a buffer.
+    The largest are placed first, so that a small, long-lived tensor cannot keep them out of a buffer.
     """
     first_use: dict[Temporary, int] = {}
     last_use: dict[Temporary, int] = {}
@@ -47,9 +47,9 @@ def share_buffers(
 
 
 class _Occupancy:
-    """Which buffers are in use when, as a bit for each, in a binary tree over the steps.
+    """A segment tree over the steps, with a bit for each buffer that is in use.
 
-    Two lives overlap if either begins during the other.
+    Two live ranges overlap if either begins during the other.
     """
 
     def __init__(self, steps: int) -> None:

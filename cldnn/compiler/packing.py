@@ -1,4 +1,4 @@
-"""Lays out arrays on the host, exactly as kernels will find them in device memory."""
+"""Weight prepacking: lays out constants on the host, exactly as kernels will read them on the device."""
 
 from collections.abc import Mapping, Sequence
 
@@ -18,7 +18,7 @@ from cldnn.storage.mappings import aligned_empty, release
 
 
 def packed_constant(form: Layout | Sequence[Map], node: Node | None) -> Array:
-    """A node's values in a layout, or as a chain of maps packs them. It is flat, and in memory of its own."""
+    """A constant's values as a new flat array, in a layout or as a chain of maps packs them."""
     values = None
     if node is not None:
         with blaming(node.id):
@@ -35,7 +35,7 @@ def packed_constant(form: Layout | Sequence[Map], node: Node | None) -> Array:
 
 
 def pack(packings: Sequence[Map], source: Array | None) -> Array:
-    """The outcome, in memory order, of a chain of maps over one constant, or of one that stores a number."""
+    """Runs a chain of maps on a constant, and returns the result in memory order. A fill has no `source`."""
     for packing in packings:
         source = _outcome(packing, source)
     assert source is not None
@@ -80,7 +80,7 @@ def _factors(expr: Expr, units: Mapping[Element, Array]) -> Array:
 
 
 def _strided_view(array: Array, element: Element, axes: Axes) -> Array:
-    """A view with one axis for each of `axes`; or a copy, where it needs padding."""
+    """`element` as an array with one dimension for each of `axes`. It is a view, unless it needs padding."""
     margins = [
         (max(0, -index.lowest), max(0, index.highest + 1 - size))
         for index, size in zip(element.indices, array.shape, strict=True)

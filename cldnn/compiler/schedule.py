@@ -1,4 +1,4 @@
-"""Turns chosen kernels into a list of launches, and says where each of their arguments lives."""
+"""Turns chosen kernels into a list of launches, and assigns storage to each of their arguments."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from cldnn.runtime.executable import Scalar
 
 @dataclass(frozen=True)
 class Persistent:
-    """A constant or variable, which the network keeps: as it is laid out, or as a kernel wants it packed."""
+    """A constant or variable that outlives a run. `form` is its layout, or the maps that pack it."""
 
     node: NodeId | None
     form: Layout | tuple[Map, ...]
@@ -37,7 +37,10 @@ _MOST_CARRYING_BYTES = 2**22
 
 @dataclass(frozen=True)
 class FlagStorage:
-    """An i32 for each node that narrows values. They follow a small output, so one download brings both."""
+    """The overflow flags: an i32 for each node that narrows to f16.
+
+    They are stored after a small output, so that one download fetches both.
+    """
 
     storage: Temporary
     slots: Mapping[NodeId, int]
@@ -47,6 +50,8 @@ class FlagStorage:
 
 @dataclass(frozen=True)
 class ScheduledLaunch:
+    """A launch, with the storage of each of its arguments."""
+
     node: NodeId
     launch: Launch
     arguments: tuple[Storage, ...]
@@ -54,6 +59,8 @@ class ScheduledLaunch:
 
 @dataclass(frozen=True)
 class Schedule:
+    """The result of compiling: the launches in order, and the memory plan."""
+
     graph: Graph
     choices: Mapping[NodeId, KernelChoice]
     steps: tuple[ScheduledLaunch, ...]

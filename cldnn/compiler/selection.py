@@ -15,6 +15,8 @@ from cldnn.primitives.core.primitive import NodeId
 
 @dataclass(frozen=True)
 class KernelChoice:
+    """A lowered node, the ranking of its kernels, and the variants that were chosen."""
+
     lowered: LoweredNode
     ranking: selector.Ranking
     variants: tuple[Variant, ...]
@@ -27,7 +29,7 @@ class KernelChoice:
 
 
 def forced_kernels(graph: Graph, kernels: Mapping[str, str]) -> dict[NodeId, str]:
-    """The user's kernels, by the node that each named primitive ended up in."""
+    """The kernels that the user forces, keyed by the node that each named primitive was fused into."""
     forced: dict[NodeId, str] = {}
     for node in graph:
         wanted = {id: kernels[id] for id in node.members if id in kernels}
@@ -39,6 +41,7 @@ def forced_kernels(graph: Graph, kernels: Mapping[str, str]) -> dict[NodeId, str
 def choose_kernels(
     graph: Graph, device: DeviceDescription, kernels: Mapping[str, str], tuning: Tuning | None
 ) -> dict[NodeId, KernelChoice]:
+    """Chooses for every node that computes something. It also decides on views and in-place maps."""
     running = {member for node in graph if not node.is_source for member in node.members}
     for id in kernels.keys() - running:
         raise no_such("node that runs a kernel named", id, sorted(running))

@@ -1,1 +1,5 @@
-"""Post-training quantisation: from a float topology and a few batches to an 8-bit one."""
+"""Post-training quantisation: turns a float topology and a few calibration batches into an 8-bit topology.
+
+`calibration.py` is the entry point. It gathers `statistics`, equalises channels with `balancing`, and inserts
+the conversions with `rewriting`.
+"""

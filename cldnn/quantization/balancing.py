@@ -1,6 +1,6 @@
-"""Evens out the features of a tensor, so that the small ones do not drown in the steps of the largest.
+"""Cross-layer equalisation: evens out a tensor's channel ranges, so that small channels keep their precision.
 
-One layer's filters are multiplied by a factor each, and the weights that read them are divided by it.
+One layer's filters are each multiplied by a factor, and the weights that read them are divided by it.
 """
 
 from collections.abc import Mapping
@@ -20,7 +20,7 @@ _LARGEST_RATIO = 64
 
 
 def balanced(graph: Graph, peaks: Mapping[NodeId, Array]) -> Graph:
-    """`peaks` holds the largest magnitude of each feature, for the input of each layer."""
+    """The equalised graph. `peaks` holds each feature's largest magnitude, for the input of each layer."""
     layers = layers_of(graph)
     gains: dict[NodeId, Array] = {}
     losses: dict[NodeId, Array] = {}
@@ -54,7 +54,7 @@ def balanced(graph: Graph, peaks: Mapping[NodeId, Array]) -> Graph:
 
 
 def _readers(id: NodeId, graph: Graph, layers: Mapping[NodeId, Weighted]) -> list[NodeId]:
-    """The layers that a factor on `id` would reach. There are none if anything else would notice it."""
+    """The layers that would absorb a factor on `id`. It is empty if the factor would change anything else."""
     readers, pending = [], [id]
     while pending:
         tensor = pending.pop()

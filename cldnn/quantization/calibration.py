@@ -1,4 +1,4 @@
-"""Runs the float network on the user's batches, and quantises it to the ranges that it showed."""
+"""Calibration: runs the float network on the user's batches, and quantises it to the observed ranges."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
@@ -24,7 +24,7 @@ def quantize(
     """A topology with the same inputs and outputs, whose layers compute in 8 bits.
 
     Each batch is what `Network.run` takes. They should look like the data that the network will see.
-    Sizes that a model leaves open become those of the first batch.
+    A model's dynamic sizes become those of the first batch.
     """
     if isinstance(batches, Mapping) or not isinstance(batches, Iterable):
         raise Error("batches takes a list of dicts from input id to array; put a single batch in a list")

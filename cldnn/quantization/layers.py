@@ -10,7 +10,7 @@ from cldnn.primitives.core.primitive import NodeId
 
 
 def layers_of(graph: Graph) -> dict[NodeId, Weighted]:
-    """Those that multiply a float input by constant float weights."""
+    """The layers that multiply a float input by constant float weights."""
     return {
         node.id: layer
         for node in graph

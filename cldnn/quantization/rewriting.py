@@ -1,6 +1,6 @@
-"""Finds the tensors to store in 8 bits, and puts a quantising and a dequantising Reorder after each.
+"""Finds the tensors to store in 8 bits, and inserts a quantise and dequantise (QDQ) pair after each.
 
-The compiler then fuses the first into the kernel before it, and the second into the kernels after it.
+Both are Reorders. The compiler fuses the first into its producer, and the second into its consumers.
 """
 
 from collections.abc import Iterator, Mapping
@@ -26,7 +26,7 @@ from cldnn.quantization.statistics import Statistics
 
 
 def for_inference(instance: Instance) -> Graph:
-    """With its variables as constants, and its batch norms folded."""
+    """The graph with its variables frozen as constants, and its batch norms folded."""
     frozen = [
         Data(p.id, p.values) if isinstance(p, MutableData) else p.for_inference() for p in instance.primitives
     ]
@@ -37,6 +37,8 @@ def for_inference(instance: Instance) -> Graph:
 
 
 class Quantizer:
+    """Chooses the tensors of a float graph to quantise, and builds the quantised primitives."""
+
     def __init__(self, graph: Graph) -> None:
         self._graph = remove_dead_nodes(graph)
         self._layers = layers_of(self._graph)
@@ -57,6 +59,7 @@ class Quantizer:
         ]
 
     def quantized(self, statistics: Mapping[NodeId, Statistics]) -> list[Primitive]:
+        """The primitives with QDQ pairs, 8-bit weights and corrected biases."""
         added: list[Primitive] = []
         copies: dict[NodeId, NodeId] = {}
         for id, observed in self.observed.items():
@@ -112,7 +115,7 @@ class Quantizer:
         return Data(self._id(id, "i8"), steps.quantize(values, DType.i8), steps)
 
     def _corrected_bias(self, layer: Weighted, filters: Data, means: Array) -> Data:
-        """Rounding a filter shifts its mean output, and the bias can shift it back."""
+        """Bias correction: cancels the shift in mean output that rounding the filters causes."""
         assert filters.quantization is not None
         lost = self._graph[layer.weights].values - filters.quantization.dequantize(filters.values)
         shift = (lost * beside_weights(means, layer, self._graph)).reshape(len(lost), -1).sum(axis=1)

@@ -1,4 +1,4 @@
-"""What calibration learns about a tensor, and the scale and zero point that follow."""
+"""The statistics that calibration gathers for a tensor, and the scale and zero point chosen from them."""
 
 import numpy as np
 
@@ -16,6 +16,8 @@ _CENTRES = (_BINS << 16 | 0x8000).view(np.float32)
 
 
 class Statistics:
+    """A histogram of one tensor's values over all batches, and each feature's peak and mean."""
+
     def __init__(self) -> None:
         self._counts = np.zeros(len(_BINS), np.int64)
         self._low = self._high = 0.0
@@ -42,7 +44,7 @@ class Statistics:
         self._counts += np.bincount(inexact.view(np.uint32) >> 16, minlength=len(_BINS))
 
     def quantization(self) -> Quantization:
-        """For u8: the range with the least squared error. Clipping rare values buys finer steps for all."""
+        """The u8 quantisation with the least squared error. It may clip outliers to get finer steps."""
         seen = self._counts > 0
         values, counts = _CENTRES[seen].astype(np.float64).clip(self._low, self._high), self._counts[seen]
         lows, highs = self._low * _SHRINKINGS, self._high * _SHRINKINGS

@@ -1,4 +1,4 @@
-"""Compares two tensors where they lie, on the device."""
+"""Compares two tensors on the device, without downloading them."""
 
 import math
 

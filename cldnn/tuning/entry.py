@@ -1,4 +1,4 @@
-"""`cldnn.tune`."""
+"""The entry point of tuning, `cldnn.tune`."""
 
 import time
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""One problem's tensors on the device, beside what the general kernel makes of them."""
+"""A test fixture for one problem: its tensors on the device, and the general kernel's results."""
 
 import math
 
@@ -19,6 +19,8 @@ from cldnn.tuning.timing import executor_of, seconds
 
 
 class Fixture:
+    """Checks variants against the general kernel's results, and builds executors to time them."""
+
     def __init__(self, backend: Backend, operands: tuple[Operand, ...], general: Plan) -> None:
         self._backend, self._queue = backend, backend.queue(profiling=False)
         self._written = [operand for operand in operands if operand.is_written]
@@ -28,6 +30,7 @@ class Fixture:
         self.nbytes = sum(operand.tensor.nbytes for operand in (*operands, *self._written))
 
     def check(self, plan: Plan) -> None:
+        """Raises an error if the plan's results are outside the tolerance."""
         for operand, actual, expected in zip(self._written, self._outcome(plan), self._expected, strict=True):
             error, largest = difference(self._backend, operand.tensor, actual, expected)
             if not operand.allows(error, largest):
@@ -52,7 +55,7 @@ class Fixture:
         return executor_of(self._backend, steps)
 
     def _outcome(self, plan: Plan) -> list[Buffer]:
-        """The written tensors start as noise, so a value that a kernel leaves out is found."""
+        """Runs the plan. Its outputs start as noise, which exposes any value that a kernel fails to write."""
         outputs = {operand.tensor.name: self._filled(operand.tensor) for operand in self._written}
         seconds(self.executor(plan, outputs))
         return list(outputs.values())

@@ -1,4 +1,4 @@
-"""What a measuring process does: it builds, checks and times what it is sent."""
+"""The `Measurer`, which builds, checks and times kernels inside a worker process."""
 
 from collections import OrderedDict
 from collections.abc import Sequence
@@ -24,6 +24,8 @@ _MOST_KEPT_BYTES = 2**33
 
 
 class Measurer:
+    """The tuner calls these methods through `Worker.call`."""
+
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._fixtures = OrderedDict[tuple[Plan, tuple[Operand, ...]], Fixture]()
@@ -50,10 +52,11 @@ class Measurer:
         self._fixture.check(plan)
 
     def race_plans(self, plans: Sequence[Plan], rounds: int) -> Array:
+        """Times the plans in turn, and returns seconds by round and plan."""
         return _race([self._fixture.executor(plan) for plan in plans], rounds)
 
     def load(self, name: str, executable: Executable[Kernel]) -> float:
-        """With made-up inputs. Returns the time of one run."""
+        """Loads a network with synthetic inputs, and returns the time of one run."""
         self._fixtures.clear()
         self._networks.pop(name, None)
         executor = self._networks[name] = State(self._backend, profiling=False).load(executable)
@@ -76,7 +79,7 @@ class Measurer:
 
 
 def _race(executors: Sequence[Executor], rounds: int) -> Array:
-    """Seconds by round and executor. They take turns, so that the machine's load affects all alike."""
+    """Seconds by round and executor. The executors alternate, so that background load affects all alike."""
     longest = max(min(seconds(it), seconds(it)) for it in executors)
     repeats = min(max(1, round(_SAMPLE_SECONDS / longest)), _MOST_REPEATS)
     samples = np.empty((rounds, len(executors)))

@@ -1,4 +1,4 @@
-"""Times whole networks in the measuring process."""
+"""Times entire networks in a worker process."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -20,10 +20,12 @@ _CHAINING_SECONDS_PER_STEP = 2
 
 @dataclass(frozen=True)
 class Comparison:
+    """The timings of several schedules of one network."""
+
     samples: Array
     """Seconds by round and network."""
     nodes: tuple[Mapping[NodeId, float], ...]
-    """For each network, by the driver's events. It is empty where those contradict the wall clock."""
+    """Each network's seconds by node, from driver events; empty if those contradict the wall clock."""
 
 
 def build(pool: WorkerPool, schedule: Schedule) -> None:
@@ -31,7 +33,7 @@ def build(pool: WorkerPool, schedule: Schedule) -> None:
 
 
 def compare(pool: WorkerPool, *schedules: Schedule, seconds: float) -> Comparison:
-    """The timing takes about `seconds`, after the loading."""
+    """Times the schedules against each other for about `seconds`, not counting their loading."""
     worker, names, once = pool.measurer, [str(place) for place in range(len(schedules))], 0.0
     for name, schedule in zip(names, schedules, strict=True):
         build(pool, schedule)

@@ -1,4 +1,4 @@
-"""Made-up contents for a problem's tensors, and how far two kernels' results may differ."""
+"""Synthetic contents for a problem's tensors, and the tolerance for comparing two kernels' results."""
 
 import math
 import zlib
@@ -20,6 +20,8 @@ _TOLERANCES = {DType.f32: 1e-4, DType.f16: 4e-3}
 
 @dataclass(frozen=True)
 class Operand:
+    """One of a problem's tensors, with the recipe for its synthetic values."""
+
     tensor: Tensor
     is_written: bool
     spread: float | None
@@ -27,7 +29,7 @@ class Operand:
     tolerance: float
 
     def pattern(self) -> Array:
-        """What repeats through its memory. It is the same each time."""
+        """The values that are repeated to fill the tensor. They are deterministic."""
         dtype, size = self.tensor.dtype, math.prod(self.tensor.shape)
         random, count = np.random.default_rng(zlib.crc32(self.tensor.name.encode())), min(size, _PERIOD)
         values: Array
@@ -40,13 +42,13 @@ class Operand:
         return values.astype(dtype.numpy)
 
     def allows(self, error: float, largest: float) -> bool:
-        """Into a small integer, a real near a tie may round either way."""
+        """Whether `error` is within tolerance. An 8- or 16-bit result may be off by one, from rounding."""
         dtype = self.tensor.dtype
         return error <= (self.tolerance * largest if dtype in FLOATS else dtype in SMALL_INTEGERS)
 
 
 def operands_of(problem: Problem) -> tuple[Operand, ...]:
-    """Sums come out near 1 and of either sign, so that no activation hides them."""
+    """The problem's operands, scaled so that sums are near 1 and of both signs: no activation hides them."""
     tensors, written = problem.tensors, {tensor.name for tensor in problem.written}
     spreads = {tensor.name: 1.0 for tensor in tensors if math.prod(tensor.shape) >= extent(problem.kept)}
     if isinstance(problem, Contraction) or len(problem.term_elements) == 2:

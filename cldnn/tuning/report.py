@@ -1,16 +1,16 @@
-"""What a tuning run tells its caller."""
+"""The report and the progress messages of a tuning run."""
 
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
 
 on_progress: ContextVar[Callable[[str], None] | None] = ContextVar("on_progress", default=None)
-"""It is told what the tuner is doing."""
+"""A callback that receives a line of text for each activity of the tuner."""
 
 
 @dataclass(frozen=True)
 class Layer:
-    """Times are in seconds, and None where there is no such node, or no network that ran."""
+    """One node before and after tuning. Times are in seconds, or None where none was measured."""
 
     id: str
     kernel_before: str | None

@@ -25,6 +25,8 @@ _SCREENING_ROUNDS = 3
 
 
 class VariantSearch:
+    """Tries a problem's variants in order of estimate, timing each against the best so far, `leader`."""
+
     def __init__(self, ranked: Variant, record: Record) -> None:
         """`ranked` is the cost model's choice, and `record` what earlier runs found."""
         self.ranked, self.record, self.uses = ranked, record, 0
@@ -41,7 +43,7 @@ class VariantSearch:
 
     @property
     def urgency(self) -> float:
-        """Time goes where the network's does, with diminishing returns."""
+        """This search's priority: its share of the network's time, discounted by the trials so far."""
         if self.leader is None:
             return 1e3 + self.uses * self.ranked.estimate
         return self.uses * (self.seconds(self.leader) or 0) / (2 + len(self.record.trials))
@@ -51,7 +53,7 @@ class VariantSearch:
         return trial.seconds if trial else None
 
     def upcoming(self, count: int) -> list[Variant]:
-        """In the cost model's order. Once the likeliest have been tried, the leader's variations go first."""
+        """The next variants to try: the best by estimate, then the leader's variations, then the rest."""
         if self.obstacle:
             return []
         if self.leader is None:
@@ -69,6 +71,7 @@ class VariantSearch:
         return [launch for variant in (*variants, self._general) for launch in variant.plan.launches]
 
     def attempt(self, variant: Variant, pool: WorkerPool) -> None:
+        """Builds, checks and times a variant, and records the trial."""
         try:
             pool.build(self.launches([self.leader] if self.leader else []))
             arguments = operands_of(self._problem), self._general.plan
@@ -87,12 +90,12 @@ class VariantSearch:
             self.leader, self.record.winner = variant, None if variant == self.ranked else str(variant)
 
     def withdraw(self) -> None:
-        """Back to the cost model's choice, unless that is faulty."""
+        """Drops the winner in favour of the cost model's choice, unless that one failed."""
         if self.seconds(self.ranked) is not None:
             self.leader, self.record.winner = self.ranked, None
 
     def _measured(self, variant: Variant, pool: WorkerPool) -> tuple[float, bool]:
-        """Its time, on the scale of the earlier trials, and whether it takes the lead."""
+        """The variant's time, scaled to match the earlier trials, and whether it beats the leader."""
         worker, leader = pool.measurer, self.leader
         pace = (leader and self.seconds(leader)) or variant.estimate
 
@@ -126,7 +129,7 @@ class VariantSearch:
 
     @cached_property
     def _general(self) -> Variant:
-        """A problem that brings its own kernel has only that."""
+        """The variant that the others are checked against: the general kernel, if the problem has one."""
         return next((v for _, v in self._all if v.candidate.name.endswith("_general")), self.ranked)
 
     @property

@@ -10,7 +10,7 @@ from cldnn.runtime.executor import Executor
 
 
 def executor_of(backend: Backend, launches: Iterable[tuple[Launch, Sequence[Buffer | Scalar]]]) -> Executor:
-    """For bare launches over buffers that exist already."""
+    """An executor for launches on existing buffers."""
     numbers: dict[Buffer, int] = {}
     steps = []
     for launch, arguments in launches:
@@ -21,7 +21,7 @@ def executor_of(backend: Backend, launches: Iterable[tuple[Launch, Sequence[Buff
 
 
 def seconds(executor: Executor, repeats: int = 1) -> float:
-    """Of one run, by the wall clock: some drivers' event times are wrong."""
+    """The time of one run, by the wall clock, because some drivers' event times are wrong."""
     start = time.perf_counter()
     executor.execute(repeats)
     executor.finish()

@@ -1,4 +1,4 @@
-"""A tuning run: formats for the whole network, then kernels for its problems, then the proof."""
+"""A tuning run: it tries formats for the network, then variants for each problem, then checks the gain."""
 
 import time
 from collections import defaultdict
@@ -31,6 +31,8 @@ _TRIALS_PER_VISIT = 4
 
 
 class Tuner:
+    """Tunes one graph, and saves each result to the file as soon as it has it."""
+
     def __init__(
         self,
         graph: Graph,
@@ -48,7 +50,7 @@ class Tuner:
         self._trials = 0
 
     def run(self, began: float, budget: float) -> TuningReport:
-        """The first and the last timing of the network are made even if they overrun the budget."""
+        """Tunes until `budget` seconds after `began`. The first and last timings may overrun that."""
         self._timing = min(budget, 300) * _SHARE_FOR_A_COMPARISON
         announce("Building the network")
         with suppress(TrialError):
@@ -117,7 +119,7 @@ class Tuner:
                 self._searches[key].uses += 1
 
     def _try_kernels(self) -> None:
-        """In rounds: enough variants to keep all workers building, and then their measurements."""
+        """Works in rounds: builds enough variants to occupy all workers, and then measures them."""
         while True:
             visits, room = {}, 2 * len(self._pool.workers)
             for key, search in sorted(self._searches.items(), key=lambda item: -item[1].urgency):
@@ -134,7 +136,7 @@ class Tuner:
                     self._save(key)
 
     def _confirm_layers(self, ranked: Schedule) -> None:
-        """A kernel that won alone, with warm caches, may lose among the others."""
+        """Withdraws the winners that were faster alone, with warm caches, but are slower in the network."""
         tuned = self._schedule(list(self._records))
         if _code(tuned) == _code(ranked) or not (comparison := self._compare(tuned, ranked)):
             return
@@ -146,6 +148,7 @@ class Tuner:
             self._withdraw([key for key in self._searches if gains[key] < 0])
 
     def _conclude(self, is_complete: bool) -> TuningReport:
+        """Times the network with and without tuning, and withdraws every winner if it got slower."""
         tuned = self._schedule(list(self._records))
         comparison = self._compare(tuned, self._untuned)
         if comparison and verdicts.is_clear_win(comparison.samples[:, ::-1], margin=1):

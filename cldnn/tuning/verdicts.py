@@ -1,4 +1,4 @@
-"""Reads a race of a challenger against a leader. Each round gives a pair of times, in that order."""
+"""Decides whether a challenger beats the leader. Each row of `samples` has their times, in that order."""
 
 import numpy as np
 
@@ -15,4 +15,5 @@ def ratio(samples: Array) -> float:
 
 
 def is_clear_win(samples: Array, margin: float = CLEAR_RATIO) -> bool:
+    """Whether the challenger is faster by the margin, and also wins most of the rounds."""
     return ratio(samples) < margin and bool(np.mean(samples[:, 0] < samples[:, 1]) >= _SHARE_OF_ROUNDS)

@@ -1,4 +1,4 @@
-"""What a measuring process runs. Its argument names the device. It answers calls to a `Measurer`."""
+"""The main module of a worker process. Its argument names the device, and it serves calls to a `Measurer`."""
 
 import os
 import pickle

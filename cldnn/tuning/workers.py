@@ -29,7 +29,7 @@ _LONGEST_MESSAGE = 300
 
 
 class TrialError(Exception):
-    """What was asked of a worker was refused, crashed it or did not end."""
+    """A call to a worker failed, crashed it or hung."""
 
 
 class OutOfTimeError(Exception):
@@ -37,6 +37,8 @@ class OutOfTimeError(Exception):
 
 
 class Worker:
+    """One child process. It starts on the first call, and again after a crash."""
+
     def __init__(self, device: str) -> None:
         self.deadline = float("inf")
         self._device = device
@@ -49,6 +51,7 @@ class Worker:
         *arguments: A.args,
         **_: A.kwargs,
     ) -> T:
+        """Calls a `Measurer` method in the child. It counts as hung after `patience` seconds."""
         if self._process is None:
             self._process = start_module(
                 "cldnn.tuning.worker_main", self._device, subprocess.PIPE, subprocess.PIPE
@@ -105,7 +108,7 @@ class Worker:
 
 
 class WorkerPool:
-    """All workers build, side by side. Only the first measures, and only while the others rest."""
+    """All workers build kernels in parallel. Only the first measures, and only while the others are idle."""
 
     def __init__(self, device: str) -> None:
         self.workers = [Worker(device) for _ in range(min(os.cpu_count() or 1, _MOST_WORKERS))]
@@ -132,12 +135,12 @@ class WorkerPool:
             worker.deadline = deadline
 
     def build_ahead(self, launches: Sequence[Launch]) -> None:
-        """Fills the kernel cache."""
+        """Builds the kernels in parallel, into the kernel cache, and notes those that fail."""
         new = {launch.kernel: launch for launch in launches if launch.kernel not in self._failures}
         self._failures.update(zip(new, self._threads.map(self._failure_to_build, new.values()), strict=True))
 
     def build(self, launches: Sequence[Launch]) -> None:
-        """Readies the measurer for these, so that no build counts as a hang."""
+        """Loads the kernels in the measuring worker, so that build time is never mistaken for a hang."""
         self.build_ahead(launches)
         if failure := next(filter(None, (self._failures[launch.kernel] for launch in launches)), None):
             raise TrialError(failure)
@@ -155,4 +158,5 @@ class WorkerPool:
 
 
 def patience(expected_seconds: float) -> float:
+    """The timeout for work that should take `expected_seconds`."""
     return LEAST_PATIENCE + 50 * expected_seconds

@@ -1,1 +1,1 @@
-"""Writes the loaders and the epilogue of a problem as source."""
+"""Generates the OpenCL C for a problem's loads, epilogue and stores, which the kernel templates call."""

@@ -1,7 +1,7 @@
-"""Writes indices as C.
+"""Generates index arithmetic as C.
 
-A kernel names a few flat variables, each counting through a group of the problem's axes. Arithmetic
-on them is unsigned, so a negative index wraps and one comparison checks both ends of a bound.
+A kernel template has a few flat loop variables, each of which counts through a group of the problem's axes.
+Arithmetic on them is unsigned, so a negative index wraps, and one comparison checks both ends of a bound.
 """
 
 import math
@@ -14,6 +14,8 @@ from cldnn.kernel_selector.ir.indexing import Axes, Index, extent
 
 @dataclass(frozen=True)
 class Addressing:
+    """The axes behind each of a kernel's flat variables, and the kernel's vector width."""
+
     variables: Mapping[str, Axes]
     width: int
 
@@ -21,7 +23,7 @@ class Addressing:
         return 0 if self.width == 1 else indexed.lane_stride(self.variables[along], self.width)
 
     def only_ends_leave(self, element: Element, along: str) -> bool:
-        """Whether a vector's lanes are neighbours, and all inside the tensor if its first and last are."""
+        """Whether a vector is contiguous, so that checking its first and last lanes checks all of them."""
         return self.width > 4 and element.is_contiguous(self.variables[along], self.width)
 
     def is_aligned(self, address: Index, along: str) -> bool:
@@ -35,7 +37,7 @@ class Addressing:
         return [f"({self.index(bound.index, lane)} < {bound.limit}u)" for bound in bounds]
 
     def index(self, index: Index, lane: str | None = None) -> str:
-        """`index` in the flat variables. `lane` names one that is offset by the lane's number."""
+        """`index` as C, in the flat variables. The one that `lane` names is offset by the lane's number."""
         terms = []
         for name, axes in self.variables.items():
             below = 1

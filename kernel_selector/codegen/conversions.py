@@ -1,4 +1,4 @@
-"""Writes out, as expressions, how stored integers become values and values become stored integers."""
+"""Dequantisation on load, and rounding, saturation and quantisation on store, as expressions."""
 
 from dataclasses import replace
 
@@ -23,7 +23,7 @@ def dequantized(read: Element | Lookup) -> Expr | None:
 
 
 def to_store(store: Store, is_integer: bool) -> Expr:
-    """What a store writes, given whether its value is whole. For an integer type, that is a whole number."""
+    """The value that a store writes, converted for its tensor. `is_integer` describes it before that."""
     value, tensor = store.value, store.target.tensor
     if store.target.stored:
         return value

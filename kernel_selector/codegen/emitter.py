@@ -1,4 +1,4 @@
-"""Writes expressions as C statements, each distinct subexpression once."""
+"""Emits expressions as C statements, with each common subexpression computed once."""
 
 import math
 from typing import NamedTuple
@@ -26,12 +26,14 @@ C_TYPES = {
 
 
 class CValue(NamedTuple):
+    """A C expression for a vector, and whether its type is `ivec` or `vec`."""
+
     text: str
     is_integer: bool
 
 
 class Emitter:
-    """The body of one function, whose vectors run `along` one of the flat variables."""
+    """Collects the `lines` of one C function, whose vectors run `along` one of the flat variables."""
 
     def __init__(self, addressing: Addressing, along: str, folds_integers: bool, loads_eagerly: bool) -> None:
         self._loads_eagerly = loads_eagerly
@@ -42,7 +44,7 @@ class Emitter:
         self._values: dict[Expr, CValue] = {}
 
     def text(self, expr: Expr, as_integer: bool, in_range: bool = False) -> str:
-        """`expr` as a `whole` or as a `vec`. Converting is cheaper for a real that is known to fit."""
+        """`expr` as an `ivec` or a `vec`. `in_range` promises that a real fits, which skips saturation."""
         if isinstance(expr, Number):
             return f"({vector_type(as_integer)})({literal(expr.value, as_integer)})"
         text, is_integer = self._value(expr)
@@ -51,7 +53,7 @@ class Emitter:
         return f"{'TO_REAL' if is_integer else 'TO_INTEGER' if in_range else 'SATURATE_TO_INTEGER'}({text})"
 
     def store(self, stores: tuple[Store, ...]) -> None:
-        """Every read comes before the first write."""
+        """Emits the stores. All loads come before the first write, so a store may overwrite its input."""
         writes = [line for store in stores for line in self._write(store)]
         self.lines += writes
 
@@ -109,7 +111,7 @@ class Emitter:
         return self._declare(text, is_integer and function not in TESTS)
 
     def _multiply_add(self, addend: Expr, product: Expr) -> CValue | None:
-        """A CPU's compiler fuses the two only within one expression."""
+        """Emits `addend + product` as one expression, which a CPU's compiler needs to make an FMA."""
         if not (isinstance(product, Call) and product.function == "mul") or product in self._values:
             return None
         operands = addend, *product.arguments
@@ -158,7 +160,7 @@ class Emitter:
         )
 
     def _at_once_or_by_lane(self, element: Element, suffix: str, scalar: str) -> CValue:
-        """Neighbouring values are one load, unless the vector hangs over the tensor's edge."""
+        """Emits one vector load, with a gather for the vectors that cross the tensor's edge."""
         name, kind = f"v{len(self.lines)}", vector_type(element.is_integer)
         checks = " & ".join(self._addressing.checks(element.bounds, self._along))
         load = f"load_{suffix}({element.tensor.name} + ({self._index(element, None)}), lanes, false)"
@@ -166,7 +168,7 @@ class Emitter:
         return CValue(name, element.is_integer)
 
     def _offset(self, read: Lookup) -> str:
-        """The lanes of what the computed indices add to the address: -1 where one is out of range."""
+        """Emits each lane's offset for a lookup's computed indices. It is -1 where one is out of range."""
         tensor = read.element.tensor
         inside = all_of(is_within(to_integer(index), tensor.shape[axis]) for axis, index in read.computed)
         offset = sum((to_integer(index) * tensor.strides[axis] for axis, index in read.computed), number(0))
@@ -217,7 +219,7 @@ def c_type(tensor: Tensor) -> str:
 
 
 def literal(value: float, as_integer: bool = False) -> str:
-    """The nearest f32, bit for bit and in any locale; or the nearest whole number."""
+    """A C literal for the nearest integer, or for the nearest f32 in exact hexadecimal."""
     if math.isnan(value):
         return "0" if as_integer else "NAN"
     if as_integer:

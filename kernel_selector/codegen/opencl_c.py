@@ -1,4 +1,4 @@
-"""Writes the part of a kernel that depends on the problem: its loaders, terms and stores."""
+"""Assembles a kernel's source: macros, headers, functions generated for the problem, and a template."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -19,10 +19,16 @@ _IDENTITIES = {"add": 0, "mul": 1, "max": -math.inf, "min": math.inf}
 
 
 class KernelSource:
+    """Each `define_*` method generates a C function that the template calls. `plan` joins them to it.
+
+    `variables` gives the axes behind each of the template's flat loop variables. In the methods, `variables`
+    lists a function's parameters, and `along` names the one that vectors run along.
+    """
+
     def __init__(
         self, problem: Problem, variables: Mapping[str, Axes], width: int, loads_eagerly: bool = False
     ) -> None:
-        """`loads_eagerly` reads padding without a branch, so that a GPU can have many loads under way."""
+        """`loads_eagerly` reads padding without a branch, so that a GPU can have many loads in flight."""
         self._problem = problem
         self._loads_eagerly = loads_eagerly
         self._addressing = Addressing(variables, width)
@@ -30,11 +36,11 @@ class KernelSource:
         self._has_short_loop = False
 
     def use_variables(self, variables: Mapping[str, Axes]) -> None:
-        """For the functions that are defined from here on."""
+        """Changes the flat variables for the functions that are defined after this call."""
         self._addressing = Addressing(variables, self._addressing.width)
 
     def define_terms(self, along: str) -> None:
-        """`term(fold, ...)`, and how terms are combined."""
+        """Defines `term(...)`, which computes one term of a fold, and also `identity` and `combine`."""
         is_integer, folds = self._problem.folds_integers, self._problem.folds
         terms = []
         for fold in folds:
@@ -46,7 +52,7 @@ class KernelSource:
         self.define_combinations()
 
     def define_combinations(self) -> None:
-        """`identity(fold)` and `combine(fold, x, y)`."""
+        """Defines `identity(fold)` and `combine(fold, x, y)`."""
         is_integer, folds = self._problem.folds_integers, self._problem.folds
         identities = ([f"return {literal(_IDENTITIES[fold.combine], is_integer)};"] for fold in folds)
         combinations = (
@@ -56,9 +62,10 @@ class KernelSource:
         self._function("total combine(int fold, total x, total y)", _by_fold(combinations))
 
     def define_finish(self, variables: str, along: str, reports_later: bool = False) -> None:
-        """`finish(...)`: the epilogue and the stores.
+        """Defines `finish(...)`, which runs the epilogue and the stores.
 
-        With `reports_later`, a GPU kernel passes a `Peak` (`overflow.h`), and reports it once at its end.
+        With `reports_later`, the kernel passes in a `Peak` (see `overflow.h`), and reports it once at its
+        end.
         """
         emitter = self._emitter(along)
         emitter.store(self._problem.stores)
@@ -70,19 +77,20 @@ class KernelSource:
         self._define("void finish", variables.split(), others, body)
 
     def define_load(self, name: str, element: Element, variables: str, along: str) -> None:
+        """Defines `name(...)`, which loads a vector of `element`."""
         emitter = self._emitter(along)
         value = emitter.text(element, self._problem.folds_integers)
         self._define(f"total {name}", variables.split(), "uint lanes", [*emitter.lines, f"return {value};"])
 
     def define_value(self, name: str, expr: Expr, variables: str, along: str) -> None:
-        """A real expression of the folds."""
+        """Defines `name(...)`, which computes `expr` as a real vector from the results of the folds."""
         emitter = self._emitter(along)
         value = emitter.text(expr, as_integer=False)
         body = [*emitter.lines, f"return {value};"]
         self._define(f"vec {name}", variables.split(), "uint lanes, const total* folded", body)
 
     def define_pointer(self, name: str, element: Element, variables: str, outside: Tensor | None) -> None:
-        """`name(...)`: the element's address, or that of `outside` where it is out of bounds."""
+        """Defines `name(...)`, which returns the element's address, or `outside` if it is out of bounds."""
         pointer = f"{element.tensor.name} + ({self._addressing.index(element.address)})"
         if outside is not None:
             pointer = f"({' & '.join(self._addressing.checks(element.bounds))}) ? {pointer} : {outside.name}"
@@ -91,7 +99,7 @@ class KernelSource:
         )
 
     def define_prefetch(self, variables: str) -> None:
-        """`prefetch_stores(...)`: asks for the memory that `finish` will walk."""
+        """Defines `prefetch_stores(...)`, which prefetches the large tensors that `finish` will access."""
         largest = max(math.prod(store.target.tensor.shape) for store in self._problem.stores)
         accessed = (
             e for e in self._problem.store_elements if math.prod(e.tensor.shape) >= largest and not e.bounds
@@ -100,6 +108,7 @@ class KernelSource:
         self._define("void prefetch_stores", variables.split(), "", list(dict.fromkeys(body)))
 
     def define_check(self, name: str, bounds: tuple[Bound, ...], variables: str) -> None:
+        """Defines `name(...)`, which returns whether all of `bounds` hold."""
         checks = " & ".join(self._addressing.checks(bounds)) or "true"
         self._define(f"bool {name}", variables.split(), "", [f"return {checks};"])
 
@@ -114,7 +123,7 @@ class KernelSource:
         needs: Iterable[Need] = (),
         groups_per_unit: int = 0,
     ) -> Plan:
-        """For one of the package's own kernels. `files` end with it."""
+        """One launch of a template in `cl_kernels/`. `files` are its headers, and then the template."""
         texts, builtins = map(cl_kernels.read, files), ("include/builtins.h",)
         [launch] = self.plan_texts(texts, constants, groups, group_size, tensors, builtins).launches
         kernel = Kernel(
@@ -131,6 +140,7 @@ class KernelSource:
         tensors: tuple[Tensor, ...] | None = None,
         declarations: tuple[str, ...] = (),
     ) -> Plan:
+        """One launch of the kernel in `texts`, which follow the generated functions in the source."""
         checks_overflow = self._problem.checks_overflow
         tensors = (tensors or self._problem.tensors) + (OVERFLOW_FLAGS, OVERFLOW_SLOT) * checks_overflow
         written = {tensor.name for tensor in (*self._problem.written, OVERFLOW_FLAGS)}
@@ -176,7 +186,7 @@ class KernelSource:
 
 
 def has_short_loop(axes: Axes, width: int) -> bool:
-    """Whether the last vector along `axes` is ragged, and too wide for its lanes to be unrolled."""
+    """Whether the last vector along `axes` is partial, and too wide for a loop over its lanes to unroll."""
     return width > 4 and extent(axes) % width != 0
 
 

@@ -1,4 +1,4 @@
-"""Plans a kernel that was written outside the package."""
+"""Plans the kernels that extensions write against the scalar macros of `include/scalars.h`."""
 
 from collections.abc import Mapping
 

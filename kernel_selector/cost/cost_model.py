@@ -1,4 +1,4 @@
-"""The cost model. A kernel counts what it asks of a device, and fitted weights turn the counts into time."""
+"""Turns cost features into seconds. Candidates count their work, and fitted weights scale each count."""
 
 import json
 import math
@@ -13,7 +13,10 @@ from cldnn.kernel_selector.scopes import narrowest_first
 
 
 class CostFeatures(dict[str, float]):
-    """Amounts by name, which add and scale as one."""
+    """Named amounts of work, such as instructions or bytes, which add and scale like a vector.
+
+    The names are the keys of `weights.json`.
+    """
 
     def __add__(self, other: "CostFeatures") -> "CostFeatures":
         return CostFeatures({**self, **{name: self.get(name, 0) + amount for name, amount in other.items()}})
@@ -22,6 +25,7 @@ class CostFeatures(dict[str, float]):
         return CostFeatures({name: amount * factor for name, amount in self.items()})
 
     def named(self, prefix: str) -> "CostFeatures":
+        """The same features, with `prefix` before each name so that they get their own weights."""
         return CostFeatures({f"{prefix} {name}": amount for name, amount in self.items()})
 
     @property
@@ -30,12 +34,12 @@ class CostFeatures(dict[str, float]):
 
 
 class LaunchCost(NamedTuple):
-    """One launch, in the seconds that each of its terms would take on an ideal device."""
+    """The cost features of one launch, each in the seconds that it would take on an ideal device."""
 
     kernel: str
-    """Whose weights apply."""
+    """The key of its weights in `weights.json`."""
     overlapping: tuple[CostFeatures, ...]
-    """The load on each part of the device. Those work side by side, though never perfectly."""
+    """The load on each resource, such as arithmetic or memory. They overlap, though never perfectly."""
     serial: CostFeatures
 
     def seconds(self, device: DeviceDescription) -> float:
@@ -49,7 +53,7 @@ class LaunchCost(NamedTuple):
 
 @cache
 def weights(device: DeviceDescription) -> Mapping[str, Mapping[str, float]]:
-    """For each kernel and term, how far reality is from the ideal. `benchmarks/fit_costs.py` finds them."""
+    """The ratio of real to ideal time, by kernel and feature. `benchmarks/fit_costs.py` fits them."""
     sections = json.loads(resources.files(__package__).joinpath("weights.json").read_bytes())
     return dict(ChainMap(*narrowest_first(((s["for"], s["weights"]) for s in sections), device)))
 
@@ -65,11 +69,16 @@ def launch(
     moved: CostFeatures,
     waits: CostFeatures | None = None,
 ) -> LaunchCost:
-    """Each of `clocks` keeps one part of a unit busy, `moved` are bytes, and `waits` overlap with nothing."""
+    """The cost of one launch.
+
+    Each of `clocks` is the clock cycles for which one resource of a compute unit is busy. `moved` is bytes of
+    memory traffic. Those overlap in time. `waits` is clock cycles that overlap with nothing.
+    """
     loads = (*(part * (1 / device.clock_hz) for part in clocks), moved * (1 / device.bandwidth))
     serial = CostFeatures(launch=device.launch_seconds) + (waits or CostFeatures()) * (1 / device.clock_hz)
     return LaunchCost(kernel, loads, serial)
 
 
 def copy(device: DeviceDescription, nbytes: float, kernel: str = "copy") -> LaunchCost:
+    """The cost of a launch that reads and writes `nbytes`."""
     return launch(kernel, device, moved=CostFeatures(bytes=2 * nbytes))

@@ -16,7 +16,7 @@ _WORST_WASTE = 6
 
 
 def fold_width(problem: Problem, device: DeviceDescription) -> int:
-    """The widest vector worth folding with. A GPU's is one access to f16, or two to f32."""
+    """The widest useful vector for a reduction. On a GPU it is 8 for types narrower than f32."""
     is_narrow = any(element.tensor.dtype.numpy.itemsize < 4 for element in problem.term_elements[:1])
     return 8 if is_narrow and not device.is_cpu else device.vector_width
 
@@ -24,7 +24,7 @@ def fold_width(problem: Problem, device: DeviceDescription) -> int:
 def instructions(
     elements: Iterable[Element], expressions: Iterable[Expr], axes: Axes, width: int
 ) -> CostFeatures:
-    """What one vector along `axes` costs: its accesses, their bounds and its arithmetic."""
+    """The instructions for one vector along `axes`: memory accesses, bounds checks and arithmetic."""
     counts = CostFeatures(
         accesses=0, gathers=0, ragged=0, arithmetic=sum(expr.size for expr in expressions) // 2
     )
@@ -52,7 +52,7 @@ def finish_instructions(problem: Problem, axes: Axes, width: int) -> CostFeature
 
 
 def traffic(elements: Iterable[Element], axes: Axes) -> CostFeatures:
-    """Bytes moved when neighbouring lanes walk `axes`. A stride wastes part of each cache line."""
+    """The bytes moved when lanes run along `axes`. Strided access wastes part of each cache line."""
     moved = CostFeatures(bytes=0, wasted=0)
     for element in {element.tensor.name: element for element in elements}.values():
         _, stride = element.address.runs(axes)[0]
@@ -62,7 +62,7 @@ def traffic(elements: Iterable[Element], axes: Axes) -> CostFeatures:
 
 
 def partial_sums(problem: Problem, splits: int, columns: Axes, device: DeviceDescription) -> LaunchCost:
-    """The launch that adds the parts of a split sum, and runs the epilogue. It pays for writing them too."""
+    """The cost of the launch that adds split-K partial sums and runs the epilogue, and of writing them."""
     moved = CostFeatures(partials=8 * splits * extent(problem.kept)) + traffic(
         problem.store_elements, columns
     )
@@ -72,7 +72,7 @@ def partial_sums(problem: Problem, splits: int, columns: Axes, device: DeviceDes
 def independent_items(
     kernel: str, device: DeviceDescription, items: int, each: CostFeatures, width: int, moved: CostFeatures
 ) -> LaunchCost:
-    """One launch of work items that each run the instructions `each`."""
+    """The cost of a launch of `items` independent work items, which each run the instructions `each`."""
     if device.is_cpu:
         clocks = each * (ceil_div(items, device.compute_units) / _CPU_INSTRUCTIONS_PER_CLOCK)
         return cost_model.launch(kernel, device, clocks, moved=moved)

@@ -1,4 +1,4 @@
-"""A kernel's tensors, and the leaves that its expressions read at an index."""
+"""A kernel's tensor arguments, and the expression leaves that read them."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -14,7 +14,7 @@ from cldnn.primitives.expr.expression import Expr
 
 @dataclass(frozen=True)
 class Bound:
-    """Holds where `0 <= index < limit`."""
+    """A bounds check: `0 <= index < limit`."""
 
     index: Index
     limit: int
@@ -28,7 +28,7 @@ def bounds_of(indices: Iterable[Index], shape: Shape) -> tuple[Bound, ...]:
 
 @dataclass(frozen=True)
 class Tensor:
-    """A kernel argument. Its name is the engine's own, never a user's id."""
+    """A kernel argument: a strided view of a buffer. Its name is the C identifier, never a user's id."""
 
     name: str
     dtype: DType
@@ -59,7 +59,7 @@ class Tensor:
         return max(math.prod(self.shape), *spans, 1) * self.dtype.numpy.itemsize
 
     def with_gaps(self, outer_axes: int, gap: int) -> "Tensor":
-        """A dense tensor, with `gap` unused values after each position of its first axes."""
+        """This dense tensor with `gap` unused values after each position of its first `outer_axes` axes."""
         inner = math.prod(self.shape[outer_axes:])
         outer = (stride // inner * (inner + gap) for stride in self.strides[:outer_axes])
         return replace(self, strides=(*outer, *self.strides[outer_axes:]))
@@ -68,7 +68,7 @@ class Tensor:
         return Element(self, tuple(map(index_of, indices)))
 
     def broadcast(self, indices: Iterable[IndexLike]) -> "Element":
-        """The element at the first of `indices`, with each axis of size 1 repeated."""
+        """The element at the leading `indices`, with index 0 on each axis of size 1."""
         return self[(index if size > 1 else 0 for size, index in zip(self.shape, indices, strict=False))]
 
 
@@ -79,20 +79,20 @@ OVERFLOW_SLOT = replace(Tensor.dense("overflow_slot", DType.i32, ()), by_value=T
 
 @dataclass(frozen=True)
 class Element(Expr):
-    """One element of a tensor. Outside the tensor it reads as `fill`, which is how padding is stated."""
+    """A tensor access at affine indices. Out of bounds it reads as `fill`, which implements padding."""
 
     tensor: Tensor
     indices: tuple[Index, ...]
     fill: float = 0.0
     stored: bool = False
-    """Whether it is the stored integer itself, as a whole number."""
+    """Whether it reads the raw stored integer, without dequantising it."""
 
     def __hash__(self) -> int:
         return self._hash
 
     @cached_property
     def _hash(self) -> int:
-        """Of numbers alone, so that it still holds in another process."""
+        """Hashes only numbers, so that the cached value stays valid when pickled to another process."""
         return hash(
             (self.tensor.shape, *((index.constant, *(c for _, c in index.terms)) for index in self.indices))
         )
@@ -102,7 +102,7 @@ class Element(Expr):
         return self.stored or (self.tensor.dtype in WIDE_INTEGERS and self.tensor.quantization is None)
 
     def as_stored(self) -> "Element":
-        """Padding still means real zero."""
+        """The same access to the raw quantised integer. Padding reads as the zero point."""
         return replace(self, stored=True, fill=(self.tensor.quantization or UNIT).scalars[1])
 
     @cached_property
@@ -119,27 +119,28 @@ class Element(Expr):
 
     @property
     def bounded_axes(self) -> set[Axis]:
-        """Those along which it can leave its tensor."""
+        """The loop axes along which the access can go out of bounds."""
         return {axis for bound in self.bounds for axis, _ in bound.index.terms}
 
     def place_of(self, axis: Axis) -> int:
-        """The first of the tensor's axes that `axis` moves along."""
+        """The first tensor dimension whose index depends on `axis`."""
         return next(place for place, index in enumerate(self.indices) if index.coefficient(axis))
 
     def steps_by_one(self, axis: Axis) -> bool:
-        """Whether `axis` moves along a single one of the tensor's axes, a cell at a time."""
+        """Whether `axis` indexes exactly one tensor dimension, with a coefficient of 1."""
         return [step for index in self.indices if (step := index.coefficient(axis))] == [1]
 
     def at(self, values: Mapping[Axis, IndexLike]) -> "Element":
+        """The same access, with `values` substituted for those axes."""
         return replace(self, indices=tuple(index.at(values) for index in self.indices))
 
     def is_contiguous(self, axes: Axes, width: int) -> bool:
-        """Whether each vector along `axes` is of neighbours, some of which may be padding."""
+        """Whether each vector along `axes` has consecutive addresses. Some lanes may be out of bounds."""
         are_linear = all(bound.index.lane_stride(axes, width) is not None for bound in self.bounds)
         return are_linear and self.address.lane_stride(axes, width) == 1
 
     def ends_with(self, axis: Axis) -> bool:
-        """Whether any step past the axis's end leaves the tensor."""
+        """Whether every step past the end of `axis` is out of bounds, so that the axis may be padded."""
         pairs = zip(self.indices, self.tensor.shape, strict=True)
         return any(
             index.lowest + index.coefficient(axis) * axis.size >= size
@@ -156,7 +157,7 @@ class Element(Expr):
 
 @dataclass(frozen=True)
 class Lookup(Expr):
-    """An element of which some indices are computed. `element` has 0 in their places."""
+    """A gather: an access with some indices computed from data. `element` has 0 in their places."""
 
     element: Element
     computed: tuple[tuple[int, Expr], ...]
@@ -179,7 +180,7 @@ class Lookup(Expr):
 
 @dataclass(frozen=True)
 class Position(Expr):
-    """The value of an index."""
+    """The value of an affine index, as an integer."""
 
     index: Index
 
@@ -189,7 +190,7 @@ class Position(Expr):
 
 @dataclass(frozen=True)
 class Uniform(Expr):
-    """In [0, 1): a hash of the seed, an index, and the integer in `run`."""
+    """A random number in [0, 1): a hash of the seed, an index, and the counter in `run`."""
 
     index: Index
     seed: int

@@ -41,7 +41,7 @@ Axes: TypeAlias = tuple[Axis, ...]
 
 @dataclass(frozen=True)
 class Index(_Affine):
-    """`constant + sum(axis * coefficient)`."""
+    """An affine index: `constant + sum(axis * coefficient)`."""
 
     terms: tuple[tuple[Axis, int], ...] = ()
     constant: int = 0
@@ -64,14 +64,15 @@ class Index(_Affine):
         return self.constant + sum(c * (axis.size - 1) for axis, c in self.terms if c > 0)
 
     def at(self, values: Mapping[Axis, IndexLike]) -> "Index":
+        """The same index, with `values` substituted for those axes."""
         return weighted_sum(((index_of(values.get(axis, axis)), c) for axis, c in self.terms), self.constant)
 
     def slowest_first(self, axes: Iterable[Axis]) -> Axes:
-        """`axes` in the order that walks this index most smoothly."""
+        """`axes` by decreasing stride in this index, which is the loop order with the best locality."""
         return tuple(sorted(axes, key=lambda axis: -abs(self.coefficient(axis)) or -math.inf))
 
     def runs(self, axes: Axes) -> list[tuple[int, int]]:
-        """The (length, stride) of each stretch of `axes` that acts as one axis, fastest first."""
+        """Merges adjacent `axes` that act as one, and gives each run's (length, stride), fastest first."""
         runs: list[tuple[int, int]] = []
         for axis in reversed(axes):
             stride = self.coefficient(axis)
@@ -101,6 +102,7 @@ def index_of(value: IndexLike) -> Index:
 
 
 def extent(axes: Iterable[Axis]) -> int:
+    """The number of iterations of a loop nest over `axes`."""
     return math.prod(axis.size for axis in axes)
 
 

@@ -1,4 +1,4 @@
-"""Bounds on the value of an expression, where its functions or its tensors' types give any."""
+"""Interval analysis: bounds on an expression's value, from its functions and its tensors' dtypes."""
 
 import math
 
@@ -10,7 +10,7 @@ _WITHIN_ONE = {"logistic", "tanh", "erf", "sin", "cos", "sign"}
 
 
 def interval(expr: Expr) -> tuple[float, float]:
-    """The lowest and the highest finite value that it can have."""
+    """The lowest and the highest finite value that `expr` can have."""
     match expr:
         case Number():
             return expr.value, expr.value

@@ -27,24 +27,29 @@ INDEX_LIMIT = 2**31
 
 @dataclass(frozen=True)
 class Fold:
+    """A reduction: `term` is combined over the folded axes by add, mul, max or min."""
+
     combine: Combine
     term: Expr
 
 
 @dataclass(frozen=True)
 class Folded(Expr):
-    """The outcome of a fold, for the stores and for later folds."""
+    """The result of the fold at `position`, for use in the stores and in later folds."""
 
     position: int = 0
 
 
 @dataclass(frozen=True)
 class Store:
+    """Writes `value` to `target`. The value includes any fused epilogue."""
+
     target: Element
     value: Expr
 
     @property
     def checks_overflow(self) -> bool:
+        """Whether the kernel must check that the value fits in f16."""
         tensor = self.target.tensor
         return (
             tensor.checks_overflow
@@ -55,13 +60,15 @@ class Store:
 
 @dataclass(frozen=True)
 class Problem:
+    """A loop nest. The `kept` axes are the parallel loops, and the `folded` axes the reduction loops."""
+
     kept: Axes
     stores: tuple[Store, ...]
     folded: Axes = ()
     folds: tuple[Fold, ...] = ()
 
     depends_on_data: ClassVar[bool] = False
-    """Whether the values decide how much work it is, so that timing made-up ones would say nothing."""
+    """Whether its run time depends on the values, so that the tuner cannot time it on synthetic ones."""
 
     def __post_init__(self) -> None:
         for name in ("kept", "folded"):
@@ -69,11 +76,12 @@ class Problem:
 
     @cached_property
     def term_elements(self) -> tuple[Element, ...]:
+        """The elements that the folds read."""
         return _elements(fold.term for fold in self.folds)
 
     @cached_property
     def store_elements(self) -> tuple[Element, ...]:
-        """What the stores write, then what they read."""
+        """The elements that the stores write, and then those that they read."""
         return (*(store.target for store in self.stores), *_elements(store.value for store in self.stores))
 
     @property
@@ -82,12 +90,12 @@ class Problem:
 
     @property
     def leading(self) -> Element:
-        """The element whose order in memory the folds follow. A term of positions alone reads none."""
+        """The element whose memory order decides the loop order: the first that is accessed."""
         return self.elements[0]
 
     @property
     def tensors(self) -> tuple[Tensor, ...]:
-        """One for each buffer: a store in place may give its input's buffer another quantisation."""
+        """One tensor for each buffer. An in-place store may give its input's buffer another quantisation."""
         return tuple({element.tensor.name: element.tensor for element in self.elements}.values())
 
     @property
@@ -100,12 +108,12 @@ class Problem:
 
     @cached_property
     def folds_integers(self) -> bool:
-        """Whether the folds are of whole numbers. The first one decides for all."""
+        """Whether the folds accumulate integers. The first fold decides for all."""
         return bool(self.folds) and _is_integer(self.folds[0].term)
 
     @property
     def integer_dtype(self) -> DType:
-        """Whole numbers have 32 bits, unless a tensor or a number needs 64."""
+        """The dtype of integer arithmetic: i32, unless a tensor or a constant needs i64."""
         expressions = (*(fold.term for fold in self.folds), *(store.value for store in self.stores))
         numbers = (leaf for expr in expressions for leaf in expr.leaves() if isinstance(leaf, Number))
         needs_more = any(tensor.dtype == DType.i64 for tensor in self.tensors) or any(
@@ -124,6 +132,7 @@ class Problem:
 
     @property
     def overflows(self) -> bool:
+        """Whether any index or loop count is too large for 32-bit arithmetic."""
         indices = (index for element in self.elements for index in (element.address, *element.indices))
         return max(extent(self.kept), extent(self.folded)) >= INDEX_LIMIT or any(
             max(-index.lowest, index.highest) >= INDEX_LIMIT for index in indices
@@ -137,7 +146,7 @@ class Problem:
         return self.with_terms(lambda leaf: new if leaf == old else leaf)
 
     def with_axes(self, new: Mapping[Axis, Axis]) -> Self:
-        """Where an axis grows past a tensor, reads give the padding and stores are dropped."""
+        """The problem over resized axes. Past a tensor's end, loads give `fill` and stores are dropped."""
         return replace(
             self,
             kept=tuple(new.get(axis, axis) for axis in self.kept),
@@ -149,7 +158,7 @@ class Problem:
 
 @dataclass(frozen=True)
 class Map(Problem):
-    """Nothing is folded: elementwise arithmetic and movement."""
+    """A problem with no folds: elementwise arithmetic or data movement."""
 
     @property
     def is_identity(self) -> bool:
@@ -167,7 +176,7 @@ class Map(Problem):
 
 @dataclass(frozen=True)
 class Reduction(Problem):
-    """Whole axes are folded: softmax, statistics, global pooling."""
+    """A problem that reduces entire axes, such as softmax, statistics or global pooling."""
 
 
 @dataclass(frozen=True)
@@ -177,12 +186,15 @@ class Window(Problem):
 
 @dataclass(frozen=True)
 class Contraction(Problem):
-    """One fold, `sum(a * b)`: for each position of `batch`, a `rows` x `column` matrix product."""
+    """A batched matrix product: one fold, `sum(a * b)`. Convolutions are lowered to this too.
+
+    `batch`, `rows`, `column` and `depth` are the axes behind a GEMM's batch, m, n and k.
+    """
 
     byte: Axis | None = None
-    """If given, `a` holds words of a few values, and a step is their dot product with `b` along it."""
+    """With dot-product packing, the axis over the values in each 32-bit word of `a`."""
     precision: Precision = Precision.f32
-    """What real factors may be rounded to."""
+    """The precision that float operands may be rounded to."""
 
     @property
     def a(self) -> Element:
@@ -252,7 +264,7 @@ class Attention(Problem):
 
 @dataclass(frozen=True, kw_only=True)
 class Separable(Problem):
-    """A window whose result is the `a` of a product, and need not reach memory."""
+    """A depthwise `window` whose result is the `a` of a pointwise `product`, and need not be stored."""
 
     window: Window
     product: Contraction
@@ -272,7 +284,7 @@ class Separable(Problem):
 
 @dataclass(frozen=True, kw_only=True)
 class SegmentFold(Problem):
-    """One fold, whose steps differ for each cell. A tensor lists them, as the primitive `Segments` does."""
+    """A segmented reduction. A tensor lists the steps of each output, as the primitive `Segments` does."""
 
     segment: Element
     """Where in its tensor the cell's list starts. The next element is where it ends."""
@@ -286,7 +298,7 @@ class SegmentFold(Problem):
 
 @dataclass(frozen=True, kw_only=True)
 class Opaque(Problem):
-    """The exception: no loop nest, but a function from whole tensors to another."""
+    """A problem that is not a loop nest, but a function from entire input tensors to an output tensor."""
 
     kept: Axes = ()
     stores: tuple[Store, ...] = ()
@@ -308,7 +320,7 @@ class Opaque(Problem):
 
 @dataclass(frozen=True, kw_only=True)
 class Sort(Opaque):
-    """For each row of the input, the positions of as many of its best values as the output has room for."""
+    """Argsort or top-k: the positions of each row's best values. The output's last axis gives k."""
 
     largest: bool
     threshold: float | None = None
@@ -333,7 +345,7 @@ class GroupByKey(Opaque):
 
 @dataclass(frozen=True, kw_only=True)
 class Handwritten(Opaque):
-    """The source of a kernel for `items` work items."""
+    """A problem that brings its own kernel `source`, to be launched on `items` work items."""
 
     source: str
     items: int

@@ -1,1 +1,1 @@
-"""Rewrites of one problem as several: packed operands, split sums and Winograd's method."""
+"""Transforms that turn one problem into several: operand packing, split-K and Winograd's method."""

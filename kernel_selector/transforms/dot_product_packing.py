@@ -1,6 +1,6 @@
-"""Restates a contraction of bytes so that each step takes several, as dot-product instructions do.
+"""Packs the operands of an 8-bit contraction for dot-product instructions, such as `dp4a` and VNNI.
 
-A 32-bit word of `a` holds four bytes as they are, or two that are widened to 16 bits.
+Each step then multiplies several values. A 32-bit word of `a` holds four bytes, or two 16-bit values.
 """
 
 from dataclasses import replace
@@ -18,8 +18,10 @@ BYTE, PAIR = Axis("byte", 4), Axis("byte", 2)
 
 
 class PackedDotProducts(NamedTuple):
+    """A contraction over 32-bit words, and the copy that packs its `a`."""
+
     copy: Map | None
-    """Of `a`, if its bytes do not lie in words already."""
+    """None if `a` is packed already."""
     problem: Contraction
 
 
@@ -36,6 +38,7 @@ def packable_axes(problem: Contraction) -> list[Axis]:
 
 @lru_cache(maxsize=16)
 def pack_for_dot_products(problem: Contraction, byte: Axis) -> PackedDotProducts:
+    """Packs one reduction axis into words. `byte` is `BYTE` or `PAIR`: the values in each word."""
     a, copy = problem.a, None
     axis = max(packable_axes(problem), key=lambda axis: (_is_packed(a, axis), axis.size))
     word = Axis(axis.name, ceil_div(axis.size, byte.size))
@@ -56,7 +59,7 @@ def _is_packed(a: Element, axis: Axis) -> bool:
 
 
 def _with_axis_last(a: Element, axis: Axis, size: int, dtype: DType) -> tuple[Map, Element]:
-    """A copy with `axis` fastest, and lengthened to `size`. What it gains meets zeros in `b`."""
+    """A copy with `axis` innermost, and padded to `size`. The padding is multiplied by zeros in `b`."""
     place = a.place_of(axis)
     groups = tuple(other for other, _ in (a.indices[place] - axis).terms)
     longer, spread = Axis("longer", size), axes_over(a.tensor.shape, "copied")
@@ -70,6 +73,7 @@ def _with_axis_last(a: Element, axis: Axis, size: int, dtype: DType) -> tuple[Ma
 
 
 def _viewed(a: Element, axis: Axis, word: Axis, per_word: int) -> Element:
+    """`a`, read through a view of its tensor as 32-bit words."""
     place, source = a.place_of(axis), a.tensor
     shape, indices = list(source.shape), list(a.indices)
     others = indices[place] - axis

@@ -1,4 +1,4 @@
-"""Restates a contraction so that both operands lie in aligned chunks of 16 bytes, for tensor cores."""
+"""Puts a contraction's operands in MMA layout: aligned 16-byte chunks, for `cp.async` and `ldmatrix`."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -14,14 +14,17 @@ from cldnn.primitives.core.dtypes import DType
 
 
 class MmaOperands(NamedTuple):
+    """A contraction whose operands are in MMA layout, and the copies that put them there."""
+
     copies: tuple[Map, ...]
     problem: Contraction
     a_along_k: bool
     b_along_k: bool
-    """Otherwise the chunks run across the sums, which only f16 allows."""
+    """If False, the chunks run along m or n, which only f16 allows."""
 
 
 def has_mma_layout(element: Element, axes: Axes, dtype: DType) -> bool:
+    """Whether `element` has this dtype, and lies in aligned 16-byte chunks along `axes`."""
     count, address = _count(dtype), element.address
     strides = [stride for _, stride in address.runs(axes)[1:]]
     strides += [coefficient for axis, coefficient in address.terms if axis not in axes]
@@ -35,6 +38,7 @@ def has_mma_layout(element: Element, axes: Axes, dtype: DType) -> bool:
 
 @lru_cache(maxsize=64)
 def in_mma_layout(problem: Contraction, a_type: DType, b_type: DType) -> MmaOperands | None:
+    """Copies each operand that is not in MMA layout yet. It gives None if no copy of `a` can be."""
     copies: tuple[Map, ...] = ()
     if _direction_of_a(problem, a_type) is None:
         usable = [
@@ -74,14 +78,14 @@ def in_mma_layout(problem: Contraction, a_type: DType, b_type: DType) -> MmaOper
 
 
 def _direction_of_a(problem: Contraction, dtype: DType) -> bool | None:
-    """Whether its chunks run along the sums; None if it has none."""
+    """True if the chunks of `a` run along k, False if along m, and None if it is not in MMA layout."""
     if has_mma_layout(problem.a, problem.depth, dtype):
         return True
     return False if dtype == DType.f16 and has_mma_layout(problem.a, problem.rows, dtype) else None
 
 
 def _moves_b_too(problem: Contraction, rewritten: Contraction, dtype: DType) -> bool:
-    """Whether a `b` that could be read where it lies no longer can, or is read against its order."""
+    """Whether the rewrite spoils the access order of a `b` that could have been read in place."""
     b = problem.b
     if b.tensor.constant or not has_mma_layout(b, (problem.column,), dtype):
         return False
@@ -91,7 +95,7 @@ def _moves_b_too(problem: Contraction, rewritten: Contraction, dtype: DType) -> 
 
 
 def _copies_of_a(problem: Contraction, dtype: DType) -> Iterator[tuple[Map, Contraction]]:
-    """With one axis made the fastest. A short one, such as an image's colours, shares chunks with a tap."""
+    """The possible copies, one for each innermost axis. A short one, like RGB, shares chunks with taps."""
     a, count = problem.a, _count(dtype)
     for axes in (problem.depth, problem.rows):
         steps = [axis for axis in axes if a.steps_by_one(axis)]
@@ -109,7 +113,7 @@ def _copies_of_a(problem: Contraction, dtype: DType) -> Iterator[tuple[Map, Cont
 
 
 def _with_fastest(problem: Contraction, fastest: list[Axis], dtype: DType) -> tuple[Map, Contraction]:
-    """Along those axes the padding is written out, so a chunk is never partly outside."""
+    """Copies `a` with the `fastest` axes innermost and padded, so that no chunk is partly out of bounds."""
     a = problem.a
     moved = [a.place_of(axis) for axis in fastest]
     order = sorted(range(len(a.indices)), key=lambda place: -a.tensor.strides[place])
@@ -131,7 +135,7 @@ def _with_fastest(problem: Contraction, fastest: list[Axis], dtype: DType) -> tu
 
 
 def _may_lengthen(problem: Contraction, axis: Axis) -> bool:
-    """What a sum gains must meet zeros in `b`, and what the rows gain must lie outside the output."""
+    """Whether `axis` may be padded: extra steps must read zeros in `b`, and extra rows must not be stored."""
     elements = [problem.b] if axis in problem.folded else [store.target for store in problem.stores]
     return all(element.ends_with(axis) for element in elements)
 
@@ -141,4 +145,5 @@ def _longer(axis: Axis, multiple: int) -> Axis:
 
 
 def _count(dtype: DType) -> int:
+    """The number of values in a 16-byte chunk."""
     return ACCESS_BYTES // dtype.numpy.itemsize

@@ -1,4 +1,4 @@
-"""Restates a problem as several simpler ones: copies of its operands, and partial folds."""
+"""The basic rewrites that candidates share: packed or padded copies of operands, and split reductions."""
 
 import math
 from collections.abc import Iterator
@@ -38,7 +38,7 @@ def plain(tensor: Tensor) -> tuple[list[Map], Tensor]:
 
 
 def packed_b(problem: Contraction, b: Element, axes: Axes) -> tuple[Map, Element]:
-    """`packed`, for a contraction's second factor. Where the first holds words, so does the copy."""
+    """Like `packed`, for a contraction's `b`. If `a` is packed for dot products, so is the copy."""
     if problem.byte is None:
         return packed("packed", b, axes)
     packing, _ = packed("packed", b, (*axes, problem.byte))
@@ -66,7 +66,7 @@ def bordered(name: str, element: Element) -> tuple[Map, Element]:
 
 
 def padding_of(element: Element, size: int) -> Map:
-    """A constant that holds `size` times what the element reads as outside its tensor."""
+    """A constant of `size` fill values, which a kernel reads in place of out-of-bounds elements."""
     return filled("padding", element.tensor.dtype, element.fill, size)
 
 
@@ -82,7 +82,7 @@ def as_columns(target: Tensor, matrices: Axes, depth: Axes, column: Axis) -> Ele
 
 
 def split_counts(steps: int, least_steps: int) -> Iterator[int]:
-    """Numbers of equal parts that `steps` divides into, from 1 up and well spread."""
+    """Divisors of `steps` to try as numbers of splits, from 1 up and roughly geometrically spaced."""
     last = 1
     yield last
     for splits in range(2, min(steps // least_steps, 4096) + 1):
@@ -92,9 +92,10 @@ def split_counts(steps: int, least_steps: int) -> Iterator[int]:
 
 
 def split(problem: P, splits: int, order: Axes) -> tuple[P, Reduction]:
-    """A problem that folds each of `parts` stretches apart, and one that combines those and stores.
+    """Splits a reduction in two: one problem computes `splits` partial results, and one combines them.
 
-    Each part's results lie in `order`. The order of the sums is fixed, so every run gives the same bits.
+    Each partial result is laid out in `order`. The order of the sums is fixed, so every run gives the same
+    bits.
     """
     shifted: dict[Axis, IndexLike] = {}
     outer_axes, inner_axes, remaining = [], [], splits
@@ -113,7 +114,7 @@ def split(problem: P, splits: int, order: Axes) -> tuple[P, Reduction]:
 
 
 def into_partial_sums(problem: P, splits: int, order: Axes) -> tuple[P, Axis, Reduction]:
-    """`split`, for a kernel that cuts the steps into parts itself, and stores along the axis returned."""
+    """Like `split`, for a kernel that divides the steps itself. The returned axis numbers the splits."""
     part = Axis("part", splits)
     first, total = _through_partials(problem, (part,), order)
     return first, part, total

@@ -1,7 +1,7 @@
-"""Restates a 3x3 convolution, or either of its gradients, as fewer products between transformed tiles.
+"""Winograd's transform of a 3x3 convolution, or of either of its gradients, which saves multiplications.
 
-Along one axis, a tile of `size` outputs and 3 taps meets `size + 2` cells. Taken as polynomials and
-evaluated at as many points, they need one product for each point, not `3 * size` in all.
+Along one axis, a tile of `size` outputs and 3 taps reads `size + 2` inputs. Treated as polynomials and
+evaluated at that many points, they need one product for each point, instead of `3 * size` in all.
 """
 
 from collections.abc import Sequence
@@ -22,10 +22,12 @@ T = TypeVar("T")
 
 TAPS = 3
 POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}
-"""For each size of tile, beside infinity. These lose less accuracy than whole numbers do."""
+"""The interpolation points for each tile size, beside infinity. These are more accurate than integers."""
 
 
 class SlidingAxes(NamedTuple):
+    """One spatial dimension of a convolution: the loop over output positions, and the loop over taps."""
+
     position: Axis
     tap: Axis
     is_flipped: bool
@@ -33,7 +35,7 @@ class SlidingAxes(NamedTuple):
 
 @lru_cache(maxsize=64)
 def slides_of(problem: Contraction) -> tuple[SlidingAxes, ...]:
-    """The two axes along which three taps slide over `a` one cell at a time; or nothing."""
+    """The two spatial dimensions of a 3x3 convolution with stride 1. It is empty for any other problem."""
     a, b, slides = problem.a, problem.b, []
     if any(x.tensor.dtype not in FLOATS for x in (a, b)):
         return ()
@@ -55,16 +57,19 @@ def slides_of(problem: Contraction) -> tuple[SlidingAxes, ...]:
 
 @dataclass(frozen=True)
 class WinogradTransform:
-    """The transforms are built only when they are asked for: a cost needs just the product."""
+    """A convolution as input transforms, a batched `product`, and an output transform.
+
+    The transforms are built lazily, because a cost estimate needs only the product.
+    """
 
     problem: Contraction
     size: int
     gap: int = 0
-    """Unused values after each point's matrix. Without any, a tile's points may share one set of a cache."""
+    """Padding after each point's matrix, which keeps a tile's points out of the same cache set."""
 
     @property
     def is_for_weights(self) -> bool:
-        """Whether the taps are the outputs."""
+        """Whether this is the gradient of the weights, whose outputs are the taps."""
         return slides_of(self.problem)[0].tap in self.problem.kept
 
     @cached_property
@@ -88,7 +93,7 @@ class WinogradTransform:
 
     @cached_property
     def transforms(self) -> tuple[Map, Map, Map]:
-        """Of `a` and of `b`, and from the product's result to the problem's stores."""
+        """The transforms of `a` and of `b`, and the output transform with the epilogue."""
         of_cells, of_taps, of_positions = _matrices(self.size)
         of_b, of_output = (of_positions, of_taps) if self.is_for_weights else (of_taps, of_positions)
         cells = self._grid(len(of_cells), along_taps=False)
@@ -108,7 +113,7 @@ class WinogradTransform:
         return a, b, Map(self._loop_axes(points), tuple(stores))
 
     def into(self, packing: Map) -> Map:
-        """The transform of `b` and a copy of its result, as one map."""
+        """Fuses the transform of `b` with a `packing` of its result."""
         [copy] = packing.stores
         assert isinstance(copy.value, Element)
         pairs = zip(self.product.b.indices, copy.value.indices, strict=True)
@@ -160,7 +165,7 @@ class WinogradTransform:
 
 @cache
 def _matrices(size: int) -> tuple[Array, Array, Array]:
-    """What takes the cells, the taps and the positions of a tile to the points."""
+    """The transform matrices for a tile's inputs, taps and outputs: B transposed, G and A."""
 
     def evaluating(count: int) -> Array:
         return np.vstack([np.vander(POINTS[size], count, increasing=True), np.eye(count)[-1]])

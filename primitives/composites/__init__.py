@@ -1,1 +1,4 @@
-"""Primitives that are written in expressions and in other primitives, and so need no kernels of their own."""
+"""Composites: primitives that expand into expressions and other primitives, and need no kernels.
+
+To add one, subclass `Composite`, write `build`, and list it in `../__init__.pyi`.
+"""

@@ -57,6 +57,7 @@ def as_bias(mask: Expr, dtype: DType) -> Expr:
 
 
 def attention_weights(g: Builder, scores: NodeId, bias: Expr | None) -> NodeId:
+    """The softmax of the masked scores. A row that is entirely masked gives zeros."""
     if bias is None:
         return g.add(Softmax, scores, 3)
     shape = g[scores].shape
@@ -69,7 +70,7 @@ def attention_weights(g: Builder, scores: NodeId, bias: Expr | None) -> NodeId:
 
 
 def by_heads(g: Builder, rows: NodeId, matrices: NodeId, transposed: bool = False) -> NodeId:
-    """Multiplies each head's rows by its matrix, which neighbouring heads may share."""
+    """Multiplies each head's rows by its matrix. In grouped-query attention, several heads share one."""
     ours, theirs = g[rows].shape, g[matrices].shape
     if (len(ours), len(theirs)) != (4, 4) or ours[1] % theirs[1]:
         raise Error(

@@ -1,4 +1,4 @@
-"""From a detector's raw outputs to boxes `(x1, y1, x2, y2)`: SSD's layers, and Faster R-CNN's proposals."""
+"""Detection layers that produce boxes `(x1, y1, x2, y2)`: SSD's, and Faster R-CNN's proposals."""
 
 import math
 from collections.abc import Sequence

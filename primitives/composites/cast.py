@@ -1,3 +1,5 @@
+"""Conversion between dtypes."""
+
 from dataclasses import dataclass
 
 from cldnn.primitives.composites.composite import Composite

@@ -1,4 +1,4 @@
-"""Primitives that choose between values, or between whole networks."""
+"""Primitives that choose between values, or between two subgraphs."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -17,7 +17,7 @@ from cldnn.primitives.ops.movement import Reshape
 
 @dataclass(frozen=True)
 class Select(Composite):
-    """`numpy.where`."""
+    """Takes `if_true` where `condition` is not zero, and `if_false` elsewhere, like `numpy.where`."""
 
     condition: NodeId
     if_true: NodeId

@@ -1,4 +1,4 @@
-"""Primitives that are written in other primitives, which gives them kernels, a meaning and a gradient."""
+"""The base class of composites."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,18 +14,20 @@ from cldnn.primitives.ops.movement import Reorder
 
 @dataclass(frozen=True)
 class Composite(Primitive):
+    """A primitive that `build` expands into others, which supply its kernels, reference and gradient."""
+
     is_composite = True
     keeps_quantization: ClassVar[bool] = True
 
     def build(self, g: Builder) -> NodeId:
-        """Checks the inputs' layouts, `g[id]`, adds the nodes that it stands for, and returns the last."""
+        """Checks the inputs' layouts, `g[id]`, adds the nodes of the expansion, and returns the last one."""
         raise NotImplementedError
 
     def output_layout(self, *inputs: Any, **unused: Any) -> Layout:
         return self._alone(dict(zip(self.input_ids, inputs, strict=True)))[self.id]
 
     def expand(self, g: Builder) -> Primitive:
-        """`build` sees quantised inputs as f32. A real output is stored as the first input is."""
+        """Calls `build` on dequantised inputs. A real output is quantised like the first input."""
         known = len(g.primitives)
         reals = {id: g.add(Reorder, id, dtype=DType.f32) for id in self.dependencies if g[id].quantization}
         result = self.reading(reals).build(g)

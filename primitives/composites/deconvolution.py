@@ -1,3 +1,5 @@
+"""Transposed convolution."""
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 

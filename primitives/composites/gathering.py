@@ -1,4 +1,4 @@
-"""Reading at indices. A negative index counts from the end, and one that is out of range reads as zero."""
+"""Gathers. A negative index counts from the end, and one that is out of range reads as zero."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ from cldnn.primitives.expr.expression import Coordinate, Read, at, call, coordin
 
 @dataclass(frozen=True)
 class Indexing(Composite):
-    """Takes indices along one axis of its input."""
+    """The base of primitives that take indices along one axis of their input."""
 
     input: NodeId
     indices: NodeId

@@ -1,4 +1,4 @@
-"""The places of the largest or smallest values along an axis."""
+"""Top-k and argmax: the indices of the largest or smallest values along an axis."""
 
 from dataclasses import dataclass
 from functools import partial

@@ -69,7 +69,7 @@ class Lstm(Composite):
 
 
 def projected(g: Builder, input: NodeId, weights: NodeId, bias: NodeId | None) -> NodeId:
-    """The input's share of the gates, for all steps in one product."""
+    """The input's contribution to the gates, computed for all time steps in one product."""
     product = g.add(Gemm, input, weights, transpose_b=True)
     return product if bias is None else g.formula(Read(product) + Read(bias), like=product)
 
@@ -117,7 +117,7 @@ def unrolled(
     reverse: bool,
     lengths: NodeId | None = None,
 ) -> tuple[list[NodeId], Sequence[NodeId]]:
-    """Each step's hidden state, and the last states. Past its length, a sample rests and gives zeros."""
+    """Each step's hidden state, and the last states. Past its length, a sequence outputs zeros."""
     steps = g[gates].shape[0]
     if steps > MOST_STEPS:
         raise Error(f"it has {steps} steps; run at most {MOST_STEPS} at a time, and pass the states on")
@@ -137,7 +137,7 @@ def unrolled(
 
 
 def stacked(g: Builder, parts: Sequence[NodeId]) -> NodeId:
-    """Along a new first axis. Joined in halves, a long list needs few different kernels."""
+    """Stacks along a new first axis. It joins by halves, so a long list needs few distinct kernels."""
     if len(parts) == 1:
         return g.add(Reshape, parts[0], (1, *g[parts[0]].shape))
     half = 1 << (len(parts) - 1).bit_length() - 1

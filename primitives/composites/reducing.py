@@ -1,4 +1,4 @@
-"""Sums, extremes and running totals along axes."""
+"""Reductions and cumulative scans along axes."""
 
 import math
 from collections.abc import Sequence
@@ -106,22 +106,22 @@ class Cumulative(Composite):
         axis, rank, dtype = axis_of(self.axis, input.shape), input.rank, total_dtype(input.dtype)
         combine: Combine = "add" if self.mode == ContractMode.sum else "mul"
         length, back = input.shape[axis], 1 if self.reverse else -1
-        # Each pass combines the totals of neighbouring stretches, so the stretches grow geometrically.
-        totals, stretch, skipped = self.input, 1, int(self.exclusive)
-        while stretch < length or totals == self.input:
-            steps = min(_SCAN_RADIX, -(-length // stretch))
-            index = Coordinate(axis) + (Coordinate(rank) * stretch + skipped) * back
+        # Each pass combines the totals of neighbouring spans, so the spans grow geometrically.
+        totals, span, skipped = self.input, 1, int(self.exclusive)
+        while span < length or totals == self.input:
+            steps = min(_SCAN_RADIX, -(-length // span))
+            index = Coordinate(axis) + (Coordinate(rank) * span + skipped) * back
             term = at(totals, along(rank, axis, index), identity(combine, dtype))
             totals = g.fold(combine, term, (*input.shape, steps), [rank], dtype=dtype)
-            stretch, skipped = stretch * steps, 0
+            span, skipped = span * steps, 0
         return g.compute(Read(totals), input.shape, input.dtype)
 
 
 def total_dtype(dtype: DType) -> DType:
-    """What values of `dtype` are folded in."""
+    """The accumulator's dtype for a reduction of `dtype`."""
     return dtype if dtype in WIDE_INTEGERS else DType.f32
 
 
 def _or_zero(peak: Expr) -> Expr:
-    """An infinite peak cannot be subtracted."""
+    """The maximum to subtract for a stable log-sum-exp: `peak`, or 0 if that is infinite."""
     return select(call("lt", call("abs", peak), math.inf), peak, 0)

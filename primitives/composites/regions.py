@@ -35,6 +35,8 @@ _CANONICAL_CELLS = 14
 
 @dataclass(frozen=True)
 class OverRegions(Composite):
+    """The base of the region-of-interest primitives."""
+
     input: NodeId
     regions: NodeId
     size: PerAxis
@@ -60,7 +62,7 @@ class OverRegions(Composite):
         return to_integer(at(self.regions, (Coordinate(0), 0)))
 
     def edges(self, axis: int) -> tuple[Expr, Expr]:
-        """Along the input's axis 2 or 3."""
+        """The region's start and end along the input's axis 2 or 3."""
         start, end = (at(self.regions, (Coordinate(0), column - axis)) * self.scale for column in (4, 6))
         return start, end
 

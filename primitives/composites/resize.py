@@ -101,12 +101,12 @@ class Resize(Composite):
         return self.scales[axis] if self.scales else self.shape[axis] / length
 
     def _positions(self, axis: int, length: int) -> Array:
-        """Of each output cell, in the input's cells."""
+        """The position of each output cell, in input coordinates."""
         size, scale = self.shape[axis], self._scale(axis, length)
         cells = np.arange(size, dtype=np.float64)
 
         def unscaled(x: Array) -> Array:
-            """A whole position has to stay whole, though a scale such as 0.6 has no exact float."""
+            """An integer position has to stay one, though a scale such as 0.6 has no exact float."""
             if self.scales and self.mode == ResizeMode.nearest:
                 return (x / scale).astype(np.float32).astype(np.float64)
             return x / scale if self.scales else x * length / size

@@ -1,3 +1,5 @@
+"""Scatter: writes or combines updates at indices."""
+
 from dataclasses import dataclass
 from enum import auto
 from typing import cast

@@ -1,4 +1,4 @@
-"""Parts, repetitions and borders of a tensor."""
+"""Slicing, tiling, broadcasting and padding."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -137,7 +137,7 @@ class Border(Composite):
 
 
 def folded_into(index: Expr, size: int, mode: str) -> Expr:
-    """The cell that stands in for `index`. For a constant border it stays outside."""
+    """Maps an index in the border to the input cell that it copies. A constant border stays outside."""
     match mode:
         case BorderMode.constant:
             return index

@@ -1,3 +1,5 @@
+"""Non-maximum suppression."""
+
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial

@@ -1,1 +1,1 @@
-"""What every primitive is made of: layouts, the base class, the builder, and the nodes that it writes."""
+"""The foundations of primitives: layouts, the base classes, the builder, and the internal primitives."""

@@ -1,4 +1,4 @@
-"""Turns what users hand over into arrays of a known type, without changing their meaning."""
+"""Converts users' values to arrays of a known dtype, and refuses conversions that would lose data."""
 
 import numpy as np
 from numpy.typing import ArrayLike

@@ -20,8 +20,10 @@ from cldnn.primitives.expr.expression import At, Expr, Operand, Read, nodes_read
 
 
 class Builder:
+    """Builds a list of primitives. Composites, gradients and passes get one as `g`; `g[id]` is a layout."""
+
     def __init__(self, reserved: Iterable[NodeId] = (), expands: bool = True) -> None:
-        """With `expands`, each primitive is replaced by what it stands for."""
+        """With `expands`, each inserted primitive is replaced by its expansion."""
         self.primitives: dict[NodeId, Primitive] = {}
         self.layouts: dict[NodeId, Layout] = {}
         self.index_ranges: list[tuple[NodeId, range]] = []
@@ -40,6 +42,7 @@ class Builder:
         return None if id is None else self[id]
 
     def insert(self, primitive: Primitive) -> NodeId:
+        """Adds a primitive under its own id, and returns the id."""
         if primitive.id in self.primitives:
             raise node_error(primitive.id, "the engine keeps this id for itself; choose another")
         self.require_room(1)
@@ -74,16 +77,16 @@ class Builder:
         return id if self[id].quantization == quantization else self.add(Reinterpret, id, quantization)
 
     def compute(self, term: Operand, shape: Sequence[int], dtype: DType, keeps_dtype: bool = False) -> NodeId:
-        """`term` at each position of `shape`. Unless it `keeps_dtype`, precision="f16" may narrow it."""
+        """Adds a node with `term` at each position. Unless it `keeps_dtype`, f16 precision may narrow it."""
         term = number(term)
         return self.add(Formula, self.inputs_of(term), term, Layout(dtype, Format.bfyx, shape), keeps_dtype)
 
     def formula(self, term: Expr, like: NodeId) -> NodeId:
-        """`term` with the shape and dtype of another node. A variable's dtype is kept at any precision."""
+        """Like `compute`, with the shape and dtype of `like`. A variable's dtype is never narrowed."""
         return self.compute(term, self[like].shape, self[like].dtype, self.primitives[like].fixes_dtype)
 
     def f32(self, term: Expr, shape: Shape = ()) -> NodeId:
-        """`term` in f32 at any precision."""
+        """Like `compute`, in f32 at any precision."""
         return self.compute(term, shape, DType.f32, keeps_dtype=True)
 
     def fold(
@@ -95,7 +98,7 @@ class Builder:
         keep_axes: bool = False,
         dtype: DType = DType.f32,
     ) -> NodeId:
-        """Combines `term` over some axes of `space`. With `keep_axes` they stay, with a size of 1."""
+        """Adds a reduction of `term` over `axes` of `space`. With `keep_axes` they stay, with size 1."""
         folded = {axis % len(space) for axis in axes}
         kept = tuple(axis for axis in range(len(space)) if keep_axes or axis not in folded)
         shape = tuple(1 if axis in folded else space[axis] for axis in kept)
@@ -108,7 +111,7 @@ class Builder:
         return self.fold("add", term, space, (0, *range(2, len(space))))
 
     def gather_gradients(self, terms: Mapping[Read, Expr], space: Shape) -> Iterator[tuple[NodeId, NodeId]]:
-        """For each float that was read in `space`, the sum of its term over the places that read it."""
+        """Sums each read's gradient term over the positions that read it. It skips integer inputs."""
         for read, term in terms.items():
             if self[read.node].dtype in FLOATS:
                 yield read.node, self._stored_like(self._summed(read, term, space), read.node)
@@ -118,7 +121,7 @@ class Builder:
         return self.add(Assign, (*others, *values), dict(values))
 
     def inputs_of(self, *terms: Expr) -> tuple[NodeId, ...]:
-        """The first one gives the node its format, so it should not be labels or a counter."""
+        """The nodes that `terms` read, largest float tensor first: the first decides the node's format."""
         return tuple(
             sorted(nodes_read(*terms), key=lambda id: (self[id].dtype not in FLOATS, -self[id].size))
         )

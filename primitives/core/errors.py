@@ -1,4 +1,4 @@
-"""The root of every error that the engine raises on purpose."""
+"""The errors that cldnn raises on purpose, and helpers that word them."""
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -6,7 +6,7 @@ from difflib import get_close_matches
 
 
 class Error(Exception):
-    """Names what is at fault, the cause and the fix."""
+    """The base of cldnn's errors. Its message names what is at fault, the cause and the fix."""
 
 
 def node_error(node: str, problem: str) -> Error:
@@ -31,7 +31,7 @@ def raise_all(errors: list[Error]) -> None:
 
 @contextmanager
 def blaming(node: str) -> Iterator[None]:
-    """Puts the node's id in front of any error."""
+    """Prefixes the node's id to any `Error` that is raised inside the block."""
     try:
         yield
     except Error as cause:

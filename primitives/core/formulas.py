@@ -1,4 +1,4 @@
-"""The primitives that composites, gradients and optimisers are written in. Users do not build these."""
+"""The internal primitives that composites, gradients and optimisers expand into."""
 
 import math
 from collections.abc import Mapping
@@ -24,13 +24,15 @@ FOLDS: dict[Combine, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.m
 
 
 def identity(combine: Combine, dtype: DType) -> float:
-    """What changes no fold of values of `dtype`."""
+    """The identity element of a reduction over values of `dtype`."""
     low, high = (-math.inf, math.inf) if dtype in FLOATS else dtype.limits
     return {"add": 0, "mul": 1, "max": low, "min": high}[combine]
 
 
 @dataclass(frozen=True)
 class OverExpression(Primitive):
+    """The base of primitives that are defined by an expression, `term`."""
+
     inputs: tuple[NodeId, ...]
     """What `term` reads, the largest float tensor first."""
     term: Expr
@@ -43,7 +45,7 @@ class OverExpression(Primitive):
 
 @dataclass(frozen=True)
 class Formula(OverExpression, Elementwise):
-    """`term` at each position of `layout`."""
+    """An elementwise node: the value of `term` at each position of `layout`."""
 
     layout: Layout
     keeps_dtype: bool
@@ -60,7 +62,7 @@ class Formula(OverExpression, Elementwise):
 
 
 class Folding(OverExpression):
-    """Each position of `space` adds `term` to the fold of one cell of `shape`."""
+    """The base of reductions: `term`, at each position of `space`, is combined into one output cell."""
 
     space: Shape
     shape: Shape
@@ -78,11 +80,11 @@ class Folding(OverExpression):
         return Layout(self.dtype, Format.bfyx, self.shape)
 
     def spread(self, id: NodeId) -> Expr:
-        """At each position of the space, the value that a node of the output's shape has in its cell."""
+        """Reads `id`, which has the output's shape, at the cell that each position is reduced into."""
         raise NotImplementedError
 
     def folded_alike(self, g: "Builder", combine: Combine, term: Expr) -> NodeId:
-        """Another fold into the same cells."""
+        """Adds another reduction with the same positions and cells."""
         raise NotImplementedError
 
     def counted(self, share: Expr) -> Expr:
@@ -105,7 +107,7 @@ class Folding(OverExpression):
 
 @dataclass(frozen=True)
 class Reduce(Folding):
-    """Folds `term` over `space`. Output axis `i` is the space's `axes[i]`, whole or folded to 1."""
+    """Reduces `term` over `space`. Output axis `i` is the space's `axes[i]`, kept or reduced to size 1."""
 
     space: Shape
     axes: tuple[int, ...]
@@ -131,7 +133,7 @@ class Reduce(Folding):
 
 @dataclass(frozen=True)
 class Assign(Elementwise):
-    """Gives variables of one shape their new values, all computed from the old ones."""
+    """Updates variables of one shape. Every new value is computed from the old values."""
 
     inputs: tuple[NodeId, ...]
     values: Mapping[NodeId, Expr]

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Elementwise(Primitive):
-    """A primitive that is all `expression()`, and can therefore run as another's epilogue."""
+    """A primitive that `expression()` defines entirely, so that it can be fused as an epilogue."""
 
     @property
     def is_epilogue(self) -> bool:
@@ -69,7 +69,7 @@ class Weighted(Requantizing):
         return self.infer_on_reals(input, weights, bias, quantization=self.output_quantization)
 
     def expand(self, g: "Builder") -> Primitive:
-        """An i32 bias without a quantisation counts in the steps of the sums that it is added to."""
+        """Gives an unquantised i32 bias the scale of the sums: the input's scale times the weights'."""
         if self.bias is None or (g[self.bias].dtype, g[self.bias].quantization) != (DType.i32, None):
             return self
         input, weights = (g[id].quantization or UNIT for id in (self.input, self.weights))

@@ -1,4 +1,4 @@
-"""What a tensor holds, and its order in device memory."""
+"""Layouts: a tensor's dtype, shape and order in device memory."""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""What every primitive declares: its inputs, its shape rule, its meaning and its traits."""
+"""The base class of primitives: inputs, shape inference, reference implementation and gradient."""
 
 import copy
 from collections.abc import Callable, Iterable, Mapping
@@ -24,7 +24,7 @@ NodeId: TypeAlias = str
 Gradients: TypeAlias = Iterable[tuple[NodeId, NodeId]]
 """Pairs of an input and a node that holds a part of its gradient."""
 STEP_TERMS = 256
-"""One turn of a loop in Python takes as long as this many values do in NumPy."""
+"""One iteration of a Python loop takes as long as NumPy needs for this many values."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Primitive:
     """Whether a constant result is worth storing, however much larger it is than the inputs."""
 
     is_composite: ClassVar[bool] = False
-    """Whether it only stands for other primitives, and so needs no implementation."""
+    """Whether it expands into other primitives, and so needs no implementation."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.id, str) or not self.id:
@@ -85,7 +85,7 @@ class Primitive:
 
     @property
     def shape_ids(self) -> tuple[NodeId, ...]:
-        """The inputs that only lend their shape."""
+        """The inputs of which only the shape is used."""
         return ()
 
     @property
@@ -104,10 +104,10 @@ class Primitive:
         return False
 
     def normalise(self) -> None:
-        """Checks the arguments that need no other node, and brings them into one form."""
+        """Validates the arguments that depend on no other node, and converts them to a canonical form."""
 
     def output_layout(self, *inputs: Any, **unused: Any) -> Layout:
-        """`infer`, which sees quantised inputs as f32. A real output is stored as the first input is."""
+        """Calls `infer` with quantised inputs as f32. A real output is quantised like the first input."""
         if not any(input is not None and input.quantization for input in inputs):
             return self.infer(*inputs)
         return self.infer_on_reals(*inputs)
@@ -132,17 +132,18 @@ class Primitive:
         raise NotImplementedError
 
     def compute(self, *inputs: Any, **unused: Any) -> Array:
-        """The NumPy meaning of `RESULT`."""
+        """The reference implementation, in NumPy: the value of `RESULT`."""
         raise NotImplementedError
 
     def expression(self) -> Expr:
+        """The output at one position, as an expression of `RESULT` and of the inputs."""
         return RESULT
 
     def output_format(self, input_format: Format) -> Format:
         return input_format
 
     def terms(self, layouts: Mapping[NodeId, Layout]) -> int:
-        """The values that its NumPy meaning goes through, if those may outnumber its inputs and output."""
+        """The work that the reference implementation does, in values, if more than its tensors hold."""
         return 0
 
     def updates(self) -> Mapping[NodeId, Expr]:
@@ -158,7 +159,7 @@ class Primitive:
         raise Error(f"{self.kind} has no gradient; keep it off the path from the weights to the loss")
 
     def expand(self, g: "Builder") -> "Primitive":
-        """Adds the nodes that this primitive stands for, and returns the one that takes its id."""
+        """Adds the nodes that this primitive expands into, and returns the one that takes its id."""
         return self
 
     def for_inference(self) -> "Primitive":

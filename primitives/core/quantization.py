@@ -1,4 +1,4 @@
-"""The one mechanism behind every quantised and fixed-point type."""
+"""Affine quantisation, which also represents the fixed-point types."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -109,11 +109,11 @@ class Quantization:
 
 
 UNIT = Quantization(1)
-"""What a small integer tensor without a quantisation means."""
+"""The quantisation that a small integer tensor has if it is given none."""
 
 
 def steps_from_zero(scaled: Expr, zero_point: Operand, dtype: DType) -> Expr:
-    """A real that has been divided by the scale, rounded and saturated, less the zero point."""
+    """Rounds and saturates a real that was divided by the scale. The zero point is not added yet."""
     low, high = dtype.limits
     return call("round_into", scaled, low - zero_point, high - zero_point)
 

@@ -1,6 +1,6 @@
-"""Writing at indices, which is also the adjoint of reading at them.
+"""Expands a scatter, which is also the gradient of a gather, into a reduction for each output cell.
 
-Each cell gathers what is sent to it, so no two writes collide, and every run adds in the same order.
+Each cell gathers its own updates, so no two writes collide, and every run adds in the same order.
 """
 
 import math
@@ -53,7 +53,7 @@ def scattered(
     shape: Shape,
     dtype: DType = DType.f32,
 ) -> Expr:
-    """For each cell of `shape`, the fold of `term` over the positions of `space` whose `indices` name it."""
+    """For each cell of `shape`, the reduction of `term` over the positions of `space` that index it."""
     search = inverted(g, indices, space, shape)
     if math.prod(search.space) > _SEARCH_STEPS_PER_VALUE * (math.prod(shape) + math.prod(space)):
         return _by_segments(g, combine, term, space, indices, shape, dtype)
@@ -63,7 +63,7 @@ def scattered(
 
 
 def inverted(g: "Builder", indices: Sequence[Expr], space: Shape, shape: Shape) -> UpdateSearch:
-    """A linear index is solved for its longest axis. The axes that remain are searched."""
+    """Inverts `indices`. Each linear one is solved for its longest axis, and the other axes are searched."""
     new_space = list(shape)
     positions: dict[int, Expr] = {}
     conditions, searched = [], []
@@ -121,7 +121,7 @@ def _by_segments(
     shape: Shape,
     dtype: DType,
 ) -> Expr:
-    """An axis that passes straight through, such as an embedding's width, shares the keys of the others."""
+    """Sorts the updates by cell. An axis that passes through, such as an embedding's width, is not keyed."""
     uses = [_axes_used(g, index, len(space)) for index in indices]
 
     def carried(index: Expr, size: int) -> int | None:

@@ -1,4 +1,4 @@
-"""The fold that a long scatter comes to. Users do not build it."""
+"""The segmented reduction that a large scatter expands into. It is internal."""
 
 import math
 from dataclasses import dataclass

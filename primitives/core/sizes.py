@@ -1,4 +1,4 @@
-"""Shapes in which a size may be a name, and so is known only when the input is given."""
+"""Dynamic shapes, in which a size may be a name whose value is known only when the input is given."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -12,13 +12,13 @@ from cldnn.primitives.core.layout import Layout, Shape
 
 @dataclass(frozen=True)
 class Declared:
-    """What an input accepts. A name stands for any size, and no shape for any rank."""
+    """An input's declared dtype and shape. A named size is dynamic, and a shape of None allows any rank."""
 
     dtype: DType
     shape: tuple[int | str, ...] | None
 
     ANY: ClassVar[str] = "?"
-    """The name of sizes that have nothing to do with each other."""
+    """The name of a dynamic size that is unrelated to any other."""
 
     @classmethod
     def of(cls, layout: Layout) -> Self:
@@ -46,7 +46,7 @@ class Declared:
 
 
 def narrowed_inputs(inputs: Mapping[str, Declared], shapes: object) -> dict[str, Declared]:
-    """With the sizes that the user has settled."""
+    """The inputs, with the sizes that the user has fixed in `shapes`."""
     if not isinstance(shapes, Mapping | None):
         raise Error(f"shapes takes a dict from input name to shape, not {shapes!r}")
     narrowed = dict(inputs)

@@ -1,4 +1,4 @@
-"""The two sorts that ranking and scattering are written in. Users do not build these."""
+"""The internal sorting primitives that top-k, suppression and scatters expand into."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from cldnn.primitives.core.primitive import NodeId, Primitive
 
 @dataclass(frozen=True)
 class Sorting(Primitive):
-    """Its output is positions, in i32."""
+    """The base of the sorts. Their output is i32 positions."""
 
     input: NodeId
 

@@ -15,6 +15,8 @@ from cldnn.primitives.core.quantization import Quantization
 
 @dataclass(frozen=True)
 class Source(Primitive):
+    """A primitive with no inputs."""
+
     input_fields = ()
     takes_epilogue = False
 
@@ -87,7 +89,7 @@ class Variable(Source):
 
     @property
     def values(self) -> Array:
-        """What it starts from."""
+        """Its initial values."""
         raise NotImplementedError
 
 

@@ -1,4 +1,4 @@
-"""Between the arrays that a tensor stores and the values that expressions compute with."""
+"""Converts between the arrays that tensors store and the values that expressions compute with."""
 
 import numpy as np
 
@@ -10,11 +10,12 @@ from cldnn.primitives.expr.functions import truncated
 
 
 def decoded(stored: Array, layout: Layout) -> Array:
+    """The values that a stored array represents: dequantised, and widened to 64 bits."""
     return widened(stored) if layout.quantization is None else layout.quantization.dequantize(stored)
 
 
 def stored_as(value: Array, layout: Layout) -> Array:
-    """Into an integer type, a real is rounded and saturated, and a whole number wraps."""
+    """Converts to the layout's dtype. Into an integer type, reals round and saturate, and integers wrap."""
     is_real = value.dtype.kind == "f"
     if layout.quantization is not None or (is_real and layout.dtype in SMALL_INTEGERS):
         return (layout.quantization or UNIT).quantize(value, layout.dtype)

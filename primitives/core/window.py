@@ -21,7 +21,7 @@ Padding: TypeAlias = int | Sequence[int | Sequence[int]]
 
 @dataclass(frozen=True)
 class Slide:
-    """A window along one axis of `length` cells."""
+    """A sliding window's geometry along one spatial axis of `length` cells."""
 
     length: int
     size: int
@@ -115,7 +115,7 @@ def slides(
 
 
 def terms_of_taps(images: Sequence[Shape], size: Shape, padding: Padding) -> int:
-    """A bound on what `taps` or `spread` goes through, between these images."""
+    """An upper bound on the work of `taps` or `spread` between these images, in values."""
     margin = 2 * int(np.max(padding))
     padded = (math.prod(image[:2]) * math.prod(length + margin for length in image[2:]) for image in images)
     positions = min(math.prod(image[2:]) for image in images)
@@ -125,7 +125,7 @@ def terms_of_taps(images: Sequence[Shape], size: Shape, padding: Padding) -> int
 def taps(
     input: Array, window: Sequence[Slide], padding: float = 0, beyond: float = 0
 ) -> Iterator[tuple[tuple[int, ...], Array]]:
-    """Each cell of the window, with the values that it meets at all the window's positions."""
+    """Each offset in the window, with the input values that it reads at all the window's positions."""
     unpadded = [(0, 0), (0, 0)]
     padded = np.pad(input, unpadded + [(s.before, s.after) for s in window], constant_values=padding)
     padded = np.pad(padded, unpadded + [(0, s.overhang) for s in window], constant_values=beyond)
@@ -144,7 +144,7 @@ def spread(shape: Shape, window: Sequence[Slide], share: Callable[[tuple[int, ..
 def source_window(
     output: Shape, lengths: Sequence[int] | None, window_over: Callable[[Shape], tuple[Slide, ...]]
 ) -> tuple[Slide, ...]:
-    """The window whose positions are `output`. By default, `lengths` are the least that fit."""
+    """The window that has `output` positions. `lengths` are the input's; by default, the least that fit."""
     if lengths is None:
         ample = window_over((sys.maxsize,) * len(output))
         lengths = [

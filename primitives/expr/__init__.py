@@ -1,1 +1,1 @@
-"""Scalar expressions: their functions, their NumPy values and their derivatives."""
+"""Scalar expressions: their nodes, their functions, their reference evaluation and their derivatives."""

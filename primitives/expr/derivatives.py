@@ -32,7 +32,7 @@ def chain(grad: Expr, slope: Expr) -> Expr:
 
 
 def root_of_sum(total: Expr, degree: int = 2) -> Expr:
-    """A norm's last step. As in PyTorch it has no gradient at zero, even where the terms have underflowed."""
+    """The root that ends a norm. As in PyTorch its gradient at zero is zero, even after underflow."""
     return select(total, call("sqrt", total) if degree == 2 else call("pow", total, 1 / degree), 0)
 
 

@@ -1,4 +1,4 @@
-"""The NumPy meaning of an expression."""
+"""The reference implementation of expressions, in NumPy."""
 
 import math
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ from cldnn.primitives.expr.functions import FUNCTIONS, computes_integers, trunca
 
 
 def evaluate(expr: Expr, values: Mapping[str, Array], shape: Shape, result: Array | None = None) -> Array:
-    """The value of `expr` at each position of `shape`. Reals are float64, and whole numbers int64."""
+    """The value of `expr` at each position of `shape`. Reals are float64, and integers int64."""
 
     def along(array: Array, axes: tuple[int, ...]) -> Array:
         return np.expand_dims(array, tuple(axis for axis in range(len(shape)) if axis not in axes))
@@ -41,7 +41,7 @@ def evaluate(expr: Expr, values: Mapping[str, Array], shape: Shape, result: Arra
 
 
 def widened(array: Array) -> Array:
-    """Only i32 and i64 are whole: f32, which kernels compute in, holds every value of the other types."""
+    """i32 and i64 as int64, and the rest as float64: kernels compute those in f32, which holds them."""
     return np.asarray(array, np.int64 if array.dtype.kind == "i" and array.itemsize >= 4 else np.float64)
 
 

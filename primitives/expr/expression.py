@@ -1,7 +1,7 @@
-"""Scalar expressions: what an elementwise primitive computes, and so the unit of fusion.
+"""Scalar expressions, which describe what an elementwise primitive computes, and are what gets fused.
 
-A value is real (f32 in a kernel) or whole (exact, and wrapping). Python ints, coordinates and plain i32 and
-i64 tensors are whole. `functions.py` says which functions keep them so.
+A value is real (f32 in a kernel) or integer (exact, and wrapping). Python ints, coordinates, and unquantised
+i32 and i64 tensors are integers. `functions.py` says which functions keep them so.
 """
 
 import math
@@ -70,7 +70,7 @@ class Expr:
 
 @dataclass(frozen=True)
 class Number(Expr):
-    """Held as text, so that 0, 0.0 and -0.0 stay three different numbers."""
+    """A constant. It is held as text, so that 0, 0.0 and -0.0 compare as different."""
 
     text: str
 
@@ -116,7 +116,7 @@ class Noise(Read):
 
 @dataclass(frozen=True)
 class At(Read):
-    """Another node's value at one whole index for each of its axes. Outside the node it is `fill`.
+    """Another node's value at one integer index for each of its axes. Outside the node it is `fill`.
 
     Indices that are linear in the coordinates cost no more than a `Read`.
     """
@@ -146,6 +146,8 @@ class Coordinate(Expr):
 
 @dataclass(frozen=True)
 class Call(Expr):
+    """A function of `functions.py`, applied to arguments."""
+
     function: str
     arguments: tuple[Expr, ...]
 
@@ -194,7 +196,7 @@ def clamp(x: Operand, low: Operand, high: Operand) -> Expr:
 
 
 def to_integer(x: Operand) -> Expr:
-    """Cut towards zero. NaN gives 0."""
+    """Truncates towards zero. NaN gives 0. The function's name in expressions is "whole"."""
     return call("whole", x)
 
 

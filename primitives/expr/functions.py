@@ -1,7 +1,7 @@
-"""The NumPy meaning of each scalar function, and which of them compute on whole numbers.
+"""The reference implementation of each scalar function, and which of them compute on integers.
 
-`cl_kernels/include/functions.h` defines the real ones as `op_<name>`, and `integers.h` the others as
-`integer_<name>`.
+`cl_kernels/include/functions.h` defines the real ones as `op_<name>`, and `integers.h` the integer ones as
+`integer_<name>`. "real" and "whole" only convert, to a real and to an integer.
 """
 
 import math
@@ -107,6 +107,6 @@ _EITHER |= {"select", "negative", "abs", "sign", "relu", *TESTS}
 
 
 def computes_integers(function: str, arguments_are_integers: Sequence[bool]) -> bool:
-    """Whether the arguments are converted to whole numbers, or else to reals. A condition has no say."""
+    """Whether the arguments are converted to integers, rather than reals. A condition does not count."""
     deciding = arguments_are_integers[1:] if function == "select" else arguments_are_integers
     return function in _ALWAYS_INTEGER or (function in _EITHER and all(deciding))

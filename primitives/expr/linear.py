@@ -1,4 +1,4 @@
-"""Recognises the indices that are linear, which kernels turn into plain addresses."""
+"""Recognises affine index expressions, which kernels turn into plain addresses instead of gathers."""
 
 from collections import Counter
 from typing import NamedTuple
@@ -7,6 +7,8 @@ from cldnn.primitives.expr.expression import Call, Expr, Number
 
 
 class Linear(NamedTuple):
+    """An affine form: integer coefficients by variable, plus a constant."""
+
     terms: dict[Expr, int]
     constant: int
 
@@ -21,7 +23,7 @@ class Linear(NamedTuple):
 
 
 def linear_form(expr: Expr, variable: type[Expr]) -> Linear | None:
-    """`expr` as whole multiples of the leaves of the class `variable`, plus a constant."""
+    """`expr` as an affine form in its leaves of the class `variable`, or None if it is not one."""
     if isinstance(expr, variable):
         return Linear({expr: 1}, 0)
     if isinstance(expr, Number) and expr.is_integer:

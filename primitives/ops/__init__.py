@@ -1,1 +1,1 @@
-"""The primitives that have an implementation of their own."""
+"""The primitives that `impls/` lowers to kernel problems."""

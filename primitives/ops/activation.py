@@ -1,3 +1,5 @@
+"""Activation functions and their gradients."""
+
 import inspect
 import math
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""The steps around a matrix product that Arm Compute Library offers as kernels."""
+"""Arm Compute Library's two helpers for a matrix product: weight reshaping and bias accumulation."""
 
 import math
 from dataclasses import dataclass, replace

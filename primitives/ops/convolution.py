@@ -1,4 +1,4 @@
-"""Convolution and its two adjoints."""
+"""Convolution, and its gradients for the input and for the weights."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace

@@ -1,3 +1,5 @@
+"""A primitive that runs a user's OpenCL kernel."""
+
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -27,7 +29,7 @@ class CustomKernel(Primitive):
     work_items: int | None = None
     """Along dimension 0. By default, one for each value of the output."""
     meaning: Callable[..., ArrayLike] | None = None
-    """The same function in NumPy, for the reference engine."""
+    """The reference implementation in NumPy, which the reference engine runs."""
 
     input_fields = ("inputs",)
     takes_epilogue = False

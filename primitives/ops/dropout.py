@@ -1,3 +1,5 @@
+"""Dropout, with a counter-based random generator."""
+
 import zlib
 from dataclasses import dataclass
 from functools import partial

@@ -1,3 +1,5 @@
+"""Elementwise operations on several tensors."""
+
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from enum import auto

@@ -1,4 +1,4 @@
-"""The primitive that two matrix products with a softmax between them merge into. Users do not build it."""
+"""The internal primitive that the attention-fusion pass creates."""
 
 from dataclasses import dataclass, replace
 

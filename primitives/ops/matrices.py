@@ -1,4 +1,4 @@
-"""Matrix products and their adjoints."""
+"""Matrix products and their gradients."""
 
 import math
 from dataclasses import dataclass, replace

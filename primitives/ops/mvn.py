@@ -1,3 +1,5 @@
+"""Mean-variance normalisation, which the layer, group and instance norms expand into."""
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 

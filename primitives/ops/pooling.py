@@ -1,4 +1,4 @@
-"""Pooling and its adjoints."""
+"""Pooling and its gradients."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
@@ -37,6 +37,8 @@ class PoolingMode(Choice):
 
 @dataclass(frozen=True)
 class Dilated(Primitive):
+    """Adds the keyword argument `dilation`."""
+
     _: KW_ONLY
     dilation: PerAxis = 1
 
@@ -149,6 +151,8 @@ class PoolingArgmax(Pooled):
 
 
 class Unpooling(Pooled):
+    """The base of pooling's gradients."""
+
     output_size: Sequence[int] | None
 
     def normalise(self) -> None:

@@ -34,7 +34,7 @@ class Softmax(Primitive):
         return np.asarray(shifted / shifted.sum(self.axis, keepdims=True))
 
     def gradient(self, g: Builder, grad: NodeId) -> Gradients:
-        # A row that is masked whole holds NaN, which must not come back where a later node has replaced it.
+        # A fully masked row holds NaN, which must not come back where a later node has replaced it.
         mean = g.fold("add", chain(Read(grad), Read(self.id)), g[grad].shape, [self.axis], keep_axes=True)
         yield self.input, g.formula(chain(Read(grad) - Read(mean), Read(self.id)), like=self.input)
 

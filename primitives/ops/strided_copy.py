@@ -1,4 +1,4 @@
-"""The primitive that a chain of reshapes, permutes and slices comes to. Users do not build it."""
+"""The internal primitive that a chain of reshapes, permutes and slices is merged into."""
 
 import math
 from dataclasses import dataclass, replace
@@ -21,6 +21,8 @@ class Digit(NamedTuple):
 
 @dataclass(frozen=True)
 class StridedCopy(Primitive):
+    """A copy through a strided view of the input. Each output axis is a product of digits."""
+
     input: NodeId
     digits: tuple[tuple[Digit, ...], ...]
     """For each output axis, the slowest first."""

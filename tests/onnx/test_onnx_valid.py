@@ -5,7 +5,7 @@ import onnx
 import pytest
 import torch
 from onnx import parser
-from test_onnx_meaning import by_node, ones, untyped
+from test_onnx_reference import by_node, ones, untyped
 
 import cldnn
 from support import assert_close, normal, refused

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_array_equal
-from test_meaning import ACTIVATIONS
+from test_reference import ACTIVATIONS
 from test_selector import MALI, NVIDIA
 from torch.nn import functional
 

@@ -1,4 +1,4 @@
-"""Finds `softmax(f(query @ key)) @ value`, and merges it into one node whose scores never reach memory."""
+"""Attention fusion: replaces `softmax(f(query @ key)) @ value` by one node that never stores the scores."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -20,13 +20,15 @@ _LARGEST_SCORE = 64
 
 
 def fuse_attention(graph: Graph, untouched: Collection[NodeId], device: DeviceDescription) -> Graph:
-    """For a device with tensor cores. It takes f16, or f32 at that precision."""
+    """Fuses attention in f16, or in f32 at f16 precision. Nodes in `untouched` are left alone."""
     has_softmax = any(isinstance(node.primitive, Softmax) for node in graph)
     return graph.rewritten(_Pattern(graph, untouched, device).fused) if has_softmax else graph
 
 
 @dataclass(frozen=True)
 class _Pattern:
+    """Matches the attention pattern backwards, from its second matrix product."""
+
     graph: Graph
     untouched: Collection[NodeId]
     device: DeviceDescription
@@ -60,7 +62,7 @@ class _Pattern:
         )
 
     def _unguarded(self, node: Node) -> list[Node]:
-        """`x`, then the two nodes of `where(isnan(x), 0, x)`, which PyTorch exports after a softmax."""
+        """Looks through PyTorch's `where(isnan(x), 0, x)` after a softmax: gives `x`, then any such nodes."""
         graph = self.graph
         match node.writes.get(node.id):
             case Call("select", (Read() as test, Read() as zero, Read() as x)) if x == Read(x.node):
@@ -75,7 +77,7 @@ class _Pattern:
         return [node]
 
     def _back_to_product(self, id: NodeId, shape: Shape, reach: int) -> tuple[list[Node], Expr] | None:
-        """The product and the elementwise nodes after it, and their expression."""
+        """The first product and the elementwise nodes after it, and the score that they compute."""
         node = self.graph[id]
         if not (reach and self._is_inner(node) and node.layout.shape == shape):
             return None
@@ -89,7 +91,7 @@ class _Pattern:
         return None
 
     def _unscaled(self, id: NodeId, score: Expr) -> tuple[NodeId, Expr]:
-        """Exporters scale both operands. Scaling the scores instead lets the copies around them merge."""
+        """Moves an operand's scalar factor into the score, so that the copies around it can merge."""
         graph = self.graph
         match graph[id].writes.get(id):
             case Call("mul", (Read() as x, Read() | Number() as factor)) if self._is_inner(graph[id]):

@@ -1,6 +1,6 @@
-"""Lets a concatenation go on from an earlier one of its first inputs, as in a densely connected block.
+"""Lets a concatenation extend an earlier one that has the same leading inputs, as in a DenseNet block.
 
-Each input is a launch and a kernel of its own, so their number would grow with the square of the depth.
+Each input needs its own kernel and launch, so their number would otherwise grow with the square of the depth.
 """
 
 from dataclasses import replace
@@ -14,16 +14,18 @@ def reuse_concatenations(graph: Graph) -> Graph:
     earlier: dict[tuple[object, ...], NodeId] = {}
 
     def extended(node: Node) -> Node:
-        join = node.primitive
-        if not isinstance(join, Concatenation) or graph.updated.intersection(join.inputs):
+        concatenation = node.primitive
+        if not isinstance(concatenation, Concatenation) or graph.updated.intersection(concatenation.inputs):
             return node
-        # Joins that are stored alike round their inputs alike.
-        kind = join.axis % node.layout.rank, node.layout.dtype, node.layout.quantization
-        start = earlier.get((*kind, *join.inputs[:-1]))
-        if len(join.inputs) > 1:
-            earlier[*kind, *join.inputs] = node.id
+        # Concatenations that are stored alike round their inputs alike.
+        kind = concatenation.axis % node.layout.rank, node.layout.dtype, node.layout.quantization
+        start = earlier.get((*kind, *concatenation.inputs[:-1]))
+        if len(concatenation.inputs) > 1:
+            earlier[*kind, *concatenation.inputs] = node.id
         return (
-            node if start is None else replace(node, primitive=replace(join, inputs=(start, join.inputs[-1])))
+            node
+            if start is None
+            else replace(node, primitive=replace(concatenation, inputs=(start, concatenation.inputs[-1])))
         )
 
     return graph.with_nodes(map(extended, graph))

@@ -1,4 +1,4 @@
-"""Computes, once, the nodes that depend on constants alone."""
+"""Constant folding: evaluates at compile time the nodes that depend only on constants."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -18,19 +18,21 @@ _FOLDS_OF_EACH_STORED_VALUE = 8
 class ConstantFolder:
     """Evaluates primitives on the host, for this pass and for the ONNX importer.
 
-    A few bytes can describe huge constants, so it has a budget. The device computes what is past that.
+    A tiny model can describe huge constants, so folding has a budget. The device computes whatever exceeds
+    it.
     """
 
     def __init__(self) -> None:
         self._budget = _FREE_VALUES
 
     def note_stored(self, layout: Layout) -> None:
-        """The budget grows with the weights that the model stores."""
+        """Raises the budget in proportion to a constant that the model stores."""
         self._budget += _FOLDS_OF_EACH_STORED_VALUE * layout.size
 
     def fold(
         self, primitive: Primitive, values: Mapping[NodeId, Array], layouts: Mapping[NodeId, Layout]
     ) -> Array | None:
+        """The primitive's value, or None if the budget does not allow it."""
         if isinstance(primitive, Permute | Reshape) and not layouts[primitive.input].is_quantized_per_feature:
             input = values[primitive.input]
             if isinstance(primitive, Permute) or input.flags.c_contiguous:
@@ -42,7 +44,7 @@ class ConstantFolder:
         )
 
     def spend(self, values: int) -> bool:
-        """Whether the budget allows so many."""
+        """Takes `values` from the budget if that many are left, and returns whether it did."""
         is_granted = values <= self._budget
         self._budget -= values * is_granted
         return is_granted

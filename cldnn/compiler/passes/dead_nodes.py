@@ -1,4 +1,4 @@
-"""Drops the nodes that no output and no update depends on."""
+"""Dead-code elimination: drops the nodes that no output and no update depends on."""
 
 from cldnn.compiler.graph import Graph
 

@@ -1,4 +1,4 @@
-"""Writes out the conversions of tensors with a scale for each feature: kernels know only one a tensor."""
+"""Expands per-channel quantisation into arithmetic, because kernels support only per-tensor scales."""
 
 from dataclasses import replace
 
@@ -14,7 +14,7 @@ from cldnn.primitives.expr.expression import Read, call, select
 
 
 def lower_feature_scales(graph: Graph) -> Graph:
-    """Afterwards only a `Reinterpret` reads or writes such a tensor."""
+    """After this pass, only a `Reinterpret` reads or writes a tensor that has a scale for each feature."""
     reals: dict[NodeId, Node] = {}
 
     def lowered(node: Node, g: Builder) -> Node:

@@ -1,4 +1,4 @@
-"""Gives each node a format, and puts a reorder wherever a reader's differs from its input's."""
+"""Layout assignment: gives each node a memory format, and inserts a reorder wherever two formats differ."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -50,7 +50,7 @@ def choose_formats(graph: Graph, device: DeviceDescription, kernels: Mapping[Nod
 
 
 def impose_format(graph: Graph, format: Format | None) -> Graph:
-    """Every node in `format` or, with None, in that of its first input."""
+    """Gives every node `format`. With None, each takes the format of its first input."""
     nodes: dict[NodeId, Node] = {}
     for node in graph:
         first = nodes[node.inputs[0]] if node.inputs else node
@@ -84,7 +84,7 @@ def _reorder_seconds(device: DeviceDescription, have: Layout, wanted: Format) ->
 
 
 def _sparing_a_reorder(node: Node, graph: Graph, device: DeviceDescription, forced: str | None) -> Node:
-    """A first layer whose kernel copies the network's input anyway can take that as it lies."""
+    """Lets a first layer read the network's input in its given format, if that beats reordering it."""
     if not node.inputs or (first := node.inputs[0]) not in graph.inputs:
         return node
     reordering = _reorder_seconds(device, graph[first].layout, node.format) / len(graph.dag.succ[first])
@@ -103,7 +103,7 @@ def _in_format(node: Node, format: Format) -> Node:
 
 
 def _inputs_in_its_format(node: Node, graph: Graph) -> list[NodeId]:
-    """The first input, and the others that are walked alongside the output."""
+    """The inputs that must have the node's format: the first, and those of like rank that are not weights."""
     if not node.inputs:
         return []
     ranks = node.layout.rank, graph[node.inputs[0]].layout.rank

@@ -1,4 +1,4 @@
-"""The one fusion rule: an elementwise node becomes the epilogue of a producer that only it reads."""
+"""Epilogue fusion: an elementwise node is fused into a producer that has no other consumer."""
 
 import math
 from dataclasses import replace
@@ -18,7 +18,7 @@ _SPARE_POINTERS = 4
 
 
 def fuse_epilogues(graph: Graph, pointers: float = math.inf) -> Graph:
-    """A kernel takes at most so many `pointers`."""
+    """Fuses while the epilogue stays small, and the kernel has at most `pointers` buffer arguments."""
     nodes: dict[NodeId, Node] = {}
     position = {id: number for number, id in enumerate(graph.nodes)}
     for node in graph:

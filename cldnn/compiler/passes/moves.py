@@ -1,4 +1,4 @@
-"""Merges each chain of reshapes, permutes and slices into one copy."""
+"""Merges each chain of reshapes, permutes and slices into one strided copy."""
 
 import math
 from dataclasses import replace
@@ -59,6 +59,7 @@ def _identity(id: NodeId, shape: Shape) -> StridedCopy:
 
 
 def _followed_by(view: StridedCopy, node: Node) -> StridedCopy | None:
+    """The strided copy that does `view` and then `node`, or None if no single one can."""
     match node.primitive:
         case Permute(order=order):
             return replace(view, digits=tuple(view.digits[axis] for axis in order))
@@ -68,7 +69,7 @@ def _followed_by(view: StridedCopy, node: Node) -> StridedCopy | None:
 
 
 def _reshaped(view: StridedCopy, shape: Shape) -> StridedCopy | None:
-    """None if a new axis would end in the middle of a digit that it does not divide."""
+    """`view` reshaped; or None if a new axis would split a digit that its size does not divide."""
     pending: list[Digit] = []
     for digit in reversed([digit for axis in view.digits for digit in axis]):
         if pending and (digit.axis, digit.step) == (pending[-1].axis, pending[-1].size * pending[-1].step):
@@ -92,7 +93,7 @@ def _reshaped(view: StridedCopy, shape: Shape) -> StridedCopy | None:
 
 
 def _sliced(view: StridedCopy, read: At, shape: Shape) -> StridedCopy | None:
-    """None unless each index is a number, or follows a coordinate of its own and stays inside."""
+    """`view` sliced; or None unless each index is in bounds, and constant or linear in its own axis."""
     start, axes = list(view.start), dict[int, tuple[Digit, ...]]()
     for index, digits in zip(read.indices, view.digits, strict=True):
         if (line := linear_form(index, Coordinate)) is None:

@@ -1,4 +1,4 @@
-"""Gives each output a node of its own, so that setting an input never changes a result."""
+"""Copies each output that is also an input or a variable, so that setting one never changes a result."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""Makes a depthwise layer the prologue of the pointwise one that alone reads it, where that is faster."""
+"""Fuses a depthwise convolution into the pointwise one that is its only consumer, where that is faster."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -13,7 +13,7 @@ from cldnn.primitives.expr.expression import nodes_read
 
 
 def pair_layers(graph: Graph, device: DeviceDescription, kernels: Mapping[NodeId, str]) -> Graph:
-    """`kernels` are those that the user forces."""
+    """Makes the depthwise node the other's `prologue`. `kernels` are the ones that the user forces."""
 
     def seconds(node: Node) -> dict[str, float]:
         return selector.rank(lower(node, graph).problems, device).seconds

@@ -15,7 +15,7 @@ Costs: TypeAlias = NDArray[np.float64]
 
 
 def solve_pbqp(own: Mapping[str, Costs], pairs: Iterable[tuple[str, str, Costs]]) -> dict[str, int]:
-    """A pair's costs are indexed by the labels of its two vertices. Ties go to the lower label."""
+    """The label of each vertex. A pair's costs are indexed by its two labels. Ties go to the lower label."""
     costs = dict(own)
     edges: dict[str, dict[str, Costs]] = {vertex: {} for vertex in costs}
 

@@ -1,4 +1,4 @@
-"""Decides which products may round their factors, and which tensors are stored as f16.
+"""Mixed precision: decides which products may round their operands, and which tensors are stored as f16.
 
 Kernels convert as they read and write, so no node is added. `docs/precision.md` states the rules for users.
 """
@@ -33,7 +33,7 @@ def apply_precision(graph: Graph) -> Graph:
 def _traits(
     graph: Graph, sensitive: Collection[NodeId], cast_up: Collection[NodeId]
 ) -> tuple[dict[NodeId, Traits], set[NodeId]]:
-    """Those of each tensor, and the products that must not round their factors."""
+    """The traits of each tensor, and the products that must not round their operands."""
     traits: dict[NodeId, Traits] = {}
     exact: set[NodeId] = set()
     for node in graph:
@@ -78,7 +78,7 @@ def _of_product(factors: list[Traits], is_exact: bool, is_square: bool) -> Trait
 def _narrowed(
     graph: Graph, traits: dict[NodeId, Traits], exact: Collection[NodeId], kept: Collection[NodeId]
 ) -> set[NodeId]:
-    """The factors of rounded products, and the moderate tensors between such products."""
+    """The tensors to store as f16: operands of rounded products, and moderate tensors between those."""
     rounded = [node for node in graph if node.id not in exact and factors_of(node, graph)]
     operands = [id for node in rounded for id in factors_of(node, graph)]
     factors = _upstream(graph, operands, through=lambda node: node.primitive.only_moves)
@@ -105,7 +105,7 @@ def _narrowed(
 
 
 def _cast_up(graph: Graph) -> set[NodeId]:
-    """What the model itself converts from f16 to f32, and all that it computes before it converts back."""
+    """The nodes that the model itself computes in f32, between a cast up from f16 and a cast back."""
     computed = [node for node in graph if not node.is_source and not node.updated]
     halves = [node for node in computed if node.layout.dtype == DType.f16]
     before_a_cast_down = _upstream(graph, (id for node in halves for id in node.inputs), through=_is_f32)

@@ -1,4 +1,4 @@
-"""Keeps quantised tensors in their integers from one kernel to the next."""
+"""Passes that keep quantised tensors as integers from one kernel to the next."""
 
 from dataclasses import replace
 
@@ -14,7 +14,7 @@ from cldnn.primitives.core.quantization import UNIT, Quantization
 
 
 def skip_dequantizers(graph: Graph) -> Graph:
-    """Any kernel dequantises as it reads, so it can read what a dequantising Reorder reads."""
+    """Lets nodes read a quantised tensor directly, without its Reorder: kernels dequantise as they load."""
     sources = {node.id: graph[node.inputs[0]] for node in graph if _dequantizes(node, graph)}
 
     def skips(reader: Node, id: NodeId) -> bool:
@@ -37,7 +37,7 @@ def skip_dequantizers(graph: Graph) -> Graph:
 
 
 def reshape_integers(graph: Graph) -> Graph:
-    """A reshape takes no epilogue, but between equal quantisations it needs none: it is a view."""
+    """Turns a reshape between equal quantisations into a view of the integers."""
 
     def shortened(node: Node) -> Node:
         if isinstance(node.primitive, Reorder) and node.primitive.is_epilogue:
@@ -52,7 +52,7 @@ def reshape_integers(graph: Graph) -> Graph:
 
 
 def store_unsigned(graph: Graph) -> Graph:
-    """Dot-product instructions want unsigned inputs, and no one sees how an inner tensor is stored."""
+    """Stores intermediate i8 tensors as u8, because dot-product instructions take unsigned inputs."""
     exposed = {
         id for node in graph if isinstance(node.primitive, Reinterpret) for id in (node.id, *node.inputs)
     }

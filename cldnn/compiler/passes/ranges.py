@@ -1,4 +1,7 @@
-"""What a graph's structure says about its values: where each tensor comes from, and how large it may be."""
+"""Range analysis for mixed precision: where each tensor comes from, and how large its values may be.
+
+It looks only at the graph's structure and its constants.
+"""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -27,7 +30,7 @@ _NEED_EVERY_DIGIT = {"sin", "cos", "tan", "floor", "ceil", "whole", "mod", "floo
 
 
 class Origin(IntEnum):
-    """A node has the latest origin among its inputs, unless it starts a later one."""
+    """What a tensor derives from. A node takes its inputs' highest origin, unless it starts a higher one."""
 
     constant = auto()
     position = auto()
@@ -39,7 +42,7 @@ class Origin(IntEnum):
 
 
 class Range(IntEnum):
-    """Only a moderate tensor may be narrowed for its own sake."""
+    """A class of magnitudes. Only a moderate tensor is stored as f16 just to save memory traffic."""
 
     tiny = auto()
     """Scaled down by a constant that f16 cannot hold."""
@@ -52,6 +55,8 @@ class Range(IntEnum):
 
 
 class Traits(NamedTuple):
+    """What the analysis knows about one tensor. `size` is its number of values."""
+
     origin: Origin
     range: Range
     size: int
@@ -85,7 +90,7 @@ def traits_of_source(node: Node) -> Traits:
 
 
 def traits_of(node: Node, known: Mapping[NodeId, Traits], of_product: Traits | None) -> Traits:
-    """From those of its inputs. If it is a product, `of_product` are those of its sums."""
+    """A node's traits, from its inputs' traits. For a product, `of_product` describes its sums."""
     primitive, size = node.primitive, node.layout.size
     origin = max((known[id].origin for id in node.inputs), default=Origin.constant)
     result = max((known[id].range for id in primitive.dependencies), default=Range.moderate)
@@ -106,7 +111,7 @@ def traits_of(node: Node, known: Mapping[NodeId, Traits], of_product: Traits | N
 
 
 def sensitive_nodes(graph: Graph) -> set[NodeId]:
-    """Divisors, radicands, angles and indices, back to the square or the product that each is made from."""
+    """The nodes that need f32: divisors, radicands, angles, indices, and what those are linear in."""
     found: set[NodeId] = set()
     for node in reversed(list(graph)):
         if node.updated:

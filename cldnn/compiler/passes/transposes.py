@@ -1,4 +1,4 @@
-"""Cancels a pair of transposes around a formula, as PyTorch exports around each slice assignment."""
+"""Cancels a pair of transposes around a formula, which PyTorch exports around each slice assignment."""
 
 from dataclasses import replace
 

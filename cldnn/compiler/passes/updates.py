@@ -1,4 +1,4 @@
-"""Checks the nodes that change variables, and runs each after every reader of the old value."""
+"""Validates the nodes that change variables, and orders each after every reader of the old value."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -35,7 +35,7 @@ def update_errors(nodes: Mapping[NodeId, Node], outputs: Sequence[str]) -> Itera
 
 
 def order_updates(graph: Graph) -> Graph:
-    """Each update runs as early as it may, which frees its gradient. So do the scalars that it waits for."""
+    """Schedules each update, and each scalar, as early as possible, which frees gradients sooner."""
     if not graph.updated:
         return graph
     dag = graph.dag.copy()

@@ -1,4 +1,4 @@
-"""Chooses each variable's format from the topology alone, so that programs for all shapes agree on it."""
+"""Chooses each variable's format from the topology alone, so that programs for all input shapes share it."""
 
 from dataclasses import replace
 
@@ -7,11 +7,11 @@ from cldnn.primitives.core.layout import Format
 
 
 def lay_out_variables(graph: Graph) -> Graph:
-    """Filters lie as `[y][x][in][out]`: forward and backward kernels read that, and write it, as it is."""
+    """Stores filters as `[y][x][in][out]`, which forward and backward kernels use without repacking."""
     filters = {id for node in graph for id in node.primitive.filter_ids if graph[id].is_variable}
     for node in graph:
         if filters.intersection(node.updated):
-            filters.update(node.updated)  # An optimiser's state is walked alongside its weights.
+            filters.update(node.updated)  # An optimiser's state is accessed alongside its weights.
     return graph.with_nodes(
         replace(node, layout=replace(node.layout, format=Format.yxfb)) if node.id in filters else node
         for node in graph

@@ -1,4 +1,4 @@
-"""The candidate for `register_tiles.cl`: contractions in a CPU's vector registers."""
+"""The candidate for `register_tiles.cl`: a GEMM microkernel that accumulates in a CPU's vector registers."""
 
 import math
 from collections.abc import Iterator
@@ -30,6 +30,8 @@ _LINE_BYTES = 64
 
 @dataclass(frozen=True)
 class RegisterTile:
+    """A microkernel's accumulators, `rows` by `vectors` vectors of `width` lanes, and its cache blocking."""
+
     rows: int
     vectors: int
     width: int
@@ -53,7 +55,7 @@ class RegisterTile:
 
 @dataclass(frozen=True)
 class _Reading:
-    """How `a` is read: along `depth`, in runs of equal steps that cross no bound."""
+    """The order in which `a` is read: along `depth`, in runs of `run` steps that need no bounds check."""
 
     depth: Axes
     run: int
@@ -61,6 +63,8 @@ class _Reading:
 
 
 class RegisterTiles(Modelled[Contraction, RegisterTile]):
+    """Packs `b` into panels, and reads `a` in place: an implicit GEMM."""
+
     def validate(self, problem: Contraction, device: DeviceDescription) -> str | None:
         return products.refusal(problem) if device.is_cpu else "it needs a CPU's vector registers"
 
@@ -172,7 +176,7 @@ class RegisterTiles(Modelled[Contraction, RegisterTile]):
 
 
 def in_panels(problem: Contraction, tile: RegisterTile, depth: Axes) -> tuple[Map, Element]:
-    """The copy of `b` that is laid out `[g][panel][k][column]`."""
+    """The map that packs `b` as `[g][panel][k][column]`, and `b`'s element in the packed tensor."""
     panel, lane = Axis("panel", ceil_div(problem.column.size, tile.columns)), Axis("lane", tile.columns)
     b = problem.b.at({problem.column: panel * lane.size + lane})
     return rewrites.packed_b(problem, b, (*problem.batch, panel, *depth, lane))
@@ -180,7 +184,7 @@ def in_panels(problem: Contraction, tile: RegisterTile, depth: Axes) -> tuple[Ma
 
 @lru_cache(maxsize=8)
 def _traits(problem: Contraction, copy_a: bool, width: int) -> tuple[Element, _Reading, CostFeatures]:
-    """What all tile shapes share: `a`, how it is read, and the instructions that finish one vector."""
+    """The facts that all tile shapes share: `a`, its reading order, and the epilogue's cost for a vector."""
     a = rewrites.bordered("bordered", problem.a)[1] if copy_a else problem.a
     return (
         a,
@@ -202,9 +206,10 @@ def _reading(a: Element, folded: Axes) -> _Reading:
 
 
 def _block_steps(a: Element, reading: _Reading, tile: RegisterTile, device: DeviceDescription) -> int:
-    """Where each step reads another line of `a`, those lines have to last too, until the next tile uses them.
+    """How many steps of k make a cache block.
 
-    A stride that is a power of two reaches only some of a cache's sets, so each line counts as that much.
+    Where each step reads another cache line of `a`, those lines must also stay cached until the next tile
+    uses them. A power-of-two stride reaches only some of the cache's sets, so each line counts as that large.
     """
     stride = reading.stride * a.tensor.dtype.numpy.itemsize
     line = max(_LINE_BYTES, stride & -stride) if stride >= _LINE_BYTES else 0
@@ -212,7 +217,7 @@ def _block_steps(a: Element, reading: _Reading, tile: RegisterTile, device: Devi
 
 
 def _items(problem: Contraction, tile: RegisterTile, device: DeviceDescription) -> tuple[int, int]:
-    """The tiles in each work item, and the work items. Where possible, all cores get the same number."""
+    """The number of tiles for each work item, and of work items. Cores get equal shares where possible."""
     batch, m, n, _ = problem.sizes
     tiles, panels = ceil_div(m, tile.rows), batch * ceil_div(n, tile.columns)
     multiple = device.compute_units // math.gcd(panels, device.compute_units)

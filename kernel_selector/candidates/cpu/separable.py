@@ -1,4 +1,4 @@
-"""The candidates for a depthwise and a pointwise convolution as one: `separable_rows.cl`, and two steps."""
+"""The candidates for a depthwise convolution followed by a pointwise one: fused, and unfused."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -26,7 +26,7 @@ _ITEMS_PER_CORE = 8
 
 
 class UnfusedSeparable(Modelled[Separable, None]):
-    """The windows' results go through memory. It refuses nothing."""
+    """Runs the two convolutions as separate launches. It accepts every problem."""
 
     def configs(self, problem: Separable, device: DeviceDescription) -> Iterator[None]:
         yield None
@@ -41,6 +41,8 @@ class UnfusedSeparable(Modelled[Separable, None]):
 
 
 class SeparableRows(Modelled[Separable, RegisterTile]):
+    """Runs both in `separable_rows.cl`, so that the depthwise result stays in the first-level cache."""
+
     def validate(self, problem: Separable, device: DeviceDescription) -> str | None:
         window, product = problem.window, problem.product
         if reason := _WINDOWS.validate(window, device):

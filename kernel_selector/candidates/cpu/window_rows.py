@@ -33,6 +33,8 @@ class WindowRowsConfig:
 
 
 class WindowRows(Modelled[Window, WindowRowsConfig]):
+    """Each work item takes a range of pixels, with vectors along their features."""
+
     def validate(self, problem: Window, device: DeviceDescription) -> str | None:
         if not device.is_cpu:
             return "it is for CPUs"
@@ -87,11 +89,11 @@ class WindowRows(Modelled[Window, WindowRowsConfig]):
 
 
 class PreparedWindow(NamedTuple):
-    """What `window_pixel.h` needs."""
+    """The inputs of `window_pixel.h`, and the plan that packs its weights and padding."""
 
     plan: Plan
     problem: Window
-    """With its weights packed."""
+    """The problem, reading its packed weights."""
     cells: Element
     outside: Tensor | None
     constants: dict[str, object]
@@ -114,7 +116,7 @@ def prepared(problem: Window, width: int, device: DeviceDescription) -> Prepared
 
 
 def axes_of(problem: Window) -> tuple[Axes, Axes]:
-    """The pixels and the features."""
+    """Splits the kept axes into the pixels and the features, which are contiguous in the output."""
     order = problem.stores[0].target.address.slowest_first(problem.kept)
     return order[:-1], order[-1:]
 

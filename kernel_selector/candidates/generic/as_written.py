@@ -1,4 +1,4 @@
-"""The candidate for a problem that brings its own kernel."""
+"""The candidate for a `Handwritten` problem, which brings its own kernel source."""
 
 import math
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ _LARGEST_GROUP = 64
 
 
 class HandwrittenKernel(Modelled[Handwritten, int]):
-    """Its parameter is the size of a work group, which divides the work: the kernel checks no bounds."""
+    """The config is the work-group size. It must divide the work, because the kernel checks no bounds."""
 
     def configs(self, problem: Handwritten, device: DeviceDescription) -> Iterator[int]:
         yield math.gcd(problem.items, 1 if device.is_cpu else min(_LARGEST_GROUP, device.max_work_group))

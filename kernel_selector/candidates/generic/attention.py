@@ -1,4 +1,4 @@
-"""Attention as its three steps, on any device."""
+"""Unfused attention, for any device: the scores, their softmax, and the weighted sum of the values."""
 
 from collections.abc import Iterator
 
@@ -14,7 +14,7 @@ from cldnn.primitives.expr.expression import call, select
 
 
 class UnfusedAttention(Modelled[Attention, None]):
-    """The scores go through memory. It refuses nothing."""
+    """Runs three launches, and passes the scores through global memory. It accepts every problem."""
 
     def configs(self, problem: Attention, device: DeviceDescription) -> Iterator[None]:
         yield None

@@ -1,4 +1,4 @@
-"""The copies and final sums that run beside a candidate's own kernel."""
+"""Auxiliary kernels: the packing copies and final sums that run before or after a candidate's main kernel."""
 
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
@@ -11,6 +11,8 @@ from cldnn.kernel_selector.plan import Plan
 
 
 class _AnyWidth(VectorLoopNest):
+    """A loop nest that may be scalar or vectorised."""
+
     def configs(self, problem: Problem, device: DeviceDescription) -> Iterator[LoopSchedule]:
         yield from LoopNest.configs(self, problem, device)
         yield from super().configs(problem, device)
@@ -20,7 +22,7 @@ _AUXILIARY = _AnyWidth("auxiliary", Problem)
 
 
 def auxiliary_plan(problem: Problem, device: DeviceDescription) -> Plan:
-    """A copy of a constant needs no launch."""
+    """Plans a problem as the fastest loop nest. A copy of a constant is packed on loading instead."""
     if isinstance(problem, Map) and problem.stores[0].target.tensor.constant:
         return Plan(packings=(problem,))
     return _AUXILIARY.plan(problem, _auxiliary_schedule(problem, device), device)
@@ -31,6 +33,7 @@ def auxiliary_plans(problems: Iterable[Problem], device: DeviceDescription) -> P
 
 
 def auxiliary_costs(problem: Problem, device: DeviceDescription) -> Iterator[LaunchCost]:
+    """The cost features of `auxiliary_plan`."""
     if not problem.stores[0].target.tensor.constant:
         yield from _AUXILIARY.launch_costs(problem, _auxiliary_schedule(problem, device), device)
 

@@ -1,4 +1,4 @@
-"""The candidate for `column_fold.cl`: long folds whose neighbouring positions lie side by side."""
+"""The candidate for `column_fold.cl`: a column reduction, whose outputs are contiguous in the input."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -14,12 +14,14 @@ from cldnn.kernel_selector.plan import Plan
 from cldnn.kernel_selector.transforms import rewrites
 
 _STEPS_PER_ITEM = range(2, 1025)
-"""More would lose accuracy."""
+"""The terms that one work item may sum. More would lose accuracy."""
 _GROUP_SIZE = 256
 
 
 @dataclass(frozen=True)
 class ColumnFoldConfig:
+    """A work group covers `across` vectors of `width` columns, and one of `splits` ranges of the rows."""
+
     group_size: int
     across: int
     width: int
@@ -32,6 +34,8 @@ class ColumnFoldConfig:
 
 
 class ColumnFold(Modelled[Reduction, ColumnFoldConfig]):
+    """Reduces with coalesced reads. With several splits, a second launch combines their partial results."""
+
     def validate(self, problem: Reduction, device: DeviceDescription) -> str | None:
         if len(problem.folds) > 1 or problem.stores_every_step:
             return "it takes a single fold whose result is stored once"
@@ -90,6 +94,7 @@ class ColumnFold(Modelled[Reduction, ColumnFoldConfig]):
 
 
 def _stages(problem: Reduction, config: ColumnFoldConfig) -> list[tuple[Reduction, Axis, ColumnFoldConfig]]:
+    """For each launch: its problem, the axis that numbers its splits, and its config."""
     if config.splits == 1:
         return [(problem, Axis("part", 1), config)]
     first, part, total = rewrites.into_partial_sums(problem, config.splits, _columns(problem))

@@ -1,4 +1,4 @@
-"""Depthwise convolution: a vectorised window whose weights are packed to lie along the vectors."""
+"""Depthwise convolution as a vectorised loop nest, with its weights packed so that they load as vectors."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""Candidates for `group_fold.cl`, in which a work group shares each fold."""
+"""The candidates for `group_fold.cl`: a row reduction, with one work group for each output position."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -23,6 +23,8 @@ _MOST_VECTORS = 16
 
 @dataclass(frozen=True)
 class GroupFoldConfig:
+    """The work-group size, and the vector width of each work item."""
+
     size: int
     width: int
 
@@ -32,6 +34,8 @@ class GroupFoldConfig:
 
 
 class GroupFold(Modelled[P, GroupFoldConfig]):
+    """Each work item reduces a share of the terms, and a tree in local memory combines the shares."""
+
     def validate(self, problem: P, device: DeviceDescription) -> str | None:
         if not _fits(1, problem, device):
             return "it needs more local memory"
@@ -83,7 +87,7 @@ class GroupFold(Modelled[P, GroupFoldConfig]):
 
 
 class MatrixVector(GroupFold[Contraction]):
-    """A dot product for each output. Nothing is reused, so it suits products with few rows."""
+    """GEMV: one dot product for each output. Nothing is reused, so it suits products with few rows."""
 
     def validate(self, problem: Contraction, device: DeviceDescription) -> str | None:
         if (rows := extent(problem.rows)) > _MOST_VECTORS:
@@ -113,7 +117,7 @@ def _step_axes(problem: Problem) -> Axes:
 
 
 def _with_rows_of_b(problem: Contraction) -> tuple[Map | None, Contraction]:
-    """The problem with `b` lying along the sums in the same order as `a`."""
+    """The problem with `b` contiguous along k, in `a`'s order, and the copy that this needs, if any."""
     if problem.b.address.runs(problem.depth) == [(extent(problem.depth), 1)]:
         return None, problem
     packing, packed = rewrites.packed("packed", problem.b, (*problem.batch, problem.column, *problem.depth))

@@ -1,4 +1,4 @@
-"""Candidates for `loop_nest.cl`, which runs any problem as it is stated."""
+"""The candidates for `loop_nest.cl`, which runs any problem as a plain loop nest."""
 
 import math
 from collections.abc import Iterator
@@ -24,13 +24,16 @@ _MOST_RAGGED_STEPS = 9  # Compilers copy a loop for each short loop inside it, w
 
 @dataclass(frozen=True)
 class LoopSchedule:
-    """The order in which the kept axes are visited. Vectors of `width` lanes run along `columns`."""
+    """The loop order of the kept axes, their vectorisation, and their division among work items.
+
+    `rows` are the outer loops. Vectors of `width` lanes run along `columns`.
+    """
 
     rows: Axes
     columns: Axes
     width: int
     group_size: int | None = None
-    """None takes what usually suits the device."""
+    """None means the default for the device."""
     items_per_core: int = 8
 
     def __str__(self) -> str:
@@ -47,7 +50,7 @@ class LoopSchedule:
 
 @dataclass(frozen=True)
 class LoopNest(Modelled[Problem, LoopSchedule]):
-    """One value at a time. It refuses nothing, so every problem has a kernel."""
+    """Computes one output at a time. It accepts every loop nest, so each one has a kernel."""
 
     weighed_as: str = "loop_nest"
 
@@ -125,7 +128,7 @@ class LoopNest(Modelled[Problem, LoopSchedule]):
 
 
 class VectorLoopNest(LoopNest):
-    """A vector of neighbouring outputs at a time."""
+    """Computes a vector of neighbouring outputs at a time."""
 
     def validate(self, problem: Problem, device: DeviceDescription) -> str | None:
         return None if problem.kept else "there is a single position, so nothing to fill a vector with"
@@ -144,7 +147,7 @@ class VectorLoopNest(LoopNest):
 
 
 class SegmentLoopNest(VectorLoopNest):
-    """For folds whose steps are listed. Vectors run only within a cell, whose list their lanes share."""
+    """A segmented reduction. The lanes of a vector share one segment, and so one list of steps."""
 
     def validate(self, problem: Problem, device: DeviceDescription) -> str | None:
         return None
@@ -187,13 +190,14 @@ def _itemsize(problem: Problem) -> int:
 
 
 def _vectors_per_cpu_item(schedule: LoopSchedule, steps_per_vector: int, device: DeviceDescription) -> int:
-    """All cores get as many items, unless there is too little work to wake them for."""
+    """Gives all cores equally many work items, unless there is too little work to be worth waking them."""
     work, cores = schedule.vectors * steps_per_vector, device.compute_units
     items = min(ceil_div(work, _LEAST_CPU_STEPS_PER_ITEM), schedule.items_per_core * cores)
     return ceil_div(schedule.vectors, items // cores * cores or items)
 
 
 def _unrolling(problem: Problem, schedule: LoopSchedule) -> str:
+    """The unroll pragma for the reduction loop, chosen to keep the build time short."""
     if has_short_loop(schedule.columns, schedule.width):
         return "UNROLL" if extent(problem.folded) * len(problem.folds) <= _MOST_RAGGED_STEPS else "NO_UNROLL"
     affordable = _MOST_UNROLLED_INSTRUCTIONS // max(

@@ -1,4 +1,4 @@
-"""Windows, a patch of neighbouring outputs at a time, so that the cells that they share are read once."""
+"""Register blocking for windows: a work item computes a patch of outputs, and loads shared inputs once."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -19,13 +19,15 @@ from cldnn.kernel_selector.transforms import rewrites
 from cldnn.primitives.expr.expression import call
 
 _MOST_TERMS = 100
-"""Of all the outputs of a patch. More take long to build, and spill."""
+"""The most terms over all outputs of a patch. More take long to build, and spill registers."""
 _PATCHES = (1, 2), (1, 4), (2, 2), (2, 4), (1, 7)
 _LOOP_NEST = VectorLoopNest("window_patches", Map, weighed_as="patches")
 
 
 @dataclass(frozen=True)
 class PatchConfig:
+    """The size of a patch along each spatial axis, and the loop schedule over the patches."""
+
     sizes: tuple[int, ...]
     schedule: LoopSchedule
 
@@ -35,6 +37,8 @@ class PatchConfig:
 
 
 class Patches(Modelled[Window, PatchConfig]):
+    """Unrolls a patch's windows into one `Map`, and runs that as a vectorised loop nest."""
+
     def validate(self, problem: Window, device: DeviceDescription) -> str | None:
         if len(problem.folds) > 1 or problem.folds_integers:
             return "it takes a single fold of reals"
@@ -92,7 +96,7 @@ def _outer(axis: Axis, size: int) -> Axis:
 
 @lru_cache(maxsize=16)
 def _unrolled(problem: Window, sizes: tuple[int, ...]) -> tuple[list[Map], Map]:
-    """The copies of any weights, with their features side by side, and a map with a store for each output."""
+    """The maps that pack any weights, and a map that has one store for each output of a patch."""
     positions, packings = _positions(problem), []
     for weights in problem.term_elements[1:2]:
         if weights.axes.isdisjoint(positions):

@@ -1,4 +1,4 @@
-"""What the tiled kernels share about `products.h`."""
+"""Helpers for the tiled kernels that include `products.h`: the multiply-add of one step, and its cost."""
 
 from cldnn.kernel_selector.device import DeviceDescription, DotProduct
 from cldnn.kernel_selector.ir.problems import Contraction
@@ -6,7 +6,7 @@ from cldnn.kernel_selector.kernel import Need
 from cldnn.kernel_selector.transforms.dot_product_packing import PAIR
 from cldnn.primitives.core.dtypes import DType
 
-# Each beside one f32 multiply-add.
+# Each is relative to one f32 multiply-add.
 _INTEGER_COST = 2
 _DOT_COSTS = {
     DotProduct.shifts: 9,
@@ -18,11 +18,13 @@ _DOT_COSTS = {
 
 
 def refusal(problem: Contraction) -> str | None:
+    """Why a tiled kernel cannot solve the problem, or None."""
     is_wide = problem.folds_integers and problem.integer_dtype == DType.i64
     return "its sums have 32 bits" if is_wide else None
 
 
 def cost_of_step(problem: Contraction, device: DeviceDescription) -> float:
+    """The cost of one multiply-add step, relative to one in f32."""
     if problem.byte is not None:
         return _DOT_COSTS[_instruction(problem, device)]
     return _INTEGER_COST if problem.folds_integers else 1
@@ -38,7 +40,7 @@ def needs(problem: Contraction, device: DeviceDescription) -> list[Need]:
 
 
 def spare_registers(problem: Contraction) -> int:
-    """Beside a tile's sums, and its values of `b`: one for `a`, and one for a product that is added apart."""
+    """The vector registers needed beside the accumulators and `b`: one for `a`, and one for `pmaddwd`."""
     return 1 + (problem.byte == PAIR)
 
 

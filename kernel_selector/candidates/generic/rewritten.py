@@ -1,4 +1,4 @@
-"""Candidates that rewrite a contraction, and leave the product itself to a tiled kernel."""
+"""Candidates that rewrite a contraction's operands, and pass the resulting product to a tiled kernel."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -22,6 +22,8 @@ Tiled: TypeAlias = Modelled[Contraction, Any]
 
 
 class InnerKernel(NamedTuple):
+    """The tiled kernel that computes the rewritten product, and its config."""
+
     kernel: Tiled
     config: Any
 
@@ -30,7 +32,7 @@ class InnerKernel(NamedTuple):
         return f"by {self.kernel.name}, {self.config}"
 
     def relatives(self, product: Contraction, device: DeviceDescription) -> Iterator["InnerKernel"]:
-        """The likeliest other parameters of the same kernel."""
+        """The same kernel with its most promising other configs."""
         kernel = self.kernel
         ranked = sorted(
             kernel.configs(product, device), key=lambda other: kernel.estimate(product, other, device)
@@ -43,10 +45,12 @@ class InnerKernel(NamedTuple):
 
 @dataclass(frozen=True)
 class Rewritten(Modelled[Contraction, InnerKernel]):
+    """Runs the copies that `rewrite` returns, and then the first of `kernels` that accepts the product."""
+
     kernels: tuple[Tiled, ...]
 
     def rewrite(self, problem: Contraction, device: DeviceDescription) -> tuple[list[Map], Contraction]:
-        """The copies to make first, and the product of those."""
+        """The copies to make first, and the contraction that reads them."""
         raise NotImplementedError
 
     def validate(self, problem: Contraction, device: DeviceDescription) -> str | None:
@@ -78,7 +82,7 @@ class Rewritten(Modelled[Contraction, InnerKernel]):
 
 @dataclass(frozen=True)
 class DotProducts(Rewritten):
-    """Several 8-bit products in each step, by the device's own instruction where it has one."""
+    """Packs 8-bit operands for dot-product instructions, such as `dp4a` and VNNI."""
 
     takes_pairs: bool = False
     """Whether its kernel can use an instruction that adds two products at a time."""

@@ -1,4 +1,4 @@
-"""The candidates that sort: a stable merge sort that may keep only the best, and two ways to group by key."""
+"""The sorting candidates: a stable merge sort that can keep only the top k, and two ways to group by key."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -42,13 +42,15 @@ class MergeSortConfig:
 
 
 class _Stage(NamedTuple):
-    """What a launch leaves: so many sorted runs, over all rows, of so many entries."""
+    """The output of one launch: the number of sorted runs over all rows, and the length of each."""
 
     runs: int
     length: int
 
 
 class MergeSort(Modelled[Sort, MergeSortConfig]):
+    """Sorts blocks of each row, and then merges the sorted runs in pairs, with one launch for each level."""
+
     def configs(self, problem: Sort, device: DeviceDescription) -> Iterator[MergeSortConfig]:
         length, k = problem.inputs[0].shape[-1], problem.output.shape[-1]
         if device.is_cpu:
@@ -123,7 +125,7 @@ class MergeSort(Modelled[Sort, MergeSortConfig]):
 
 
 class CountingSort(Modelled[GroupByKey, None]):
-    """Linear, but on a single work item."""
+    """A counting sort. It takes linear time, but runs on a single work item."""
 
     def configs(self, problem: GroupByKey, device: DeviceDescription) -> Iterator[None]:
         yield None
@@ -142,7 +144,7 @@ _BY_MERGING = MergeSort("merging", Sort)
 
 
 class GroupBySorting(Modelled[GroupByKey, MergeSortConfig]):
-    """A merge sort, and then a binary search for each key."""
+    """Sorts the keys, and then finds where each segment starts by binary search."""
 
     def configs(self, problem: GroupByKey, device: DeviceDescription) -> Iterator[MergeSortConfig]:
         return _BY_MERGING.configs(_as_sort(problem), device)
@@ -195,7 +197,7 @@ def _launch(
     items: int,
     device: DeviceDescription,
 ) -> Plan:
-    """Work items past `items` have to end at once."""
+    """One launch of the joined `files`. The grid is rounded up, so work items past `items` must return."""
     group_size = 1 if device.is_cpu or items == 1 else min(_GPU_GROUP_SIZE, device.max_work_group)
     source = "\n\n".join([cl_kernels.defining(constants), *map(cl_kernels.read, files)])
     return Plan((Launch(Kernel(source), tensors, ceil_div(items, group_size), group_size),))

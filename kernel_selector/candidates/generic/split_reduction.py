@@ -1,4 +1,4 @@
-"""A long reduction with few outputs, cut into parts that fill the device."""
+"""A two-stage reduction, which splits a long fold with few outputs so that it fills the device."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -22,6 +22,8 @@ _STAGE_KERNELS: tuple[Modelled[Any, Any], ...] = (
 
 
 class SplitReduction(Modelled[Reduction, int]):
+    """The config is the number of splits. A second launch combines their partial results."""
+
     def validate(self, problem: Reduction, device: DeviceDescription) -> str | None:
         if len(problem.folds) > 1 or problem.stores_every_step:
             return "it takes a single fold whose result is stored once"

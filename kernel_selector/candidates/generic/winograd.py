@@ -1,4 +1,4 @@
-"""The candidate that transforms tiles of a 3x3 convolution, and leaves their product to a tiled kernel."""
+"""Winograd convolution for 3x3 filters. A tiled kernel multiplies the transformed operands."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -24,6 +24,8 @@ _LOOP_NEST = VectorLoopNest("winograd", Map)
 
 
 class WinogradConfig(NamedTuple):
+    """The side of an output tile, m in F(m x m, 3 x 3), and the kernel that computes the product."""
+
     size: int
     inner: InnerKernel
 
@@ -108,7 +110,7 @@ def _fastest_axis(element: Element) -> Axes:
 
 
 def _width(along: Axes, device: DeviceDescription) -> int:
-    """A GPU's work item has no registers for a whole tile of wide vectors."""
+    """The vector width of a transform. A GPU's work item has too few registers for a tile of wide vectors."""
     widths = (device.vector_width, 8, 4) if device.is_cpu else (2,)
     return next((width for width in widths if width <= device.vector_width and extent(along) % width == 0), 1)
 

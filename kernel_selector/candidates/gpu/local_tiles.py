@@ -1,4 +1,4 @@
-"""The candidate for `local_tiles.cl`: contractions through a GPU's local memory."""
+"""The candidate for `local_tiles.cl`: a tiled GEMM through local memory, for any GPU."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ _REGISTERS_PER_LANE = 384
 
 @dataclass(frozen=True)
 class LocalTile:
-    """A work group's m x n outputs, summed `k` steps at a time, and each work item's share of them."""
+    """A work group's tile of m x n outputs, summed `k` steps at a time, and each work item's part of it."""
 
     m: int
     n: int
@@ -31,7 +31,7 @@ class LocalTile:
     item_m: int
     item_n: int
     sliced_k: int = 1
-    """Sets of work items that share out each slice's steps, which keeps a small tile's unit busy."""
+    """Sliced-K: how many partitions of the work group share each k-tile, to keep a small tile busy."""
 
     @property
     def group_size(self) -> int:
@@ -59,9 +59,11 @@ _TILES = (
 
 @dataclass(frozen=True)
 class LocalTiling:
+    """A tile, and the split-K factor."""
+
     tile: LocalTile
     split_k: int
-    """How many work groups share each sum. More than one fills the device when outputs are few."""
+    """Split-K: how many work groups share each sum. It fills the device when outputs are few."""
 
     def __str__(self) -> str:
         """Tuning files store this text, so it must not follow renames."""
@@ -71,6 +73,8 @@ class LocalTiling:
 
 
 class LocalTiles(Modelled[Contraction, LocalTiling]):
+    """Packs `b` if that helps, and runs the kernel. With split-K, a last launch adds the partial sums."""
+
     def validate(self, problem: Contraction, device: DeviceDescription) -> str | None:
         if _fitting(device):
             return products.refusal(problem)
@@ -178,7 +182,7 @@ def _fitting(device: DeviceDescription) -> list[LocalTile]:
 
 
 def _along_k(problem: Contraction) -> tuple[bool, bool]:
-    """For `a` and `b`, whether memory is closer together along the sums than across them."""
+    """For `a` and for `b`, whether the stride along k is the smaller one."""
     a, b = problem.a.address, problem.b.address
     return (
         0 < abs(a.runs(problem.depth)[0][1]) < (abs(a.runs(problem.rows)[0][1]) or 2),
@@ -198,7 +202,7 @@ def _packs_b(problem: Contraction) -> bool:
 
 @lru_cache(maxsize=8)
 def _traits(problem: Contraction) -> tuple[float, float, float, CostFeatures]:
-    """What all tilings share: the instructions for a vector of `a`, of `b` and of output, and the bytes."""
+    """The costs that all tilings share: instructions for a vector of `a`, of `b` and of output; and bytes."""
     a_axes = problem.depth if _along_k(problem)[0] else problem.rows
     columns = (problem.column,)
     return (

@@ -1,4 +1,4 @@
-"""The candidate for `attention.cl`: attention as one kernel on NVIDIA's tensor cores."""
+"""The candidate for `attention.cl`: fused attention with an online softmax, on NVIDIA's tensor cores."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -26,12 +26,13 @@ def takes_head_size(size: int) -> bool:
 
 
 def takes_heads(depth: int, columns: int, device: DeviceDescription) -> bool:
+    """Whether the kernel supports these head sizes, and they fit in local memory."""
     has_room = _bytes_for_heads(depth, columns, _GROUP_SIZES[0]) <= device.usable_tensor_memory
     return takes_head_size(depth) and takes_head_size(columns) and has_room
 
 
 class TensorAttention(Modelled[Attention, int]):
-    """Its parameter is the size of a work group."""
+    """The config is the work-group size. Each warp takes 16 queries."""
 
     def validate(self, problem: Attention, device: DeviceDescription) -> str | None:
         *_, depth, column = problem.axes
@@ -103,6 +104,7 @@ class TensorAttention(Modelled[Attention, int]):
 
 
 def _in_mma_layout(problem: Attention) -> tuple[list[Map], Attention]:
+    """The copies that put the query, key and value in f16 MMA layout, and the problem that reads them."""
     batch, row, token, depth, column = problem.axes
     copies = []
     for name, axes in {"query": (row, depth), "key": (token, depth), "value": (token, column)}.items():

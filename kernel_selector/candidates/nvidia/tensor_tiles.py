@@ -1,4 +1,4 @@
-"""The candidates for `tensor_tiles.cl`: contractions on NVIDIA's tensor cores."""
+"""The candidates for `tensor_tiles.cl`: a pipelined, tiled GEMM on NVIDIA's tensor cores."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -29,7 +29,10 @@ _LEAST_SLICES_PER_SPLIT = 4
 
 @dataclass(frozen=True)
 class TensorCoreTile:
-    """Squads of four warps, each with `blocks` times 64 rows by `columns`."""
+    """A work group's tile, as a grid of warpgroups, and the number of stages in its copy pipeline.
+
+    A warpgroup is four warps. It computes `blocks` blocks of 64 rows by `columns`.
+    """
 
     warpgroups_m: int
     warpgroups_n: int
@@ -37,7 +40,7 @@ class TensorCoreTile:
     columns: int
     stages: int
     split_k: int = 1
-    """How many work groups share each sum."""
+    """Split-K: how many work groups share each sum."""
     caches_a: bool = False
 
     def __str__(self) -> str:
@@ -59,6 +62,7 @@ class TensorCoreTile:
 
     @property
     def sums(self) -> int:
+        """The number of accumulators in each work item."""
         return self.blocks * self.columns // 2
 
     @property
@@ -67,13 +71,13 @@ class TensorCoreTile:
 
 
 class WarpTiles(Modelled[Contraction, TensorCoreTile]):
-    """By `mma.sync`, in f16, tf32 or 8 bits."""
+    """Multiplies with `mma.sync`, in f16, tf32 or 8-bit integers."""
 
     needs = TensorCores.warp
     build_needs: tuple[Need, ...] = (Need.tensor_cores,)
     header = "nvidia/warp_products.h"
     spare_registers = 72
-    """What a work item needs beside its sums."""
+    """The registers that a work item needs beside its accumulators."""
     tiles: tuple[TensorCoreTile, ...] = (
         TensorCoreTile(1, 1, 1, 32, 6),
         TensorCoreTile(1, 1, 1, 64, 4),
@@ -225,7 +229,7 @@ class WarpTiles(Modelled[Contraction, TensorCoreTile]):
 
 
 class WarpgroupTiles(WarpTiles):
-    """By Hopper's `wgmma`, in f16 or 8 bits."""
+    """Multiplies with Hopper's `wgmma`, in f16 or 8-bit integers."""
 
     needs = TensorCores.warpgroup
     build_needs = Need.tensor_cores, Need.wgmma
@@ -255,7 +259,7 @@ class WarpgroupTiles(WarpTiles):
         return super().validate(problem, device) or ("it cannot round f32 to tf32" if is_tf32 else None)
 
     def _instruction(self, tile: TensorCoreTile, rewritten: mma_operands.MmaOperands) -> dict[str, str]:
-        """C's preprocessor cannot count out its operands."""
+        """The `WGMMA` macro. It has an operand for each accumulator, which C's preprocessor cannot list."""
         count = tile.columns // 2
         if rewritten.problem.folds_integers:
             types, flags = "k32.s32.u8.s8", "1"
@@ -269,6 +273,7 @@ class WarpgroupTiles(WarpTiles):
 
 
 def _operand_types(problem: Contraction) -> tuple[DType, DType] | None:
+    """The dtypes in which the tensor cores would read `a` and `b`, or None if they cannot."""
     types = problem.a.tensor.dtype, problem.b.tensor.dtype
     if problem.folds_integers or not all(dtype in FLOATS for dtype in types):
         return types if problem.folds_integers and types == (DType.u8, DType.i8) else None
@@ -289,6 +294,7 @@ def _itemsize(product: Contraction) -> int:
 
 
 def _slices(product: Contraction, split_k: int) -> int:
+    """How many k-tiles of 128 bytes each split has."""
     return ceil_div(product.sizes[3] * _itemsize(product), _LINE_BYTES * split_k)
 
 
@@ -306,7 +312,7 @@ def _width(product: Contraction, b_along_k: bool) -> int:
 
 @lru_cache(maxsize=16)
 def _traits(problem: Contraction, is_split: bool) -> tuple[CostFeatures, CostFeatures]:
-    """What all tiles share: the instructions that finish eight sums, and the bytes."""
+    """The costs that all tiles share: the epilogue's instructions for eight outputs, and the bytes moved."""
     _, product, _, b_along_k = _rewritten(problem)
     operands = CostFeatures(bytes=product.a.tensor.nbytes + product.b.tensor.nbytes)
     if is_split:
