@@ -1,7 +1,8 @@
 """The records of a tuning file, and how a compile looks up its winners.
 
-Files outlive releases, and two texts identify an entry: `repr(problem)`, through its digest, and
-`str(variant)`. Neither may change. A field that is added to the IR needs `repr=False`.
+Files outlive releases, and two texts identify an entry. `repr(problem)` is stored as a digest, so it must
+never change: a field that is added to the IR needs `repr=False`. `str(variant)` may change, with a rule in
+`variant_names.py`.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,6 +16,7 @@ from cldnn.kernel_selector.ir.indexing import extent
 from cldnn.kernel_selector.ir.problems import Contraction, Problem
 from cldnn.kernel_selector.scopes import covers, narrowest_first
 from cldnn.kernel_selector.variant import Variant, digest
+from cldnn.kernel_selector.variant_names import current_name
 from cldnn.primitives.core.layout import Format
 
 
@@ -42,6 +44,8 @@ class Record(Struct, forbid_unknown_fields=True):
     trials: dict[str, Trial] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        self.winner = self.winner and current_name(self.winner)
+        self.trials = {current_name(name): trial for name, trial in self.trials.items()}
         if self.winner is not None and self.trials.get(self.winner, Trial("")).seconds is None:
             raise ValueError(f"the winner {self.winner!r} has no time among the trials")
 

@@ -58,7 +58,7 @@ def test_register_tiles(engine, force, rows, vectors, width, copy_a):
 @pytest.mark.parametrize("width", [1, 4])
 @pytest.mark.parametrize("size", [1, 32, 256])
 def test_group_folds(engine, force, size, width):
-    force(group_fold.GroupFold, group_fold.Replicas(size, width))
+    force(group_fold.GroupFold, group_fold.GroupFoldConfig(size, width))
     check(engine, SOFTMAX, "f32", "bfyx", "reduction_group")
 
 

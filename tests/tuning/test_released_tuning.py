@@ -12,8 +12,10 @@ from cldnn import primitives as p
 from cldnn.compiler import pipeline
 from cldnn.compiler.dump import Dump
 from cldnn.kernel_selector import selector
+from cldnn.kernel_selector.candidates.generic.column_fold import ColumnFoldConfig
 from cldnn.kernel_selector.records import Trial, Tuning, problem_key
 from cldnn.kernel_selector.scopes import scope_of
+from cldnn.kernel_selector.variant_names import current_name
 from cldnn.storage.tuning_file import TuningFile
 from support import ROOT
 from support.devices import DESCRIBED
@@ -69,3 +71,17 @@ def test_only_its_times_outlive_a_change_of_the_kernel():
     assert Trial(released, 1e-6).is_valid_for(current)
     assert not Trial(released, failure="it crashed").is_valid_for(current)
     assert not Trial(earlier, 1e-6).is_valid_for(current)
+
+
+@pytest.mark.parametrize(
+    ("stored", "current"),
+    [
+        (
+            "reduction_columns: Columns(group_size=256, across=8, width=4, parts=2)",
+            f"reduction_columns: {ColumnFoldConfig(256, 8, 4, 2)}",
+        ),
+        ("an_extension: Tile(parts=2)", "an_extension: Tile(parts=2)"),
+    ],
+)
+def test_only_built_in_variants_are_renamed(stored, current):
+    assert current_name(stored) == current_name(current) == current

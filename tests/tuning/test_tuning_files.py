@@ -162,5 +162,6 @@ def test_runs_at_once_lose_nothing(path):
 def test_version_1_opens_whole_and_survives_additions(path):
     path.write_bytes(SAMPLE.read_bytes())
     TuningFile(path).add({"device": "new"}, {})
-    assert json.loads(path.read_text())["sections"][:-1] == json.loads(SAMPLE.read_text())["sections"]
+    renamed = SAMPLE.read_text().replace(" Tile(", " RegisterTile(")
+    assert json.loads(path.read_text())["sections"][:-1] == json.loads(renamed)["sections"]
     assert any(record.winner for record in TuningFile(SAMPLE).read()[0].records.values())

@@ -43,11 +43,6 @@ class RegisterTile:
     """How many blocks of `b` would fill the second-level cache, where one stays while a band passes."""
     group_size: int = 1
 
-    def __str__(self) -> str:
-        """Tuning files store this text, so it must not follow renames."""
-        shape = f"rows={self.rows}, vectors={self.vectors}, width={self.width}, copy_a={self.copy_a}"
-        return f"Tile({shape}, band={self.band}, blocks={self.blocks}, group_size={self.group_size})"
-
     @property
     def columns(self) -> int:
         return self.vectors * self.width

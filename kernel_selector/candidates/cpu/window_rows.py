@@ -26,11 +26,6 @@ class WindowRowsConfig:
     items_per_core: int = 8
     group_size: int = 1
 
-    def __str__(self) -> str:
-        """Tuning files store this text, so it must not follow renames."""
-        items = f"items_per_core={self.items_per_core}, group_size={self.group_size}"
-        return f"Stretches(width={self.width}, {items})"
-
 
 class WindowRows(Modelled[Window, WindowRowsConfig]):
     """Each work item takes a range of pixels, with vectors along their features."""

@@ -27,11 +27,6 @@ class ColumnFoldConfig:
     width: int
     splits: int
 
-    def __str__(self) -> str:
-        """Tuning files store this text, so it must not follow renames."""
-        shape = f"group_size={self.group_size}, across={self.across}, width={self.width}"
-        return f"Columns({shape}, parts={self.splits})"
-
 
 class ColumnFold(Modelled[Reduction, ColumnFoldConfig]):
     """Reduces with coalesced reads. With several splits, a second launch combines their partial results."""

@@ -28,10 +28,6 @@ class GroupFoldConfig:
     size: int
     width: int
 
-    def __str__(self) -> str:
-        """Tuning files store this text, so it must not follow renames."""
-        return f"Team(size={self.size}, width={self.width})"
-
 
 class GroupFold(Modelled[P, GroupFoldConfig]):
     """Each work item reduces a share of the terms, and a tree in local memory combines the shares."""

@@ -37,7 +37,6 @@ class LoopSchedule:
     items_per_core: int = 8
 
     def __str__(self) -> str:
-        """Tuning files store this text, so it must not follow renames."""
         rows, columns = (" ".join(axis.name for axis in axes) for axes in (self.rows, self.columns))
         return (
             f"[{rows}] [{columns}] width {self.width}, group {self.group_size}, spread {self.items_per_core}"

@@ -32,7 +32,6 @@ class PatchConfig:
     schedule: LoopSchedule
 
     def __str__(self) -> str:
-        """Tuning files store this text, so it must not follow renames."""
         return f"{'x'.join(map(str, self.sizes))}, {self.schedule}"
 
 

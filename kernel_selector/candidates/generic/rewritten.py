@@ -28,7 +28,6 @@ class InnerKernel(NamedTuple):
     config: Any
 
     def __str__(self) -> str:
-        """Tuning files store this text, so it must not follow renames."""
         return f"by {self.kernel.name}, {self.config}"
 
     def relatives(self, product: Contraction, device: DeviceDescription) -> Iterator["InnerKernel"]:

@@ -30,7 +30,6 @@ class WinogradConfig(NamedTuple):
     inner: InnerKernel
 
     def __str__(self) -> str:
-        """Tuning files store this text, so it must not follow renames."""
         return f"tiles of {self.size}, {self.inner}"
 
 

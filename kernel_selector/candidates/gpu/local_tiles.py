@@ -66,10 +66,9 @@ class LocalTiling:
     """Split-K: how many work groups share each sum. It fills the device when outputs are few."""
 
     def __str__(self) -> str:
-        """Tuning files store this text, so it must not follow renames."""
         tile = self.tile
         items = f"items of {tile.item_m}x{tile.item_n}"
-        return f"{tile.m}x{tile.n}x{tile.k} in {items}, {tile.sliced_k} teams, {self.split_k} parts"
+        return f"{tile.m}x{tile.n}x{tile.k} in {items}, sliced-K {tile.sliced_k}, split-K {self.split_k}"
 
 
 class LocalTiles(Modelled[Contraction, LocalTiling]):

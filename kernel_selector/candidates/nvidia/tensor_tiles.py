@@ -44,9 +44,8 @@ class TensorCoreTile:
     caches_a: bool = False
 
     def __str__(self) -> str:
-        """Tuning files store this text, so it must not follow renames."""
-        shape = f"{self.warpgroups_m}x{self.warpgroups_n} squads of {64 * self.blocks}x{self.columns}"
-        return f"{shape}, {self.stages} stages, {self.split_k} parts{', a cached' * self.caches_a}"
+        shape = f"{self.warpgroups_m}x{self.warpgroups_n} warpgroups of {64 * self.blocks}x{self.columns}"
+        return f"{shape}, {self.stages} stages, split-K {self.split_k}{', a cached' * self.caches_a}"
 
     @property
     def m(self) -> int:
