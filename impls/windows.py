@@ -1,4 +1,4 @@
-"""Pooling and its adjoints, stated as windows."""
+"""Lowers pooling and its gradients to `Window` problems."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -14,7 +14,7 @@ from cldnn.primitives import AverageUnpooling, MaxUnpooling, Pooling, PoolingArg
 from cldnn.primitives.core.dtypes import REALS
 from cldnn.primitives.core.errors import Error
 from cldnn.primitives.core.window import Slide
-from cldnn.primitives.expr.expression import Expr, call, number, select, whole
+from cldnn.primitives.expr.expression import Expr, call, number, select, to_integer
 
 _EXACT_IN_F32 = 2**24
 
@@ -56,7 +56,7 @@ def pooling_argmax(primitive: PoolingArgmax, site: Site) -> Iterator[Problem]:
         call("and", call("eq", value, Folded(0)), call("eq", lowest, Folded(0))),
     )
     folds = Fold("max", lowest), Fold("max", select(wins, Position(offset * -1), -math.inf))
-    index = Position(flat_index(value.indices, input.shape) - offset) - whole(Folded(1))
+    index = Position(flat_index(value.indices, input.shape) - offset) - to_integer(Folded(1))
     yield (Reduction if extent(positions) == 1 else Window)(axes, site.stores(axes, index), taps, folds)
 
 
@@ -100,7 +100,7 @@ def _unpooling(
 
 
 def _divisor(window: Sequence[Slide], positions: Sequence[IndexLike], mode: str) -> Expr:
-    """The cells that an average counts: the window, less what sticks out at either end."""
+    """The number of cells that an average divides by: the window, less any part that the mode excludes."""
     count = number(1)
     for slide, position in zip(window, positions, strict=True):
         start = index_of(position) * slide.stride

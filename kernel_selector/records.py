@@ -1,4 +1,9 @@
-"""What tuning runs have measured, and the choices that follow from it for one device."""
+"""The records of a tuning file, and how a compile looks up its winners.
+
+Files outlive releases, and two texts identify an entry. `repr(problem)` is stored as a digest, so it must
+never change: a field that is added to the IR needs `repr=False`. `str(variant)` may change, with a rule in
+`variant_names.py`.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated
@@ -11,30 +16,41 @@ from cldnn.kernel_selector.ir.indexing import extent
 from cldnn.kernel_selector.ir.problems import Contraction, Problem
 from cldnn.kernel_selector.scopes import covers, narrowest_first
 from cldnn.kernel_selector.variant import Variant, digest
+from cldnn.kernel_selector.variant_names import current_name
 from cldnn.primitives.core.layout import Format
 
 
 class Trial(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """It has a time or a failure."""
+    """One measurement of one variant: its time, or why it failed. `code` is the digest of its kernels."""
 
     code: str
     seconds: Annotated[float, Meta(gt=0, lt=1e9)] | None = None
     failure: str | None = None
 
+    def is_valid_for(self, code: str) -> bool:
+        """Whether this trial still describes the kernels whose digest is `code`.
+
+        The first release wrote digests of 16 digits. Identifiers and headers have changed in all its kernels
+        since, so none of those can match. Its times stay valid, and its failures are tried again.
+        """
+        return self.code == code or (len(self.code) == 16 and self.seconds is not None)
+
 
 class Record(Struct, forbid_unknown_fields=True):
-    """The trials of one problem by variant, or of one network by format."""
+    """All trials of one problem, by variant name; or of one network, by format."""
 
     winner: str | None = None
     """None where nothing clearly beat the cost model's choice."""
     trials: dict[str, Trial] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        self.winner = self.winner and current_name(self.winner)
+        self.trials = {current_name(name): trial for name, trial in self.trials.items()}
         if self.winner is not None and self.trials.get(self.winner, Trial("")).seconds is None:
             raise ValueError(f"the winner {self.winner!r} has no time among the trials")
 
     def after(self, stored: "Record") -> "Record":
-        """Merged with the stored one. Another run's winner stays, unless this run has a better one."""
+        """Merges this record into the stored one. Another run's winner stays unless this run's is faster."""
         trials, theirs = stored.trials | self.trials, stored.winner
         winners = [self.winner] if theirs in self.trials else [self.winner, theirs]
         return Record(
@@ -43,21 +59,25 @@ class Record(Struct, forbid_unknown_fields=True):
 
 
 class Section(Struct, forbid_unknown_fields=True, rename={"scope": "for"}):
+    """The records for the devices that `scope` covers, by problem key or network key."""
+
     scope: dict[str, str]
     records: dict[str, Record] = field(default_factory=dict)
 
 
 def problem_key(problem: Problem) -> str:
+    """The key of a problem's record: its class, its sizes, and a digest of all the rest."""
     sizes = problem.sizes if isinstance(problem, Contraction) else map(extent, (problem.kept, problem.folded))
     return f"{type(problem).__name__.lower()} {'x'.join(map(str, sizes))} {digest(problem)}"
 
 
 def network_key(problems: Iterable[Problem]) -> str:
+    """The key of the record that holds a network's best format."""
     return f"network {digest([*map(problem_key, problems)])}"
 
 
 class Tuning:
-    """Answers the compiler's questions, and notes each kind of entry that it had to pass over."""
+    """Looks up tuned variants and formats for one device. `ignored` says why any entries were skipped."""
 
     def __init__(self, sections: Sequence[Section], device: DeviceDescription) -> None:
         self._own = narrowest_first(((section.scope, section.records) for section in sections), device)
@@ -83,7 +103,7 @@ class Tuning:
         variant = selector.variant_named(record.winner, problem, device)
         if variant is None:
             self.ignored.add("for kernels that this device cannot launch, or that no longer exist")
-        elif variant.code != record.trials[record.winner].code:
+        elif not record.trials[record.winner].is_valid_for(variant.code):
             self.ignored.add("for kernels that have changed")
         else:
             return variant

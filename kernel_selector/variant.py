@@ -1,4 +1,4 @@
-"""One way to solve a problem: a candidate with its parameters."""
+"""A variant is a candidate with one config, applied to one problem on one device."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,6 +15,8 @@ from cldnn.kernel_selector.plan import Plan
 
 @dataclass(frozen=True)
 class Variant:
+    """Its `str` is the name that tuning files store."""
+
     problem: Problem
     candidate: Candidate[Any, Any]
     config: Any
@@ -33,8 +35,8 @@ class Variant:
 
     @cached_property
     def code(self) -> str:
-        """A digest of all that runs. A measurement holds for as long as this stays the same."""
-        return digest(
+        """A digest of the kernels and their grids. A measurement is valid while it stays the same."""
+        return code_digest(
             [(launch.kernel.source, launch.groups, launch.group_size) for launch in self.plan.launches]
         )
 
@@ -56,5 +58,10 @@ def _plan(variant: Variant) -> Plan:
     return replace(plan, launches=tuple(launches))
 
 
-def digest(value: object) -> str:
-    return sha256(repr(value).encode()).hexdigest()[:16]
+def digest(value: object, digits: int = 16) -> str:
+    return sha256(repr(value).encode()).hexdigest()[:digits]
+
+
+def code_digest(value: object) -> str:
+    """The digest that a trial stores. Its length tells it from the first release's: see `Trial`."""
+    return digest(value, 20)

@@ -1,4 +1,4 @@
-"""Turns chosen kernels into a list of launches, and says where each of their arguments lives."""
+"""Turns chosen kernels into a list of launches, and assigns storage to each of their arguments."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from cldnn.compiler.graph import Graph, Node
 from cldnn.compiler.memory import Temporary, share_buffers
-from cldnn.compiler.selection import Choice
+from cldnn.compiler.selection import KernelChoice
 from cldnn.kernel_selector.ir.elements import OVERFLOW_FLAGS, OVERFLOW_SLOT, Tensor
 from cldnn.kernel_selector.ir.indexing import ceil_div
 from cldnn.kernel_selector.ir.problems import Map
@@ -19,7 +19,7 @@ from cldnn.runtime.executable import Scalar
 
 @dataclass(frozen=True)
 class Persistent:
-    """A constant or variable, which the network keeps: as it is laid out, or as a kernel wants it packed."""
+    """A constant or variable that outlives a run. `form` is its layout, or the maps that pack it."""
 
     node: NodeId | None
     form: Layout | tuple[Map, ...]
@@ -37,7 +37,10 @@ _MOST_CARRYING_BYTES = 2**22
 
 @dataclass(frozen=True)
 class FlagStorage:
-    """An i32 for each node that narrows values. They follow a small output, so one download brings both."""
+    """The overflow flags: an i32 for each node that narrows to f16.
+
+    They are stored after a small output, so that one download fetches both.
+    """
 
     storage: Temporary
     slots: Mapping[NodeId, int]
@@ -47,6 +50,8 @@ class FlagStorage:
 
 @dataclass(frozen=True)
 class ScheduledLaunch:
+    """A launch, with the storage of each of its arguments."""
+
     node: NodeId
     launch: Launch
     arguments: tuple[Storage, ...]
@@ -54,8 +59,10 @@ class ScheduledLaunch:
 
 @dataclass(frozen=True)
 class Schedule:
+    """The result of compiling: the launches in order, and the memory plan."""
+
     graph: Graph
-    choices: Mapping[NodeId, Choice]
+    choices: Mapping[NodeId, KernelChoice]
     steps: tuple[ScheduledLaunch, ...]
     storage: Mapping[NodeId, Storage]
     buffers: Mapping[Temporary, int]
@@ -84,7 +91,7 @@ class Schedule:
         return sum(self.buffer_sizes) + sum(persistent.nbytes for persistent in self.persistents)
 
 
-def make_schedule(graph: Graph, choices: Mapping[NodeId, Choice]) -> Schedule:
+def make_schedule(graph: Graph, choices: Mapping[NodeId, KernelChoice]) -> Schedule:
     storage: dict[NodeId, Storage] = {}
     steps: list[ScheduledLaunch] = []
     flags = _overflow_flags(graph, choices)
@@ -116,8 +123,8 @@ def make_schedule(graph: Graph, choices: Mapping[NodeId, Choice]) -> Schedule:
     return Schedule(graph, choices, tuple(steps), storage, buffers, sizes, flags)
 
 
-def _overflow_flags(graph: Graph, choices: Mapping[NodeId, Choice]) -> FlagStorage | None:
-    def checks(choice: Choice) -> bool:
+def _overflow_flags(graph: Graph, choices: Mapping[NodeId, KernelChoice]) -> FlagStorage | None:
+    def checks(choice: KernelChoice) -> bool:
         return any(
             OVERFLOW_FLAGS in it.tensors for variant in choice.variants for it in variant.plan.launches
         )
@@ -133,7 +140,7 @@ def _overflow_flags(graph: Graph, choices: Mapping[NodeId, Choice]) -> FlagStora
 
 
 def _steps(
-    node: Node, choice: Choice, storage: Mapping[NodeId, Storage], flags: FlagStorage | None
+    node: Node, choice: KernelChoice, storage: Mapping[NodeId, Storage], flags: FlagStorage | None
 ) -> list[ScheduledLaunch]:
     nodes, steps = choice.lowered.nodes, []
     for plan in (variant.plan for variant in choice.variants):

@@ -14,7 +14,9 @@ from cldnn.primitives.core.primitive import NodeId
 
 
 @dataclass(frozen=True)
-class Choice:
+class KernelChoice:
+    """A lowered node, the ranking of its kernels, and the variants that were chosen."""
+
     lowered: LoweredNode
     ranking: selector.Ranking
     variants: tuple[Variant, ...]
@@ -26,8 +28,8 @@ class Choice:
         return self.variants[0].candidate.name if self.variants else None
 
 
-def hosted(graph: Graph, kernels: Mapping[str, str]) -> dict[NodeId, str]:
-    """The user's kernels, by the node that each named primitive ended up in."""
+def forced_kernels(graph: Graph, kernels: Mapping[str, str]) -> dict[NodeId, str]:
+    """The kernels that the user forces, keyed by the node that each named primitive was fused into."""
     forced: dict[NodeId, str] = {}
     for node in graph:
         wanted = {id: kernels[id] for id in node.members if id in kernels}
@@ -38,11 +40,12 @@ def hosted(graph: Graph, kernels: Mapping[str, str]) -> dict[NodeId, str]:
 
 def choose_kernels(
     graph: Graph, device: DeviceDescription, kernels: Mapping[str, str], tuning: Tuning | None
-) -> dict[NodeId, Choice]:
+) -> dict[NodeId, KernelChoice]:
+    """Chooses for every node that computes something. It also decides on views and in-place maps."""
     running = {member for node in graph if not node.is_source for member in node.members}
     for id in kernels.keys() - running:
         raise no_such("node that runs a kernel named", id, sorted(running))
-    forced = hosted(graph, kernels)
+    forced = forced_kernels(graph, kernels)
     choices = {}
     # Users can overwrite these, so an output must not be a view of one. Nothing views what is updated.
     exposed = {node.id for node in graph if node.is_source}
@@ -71,7 +74,7 @@ def choose_kernels(
             variant or selector.best_variant(problem, str(kernel), device)
             for variant, problem in zip(tuned, problems, strict=True)
         )
-        choices[node.id] = Choice(lowered, ranking, variants, any(tuned))
+        choices[node.id] = KernelChoice(lowered, ranking, variants, any(tuned))
         if graph.is_private(node.id) and (kernel is not None or lowered.copied in spare):
             spare.add(node.id)
     return choices

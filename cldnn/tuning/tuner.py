@@ -1,4 +1,4 @@
-"""A tuning run: formats for the whole network, then kernels for its problems, then the proof."""
+"""A tuning run: it tries formats for the network, then variants for each problem, then checks the gain."""
 
 import time
 from collections import defaultdict
@@ -14,14 +14,14 @@ from cldnn.compiler.schedule import Schedule
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.kernel_selector.records import Record, Section, Trial, Tuning, problem_key
 from cldnn.kernel_selector.scopes import scope_of
-from cldnn.kernel_selector.variant import digest
+from cldnn.kernel_selector.variant import code_digest
 from cldnn.options import BuildOptions
 from cldnn.primitives.core.errors import Error
 from cldnn.primitives.core.layout import Format
 from cldnn.storage.tuning_file import TuningFile
 from cldnn.tuning import networks, verdicts
 from cldnn.tuning.report import Layer, TuningReport, announce
-from cldnn.tuning.search import Search
+from cldnn.tuning.search import VariantSearch
 from cldnn.tuning.workers import OutOfTimeError, TrialError, WorkerPool
 
 _SHARE_FOR_FORMATS = 0.3
@@ -31,6 +31,8 @@ _TRIALS_PER_VISIT = 4
 
 
 class Tuner:
+    """Tunes one graph, and saves each result to the file as soon as it has it."""
+
     def __init__(
         self,
         graph: Graph,
@@ -44,11 +46,11 @@ class Tuner:
         self._graph = pipeline.simplified(graph, options, device, Dump(None))
         self._key = pipeline.key_of(self._graph)
         self._untuned = pipeline.scheduled(self._graph, options, device)
-        self._searches: dict[str, Search] = {}
+        self._searches: dict[str, VariantSearch] = {}
         self._trials = 0
 
     def run(self, began: float, budget: float) -> TuningReport:
-        """The first and the last timing of the network are made even if they overrun the budget."""
+        """Tunes until `budget` seconds after `began`. The first and last timings may overrun that."""
         self._timing = min(budget, 300) * _SHARE_FOR_A_COMPARISON
         announce("Building the network")
         with suppress(TrialError):
@@ -81,7 +83,7 @@ class Tuner:
         seen = {_code(self._untuned)}
         for format, rival in self._plausible_formats():
             code, earlier = _code(rival), record.trials.get(format)
-            if code in seen or (earlier and earlier.code == code):
+            if code in seen or (earlier and earlier.is_valid_for(code)):
                 continue
             seen.add(code)
             announce(f"Trying the format {format}")
@@ -113,11 +115,11 @@ class Tuner:
             if forced.isdisjoint(schedule.graph[id].members) and not variant.problem.depends_on_data:
                 key = problem_key(variant.problem)
                 if key not in self._searches:
-                    self._searches[key] = Search(variant, self._records.setdefault(key, Record()))
+                    self._searches[key] = VariantSearch(variant, self._records.setdefault(key, Record()))
                 self._searches[key].uses += 1
 
     def _try_kernels(self) -> None:
-        """In rounds: enough variants to keep all workers building, and then their measurements."""
+        """Works in rounds: builds enough variants to occupy all workers, and then measures them."""
         while True:
             visits, room = {}, 2 * len(self._pool.workers)
             for key, search in sorted(self._searches.items(), key=lambda item: -item[1].urgency):
@@ -134,7 +136,7 @@ class Tuner:
                     self._save(key)
 
     def _confirm_layers(self, ranked: Schedule) -> None:
-        """A kernel that won alone, with warm caches, may lose among the others."""
+        """Withdraws the winners that were faster alone, with warm caches, but are slower in the network."""
         tuned = self._schedule(list(self._records))
         if _code(tuned) == _code(ranked) or not (comparison := self._compare(tuned, ranked)):
             return
@@ -146,6 +148,7 @@ class Tuner:
             self._withdraw([key for key in self._searches if gains[key] < 0])
 
     def _conclude(self, is_complete: bool) -> TuningReport:
+        """Times the network with and without tuning, and withdraws every winner if it got slower."""
         tuned = self._schedule(list(self._records))
         comparison = self._compare(tuned, self._untuned)
         if comparison and verdicts.is_clear_win(comparison.samples[:, ::-1], margin=1):
@@ -194,4 +197,4 @@ class Tuner:
 
 
 def _code(schedule: Schedule) -> str:
-    return digest([variant.code for _, variant in schedule.variants])
+    return code_digest([variant.code for _, variant in schedule.variants])

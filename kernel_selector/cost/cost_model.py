@@ -1,4 +1,4 @@
-"""The cost model. A kernel counts what it asks of a device, and fitted weights turn the counts into time."""
+"""Turns cost features into seconds. Candidates count their work, and fitted weights scale each count."""
 
 import json
 import math
@@ -12,60 +12,73 @@ from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.kernel_selector.scopes import narrowest_first
 
 
-class Terms(dict[str, float]):
-    """Amounts by name, which add and scale as one."""
+class CostFeatures(dict[str, float]):
+    """Named amounts of work, such as instructions or bytes, which add and scale like a vector.
 
-    def __add__(self, other: "Terms") -> "Terms":
-        return Terms({**self, **{name: self.get(name, 0) + amount for name, amount in other.items()}})
+    The names are the keys of `weights.json`.
+    """
 
-    def __mul__(self, factor: float) -> "Terms":
-        return Terms({name: amount * factor for name, amount in self.items()})
+    def __add__(self, other: "CostFeatures") -> "CostFeatures":
+        return CostFeatures({**self, **{name: self.get(name, 0) + amount for name, amount in other.items()}})
 
-    def named(self, prefix: str) -> "Terms":
-        return Terms({f"{prefix} {name}": amount for name, amount in self.items()})
+    def __mul__(self, factor: float) -> "CostFeatures":
+        return CostFeatures({name: amount * factor for name, amount in self.items()})
+
+    def named(self, prefix: str) -> "CostFeatures":
+        """The same features, with `prefix` before each name so that they get their own weights."""
+        return CostFeatures({f"{prefix} {name}": amount for name, amount in self.items()})
 
     @property
     def total(self) -> float:
         return sum(self.values())
 
 
-class Demand(NamedTuple):
-    """One launch, in the seconds that each of its terms would take on an ideal device."""
+class LaunchCost(NamedTuple):
+    """The cost features of one launch, each in the seconds that it would take on an ideal device."""
 
     kernel: str
-    """Whose weights apply."""
-    overlapping: tuple[Terms, ...]
-    """The load on each part of the device. Those work side by side, though never perfectly."""
-    serial: Terms
+    """The key of its weights in `weights.json`."""
+    overlapping: tuple[CostFeatures, ...]
+    """The load on each resource, such as arithmetic or memory. They overlap, though never perfectly."""
+    serial: CostFeatures
 
     def seconds(self, device: DeviceDescription) -> float:
         own = weights(device).get(self.kernel, {})
         serial, *loads = (
-            sum(own.get(name, 1) * amount for name, amount in terms.items())
-            for terms in (self.serial, *self.overlapping)
+            sum(own.get(name, 1) * amount for name, amount in features.items())
+            for features in (self.serial, *self.overlapping)
         )
         return serial + math.hypot(*loads)
 
 
 @cache
 def weights(device: DeviceDescription) -> Mapping[str, Mapping[str, float]]:
-    """For each kernel and term, how far reality is from the ideal. `benchmarks/fit_costs.py` finds them."""
+    """The ratio of real to ideal time, by kernel and feature. `benchmarks/fit_costs.py` fits them."""
     sections = json.loads(resources.files(__package__).joinpath("weights.json").read_bytes())
     return dict(ChainMap(*narrowest_first(((s["for"], s["weights"]) for s in sections), device)))
 
 
-def seconds(demands: Iterable[Demand], device: DeviceDescription) -> float:
-    return sum(demand.seconds(device) for demand in demands)
+def seconds(launch_costs: Iterable[LaunchCost], device: DeviceDescription) -> float:
+    return sum(cost.seconds(device) for cost in launch_costs)
 
 
 def launch(
-    kernel: str, device: DeviceDescription, *clocks: Terms, moved: Terms, waits: Terms | None = None
-) -> Demand:
-    """Each of `clocks` keeps one part of a unit busy, `moved` are bytes, and `waits` overlap with nothing."""
+    kernel: str,
+    device: DeviceDescription,
+    *clocks: CostFeatures,
+    moved: CostFeatures,
+    waits: CostFeatures | None = None,
+) -> LaunchCost:
+    """The cost of one launch.
+
+    Each of `clocks` is the clock cycles for which one resource of a compute unit is busy. `moved` is bytes of
+    memory traffic. Those overlap in time. `waits` is clock cycles that overlap with nothing.
+    """
     loads = (*(part * (1 / device.clock_hz) for part in clocks), moved * (1 / device.bandwidth))
-    serial = Terms(launch=device.launch_seconds) + (waits or Terms()) * (1 / device.clock_hz)
-    return Demand(kernel, loads, serial)
+    serial = CostFeatures(launch=device.launch_seconds) + (waits or CostFeatures()) * (1 / device.clock_hz)
+    return LaunchCost(kernel, loads, serial)
 
 
-def copy(device: DeviceDescription, nbytes: float, kernel: str = "copy") -> Demand:
-    return launch(kernel, device, moved=Terms(bytes=2 * nbytes))
+def copy(device: DeviceDescription, nbytes: float, kernel: str = "copy") -> LaunchCost:
+    """The cost of a launch that reads and writes `nbytes`."""
+    return launch(kernel, device, moved=CostFeatures(bytes=2 * nbytes))

@@ -1,7 +1,7 @@
-"""Restates a 3x3 convolution, or either of its gradients, as fewer products between transformed tiles.
+"""Winograd's transform of a 3x3 convolution, or of either of its gradients, which saves multiplications.
 
-Along one axis, a tile of `size` outputs and 3 taps meets `size + 2` cells. Taken as polynomials and
-evaluated at as many points, they need one product for each point, not `3 * size` in all.
+Along one axis, a tile of `size` outputs and 3 taps reads `size + 2` inputs. Treated as polynomials and
+evaluated at that many points, they need one product for each point, instead of `3 * size` in all.
 """
 
 from collections.abc import Sequence
@@ -22,18 +22,20 @@ T = TypeVar("T")
 
 TAPS = 3
 POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}
-"""For each size of tile, beside infinity. These lose less accuracy than whole numbers do."""
+"""The interpolation points for each tile size, beside infinity. These are more accurate than integers."""
 
 
-class Slide(NamedTuple):
+class SlidingAxes(NamedTuple):
+    """One spatial dimension of a convolution: the loop over output positions, and the loop over taps."""
+
     position: Axis
     tap: Axis
     is_flipped: bool
 
 
 @lru_cache(maxsize=64)
-def slides_of(problem: Contraction) -> tuple[Slide, ...]:
-    """The two axes along which three taps slide over `a` one cell at a time; or nothing."""
+def slides_of(problem: Contraction) -> tuple[SlidingAxes, ...]:
+    """The two spatial dimensions of a 3x3 convolution with stride 1. It is empty for any other problem."""
     a, b, slides = problem.a, problem.b, []
     if any(x.tensor.dtype not in FLOATS for x in (a, b)):
         return ()
@@ -42,7 +44,7 @@ def slides_of(problem: Contraction) -> tuple[Slide, ...]:
             is_forward = position in problem.rows and tap in problem.folded
             is_for_weights = tap in problem.rows and position in problem.folded and b.ends_with(position)
             if tap.size == TAPS and (step, abs(direction)) == (1, 1) and (is_forward or is_for_weights):
-                slides.append(Slide(position, tap, direction < 0))
+                slides.append(SlidingAxes(position, tap, direction < 0))
                 break
     axes = [axis for slide in slides for axis in slide[:2]]
     is_alone = all(sum(bool(index.coefficient(axis)) for index in a.indices) == 1 for axis in axes)
@@ -54,17 +56,20 @@ def slides_of(problem: Contraction) -> tuple[Slide, ...]:
 
 
 @dataclass(frozen=True)
-class Transformed:
-    """The transforms are built only when they are asked for: a cost needs just the product."""
+class WinogradTransform:
+    """A convolution as input transforms, a batched `product`, and an output transform.
+
+    The transforms are built lazily, because a cost estimate needs only the product.
+    """
 
     problem: Contraction
     size: int
     gap: int = 0
-    """Unused values after each point's matrix. Without any, a tile's points may share one set of a cache."""
+    """Padding after each point's matrix, which keeps a tile's points out of the same cache set."""
 
     @property
     def is_for_weights(self) -> bool:
-        """Whether the taps are the outputs."""
+        """Whether this is the gradient of the weights, whose outputs are the taps."""
         return slides_of(self.problem)[0].tap in self.problem.kept
 
     @cached_property
@@ -88,7 +93,7 @@ class Transformed:
 
     @cached_property
     def transforms(self) -> tuple[Map, Map, Map]:
-        """Of `a` and of `b`, and from the product's result to the problem's stores."""
+        """The transforms of `a` and of `b`, and the output transform with the epilogue."""
         of_cells, of_taps, of_positions = _matrices(self.size)
         of_b, of_output = (of_positions, of_taps) if self.is_for_weights else (of_taps, of_positions)
         cells = self._grid(len(of_cells), along_taps=False)
@@ -105,10 +110,10 @@ class Transformed:
             for place, total in zip(_flat(places), _flat(totals), strict=True)
             for store in self.problem.stores
         )
-        return a, b, Map(self._walked(points), tuple(stores))
+        return a, b, Map(self._loop_axes(points), tuple(stores))
 
     def into(self, packing: Map) -> Map:
-        """The transform of `b` and a copy of its result, as one map."""
+        """Fuses the transform of `b` with a `packing` of its result."""
         [copy] = packing.stores
         assert isinstance(copy.value, Element)
         pairs = zip(self.product.b.indices, copy.value.indices, strict=True)
@@ -117,19 +122,19 @@ class Transformed:
             Store(copy.target.at(point), moved(store.value, places))
             for point, store in zip(_flat(self._point_grid), self.transforms[1].stores, strict=True)
         )
-        return Map(self._walked(copy.target), tuple(stores))
+        return Map(self._loop_axes(copy.target), tuple(stores))
 
     def _forwards(
         self, source: Element, places: list[list[dict[Axis, IndexLike]]], matrix: Array, target: Element
     ) -> Map:
         values = _sandwich(matrix, [[source.at(place) for place in row] for row in places])
         pairs = zip(_flat(self._point_grid), _flat(values), strict=True)
-        return Map(self._walked(target), tuple(Store(target.at(point), value) for point, value in pairs))
+        return Map(self._loop_axes(target), tuple(Store(target.at(point), value) for point, value in pairs))
 
     def _grid(self, count: int, along_taps: bool) -> list[list[dict[Axis, IndexLike]]]:
         """The places in a tile, counted by taps at its first position, or by positions at the first tap."""
 
-        def place(slide: Slide, offset: int) -> dict[Axis, IndexLike]:
+        def place(slide: SlidingAxes, offset: int) -> dict[Axis, IndexLike]:
             tap, shift = (offset, 0) if along_taps else (0, offset)
             start = self._tile_axis(slide.position) * self.size
             return {slide.position: start + shift, slide.tap: TAPS - 1 - tap if slide.is_flipped else tap}
@@ -146,7 +151,7 @@ class Transformed:
         y, x = self._points
         return [[{y: i, x: j} for j in range(x.size)] for i in range(y.size)]
 
-    def _walked(self, transformed: Element) -> Axes:
+    def _loop_axes(self, transformed: Element) -> Axes:
         return transformed.address.slowest_first(transformed.axes.difference(self._points))
 
     def _tiled(self, axes: Axes) -> Axes:
@@ -160,7 +165,7 @@ class Transformed:
 
 @cache
 def _matrices(size: int) -> tuple[Array, Array, Array]:
-    """What takes the cells, the taps and the positions of a tile to the points."""
+    """The transform matrices for a tile's inputs, taps and outputs: B transposed, G and A."""
 
     def evaluating(count: int) -> Array:
         return np.vstack([np.vander(POINTS[size], count, increasing=True), np.eye(count)[-1]])

@@ -11,7 +11,7 @@ from cldnn.primitives.core.arguments import flag
 from cldnn.primitives.core.builder import Builder
 from cldnn.primitives.core.errors import Error
 from cldnn.primitives.core.primitive import NodeId
-from cldnn.primitives.expr.expression import Coordinate, Expr, Read, at, call, coordinates, select, whole
+from cldnn.primitives.expr.expression import Coordinate, Expr, Read, at, call, coordinates, select, to_integer
 from cldnn.primitives.ops.matrices import Gemm
 from cldnn.primitives.ops.movement import Concatenation, Reshape
 
@@ -69,7 +69,7 @@ class Lstm(Composite):
 
 
 def projected(g: Builder, input: NodeId, weights: NodeId, bias: NodeId | None) -> NodeId:
-    """The input's share of the gates, for all steps in one product."""
+    """The input's contribution to the gates, computed for all time steps in one product."""
     product = g.add(Gemm, input, weights, transpose_b=True)
     return product if bias is None else g.formula(Read(product) + Read(bias), like=product)
 
@@ -117,7 +117,7 @@ def unrolled(
     reverse: bool,
     lengths: NodeId | None = None,
 ) -> tuple[list[NodeId], Sequence[NodeId]]:
-    """Each step's hidden state, and the last states. Past its length, a sample rests and gives zeros."""
+    """Each step's hidden state, and the last states. Past its length, a sequence outputs zeros."""
     steps = g[gates].shape[0]
     if steps > MOST_STEPS:
         raise Error(f"it has {steps} steps; run at most {MOST_STEPS} at a time, and pass the states on")
@@ -127,7 +127,7 @@ def unrolled(
         new = cell(at(gates, (time, *coordinates(2))), states)
         outputs.append(new[0])
         if lengths is not None:
-            runs = call("lt", time, whole(at(lengths, [Coordinate(0)])))
+            runs = call("lt", time, to_integer(at(lengths, [Coordinate(0)])))
             outputs[-1] = g.formula(select(runs, Read(new[0]), 0), like=new[0])
             new = [
                 g.formula(select(runs, Read(a), Read(b)), like=a) for a, b in zip(new, states, strict=True)
@@ -137,7 +137,7 @@ def unrolled(
 
 
 def stacked(g: Builder, parts: Sequence[NodeId]) -> NodeId:
-    """Along a new first axis. Joined in halves, a long list needs few different kernels."""
+    """Stacks along a new first axis. It joins by halves, so a long list needs few distinct kernels."""
     if len(parts) == 1:
         return g.add(Reshape, parts[0], (1, *g[parts[0]].shape))
     half = 1 << (len(parts) - 1).bit_length() - 1

@@ -1,6 +1,6 @@
-"""Writing at indices, which is also the adjoint of reading at them.
+"""Expands a scatter, which is also the gradient of a gather, into a reduction for each output cell.
 
-Each cell gathers what is sent to it, so no two writes collide, and every run adds in the same order.
+Each cell gathers its own updates, so no two writes collide, and every run adds in the same order.
 """
 
 import math
@@ -23,8 +23,8 @@ from cldnn.primitives.expr.expression import (
     number,
     row_major,
     select,
+    to_integer,
     unravelled,
-    whole,
 )
 from cldnn.primitives.expr.linear import linear_form
 
@@ -35,7 +35,7 @@ _SEARCH_STEPS_PER_VALUE = 16
 """Up to so many for each cell and update, a search costs less than sorting the updates by cell."""
 
 
-class Search(NamedTuple):
+class UpdateSearch(NamedTuple):
     """How each cell finds its updates. `space` has the cells' axes, and then those that are searched."""
 
     space: Shape
@@ -53,7 +53,7 @@ def scattered(
     shape: Shape,
     dtype: DType = DType.f32,
 ) -> Expr:
-    """For each cell of `shape`, the fold of `term` over the positions of `space` whose `indices` name it."""
+    """For each cell of `shape`, the reduction of `term` over the positions of `space` that index it."""
     search = inverted(g, indices, space, shape)
     if math.prod(search.space) > _SEARCH_STEPS_PER_VALUE * (math.prod(shape) + math.prod(space)):
         return _by_segments(g, combine, term, space, indices, shape, dtype)
@@ -62,8 +62,8 @@ def scattered(
     return Read(g.fold(combine, found, search.space, searched, dtype=dtype)) if searched else found
 
 
-def inverted(g: "Builder", indices: Sequence[Expr], space: Shape, shape: Shape) -> Search:
-    """A linear index is solved for its longest axis. The axes that remain are searched."""
+def inverted(g: "Builder", indices: Sequence[Expr], space: Shape, shape: Shape) -> UpdateSearch:
+    """Inverts `indices`. Each linear one is solved for its longest axis, and the other axes are searched."""
     new_space = list(shape)
     positions: dict[int, Expr] = {}
     conditions, searched = [], []
@@ -93,8 +93,10 @@ def inverted(g: "Builder", indices: Sequence[Expr], space: Shape, shape: Shape) 
             conditions.append(is_within(positions[solved], space[solved]))
 
     everywhere = {axis: position(axis) for axis in range(len(space))}
-    conditions += (call("eq", whole(moved(g, index, everywhere)), Coordinate(to)) for to, index in searched)
-    return Search(tuple(new_space), everywhere, all_of(conditions))
+    conditions += (
+        call("eq", to_integer(moved(g, index, everywhere)), Coordinate(to)) for to, index in searched
+    )
+    return UpdateSearch(tuple(new_space), everywhere, all_of(conditions))
 
 
 def moved(g: "Builder", expr: Expr, positions: Mapping[int, Expr]) -> Expr:
@@ -119,7 +121,7 @@ def _by_segments(
     shape: Shape,
     dtype: DType,
 ) -> Expr:
-    """An axis that passes straight through, such as an embedding's width, shares the keys of the others."""
+    """Sorts the updates by cell. An axis that passes through, such as an embedding's width, is not keyed."""
     uses = [_axes_used(g, index, len(space)) for index in indices]
 
     def carried(index: Expr, size: int) -> int | None:
@@ -127,7 +129,7 @@ def _by_segments(
         return index.axis if isinstance(index, Coordinate) and is_own and space[index.axis] == size else None
 
     axes = tuple(map(carried, indices, shape))
-    cell = [whole(index) for index, axis in zip(indices, axes, strict=True) if axis is None]
+    cell = [to_integer(index) for index, axis in zip(indices, axes, strict=True) if axis is None]
     cells = [size for size, axis in zip(shape, axes, strict=True) if axis is None]
     key = select(all_of(map(is_within, cell, cells)), row_major(cell, cells), math.prod(cells))
     keyed = [1 if axis in axes else size for axis, size in enumerate(space)]

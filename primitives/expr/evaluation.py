@@ -1,4 +1,4 @@
-"""The NumPy meaning of an expression."""
+"""The reference implementation of expressions, in NumPy."""
 
 import math
 from collections.abc import Mapping
@@ -8,11 +8,11 @@ import numpy as np
 from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.layout import Shape
 from cldnn.primitives.expr.expression import At, Call, Coordinate, Expr, Noise, Number, Read
-from cldnn.primitives.expr.functions import FUNCTIONS, computes_whole, truncated
+from cldnn.primitives.expr.functions import FUNCTIONS, computes_integers, truncated
 
 
 def evaluate(expr: Expr, values: Mapping[str, Array], shape: Shape, result: Array | None = None) -> Array:
-    """The value of `expr` at each position of `shape`. Reals are float64, and whole numbers int64."""
+    """The value of `expr` at each position of `shape`. Reals are float64, and integers int64."""
 
     def along(array: Array, axes: tuple[int, ...]) -> Array:
         return np.expand_dims(array, tuple(axis for axis in range(len(shape)) if axis not in axes))
@@ -41,15 +41,15 @@ def evaluate(expr: Expr, values: Mapping[str, Array], shape: Shape, result: Arra
 
 
 def widened(array: Array) -> Array:
-    """Only i32 and i64 are whole: f32, which kernels compute in, holds every value of the other types."""
+    """i32 and i64 as int64, and the rest as float64: kernels compute those in f32, which holds them."""
     return np.asarray(array, np.int64 if array.dtype.kind == "i" and array.itemsize >= 4 else np.float64)
 
 
 def _applied(function: str, arguments: list[Array]) -> Array:
     if function == "select":
         arguments[0] = arguments[0] != 0
-    is_whole = computes_whole(function, [argument.dtype.kind == "i" for argument in arguments])
-    converted = (truncated(x) if is_whole else x.astype(np.float64, copy=False) for x in arguments)
+    is_integer = computes_integers(function, [argument.dtype.kind == "i" for argument in arguments])
+    converted = (truncated(x) if is_integer else x.astype(np.float64, copy=False) for x in arguments)
     return widened(np.asarray(FUNCTIONS[function](*converted)))
 
 
