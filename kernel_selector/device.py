@@ -19,6 +19,7 @@ _GPU_LANES = {
 _MAP_WIDTHS = {r"Mali-T[678]\d\d": 16, r"Mali-G(31|51|52|71|72|76)(?!\d)": 8}
 ACCESS_BYTES = 16
 _UNIT_REGISTERS = 65536
+_ABSORBED_ERROR = 2
 _RESERVED_BYTES = 1024
 """The local memory that NVIDIA's driver adds to a work group's own."""
 
@@ -122,10 +123,17 @@ class DeviceDescription:
 
     @property
     def bandwidth(self) -> float:
-        """Bytes per second: as measured, or else estimated in proportion to the arithmetic rate."""
+        """Bytes per second. Vendors keep it roughly in proportion to the arithmetic rate."""
         bytes_per_clock = 6 if self.is_cpu else self.lanes / 11
-        return self.measured_bandwidth or bytes_per_clock * self.compute_units * self.clock_hz
+        return _corrected(bytes_per_clock * self.compute_units * self.clock_hz, self.measured_bandwidth)
 
     @property
     def launch_seconds(self) -> float:
-        return self.measured_launch_seconds or (10e-6 if self.is_cpu else 6e-6)
+        return _corrected(10e-6 if self.is_cpu else 6e-6, self.measured_launch_seconds)
+
+
+def _corrected(nominal: float, measured: float | None) -> float:
+    """The cost model's weights were fitted with the nominal figures, and so absorb a small error in them."""
+    if measured is None or 1 / _ABSORBED_ERROR <= measured / nominal <= _ABSORBED_ERROR:
+        return nominal
+    return measured

@@ -12,7 +12,7 @@ from cldnn import primitives as p
 from cldnn.compiler import pipeline
 from cldnn.kernel_selector.ir.indexing import extent
 from cldnn.training import graphs
-from support import assert_close, input_like, normal, run, topology_of
+from support import assert_close, executable_of, input_like, normal, run, topology_of
 from support.devices import CPU, H100
 from support.onnx_models import check_model, model_of
 
@@ -100,7 +100,7 @@ def slice_assignment(shape, columns):
 def test_constant_indices_leave_one_kernel(engine, rng, columns):
     model, shape = slice_assignment((1, 3, 20, 20, 85), columns)
     check_model(engine, model, {"x": normal(rng, 1, 3, 20, 20, 85), "u": normal(rng, *shape)})
-    assert sum(node._launches for node in cldnn.compile(model, engine).program.nodes.values()) == 1
+    assert len(executable_of(cldnn.compile(model, engine).program).steps) == 1
 
 
 def test_the_transposes_around_a_slice_assignment_cancel(engine, rng):
