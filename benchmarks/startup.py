@@ -1,49 +1,51 @@
-"""Times the way from a finished topology to its first result, with empty caches and then with warm ones."""
+"""Times a new process from an ONNX file to its first result, beside ONNX Runtime on the CPU."""
 
 import argparse
-import multiprocessing
-import os
+import shutil
 import sys
 import tempfile
-import time
 import timeit
-from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import onnx
+import torch
+import transformers
 
 import cldnn
 import harness
 from cldnn import primitives as p
-from models import MODELS, random_images, random_model, topology_of
+from models import MODELS, exported, random_images, random_model
+from processes import LOADERS, run_model
 
-# Our cache of binaries, then those of pyopencl, PoCL and NVIDIA's driver.
-CACHE_VARIABLES = ("CLDNN_CACHE_DIR", "XDG_CACHE_HOME", "POCL_CACHE_DIR", "CUDA_CACHE_PATH")
-
-
-@dataclass(frozen=True)
-class Start:
-    seconds: float
-    nodes: int
-    activation_bytes: int
+BERT = "bert_base"
 
 
-def start_up(arguments: argparse.Namespace) -> Start:
-    topology = topology_of(random_model(arguments.model), arguments.batch)
-    images = random_images(arguments.batch)
+def save_model(name: str, path: Path) -> dict[str, np.ndarray]:
+    """With seeded random weights, for one image or 128 tokens. Returns its inputs."""
+    if name != BERT:
+        onnx.save(exported(random_model(name), batch=1), path)
+        return {"image": random_images(1)}
+    torch.manual_seed(0)
+    model = transformers.BertModel(transformers.BertConfig()).eval()
+    inputs = {"input_ids": torch.randint(30000, (1, 128)), "attention_mask": torch.ones(1, 128).long()}
+    torch.onnx.export(model, (), path, kwargs=inputs, verbose=False)
+    return {name: tensor.numpy() for name, tensor in inputs.items()}
 
-    began = time.perf_counter()
-    engine = cldnn.Engine(arguments.device)
-    program = cldnn.Program(engine, topology, cldnn.BuildOptions(precision=arguments.precision))
-    cldnn.Network(program).run({"image": images})
-    return Start(time.perf_counter() - began, len(program.nodes), program.activation_bytes)
 
-
-def start_up_in_new_process(arguments: argparse.Namespace) -> Start:
-    """A new process has nothing compiled in memory, so only the caches on disk can help it."""
-    with ProcessPoolExecutor(max_workers=1, mp_context=multiprocessing.get_context("spawn")) as child:
-        return child.submit(start_up, arguments).result()
+def measure(model: Path, batch: Path, device: str, rounds: int) -> list[str]:
+    """Medians. The contenders take turns, and the file is in the system's page cache for all of them."""
+    caches = model.parent / "caches"
+    expected = [run_model(name, model, [batch], caches, device) for name in LOADERS][-1].last_output
+    turns = []
+    for _ in range(rounds):
+        shutil.rmtree(caches)
+        turns.append([run_model(name, model, [batch], caches, device) for name in ("cldnn", *LOADERS)])
+    if any(harness.relative_error(it.last_output, expected) > 1e-4 for turn in turns for it in turn):
+        sys.exit(f"error: the outputs of {model.stem} disagree")
+    empty, warm, peer = np.median([[it.seconds[0] for it in turn] for turn in turns], axis=0)
+    _, our_peak, their_peak = (it.peak_bytes[0] / 1e6 for it in turns[-1])
+    return [*(f"{x:.2f}" for x in (empty, warm, peer, warm / peer)), f"{our_peak:.0f}", f"{their_peak:.0f}"]
 
 
 def smallest_run(engine: cldnn.Engine) -> float:
@@ -60,29 +62,24 @@ def parse_arguments() -> argparse.Namespace:
     )
     add = parser.add_argument
     add("--device", default="cpu", help="cpu, gpu or part of a device's name")
-    add("--model", choices=MODELS, default="resnet50", help="with seeded random weights")
-    add("--batch", type=harness.positive_integer, default=1, metavar="N", help="batch size")
-    add("--precision", choices=harness.TOLERANCES, default="f32", help="cldnn's build option")
+    add("--model", choices=[*MODELS, BERT], nargs="+", default=["resnet50", BERT], help="at batch 1")
+    add("--rounds", type=harness.positive_integer, default=5, metavar="N", help="starts of each kind")
     return parser.parse_args()
 
 
 def main() -> None:
     arguments = parse_arguments()
-    harness.print_hardware(cldnn.Engine(arguments.device))
-
-    title = f"{arguments.model}, batch {arguments.batch}, {arguments.precision}"
-    table = harness.new_table(title, ["caches"], ["seconds to first result", "nodes", "activations MB"])
-    with tempfile.TemporaryDirectory() as folder:
-        os.environ.update({variable: str(Path(folder, variable)) for variable in CACHE_VARIABLES})
-        for caches in ("empty", "warm"):
-            start = start_up_in_new_process(arguments)
-            table.add_row(
-                caches, f"{start.seconds:.2f}", str(start.nodes), f"{start.activation_bytes / 1e6:.1f}"
-            )
+    engine = cldnn.Engine(arguments.device)
+    harness.print_hardware(engine)
+    columns = ["empty caches", "warm", "ORT", "ratio", "peak MB", "ORT's"]
+    table = harness.new_table("Seconds to the first result", ["model"], columns)
+    for name in arguments.model:
+        with tempfile.TemporaryDirectory() as folder:
+            model, batch = Path(folder, f"{name}.onnx"), Path(folder, "batch.npz")
+            np.savez(batch, **save_model(name, model))
+            table.add_row(name, *measure(model, batch, arguments.device, arguments.rounds))
     harness.console.print(table)
-    harness.console.print(
-        f"A run of a one-node network: {smallest_run(cldnn.Engine(arguments.device)) * 1e6:.0f} us"
-    )
+    harness.console.print(f"A run of a one-node network: {smallest_run(engine) * 1e6:.0f} us")
 
 
 if __name__ == "__main__":

@@ -101,12 +101,13 @@ PURE REALS fma(REALS, REALS, REALS), nextafter(REALS, REALS);
 def rough(engine, monkeypatch):
     """Its quotients and roots are up to two units in the last place too small."""
     text, read = cl_kernels.read("include/division.h"), cl_kernels.read
+    functions, original = read("include/functions.h"), text
+    assert original in functions
     for exact in ("x / y", "fma(-rough, y, x) / y", "op_sqrt(x)"):
         assert text.count(f"= {exact}") == 1
         text = text.replace(f"= {exact}", f"= OFF({exact})")
-    monkeypatch.setattr(
-        cl_kernels, "read", lambda name: ROUGH + text if name == "include/division.h" else read(name)
-    )
+    functions = functions.replace(original, ROUGH + text)
+    monkeypatch.setattr(cl_kernels, "read", lambda it: functions if it == "include/functions.h" else read(it))
     device = Imitation(real=engine._backend.handle, single_fp_config=FP.ROUND_TO_NEAREST | FP.INF_NAN)
     options = type(engine._backend._driver)(device).options
     monkeypatch.setattr(engine._backend._driver, "options", options)

@@ -1,6 +1,7 @@
 """Devices, and the life of a network's memory."""
 
 import os
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,7 +11,6 @@ from numpy.testing import assert_array_equal
 
 import cldnn
 from cldnn import primitives as p
-from cldnn.kernel_selector.kernel import Kernel
 from cldnn.primitives.core.formulas import Assign
 from cldnn.primitives.expr.expression import Read
 from cldnn.runtime.opencl import backend, discovery
@@ -43,12 +43,12 @@ def install(monkeypatch):
     """Makes the given devices the only ones."""
 
     def opened(device):
-        if not backend.builds:
-            raise cldnn.Error(f"{backend.name} has no compiler")
-        return SimpleNamespace(description=device)
+        if not device.builds:
+            raise cldnn.Error(f"{device.name} has no compiler")
+        return device
 
     monkeypatch.delenv("CLDNN_DEVICE", raising=False)
-    monkeypatch.setattr(discovery, "_opened", opened)
+    monkeypatch.setattr(discovery, "opened", opened)
     return lambda *devices: monkeypatch.setattr(discovery, "_devices", lambda: list(devices))
 
 
@@ -143,7 +143,7 @@ network.set_input_data("x", [1, 2])
 output = network.execute()["y"]
 locks = [network._lock, trainer._lock, backend._BUILDING, backend._NAMING_INVOKERS]
 locks += [it.lock for it in vars(Graph).values() if hasattr(it, "lock")]
-if engine._backend:
+if engine.name != "reference":
     locks.append(engine._backend.queue(False)._staging._lock)
 holder = threading.Thread(target=lambda: [lock.acquire() for lock in locks])
 holder.start()
@@ -298,6 +298,7 @@ def test_large_inputs_that_follow_each_other_without_waiting(engine, rng):
 
 
 def test_a_device_that_cuts_loops_short_is_refused(engine, monkeypatch):
-    monkeypatch.setattr(backend, "_PROBE", Kernel(backend._PROBE.source.replace("turn > 0", "turn > 2")))
+    source = backend._PROBE.source.replace("turn > 0", f"turn > {backend._PROBED_TURNS - 65_535}")
+    monkeypatch.setattr(backend, "_PROBE", replace(backend._PROBE, source=source))
     with pytest.raises(cldnn.Error, match="ends loops after 65,535 turns"):
         backend.OpenclBackend(engine._backend.handle)
