@@ -1,6 +1,7 @@
 """A program with its state, ready to run."""
 
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from os import PathLike
 from typing import Any
 
@@ -140,9 +141,12 @@ def compile(
         return Network(Program(engine_of(device), topology, options))
     from cldnn.onnx.stored import ModelFiles, StoredTemplate
 
-    files = ModelFiles(model)
+    # Starting a driver's compiler takes about as long as reading a model.
+    with ThreadPoolExecutor(1) as pool:
+        reading = pool.submit(ModelFiles, model)
+        engine, files = engine_of(device), reading.result()
     topology = Topology._on(StoredTemplate(files, shapes), is_eager=False)
-    program = Program(engine_of(device), topology, options)
+    program = Program(engine, topology, options)
     if program._fixed:
         files.discard_copies()
     else:

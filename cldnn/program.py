@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 from cldnn.compiler.report import CompiledNode, NodesById, explain
 from cldnn.engine import Engine
@@ -82,11 +83,16 @@ class Program:
         is_same = self._fixed and self._fixed[1] is loaded.compiled
         return self if is_same else Program._of(self._specialiser, loaded)
 
-    @classmethod
-    def _of(cls, specialiser: Specialiser, loaded: Loaded) -> Self:
-        program = cls.__new__(cls)
-        program._specialiser, program._fixed = specialiser, (loaded.case, loaded.compiled)
-        return program
+    @staticmethod
+    def _of(specialiser: Specialiser, loaded: Loaded) -> "Program":
+        if loaded not in _programs:
+            program = _programs[loaded] = Program.__new__(Program)
+            program._specialiser, program._fixed = specialiser, (loaded.case, loaded.compiled)
+        return _programs[loaded]
 
     def _stated_graph(self) -> "Graph":
         return self._specialiser.graph(self._settled[0])
+
+
+_programs = WeakKeyDictionary[Loaded, Program]()
+"""So that a network or a trainer gives the same program for as long as it keeps a shape."""

@@ -14,7 +14,13 @@
 
 #define ROW_VECTORS CEIL_DIV(COLUMNS, (uint)WIDTH)
 
-INLINE void run(TENSOR_PARAMETERS, uint row, uint column) {
+// Within the loops, so many streams would take PoCL twice as long to build.
+#if defined(AHEAD) && defined(ON_POCL_CPU)
+static __attribute__((noinline))
+#else
+INLINE
+#endif
+void run(TENSOR_PARAMETERS, uint row, uint column) {
     const uint lanes = LANES(column, COLUMNS);
 #ifdef AHEAD
     prefetch_stores(TENSORS, row, column + AHEAD);

@@ -39,6 +39,16 @@ class Case:
         return replace(self, decided=(*self.decided, (id, held)))
 
 
+def _is_extended() -> bool:
+    """Whether code outside the package has registered a kernel or an implementation."""
+    if "cldnn.extension" not in sys.modules:
+        return False
+    from cldnn.impls.registry import IMPLEMENTATIONS
+    from cldnn.kernel_selector.candidates import CANDIDATES
+
+    return not all(it.__module__.startswith("cldnn.") for it in (*CANDIDATES, *IMPLEMENTATIONS.values()))
+
+
 class Specialiser:
     """The compiler is imported only when something has to be compiled."""
 
@@ -54,7 +64,7 @@ class Specialiser:
         self._constants = WeakValueDictionary[str, Array]()
         self._disk = None
         # The key cannot cover an extension's code, and a dump needs the compiler to run.
-        is_keyed = template.digest and not (graph_of or options.dump_dir or "cldnn.extension" in sys.modules)
+        is_keyed = template.digest and not (graph_of or options.dump_dir or _is_extended())
         if is_keyed and backend.description.engine != EngineType.reference:
             from cldnn.jit.executable_cache import ExecutableCache
 
@@ -70,7 +80,7 @@ class Specialiser:
             if self._disk:
                 self._disk.save(key, compiled)
                 # Mapped weights take the place of those in memory.
-                compiled = self._disk.load(key) or compiled
+                compiled = self._disk.load(key, is_needed_now=False) or compiled
                 cache.trim()
         for spec in compiled.executable.buffers if compiled.executable else ():
             if spec.contents is not None:

@@ -10,7 +10,7 @@ import cldnn
 from cldnn import primitives as p
 from cldnn.compiler.memory import Temporary, share_buffers
 from cldnn.compiler.passes.pbqp import solve_pbqp
-from support import assert_close, normal, schedule_of, topology_of
+from support import assert_close, executable_of, normal, schedule_of, topology_of
 
 SHAPE = (2, 4, 5, 3)
 _rng = np.random.default_rng(0)
@@ -82,13 +82,10 @@ def test_mutable_data_is_not_folded(engine):
     assert launched(checked(engine, [p.MutableData("m", INPUTS["x"]), relu("y", "m")], {})) == [("y",)]
 
 
-def test_batch_norms_and_scales_fold_into_the_weights(engine, monkeypatch):
+def test_batch_norms_and_scales_fold_into_the_weights(engine):
     def sources(primitives):
-        built, kernel = set(), engine._backend.kernel
-        with monkeypatch.context() as patch:
-            patch.setattr(engine._backend, "kernel", lambda source: built.add(source) or kernel(source))
-            checked(engine, [WEIGHTS, *STATISTICS, *primitives], outputs=["y"], format="bfyx")
-        return built
+        program = checked(engine, [WEIGHTS, *STATISTICS, *primitives], outputs=["y"], format="bfyx")
+        return {step.kernel.source for step in executable_of(program).steps}
 
     normalised = [convolution("c", bias="shift"), batch_norm("n", "c"), p.Scale("y", "n", "gain", "mean")]
     assert sources(normalised) == sources([convolution("y", bias="shift")])

@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 
 import cldnn
 from cldnn import primitives as p
-from support import assert_close, normal, run, topology_of
+from support import assert_close, executable_of, normal, run, topology_of
 
 
 def ones(*shape, dtype=np.float32):
@@ -123,14 +123,12 @@ def test_constants_reach_kernels_bit_for_bit(engine, rng, request, in_german):
     assert_array_equal(outputs["bounds"], x)
 
 
-def test_any_string_is_an_id_and_none_reaches_a_kernel(engine, monkeypatch):
+def test_any_string_is_an_id_and_none_reaches_a_kernel(engine):
     def chain(ids):
         links = [p.Activation(id, input, "linear", 1, 1) for input, id in pairwise(ids)]
         inputs = {ids[0]: np.zeros(3, np.float32)}
-        sources, kernel = set(), engine._backend.kernel
-        with monkeypatch.context() as patch:
-            patch.setattr(engine._backend, "kernel", lambda source: sources.add(source) or kernel(source))
-            return cldnn.compile(topology_of(links, inputs), engine, outputs=ids).run(inputs), sources
+        network = cldnn.compile(topology_of(links, inputs), engine, outputs=ids)
+        return network.run(inputs), {step.kernel.source for step in executable_of(network.program).steps}
 
     ids = ["conv4-1", "gpu_0/x:0", "a.b", "a_b", "kernel", "*/", "卷积", "out", "in0", "conv4-1:output"]
     outputs, sources = chain(ids)

@@ -14,7 +14,7 @@ import pyopencl as cl
 
 from cldnn import cl_kernels
 from cldnn.kernel_selector.device import DeviceDescription
-from cldnn.kernel_selector.kernel import Kernel
+from cldnn.kernel_selector.kernel import Kernel, Need
 from cldnn.primitives.core.errors import Error, node_error
 from cldnn.primitives.core.layout import Layout
 from cldnn.runtime.backend import Argument, Chain, DriverError, RefusedKernelsError
@@ -34,7 +34,7 @@ from cldnn.runtime.opencl.queue import OpenclQueue
 from cldnn.runtime.progress import on_build
 from cldnn.storage import cache as disk
 
-_PROBE = Kernel(cl_kernels.read("generic/probe.cl"))
+_PROBE = Kernel(cl_kernels.read("generic/probe.cl"), frozenset({Need.declared_builtins}))
 _PROBED_TURNS = 2**17
 _NAMING_INVOKERS = threading.Lock()
 _BUILDING = threading.Lock()

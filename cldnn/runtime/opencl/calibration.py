@@ -9,7 +9,7 @@ import numpy as np
 
 from cldnn import cl_kernels
 from cldnn.kernel_selector.device import DeviceDescription
-from cldnn.kernel_selector.kernel import Kernel
+from cldnn.kernel_selector.kernel import Kernel, Need
 from cldnn.runtime.backend import Backend, BoundKernel, Queue
 from cldnn.runtime.executable import Step
 from cldnn.storage import cache
@@ -32,7 +32,8 @@ def calibrated(backend: Backend, device: DeviceDescription) -> DeviceDescription
 
 
 def _measured(backend: Backend, device: DeviceDescription) -> tuple[float, float]:
-    queue, kernel = backend.queue(profiling=False), Kernel(cl_kernels.read("generic/copy.cl"))
+    queue = backend.queue(profiling=False)
+    kernel = Kernel(cl_kernels.read("generic/copy.cl"), frozenset({Need.declared_builtins}))
     nbytes = min(
         _CPU_BYTES if device.is_cpu else _GPU_BYTES, device.max_allocation, device.global_memory // 16
     )
