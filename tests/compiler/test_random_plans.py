@@ -42,7 +42,7 @@ def assert_launchable(schedule, device):
         assert 0 < step.launch.group_size <= device.max_work_group
         assert 0 < step.launch.groups * step.launch.group_size < 2**32
         for place, tensor in zip(step.arguments, step.launch.tensors, strict=True):
-            assert place.nbytes >= tensor.nbytes
+            assert tensor.by_value or place.nbytes >= tensor.nbytes
 
 
 def test_by_seed(seed):
