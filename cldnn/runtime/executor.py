@@ -100,7 +100,10 @@ class Executor:
             words = self._collect_overflows(flags)
             if tensor.buffer == flags.buffer:
                 stored = words.view(np.uint8)[: tensor.layout.nbytes].view(tensor.layout.dtype.numpy)
-                view = logical_view(stored, tensor.layout)
+                is_copy = words is not self._flags_view
+                return np.array(
+                    logical_view(stored, tensor.layout), order="C", copy=None if is_copy else True
+                )
         return self.fetch(id).result() if view is None else np.array(view, order="C")
 
     def overflows(self) -> list[str]:

@@ -30,7 +30,7 @@ def drawn_graph(random):
     if kind != "training":
         return pipeline.checked_graph(drawn.primitives, cldnn.BuildOptions(outputs=drawn.outputs)), drawn
     last = drawn.computed[-1]
-    offsets = drawn.source(drawn.layouts[last].shape[-1:], last, kinds=["mutable"])
+    offsets = drawn.source((1,), last, kinds=["mutable"])
     drawn.add(cldnn.primitives.Eltwise("y", [last, offsets], "sum"))
     optimizer = draws.pick([cldnn.SGD(0.1, momentum=0.9), cldnn.AdamW(0.1)])
     recipe = graphs.Recipe(cldnn.MeanSquaredError("y"), optimizer, draws.pick([None, 1.0]), draws.chance(0.5))
