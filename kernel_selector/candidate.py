@@ -3,10 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import ClassVar, Generic, TypeVar
 
 from cldnn.kernel_selector.cost import cost_model
-from cldnn.kernel_selector.device import DeviceDescription
+from cldnn.kernel_selector.device import DeviceDescription, EngineType
 from cldnn.kernel_selector.ir.problems import Problem
 from cldnn.kernel_selector.plan import Plan
 
@@ -24,6 +24,8 @@ class Candidate(ABC, Generic[P, Config]):
 
     name: str
     serves: type[P]
+    engine: ClassVar[EngineType] = EngineType.ocl
+    """The kind of backend that can build its source."""
 
     def validate(self, problem: P, device: DeviceDescription) -> str | None:
         """Why this kernel cannot solve the problem on the device, or None if it can."""

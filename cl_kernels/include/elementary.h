@@ -5,7 +5,7 @@
 // erfc's tail loses x * x * 1e-7, and results under 2e-38 are zero.
 
 #ifdef ON_POCL_CPU
-#include "cpu/elementary.h"
+#include "cpu/inline_elementary.h"
 #else
 #define op_abs fabs
 #define op_sqrt sqrt

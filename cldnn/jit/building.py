@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from cldnn.compiler import pipeline, selection
+from cldnn.compiler.assemble import executable_of, reference_executable, steps_of
 from cldnn.compiler.dump import Dump
-from cldnn.compiler.executables import executable_of, reference_executable, steps_of
 from cldnn.compiler.graph import Graph
 from cldnn.compiler.schedule import Schedule
 from cldnn.compiler.summary import summarise

@@ -8,7 +8,7 @@ from google.protobuf.message import DecodeError, EncodeError
 from onnx import external_data_helper
 
 from cldnn.onnx.graphs import all_tensors
-from cldnn.onnx.wire import external_data_error, without_weights
+from cldnn.onnx.protobuf_wire import external_data_error, without_weights
 from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.errors import Error
 from cldnn.storage.files import save

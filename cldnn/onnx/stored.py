@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from cldnn.frontend.template import Instance, Template
-from cldnn.onnx.wire import external_data_error
+from cldnn.onnx.protobuf_wire import external_data_error
 from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.errors import Error
 from cldnn.primitives.core.layout import Shape

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import ArrayLike
 
 from cldnn.compiler import validation
-from cldnn.compiler.executables import variables_of
+from cldnn.compiler.assemble import variables_of
 from cldnn.engine import Engine
 from cldnn.jit.shape_cache import Loaded
 from cldnn.jit.specialiser import Case

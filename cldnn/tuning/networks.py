@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cldnn.compiler.executables import executable_of
+from cldnn.compiler.assemble import executable_of
 from cldnn.compiler.schedule import Schedule
 from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.primitive import NodeId

@@ -9,8 +9,8 @@ from cldnn.primitives.composites.axes import along, axes_of, axis_of
 from cldnn.primitives.composites.composite import Composite
 from cldnn.primitives.core.arguments import flag, integer, optional_integers
 from cldnn.primitives.core.builder import Builder
-from cldnn.primitives.core.choice import Choice
 from cldnn.primitives.core.dtypes import WIDE_INTEGERS, DType
+from cldnn.primitives.core.enums import Choice
 from cldnn.primitives.core.formulas import Combine, identity
 from cldnn.primitives.core.primitive import NodeId
 from cldnn.primitives.expr.derivatives import root_of_sum

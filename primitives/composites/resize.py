@@ -11,8 +11,8 @@ from cldnn.primitives.composites.axes import along, with_item
 from cldnn.primitives.composites.composite import Composite
 from cldnn.primitives.core.arguments import flag, integers, real, reals, scalar
 from cldnn.primitives.core.builder import Builder
-from cldnn.primitives.core.choice import Choice
 from cldnn.primitives.core.dtypes import Array
+from cldnn.primitives.core.enums import Choice
 from cldnn.primitives.core.primitive import NodeId
 from cldnn.primitives.expr.expression import Coordinate, Expr, Read, all_of, at, select
 

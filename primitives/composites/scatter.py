@@ -8,8 +8,8 @@ from cldnn.primitives.composites.axes import along, axis_of, from_front
 from cldnn.primitives.composites.gathering import Indexing
 from cldnn.primitives.composites.reducing import total_dtype
 from cldnn.primitives.core.builder import Builder
-from cldnn.primitives.core.choice import Choice
 from cldnn.primitives.core.dtypes import DType
+from cldnn.primitives.core.enums import Choice
 from cldnn.primitives.core.formulas import Combine
 from cldnn.primitives.core.primitive import NodeId
 from cldnn.primitives.core.scattering import scattered

@@ -9,7 +9,7 @@ from cldnn.primitives.composites.axes import axes_of
 from cldnn.primitives.composites.composite import Composite
 from cldnn.primitives.core.arguments import integers, optional_integers, scalar, sequence
 from cldnn.primitives.core.builder import Builder
-from cldnn.primitives.core.choice import Choice
+from cldnn.primitives.core.enums import Choice
 from cldnn.primitives.core.layout import Shape
 from cldnn.primitives.core.primitive import NodeId
 from cldnn.primitives.expr.expression import Coordinate, Expr, Read, at, call, clamp, coordinates

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from cldnn.primitives.core.choice import Choice
+from cldnn.primitives.core.enums import Choice
 from cldnn.primitives.core.errors import Error
 
 Array: TypeAlias = NDArray[Any]

@@ -7,8 +7,8 @@ from enum import auto
 from typing import TypeAlias
 
 from cldnn.primitives.core.arguments import integers
-from cldnn.primitives.core.choice import Choice
 from cldnn.primitives.core.dtypes import Array, DType
+from cldnn.primitives.core.enums import Choice
 from cldnn.primitives.core.errors import Error
 from cldnn.primitives.core.limits import MAX_RANK
 from cldnn.primitives.core.quantization import Quantization

@@ -2,7 +2,7 @@
 
 from enum import auto
 
-from cldnn.primitives.core.choice import Choice
+from cldnn.primitives.core.enums import Choice
 
 
 class Precision(Choice):

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
 import numpy as np
 
 from cldnn.primitives.core.arguments import sequence
-from cldnn.primitives.core.choice import Choice
 from cldnn.primitives.core.dtypes import SMALL_INTEGERS, Array, DType
+from cldnn.primitives.core.enums import Choice
 from cldnn.primitives.core.errors import Error, blaming
 from cldnn.primitives.core.layout import Format, Layout
 from cldnn.primitives.core.quantization import Quantization

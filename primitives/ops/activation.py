@@ -8,7 +8,7 @@ from enum import auto
 from functools import partial
 
 from cldnn.primitives.core.arguments import real
-from cldnn.primitives.core.choice import Choice
+from cldnn.primitives.core.enums import Choice
 from cldnn.primitives.core.kinds import Elementwise, Requantizing
 from cldnn.primitives.core.layout import Layout
 from cldnn.primitives.core.primitive import NodeId

@@ -7,8 +7,8 @@ from itertools import zip_longest
 
 from cldnn.primitives.core.arguments import reals, sequence
 from cldnn.primitives.core.builder import Builder
-from cldnn.primitives.core.choice import Choice
 from cldnn.primitives.core.dtypes import WIDE_INTEGERS, DType
+from cldnn.primitives.core.enums import Choice
 from cldnn.primitives.core.errors import Error
 from cldnn.primitives.core.formulas import Formula
 from cldnn.primitives.core.kinds import Elementwise, Requantizing

@@ -10,8 +10,8 @@ import numpy as np
 
 from cldnn.primitives.core.arguments import flag
 from cldnn.primitives.core.builder import Builder
-from cldnn.primitives.core.choice import Choice
 from cldnn.primitives.core.dtypes import Array, DType
+from cldnn.primitives.core.enums import Choice
 from cldnn.primitives.core.layout import Layout, Shape
 from cldnn.primitives.core.primitive import Gradients, NodeId, Primitive
 from cldnn.primitives.core.window import (

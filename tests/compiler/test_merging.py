@@ -12,8 +12,8 @@ from test_selector import HOPPER, MALI
 import cldnn
 from cldnn import primitives as p
 from cldnn.compiler import pipeline
+from cldnn.compiler.assemble import reference_executable
 from cldnn.compiler.dump import Dump
-from cldnn.compiler.executables import reference_executable
 from cldnn.runtime.reference.backend import ReferenceBackend
 from cldnn.runtime.state import State
 from support import assert_close, normal, topology_of

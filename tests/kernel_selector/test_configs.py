@@ -1,7 +1,7 @@
 """The cost model picks one set of a kernel's parameters, but another device may pick any of them."""
 
 import pytest
-from test_registry import check, instantiate
+from test_every_kernel import check, instantiate
 
 import cldnn
 from cldnn import primitives as p

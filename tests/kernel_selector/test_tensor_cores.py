@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from test_registry import VARIANTS, check_served
+from test_every_kernel import VARIANTS, check_served
 from test_selector import AMPERE, HOPPER
 
 import cldnn

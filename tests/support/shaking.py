@@ -6,7 +6,7 @@ from unittest.mock import patch
 
 import numpy as np
 
-from cldnn.compiler.executables import executable_of
+from cldnn.compiler.assemble import executable_of
 from cldnn.jit import building
 from cldnn.kernel_selector import selector
 from cldnn.primitives.core import primitive

@@ -20,11 +20,11 @@ from cldnn.primitives.core.layout import Layout
 from cldnn.runtime.backend import Argument, Chain, DriverError, RefusedKernelsError
 from cldnn.runtime.executable import Step
 from cldnn.runtime.forks import refuse_forked
-from cldnn.runtime.opencl.calibration import calibrated
 from cldnn.runtime.opencl.description import describe, require_arithmetic
 from cldnn.runtime.opencl.driver import Driver
 from cldnn.runtime.opencl.guards import driver_call
 from cldnn.runtime.opencl.launching import BoundKernel
+from cldnn.runtime.opencl.measurement import with_measurements
 from cldnn.runtime.opencl.nvidia.driver import NvidiaDriver, is_nvidia
 from cldnn.runtime.opencl.parallel_build import building_ahead
 from cldnn.runtime.opencl.pocl.driver import PoclDriver
@@ -68,7 +68,7 @@ class OpenclBackend:
 
     @cached_property
     def description(self) -> DeviceDescription:
-        return calibrated(self, self._reported)
+        return with_measurements(self, self._reported)
 
     def queue(self, profiling: bool) -> OpenclQueue:
         return self._queues[profiling]

@@ -21,7 +21,7 @@ _GPU_GROUP_SIZE = 256
 _LAUNCHES, _TRIES = 64, 7
 
 
-def calibrated(backend: Backend, device: DeviceDescription) -> DeviceDescription:
+def with_measurements(backend: Backend, device: DeviceDescription) -> DeviceDescription:
     """The figures are kept on disk, so that every process chooses the same kernels."""
     key = cache.key_of("speeds", device.name, device.driver, device.compute_units)
     if (stored := cache.load(cache.Kind.devices, key)) is None:
