@@ -6,21 +6,25 @@
 #define OVERFLOWS(magnitude) (((magnitude) >= 65520.0f) & ((magnitude) < INFINITY))
 
 #ifdef ON_POCL_CPU
-typedef vec Peak;
+// Here it holds, for each lane, only whether a value has overflowed.
+typedef WIDE(int) Peak;
 
 INLINE void watch_vector(Peak* peak, uint lanes, vec value) {
     vec_lanes numbers;
     UNROLL for (uint lane = 0; lane < WIDTH; lane++) numbers.at[lane] = lane;
-    const vec magnitude = lanes == WIDTH ? op_abs(value) : numbers.all < (vec)(lanes) ? op_abs(value) : (vec)(0.0f);
-    *peak = magnitude > *peak ? magnitude : *peak;
+    *peak |= lanes == WIDTH ? OVERFLOWS(op_abs(value)) : OVERFLOWS(op_abs(value)) & (numbers.all < (vec)(lanes));
 }
 
 INLINE void watch_scalar(Peak* peak, float value) { watch_vector(peak, WIDTH, (vec)(value)); }
 
 INLINE bool has_overflowed(Peak peak) {
-    const union { WIDE(int) all; int at[WIDTH]; } each = {OVERFLOWS(peak)};
+#if WIDTH > 1 && __has_builtin(__builtin_reduce_or)
+    const int found = __builtin_reduce_or(peak);  // One instruction, where the loop takes each lane out.
+#else
+    const union { Peak all; int at[WIDTH]; } each = {peak};
     int found = 0;
     UNROLL for (uint lane = 0; lane < WIDTH; lane++) found |= each.at[lane];
+#endif
     return __builtin_expect(found != 0, false);
 }
 #else
