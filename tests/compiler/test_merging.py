@@ -7,7 +7,6 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from test_selector import HOPPER, MALI
 
 import cldnn
 from cldnn import primitives as p
@@ -17,6 +16,7 @@ from cldnn.compiler.dump import Dump
 from cldnn.runtime.reference.backend import ReferenceBackend
 from cldnn.runtime.state import State
 from support import assert_close, normal, topology_of
+from support.devices import HOPPER, SMALL_MALI
 
 
 def simplified(layers, inputs, device=HOPPER, **options):
@@ -145,7 +145,7 @@ def test_a_query_that_is_masked_out_whole_gives_zeros_as_exported(engine, heads)
 
 @pytest.mark.parametrize(
     "keywords",
-    [{"precision": "f32"}, {"device": MALI}, {"kernels": {"weights": "reduction_group"}}],
+    [{"precision": "f32"}, {"device": SMALL_MALI}, {"kernels": {"weights": "reduction_group"}}],
     ids=["in f32", "without tensor cores", "with a forced kernel"],
 )
 def test_attention_is_left_as_it_is(heads, keywords):

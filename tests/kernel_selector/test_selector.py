@@ -12,39 +12,9 @@ from cldnn.compiler import pipeline
 from cldnn.kernel_selector import selector
 from cldnn.kernel_selector.candidates import CANDIDATES
 from cldnn.kernel_selector.cost import cost_model
-from cldnn.kernel_selector.device import DeviceDescription, TensorCores
+from support.devices import AMPERE, CPU, GROUPS_OF_ONE, HOPPER, NVIDIA, SMALL_MALI
 
-NVIDIA = DeviceDescription(
-    name="NVIDIA A100",
-    vendor="NVIDIA Corporation",
-    is_cpu=False,
-    compute_units=108,
-    clock_hz=1.4e9,
-    vector_width=4,
-    vector_registers=16,
-    max_work_group=1024,
-    local_memory=48 * 2**10,
-    max_allocation=10 * 2**30,
-    global_memory=40 * 2**30,
-)
-MALI = replace(
-    NVIDIA,
-    name="Mali-G52",
-    vendor="ARM",
-    compute_units=2,
-    clock_hz=8e8,
-    max_work_group=64,
-    local_memory=16 * 2**10,
-    max_allocation=2**28,
-    global_memory=2**30,
-)
-AVX2 = replace(
-    NVIDIA, name="Core i5", vendor="GenuineIntel", is_cpu=True, compute_units=4, clock_hz=3e9, vector_width=8
-)
-GROUPS_OF_ONE = replace(MALI, name="groups of one", max_work_group=1)
-AMPERE = replace(NVIDIA, tensor_cores=TensorCores.warp, tensor_memory=NVIDIA.local_memory)
-HOPPER = replace(AMPERE, name="NVIDIA H100", tensor_cores=TensorCores.warpgroup, tensor_memory=227 * 2**10)
-DEVICES = [NVIDIA, MALI, AVX2, GROUPS_OF_ONE]
+DEVICES = [NVIDIA, SMALL_MALI, CPU, GROUPS_OF_ONE]
 
 
 def layer(primitive, shape, weights=None):
@@ -84,20 +54,20 @@ def label(value):
     ("name", "device", "winners"),
     [
         ("convolution", NVIDIA, {"winograd"}),
-        ("convolution", MALI, {"winograd"}),
-        ("convolution", AVX2, {"winograd"}),
+        ("convolution", SMALL_MALI, {"winograd"}),
+        ("convolution", CPU, {"winograd"}),
         ("strided", NVIDIA, {"contraction_local"}),
         ("strided", HOPPER, {"contraction_local"}),
-        ("strided", AVX2, {"contraction_registers"}),
+        ("strided", CPU, {"contraction_registers"}),
         ("convolution", GROUPS_OF_ONE, {"contraction_general"}),
         ("gemm", NVIDIA, {"contraction_local"}),
-        ("gemm", MALI, {"contraction_local"}),
-        ("gemm", AVX2, {"contraction_registers"}),
+        ("gemm", SMALL_MALI, {"contraction_local"}),
+        ("gemm", CPU, {"contraction_registers"}),
         ("classifier", NVIDIA, {"matrix_vector"}),
-        ("classifier", AVX2, {"matrix_vector", "contraction_registers"}),
-        ("depthwise", AVX2, {"window_rows", "window_vector"}),
+        ("classifier", CPU, {"matrix_vector", "contraction_registers"}),
+        ("depthwise", CPU, {"window_rows", "window_vector"}),
         ("relu", NVIDIA, {"map_vector"}),
-        ("relu", AVX2, {"map_vector"}),
+        ("relu", CPU, {"map_vector"}),
         ("softmax", NVIDIA, {"reduction_group"}),
         ("long average", NVIDIA, {"reduction_split"}),
     ],
@@ -112,17 +82,17 @@ def test_the_winner_suits_the_device(name, device, winners):
     [
         ("convolution", NVIDIA, "contraction_registers", "CPU"),
         ("convolution", GROUPS_OF_ONE, "contraction_local", "work groups of 32"),
-        ("convolution", replace(MALI, local_memory=1024), "contraction_local", "local memory"),
+        ("convolution", replace(SMALL_MALI, local_memory=1024), "contraction_local", "local memory"),
         ("classifier", replace(NVIDIA, local_memory=1024), "matrix_vector", "local memory"),
-        ("gemm", MALI, "tensor_warps", "from Ampere on"),
+        ("gemm", SMALL_MALI, "tensor_warps", "from Ampere on"),
         ("gemm", AMPERE, "tensor_warpgroups", "Hopper"),
         ("gemm", HOPPER, "tensor_warpgroups", "allows f32 ones"),
-        ("strided", AVX2, "winograd", "a stride and a dilation of 1"),
-        ("gemm", AVX2, "matrix_vector", "1024 rows"),
-        ("pooling", AVX2, "depthwise", "no weights"),
+        ("strided", CPU, "winograd", "a stride and a dilation of 1"),
+        ("gemm", CPU, "matrix_vector", "1024 rows"),
+        ("pooling", CPU, "depthwise", "no weights"),
         ("softmax", NVIDIA, "reduction_split", "single fold"),
         ("prime average", NVIDIA, "reduction_split", "1009 values"),
-        ("scalar", AVX2, "map_vector", "single position"),
+        ("scalar", CPU, "map_vector", "single position"),
     ],
     ids=label,
 )
@@ -151,7 +121,7 @@ def test_the_order_of_the_candidates_is_not_a_cost(monkeypatch):
     assert list(after.seconds.items()) == list(before.seconds.items())
 
 
-@pytest.mark.parametrize("device", [NVIDIA, AVX2], ids=label)
+@pytest.mark.parametrize("device", [NVIDIA, CPU], ids=label)
 def test_no_estimate_beats_the_arithmetic_peak(device, monkeypatch):
     def over_the_peak(device):
         peak = device.compute_units * device.lanes * device.clock_hz
@@ -169,7 +139,7 @@ def test_no_estimate_beats_the_arithmetic_peak(device, monkeypatch):
         (HOPPER, "f16", "tensor_warpgroups"),
         (HOPPER, "tf32", "tensor_warps"),
         (AMPERE, "f16", "tensor_warps"),
-        (MALI, "f16", "contraction_local"),
+        (SMALL_MALI, "f16", "contraction_local"),
     ],
     ids=label,
 )
@@ -180,9 +150,9 @@ def test_tensor_cores_are_used_where_precision_allows(device, precision, kernel)
 
 
 CPUS = {
-    "AVX2": AVX2,
-    "AVX-512": replace(AVX2, vector_width=16, vector_registers=32, cache_bytes=2**20),
-    "NEON": replace(AVX2, vendor="ARM", vector_width=4, vector_registers=32, cache_bytes=2**18),
+    "CPU": CPU,
+    "AVX-512": replace(CPU, vector_width=16, vector_registers=32, cache_bytes=2**20),
+    "NEON": replace(CPU, vendor="ARM", vector_width=4, vector_registers=32, cache_bytes=2**18),
 }
 
 
@@ -198,7 +168,7 @@ def test_a_register_tile_fills_most_of_the_registers_and_no_more(name, cpu):
 @pytest.mark.parametrize("cores", [2, 3, 6, 16, 64])
 @pytest.mark.parametrize("name", ["convolution", "strided", "depthwise", "gemm", "relu", "pooling"])
 def test_every_core_gets_about_the_same_work(name, cores):
-    for step in schedule(name, replace(AVX2, compute_units=cores)).steps:
+    for step in schedule(name, replace(CPU, compute_units=cores)).steps:
         groups = step.launch.groups
         assert groups / (cores * -(-groups // cores)) > 0.8
 
@@ -206,7 +176,7 @@ def test_every_core_gets_about_the_same_work(name, cores):
 def test_blocks_follow_the_size_of_the_cache():
     def block(cache_bytes):
         wide = [*layer(p.FullyConnected("y", "x", "w"), (64, 2**14), (64, 2**14))]
-        options, device = cldnn.BuildOptions(), replace(AVX2, cache_bytes=cache_bytes)
+        options, device = cldnn.BuildOptions(), replace(CPU, cache_bytes=cache_bytes)
         [step] = pipeline.compile_graph(pipeline.checked_graph(wide, options), options, device).steps
         return int(re.search(r"#define BLOCK (\d+)", step.launch.kernel.source)[1])
 

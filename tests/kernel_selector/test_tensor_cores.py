@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from test_every_kernel import VARIANTS, check_served
-from test_selector import AMPERE, HOPPER
 
 import cldnn
 from cldnn import cl_kernels
@@ -17,6 +16,7 @@ from cldnn.kernel_selector.device import DotProduct, TensorCores
 from cldnn.kernel_selector.kernel import Kernel, Need
 from cldnn.runtime.opencl.nvidia import ptx
 from support import ROOT, assert_close, normal, topology_of
+from support.devices import AMPERE, HOPPER
 
 STAND_INS = {
     "nvidia/ptx.h": (ROOT / "tests/data" / "without_ptx.h").read_text(),

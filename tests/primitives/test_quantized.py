@@ -8,7 +8,6 @@ import pytest
 import torch
 from numpy.testing import assert_array_equal
 from test_reference import ACTIVATIONS
-from test_selector import MALI, NVIDIA
 from torch.nn import functional
 
 import cldnn
@@ -17,6 +16,7 @@ from cldnn import primitives as p
 from cldnn.compiler import pipeline
 from cldnn.kernel_selector.device import DotProduct
 from support import assert_close, assert_within_one_step, normal, refused, run
+from support.devices import NVIDIA, SMALL_MALI
 
 
 @dataclass(frozen=True)
@@ -189,12 +189,14 @@ def launched_constants(device, *primitives):
 @pytest.mark.parametrize(("name", "width"), [("Mali-T880", 16), ("Mali-T628", 16), ("Mali-G71", 8)])
 def test_the_device_decides_the_width_for_biases(name, width, coding):
     inputs = coding.input("x", (256, 1000)), coding.input("bias", (1000,))
-    constants = launched_constants(replace(MALI, name=name), *inputs, p.AccumulateBiases("y", "x", "bias"))
+    constants = launched_constants(
+        replace(SMALL_MALI, name=name), *inputs, p.AccumulateBiases("y", "x", "bias")
+    )
     assert constants["WIDTH"] == width
 
 
 @pytest.mark.parametrize("coding", [U8, ASYMMETRIC, F16, F32], ids=label)
-@pytest.mark.parametrize("device", [NVIDIA, MALI], ids=lambda device: device.name)
+@pytest.mark.parametrize("device", [NVIDIA, SMALL_MALI], ids=lambda device: device.name)
 def test_an_activations_work_item_takes_16_bytes(device, coding):
     constants = launched_constants(
         device, coding.input("x", (8, 67, 57, 57)), p.Activation("y", "x", "rsqrt")

@@ -7,7 +7,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from test_selector import HOPPER, NVIDIA
 
 import cldnn
 from cldnn import primitives as p
@@ -17,6 +16,7 @@ from cldnn.runtime.executable import Step
 from cldnn.runtime.opencl.nvidia import chain_check, chaining, ptx_chain
 from cldnn.runtime.opencl.nvidia.driver import NvidiaDriver
 from support import ROOT, assert_close, normal, topology_of
+from support.devices import HOPPER, NVIDIA
 
 DOUBLING = (ROOT / "tests/data" / "doubling.ptx").read_bytes() + b"\0\0"
 CODE = ptx_chain.code_of(DOUBLING, 64)

@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 import pytest
-from test_selector import HOPPER
 
 from cldnn.runtime.opencl import measurement
+from support.devices import HOPPER
 
 
 def test_they_are_measured_once_for_a_driver(engine, tmp_path, monkeypatch):

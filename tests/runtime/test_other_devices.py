@@ -7,7 +7,6 @@ import numpy as np
 import pyopencl as cl
 import pytest
 from numpy.testing import assert_array_equal
-from test_selector import MALI
 
 import cldnn
 from cldnn import cl_kernels
@@ -16,6 +15,7 @@ from cldnn.compiler import pipeline
 from cldnn.kernel_selector import selector
 from cldnn.runtime.opencl import backend, description
 from support import assert_close, normal, refused, schedule_of, topology_of
+from support.devices import SMALL_MALI
 from support.onnx_models import model_of
 
 FP = cl.device_fp_config
@@ -78,7 +78,7 @@ def test_a_node_with_too_many_inputs_is_refused(few_pointers):
 
 
 def test_shared_folds_keep_to_the_least_local_memory():
-    tiny = replace(MALI, max_work_group=256, local_memory=1024)
+    tiny = replace(SMALL_MALI, max_work_group=256, local_memory=1024)
     x = p.InputLayout("x", cldnn.Layout("f32", "bfyx", (4, 5000)))
     options = cldnn.BuildOptions()
     compiled = pipeline.compile_graph(

@@ -23,9 +23,10 @@ A100 = DeviceDescription(
 H100 = replace(
     A100, name="NVIDIA H100", compute_units=132, tensor_cores=TensorCores.warpgroup, tensor_memory=227 * 2**10
 )
-_PORTABLE = replace(A100, dot_product=DotProduct.shifts, tensor_cores=TensorCores.none, tensor_memory=0)
+NVIDIA = replace(A100, dot_product=DotProduct.shifts, tensor_cores=TensorCores.none, tensor_memory=0)
+"""An A100 with only the portable kernels."""
 MALI = replace(
-    _PORTABLE,
+    NVIDIA,
     name="Mali-G52",
     vendor="ARM",
     compute_units=2,
@@ -36,7 +37,7 @@ MALI = replace(
     global_memory=2**32,
 )
 CPU = replace(
-    _PORTABLE,
+    NVIDIA,
     name="Core i5",
     vendor="GenuineIntel",
     is_cpu=True,
@@ -45,3 +46,8 @@ CPU = replace(
     vector_width=8,
 )
 DESCRIBED = {"CPU": CPU, "A100": A100, "H100": H100, "Mali": MALI}
+
+SMALL_MALI = replace(MALI, max_allocation=2**28, global_memory=2**30)
+GROUPS_OF_ONE = replace(SMALL_MALI, name="groups of one", max_work_group=1)
+AMPERE = replace(A100, dot_product=DotProduct.shifts)
+HOPPER = replace(H100, dot_product=DotProduct.shifts, compute_units=AMPERE.compute_units)

@@ -8,7 +8,6 @@ from dataclasses import replace
 import msgspec
 import numpy as np
 import pytest
-from test_selector import NVIDIA
 
 import cldnn
 from cldnn import primitives as p
@@ -20,6 +19,7 @@ from cldnn.kernel_selector.records import Record, Trial, problem_key
 from cldnn.kernel_selector.scopes import narrowest_first, scope_of
 from cldnn.storage.tuning_file import TuningFile
 from support import ROOT, assert_close, schedule_of, topology_of
+from support.devices import NVIDIA
 
 X = np.linspace(-3, 3, 1000, dtype=np.float32)[None]
 SOFTMAX = topology_of([p.Softmax("y", "x")], {"x": X})
