@@ -22,8 +22,8 @@ USES = {
         lambda h, p: torch.tensor(X) * (h**p).mean() ** (1 / p),
     ),
     "computed exponent": ("q = Add (p, one) y = Pow (h, q)", [2], lambda h, p: h ** (p + 1)),
-    "lower bound": ("y = Clip (h, p)", 1, lambda h, p: h.clamp(min=p)),
-    "upper bound": ('y = Clip (h, "", p)', 2, lambda h, p: h.clamp(max=p)),
+    "lower bound": ("y = Clip (h, p)", 1, lambda h, p: h.maximum(p)),
+    "upper bound": ('y = Clip (h, "", p)', 2, lambda h, p: h.minimum(p)),
     "slope": ("a = Sub (h, one) y = PRelu (a, p)", [0.25], lambda h, p: functional.prelu(h - 1, p)),
     "padding": ("y = Pad (h, pads, p)", 3, lambda h, p: torch.cat([p.expand(2, 1), h[:, :2]], 1)),
     "dequantisation": (

@@ -190,7 +190,7 @@ EXPORTED = {
     "normalize": functional.normalize,
     "lp_pool": lambda x: functional.lp_pool1d(x[None], 2, 2),
     "cdist": lambda x: torch.cdist(x, x),
-    "bounds": lambda x: x.clamp(0, 2) + functional.hardsigmoid(x) + functional.hardswish(-x),
+    "bounds": lambda x: functional.hardtanh(x, 0, 2) + functional.hardsigmoid(x) + functional.hardswish(-x),
     "prelu": lambda x: functional.prelu(x, torch.tensor([0.25])),
     "powers": lambda x: x**0 + x**3 + x**4,
     "log_softmax": lambda x: (x + BIAS).log_softmax(0),

@@ -147,9 +147,10 @@ ACTIVATIONS = {
     "none": ((), ANYWHERE, lambda x: x),
     "relu": ((), ANYWHERE, torch.relu),
     "leaky_relu": ((0.2,), ANYWHERE, lambda x: functional.leaky_relu(x, 0.2)),
-    "bounded_relu": ((2,), ANYWHERE, lambda x: x.clamp(0, 2)),
-    "lu_bounded_relu": ((2, -1), ANYWHERE, lambda x: x.clamp(-1, 2)),
-    "clamp": ((-2, 1), ANYWHERE, lambda x: x.clamp(-2, 1)),
+    # `clamp` has the gradient of `hardtanh` at its bounds only from PyTorch 2.14 on.
+    "bounded_relu": ((2,), ANYWHERE, lambda x: functional.hardtanh(x, 0, 2)),
+    "lu_bounded_relu": ((2, -1), ANYWHERE, lambda x: functional.hardtanh(x, -1, 2)),
+    "clamp": ((-2, 1), ANYWHERE, lambda x: functional.hardtanh(x, -2, 1)),
     "elu": ((0.7,), ANYWHERE, lambda x: functional.elu(x, 0.7)),
     "softrelu": ((), ANYWHERE, functional.softplus),
     "logistic": ((), ANYWHERE, torch.sigmoid),
