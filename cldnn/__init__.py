@@ -5,4 +5,7 @@
 
 from lazy_loader import attach_stub
 
+# Not lazily: a rank may fail before it uses anything else, and must still end its job.
+from cldnn import distributed  # noqa: F401
+
 __getattr__, __dir__, __all__ = attach_stub(__name__, __file__)

@@ -105,7 +105,8 @@ def test_the_last_layers_gradients_set_out_before_the_backward_pass_ends(engine)
     trainer, recipe = trainer_of(model()), Recipe(cldnn.CrossEntropy("logits"), cldnn.SGD(), None)
     graph = part_graph(list(model()), recipe, trainer._state.layouts)
     schedule = pipeline.compile_graph(graph, cldnn.BuildOptions(), engine._backend.description)
-    ends = {name: schedule.ends[schedule.storage[id]] for name, id in graph.outputs.items()}
+    last_uses = {place: count for count, step in enumerate(schedule.steps, 1) for place in step.arguments}
+    ends = {name: last_uses[schedule.storage[id]] for name, id in graph.outputs.items()}
     assert ends["<sum>matrix"] < ends["<sum>filters"] == len(schedule.steps)
     assert list(ends)[-1] == "<sum>filters"
 
