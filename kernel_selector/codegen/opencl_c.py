@@ -73,7 +73,7 @@ class KernelSource:
         if reports_later:
             others += ", float* peak"
         elif self._problem.checks_overflow:
-            body = ["Peak peak[1] = {0};", *body, "REPORT_OVERFLOW(*peak);"]
+            body = ["Peak peak[1] = {0.0f};", *body, "REPORT_OVERFLOW(*peak);"]
         self._define("void finish", variables.split(), others, body)
 
     def define_load(self, name: str, element: Element, variables: str, along: str) -> None:
