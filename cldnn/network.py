@@ -1,6 +1,6 @@
 """A program with its state, ready to run."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from os import PathLike
 from typing import Any
@@ -23,6 +23,7 @@ from cldnn.runtime.state import State
 from cldnn.topology import ModelSource, Shapes, Topology, topology_of
 
 KEPT_SHAPES = 16
+"""The executables that a region keeps loaded. It needs several only if it has to be specialised."""
 
 
 class Network:
@@ -39,19 +40,19 @@ class Network:
         specialiser = program._specialiser
         self._state = State(specialiser.backend, specialiser.options.profiling)
         self._inputs: FixedInputs | DynamicInputs
-        if program._fixed and (executable := program._fixed[1].executable):
-            self._inputs = FixedInputs(Loaded(*program._fixed, self._state.load(executable)))
+        if fixed := program._fixed:
+            self._inputs = FixedInputs(Loaded(fixed.case, fixed.compiled, self._state))
         else:
-            self._inputs = DynamicInputs(ShapeCache(specialiser, self._state, KEPT_SHAPES))
+            queue = specialiser.backend.queue(specialiser.options.profiling)
+            self._inputs = DynamicInputs(ShapeCache(specialiser, self._state, KEPT_SHAPES), queue)
         self._runs = 0
         self._lock = ForkSafeLock()
 
     @property
     def program(self) -> Program:
         """Where shapes are dynamic, that of the last run."""
-        if loaded := self._inputs.loaded:
-            self._program = self._program._at(loaded)
-        return self._program
+        with self._lock:
+            return self._program._at(self._inputs.regions) if self._inputs.regions else self._program
 
     def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
         """Runs on one array for each input, and returns a new array for each output."""
@@ -65,14 +66,16 @@ class Network:
             self._inputs.take({id: array}, complete=False)
 
     def execute(self) -> dict[str, "Output"]:
-        """Enqueues a run, without waiting. The outputs are valid until the next one."""
+        """Enqueues a run. The outputs are valid until the next one.
+
+        It waits only where a value decides a size, a branch or a loop.
+        """
         with self._lock:
-            loaded = self._inputs.ready()
-            if loaded.executable.draws_noise:
+            self._inputs.check()
+            if self._inputs.draws_noise:
                 set_run_number(self._state, self._runs)
             self._runs += 1
-            loaded.executor.execute()
-            return {id: Output(self, loaded, id) for id in loaded.executable.outputs}
+            return {id: Output(self, id) for id in self._inputs.execute()}
 
     def read(self, id: str) -> Array:
         """The current value of a `MutableData`."""
@@ -90,16 +93,23 @@ class Network:
     def timings(self) -> dict[str, float]:
         """The seconds that each node took on the device in the last run. It needs `profiling=True`."""
         with self._lock:
-            return self._loaded.executor.timings()
+            executors = (loaded.executor for loaded in self._regions if loaded.compiled.executable)
+            return {id: seconds for executor in executors for id, seconds in executor.timings().items()}
+
+    @property
+    def _regions(self) -> Sequence[Loaded]:
+        """Those of the last run."""
+        if not self._inputs.regions:
+            raise Error("the network's shapes are still open; run it once first")
+        return self._inputs.regions
 
     @property
     def _loaded(self) -> Loaded:
-        if self._inputs.loaded is None:
-            raise Error("the network's shapes are still open; run it once first")
-        return self._inputs.loaded
+        return [loaded for loaded in self._regions if loaded.compiled.executable][-1]
 
     def _variable(self, id: str) -> Variable:
-        variables = self._loaded.executable.variables
+        executables = filter(None, (loaded.compiled.executable for loaded in self._regions))
+        variables = {name: variable for it in executables for name, variable in it.variables.items()}
         if id not in variables or id in SETTINGS:
             raise no_such(
                 "MutableData", id, [known for known in self._state.layouts if known not in SETTINGS]
@@ -110,9 +120,8 @@ class Network:
 class Output:
     """One result of `Network.execute`, still on the device."""
 
-    def __init__(self, network: Network, loaded: Loaded, id: str) -> None:
+    def __init__(self, network: Network, id: str) -> None:
         self._network = network
-        self._loaded = loaded
         self._id = id
         self._run = network._runs
 
@@ -124,7 +133,7 @@ class Output:
                 raise node_error(
                     self._id, "a later run has replaced this output; call numpy() before running again"
                 )
-            return self._loaded.output(self._id)
+            return network._inputs.output(self._id)
 
 
 def compile(

@@ -54,6 +54,8 @@ class Topology:
         self._settled = None
 
     def __iter__(self) -> Iterator[Primitive]:
+        if isinstance(template := self._template(), HandBuilt):
+            return iter(template.added)
         if (instance := self._instance()) is None:
             raise still_dynamic(self._template())
         return iter(instance.primitives)

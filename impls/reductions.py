@@ -57,7 +57,7 @@ def _is_matrix_product(term: Expr, kept: Axes, folded: Axes) -> bool:
     match term:
         case Call("mul", (Element() as a, Element() as b)) if not (a.bounds or b.bounds):
             is_plain = all(x.tensor.dtype in FLOATS for x in (a, b))
-            shares_the_sum = all(axis in a.axes & b.axes for axis in folded if axis.size > 1)
+            shares_the_sum = all(axis in a.axes & b.axes for axis in folded if axis.size != 1)
             return (
                 is_plain
                 and shares_the_sum

@@ -13,6 +13,7 @@ from cldnn.kernel_selector.ir.problems import Fold, Folded, Map, Problem, Reduct
 from cldnn.primitives import AverageUnpooling, MaxUnpooling, Pooling, PoolingArgmax, PoolingMode
 from cldnn.primitives.core.dtypes import REALS
 from cldnn.primitives.core.errors import Error
+from cldnn.primitives.core.sizes import always_at_most
 from cldnn.primitives.core.window import Slide
 from cldnn.primitives.expr.expression import Expr, call, number, select, to_integer
 
@@ -111,7 +112,7 @@ def _divisor(window: Sequence[Slide], positions: Sequence[IndexLike], mode: str)
         )
         cells = number(slide.size)
         for excess in (index_of(low) - start, start + slide.span - high):
-            if excess.highest > 0:
+            if not always_at_most(excess.highest, 0):
                 beyond = call("relu", Position(excess))
                 cells -= beyond if slide.dilation == 1 else -(-beyond // slide.dilation)
         count *= cells

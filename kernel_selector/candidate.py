@@ -9,6 +9,7 @@ from cldnn.kernel_selector.cost import cost_model
 from cldnn.kernel_selector.device import DeviceDescription, EngineType
 from cldnn.kernel_selector.ir.problems import Problem
 from cldnn.kernel_selector.plan import Plan
+from cldnn.primitives.core.sizes import estimating
 
 P = TypeVar("P", bound=Problem)
 Config = TypeVar("Config")
@@ -26,6 +27,8 @@ class Candidate(ABC, Generic[P, Config]):
     serves: type[P]
     engine: ClassVar[EngineType] = EngineType.ocl
     """The kind of backend that can build its source."""
+    takes_named_sizes: ClassVar[bool] = False
+    """Whether it is offered problems whose sizes are symbolic: see `primitives/core/sizes.py`."""
 
     def validate(self, problem: P, device: DeviceDescription) -> str | None:
         """Why this kernel cannot solve the problem on the device, or None if it can."""
@@ -48,12 +51,15 @@ class Candidate(ABC, Generic[P, Config]):
 
     def fastest(self, problem: P, device: DeviceDescription) -> tuple[float, Config]:
         """The lowest estimate, and the config that has it."""
-        timed = ((self.estimate(problem, config, device), config) for config in self.configs(problem, device))
+        with estimating():
+            timed = [(self.estimate(problem, it, device), it) for it in self.configs(problem, device)]
         return min(timed, key=lambda pair: pair[0])
 
 
 class Modelled(Candidate[P, Config]):
     """A candidate whose estimate comes from the fitted cost model."""
+
+    takes_named_sizes = True
 
     @abstractmethod
     def launch_costs(
@@ -62,4 +68,5 @@ class Modelled(Candidate[P, Config]):
         """The cost features of each launch in the plan."""
 
     def estimate(self, problem: P, config: Config, device: DeviceDescription) -> float:
-        return cost_model.seconds(self.launch_costs(problem, config, device), device)
+        with estimating():
+            return cost_model.seconds(self.launch_costs(problem, config, device), device)

@@ -17,6 +17,8 @@ class Launch:
     group_size: int
     registers: int = 0
     """The registers that a work item needs, if that may be unusually many; otherwise 0."""
+    sizes: tuple[int, ...] = ()
+    """The symbolic sizes that the kernel takes after its tensors."""
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from cldnn.kernel_selector.ir.problems import Problem
 from cldnn.kernel_selector.memo import forget, memoised
 from cldnn.kernel_selector.variant import Variant
 from cldnn.primitives.core.errors import Error
+from cldnn.primitives.core.sizes import estimating
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ def rank(problems: tuple[Problem, ...], device: DeviceDescription) -> Ranking:
     seconds, refusals = {}, {}
     for candidate in CANDIDATES:
         if candidate.serves is kind and candidate.engine == device.engine:
-            if reason := next(filter(None, (candidate.validate(p, device) for p in contested)), None):
+            if reason := next(filter(None, (_refusal(candidate, p, device) for p in contested)), None):
                 refusals[candidate.name] = reason
             else:
                 seconds[candidate.name] = others + sum(_fastest(candidate, p, device)[0] for p in contested)
@@ -65,7 +66,9 @@ def best_variant(problem: Problem, kernel: str, device: DeviceDescription) -> Va
 def variants(problem: Problem, device: DeviceDescription) -> Iterator[Variant]:
     """Every config of every candidate that accepts the problem."""
     for candidate in map(_named, rank((problem,), device).seconds):
-        yield from (Variant(problem, candidate, c, device) for c in candidate.configs(problem, device))
+        with estimating():
+            configs = list(candidate.configs(problem, device))
+        yield from (Variant(problem, candidate, config, device) for config in configs)
 
 
 def variant_named(name: str, problem: Problem, device: DeviceDescription) -> Variant | None:
@@ -73,6 +76,13 @@ def variant_named(name: str, problem: Problem, device: DeviceDescription) -> Var
     own = [variant for variant in variants(problem, device) if name.startswith(variant.candidate.name)]
     offered = (found for variant in own for found in (variant, *variant.variations))
     return next((variant for variant in offered if str(variant) == name), None)
+
+
+def _refusal(candidate: Candidate[Any, Any], problem: Problem, device: DeviceDescription) -> str | None:
+    if problem.is_symbolic and not candidate.takes_named_sizes:
+        return "it takes only fixed sizes"
+    with estimating():
+        return candidate.validate(problem, device)
 
 
 @memoised

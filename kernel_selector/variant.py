@@ -11,6 +11,7 @@ from cldnn.kernel_selector.ir.problems import Problem
 from cldnn.kernel_selector.kernel import Need
 from cldnn.kernel_selector.memo import memoised
 from cldnn.kernel_selector.plan import Plan
+from cldnn.primitives.core.sizes import estimating
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,8 @@ class Variant:
 
     @cached_property
     def variations(self) -> list["Variant"]:
-        configs = self.candidate.variations(self.problem, self.config, self.device)
+        with estimating():
+            configs = list(self.candidate.variations(self.problem, self.config, self.device))
         return [Variant(self.problem, self.candidate, config, self.device) for config in configs]
 
 

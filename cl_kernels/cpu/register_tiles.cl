@@ -8,6 +8,8 @@
 // block of `b` comes from memory once and then from the cache.
 //
 // Expects  M, N, K, TILE_ROWS, TILE_VECTORS, TILES_PER_ITEM, RUN, RUN_STRIDE, BLOCK, A_TYPE, B_TYPE
+//          KEPT_TILES      1 if there is one block; otherwise at least TILES_PER_ITEM
+//          LAST_RUN_IS_SHORT  whether RUN may not divide K
 //          PANELS_FASTEST  whether neighbouring work items share their rows, or else their panel
 //          UNROLL_STEPS    UNROLL for a few short runs, as in a first layer; otherwise NO_UNROLL
 //          READS_AHEAD     whether `b` is likely to come from memory
@@ -37,8 +39,8 @@ INLINE void accumulate(TENSOR_PARAMETERS, uint g, uint m, uint block, const __gl
         const __global A_TYPE* a[TILE_ROWS];
         EACH_ROW a[i] = a_pointer(TENSORS, g, M % TILE_ROWS ? LESSER(m + i, M - 1) : m + i, k);
 
-        UNROLL_STEPS for (size_t step = 0; step < RUN; step++, b += TILE_COLUMNS) {
-            if (AHEAD_STEP) PREFETCH(ahead += AHEAD_STEP);
+        UNROLL_STEPS for (size_t step = 0; step < (LAST_RUN_IS_SHORT ? LESSER(RUN, K - k) : RUN); step++, b += TILE_COLUMNS) {
+            if (READS_AHEAD) PREFETCH(ahead += AHEAD_STEP);
             total weights[TILE_VECTORS];
             EACH_VECTOR weights[j] = LOAD_B(b + j * WIDTH, WIDTH, true);
             EACH_ROW {
@@ -57,12 +59,12 @@ EACH_ITEM(register_tiles) {
     const uint first_row = (PANELS_FASTEST ? item / PANELS : item) % BANDS * BAND_ROWS;
     const uint tiles = CEIL_DIV(LESSER(M - first_row, BAND_ROWS), TILE_ROWS);
 
-    Tile kept[BLOCK < K ? TILES_PER_ITEM : 1];
+    Tile kept[KEPT_TILES];
     NO_UNROLL for (uint block = 0; block < K; block += BLOCK) {
         const __global B_TYPE* b = PACKED + ((size_t)(g * PANELS + panel) * K + block) * TILE_COLUMNS;
 
         NO_UNROLL for (uint tile = 0; tile < tiles; tile++) {
-            const uint m = first_row + tile * TILE_ROWS, slot = BLOCK < K ? tile : 0;
+            const uint m = first_row + tile * TILE_ROWS, slot = KEPT_TILES > 1 ? tile : 0;
             if (block + BLOCK >= K) {
                 NO_UNROLL for (uint i = 0; i < TILE_ROWS; i++)
                     UNROLL for (uint j = 0; j < TILE_COLUMNS; j += 16) prefetch_stores(TENSORS, g, m + i, panel * TILE_COLUMNS + j);

@@ -3,7 +3,7 @@
 // The kept positions are ROWS x COLUMNS, with vectors along the columns. A work item takes
 // VECTORS_PER_ITEM of them in a row: one on a GPU, a long range on a CPU.
 //
-// Expects  ROWS, COLUMNS, VECTORS_PER_ITEM, FOLDS
+// Expects  ROWS, COLUMNS, VECTORS_PER_ITEM, ONE_VECTOR_EACH (whether that is 1), FOLDS
 //          STEPS            the terms of each fold
 //          STEPS_PER_CHUNK  terms combined apart first, so that long sums keep their accuracy
 //          UNROLL_STEPS     UNROLL, UNROLL_A_LITTLE or NO_UNROLL
@@ -38,7 +38,7 @@ void run(TENSOR_PARAMETERS, uint row, uint column) {
     }
 #else
     UNROLL for (int fold = 0; fold < FOLDS; fold++) {
-        NO_UNROLL for (uint chunk = 0; chunk < STEPS; chunk += STEPS_PER_CHUNK) {
+        NO_UNROLL for (uint chunk = 0; chunk == 0 || chunk < STEPS; chunk += STEPS_PER_CHUNK) {
             total part = identity(fold);
             UNROLL_STEPS for (uint step = chunk; step < chunk + STEPS_PER_CHUNK; step++) {
                 if (STEPS % STEPS_PER_CHUNK != 0 && step >= STEPS) break;
@@ -53,7 +53,7 @@ void run(TENSOR_PARAMETERS, uint row, uint column) {
 
 EACH_ITEM(loop_nest) {
     uint vector = item * VECTORS_PER_ITEM;
-#if VECTORS_PER_ITEM == 1
+#if ONE_VECTOR_EACH
     if (vector < ROWS * ROW_VECTORS) run(TENSORS, vector / ROW_VECTORS, vector % ROW_VECTORS * WIDTH);
 #else
     // Row by row, so that what depends on the row alone is worked out once.

@@ -7,6 +7,7 @@
 //
 // Expects  BATCH, M, N, K, SPLIT_K, SLICES, STEPS_PER_SLICE (of 32 bytes), OPERAND_BYTES
 //          A_ALONG_K, B_ALONG_K  whether an operand's chunks run along k, or else along m or n
+//          FITS_IN_RING          whether SLICES is a constant, and at most STAGES
 //          A_IS_REREAD           whether neighbouring slices overlap, as a convolution's taps do
 //          a_pointer(), a_exists(), b_pointer(), b_exists(), multiply(), finish()
 
@@ -15,7 +16,11 @@
 #define TILES_M CEIL_DIV(M, (uint)TILE_M)
 #define TILES_N CEIL_DIV(N, (uint)TILE_N)
 #define STAGE_BYTES ((TILE_M + TILE_N) * 128)
-#define AHEAD (SLICES <= STAGES ? SLICES : STAGES - SLICES_IN_USE)
+#if FITS_IN_RING
+#define AHEAD SLICES
+#else
+#define AHEAD (STAGES - SLICES_IN_USE)
+#endif
 
 // A lane's sums are pairs of columns, eight apart. Shuffling the columns of `b` makes them vectors of WIDTH.
 INLINE uint shuffled(uint line) {
@@ -51,7 +56,7 @@ KERNEL tensor_tiles(TENSOR_PARAMETERS) {
     const uint warpgroup_m = warpgroup / WARPGROUPS_N * BLOCKS * 64, warpgroup_n = warpgroup % WARPGROUPS_N * WARPGROUP_N;
 
     UNROLL for (uint slice = 0; slice < AHEAD; slice++) {
-        fetch(TENSORS, g, first_m, first_n, first_slice + slice, SHARED(ring) + slice * STAGE_BYTES);
+        if (slice < SLICES) fetch(TENSORS, g, first_m, first_n, first_slice + slice, SHARED(ring) + slice * STAGE_BYTES);
         END_BATCH_OF_COPIES();
     }
 

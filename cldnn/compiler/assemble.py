@@ -21,6 +21,7 @@ from cldnn.runtime.executable import (
     Input,
     OverflowFlags,
     Scalar,
+    Sizes,
     Step,
     Tensor,
     Variable,
@@ -56,7 +57,9 @@ def steps_of(schedule: Schedule, numbers: Mapping[Storage, int] | None = None) -
     """Without the buffers' `numbers`, they are only good for building their kernels."""
 
     def step_of(step: ScheduledLaunch) -> Step[Kernel]:
-        arguments = (x if isinstance(x, Scalar) else numbers[x] if numbers else 0 for x in step.arguments)
+        arguments = (
+            x if isinstance(x, Scalar | Sizes) else numbers[x] if numbers else 0 for x in step.arguments
+        )
         launch = step.launch
         return Step(
             step.node, launch.kernel, (*arguments,), launch.groups, launch.group_size, launch.registers

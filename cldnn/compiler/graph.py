@@ -10,6 +10,7 @@ import networkx as nx
 import numpy as np
 
 from cldnn.kernel_selector.device import EngineType
+from cldnn.primitives.core.arrays import Interval
 from cldnn.primitives.core.builder import Builder
 from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.layout import Format, Layout
@@ -123,13 +124,15 @@ class Graph:
     """The node that holds each result, by the id that the user asked for."""
     inputs: Mapping[NodeId, Layout]
     """Every input that the topology declares, needed or not."""
-    index_ranges: Mapping[NodeId, range]
+    index_ranges: Mapping[NodeId, Interval]
     """The values allowed in each source of labels or indices."""
     taken_ids: set[NodeId] = field(repr=False)
     precision: Precision = Precision.f32
     engine: EngineType = EngineType.ocl
     checks_overflow: bool = True
     """Whether kernels report what overflows as they narrow it. A training step has its loss scale instead."""
+    is_region: bool = False
+    """Whether it is a part of a model, whose inputs and outputs change buffers from run to run."""
 
     def __iter__(self) -> Iterator[Node]:
         return iter(self.nodes.values())

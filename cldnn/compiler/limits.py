@@ -5,7 +5,8 @@ from cldnn.compiler.schedule import Schedule
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.kernel_selector.ir.problems import INDEX_LIMIT
 from cldnn.primitives.core.errors import node_error
-from cldnn.runtime.executable import Scalar
+from cldnn.primitives.core.sizes import typical
+from cldnn.runtime.executable import Scalar, Sizes
 
 _FIX = "use a smaller batch, f16, or a device with more memory"
 
@@ -37,17 +38,26 @@ def check_schedule(schedule: Schedule, device: DeviceDescription) -> None:
                 f"its kernel takes {len(step.arguments)} tensors, where {device.name} allows "
                 f"{device.max_pointers}; split it into nodes with fewer inputs",
             )
+        for count in {tensor.nbytes // tensor.dtype.numpy.itemsize for tensor in step.launch.tensors}:
+            if count >= INDEX_LIMIT:
+                raise node_error(
+                    step.node, f"its kernel's working copy has over {INDEX_LIMIT:,} values; {_FIX}"
+                )
     owners = {
         place: step.node
         for step in schedule.steps
         for place in step.arguments
-        if not isinstance(place, Scalar)
+        if not isinstance(place, Scalar | Sizes)
     }
     if not owners:
         return
-    largest = max(owners, key=lambda place: place.nbytes)
-    if largest.nbytes > device.max_allocation:
-        raise node_error(owners[largest], _too_large("its kernel's working copy", largest.nbytes, device))
+    by_size = {
+        place.nbytes: place for place in sorted(owners, key=lambda place: -typical(place.nbytes))[::-1]
+    }
+    for nbytes, place in reversed(by_size.items()):
+        if nbytes > device.max_allocation:
+            raise node_error(owners[place], _too_large("its kernel's working copy", nbytes, device))
+    largest = next(reversed(by_size.values()))
     total = schedule.nbytes
     if total > device.global_memory:
         raise node_error(

@@ -7,9 +7,10 @@ from typing import cast
 from cldnn import impls
 from cldnn.compiler.graph import Graph, Node
 from cldnn.kernel_selector.ir.elements import Element, Tensor
+from cldnn.kernel_selector.ir.indexing import extent
 from cldnn.kernel_selector.ir.problems import Attention, Contraction, Map, Problem, Separable, Window
 from cldnn.primitives.core.dtypes import DType
-from cldnn.primitives.core.errors import blaming, node_error
+from cldnn.primitives.core.errors import Error, blaming, node_error
 from cldnn.primitives.core.layout import Layout
 from cldnn.primitives.core.precision import Precision
 from cldnn.primitives.core.primitive import NodeId
@@ -58,6 +59,13 @@ def lower(
         problems = tuple(lowered_part(node, tensors))
     if any(problem.overflows for problem in problems):
         raise node_error(node.id, "its indices do not fit in 31 bits; use a smaller batch, stride or padding")
+    for problem in problems:
+        # Tiled kernels store from inside their main loop.
+        if isinstance(problem, Contraction | Attention) and problem.is_symbolic:
+            outputs, terms = extent(problem.kept), extent(problem.folded)
+            if outputs * terms < outputs:
+                with blaming(node.id):
+                    raise Error(f"it sums over {int(terms)} values; give it at least one")
     return LoweredNode(problems, {tensor.name: id for id, tensor in tensors.items()}, over)
 
 

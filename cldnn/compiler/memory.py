@@ -9,6 +9,7 @@ from functools import reduce
 from operator import or_
 
 from cldnn.primitives.core.primitive import NodeId
+from cldnn.primitives.core.sizes import maximum, typical
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,16 +35,17 @@ def share_buffers(
             last_use[tensor] = number
 
     buffers: dict[Temporary, int] = {}
-    sizes: list[int] = []
+    sizes: list[list[int]] = []
     occupancy = _Occupancy(len(steps) + 2)
-    for tensor in sorted(first_use, key=lambda tensor: -tensor.nbytes):
+    for tensor in sorted(first_use, key=lambda tensor: -typical(tensor.nbytes)):
         life = first_use[tensor], last_use[tensor]
         free = ((1 << len(sizes)) - 1) & ~occupancy.busy(*life)
         buffers[tensor] = free.bit_length() - 1 if free else len(sizes)  # The last is the smallest.
         if not free:
-            sizes.append(tensor.nbytes)
+            sizes.append([])
+        sizes[buffers[tensor]].append(tensor.nbytes)
         occupancy.book(buffers[tensor], *life)
-    return buffers, tuple(sizes)
+    return buffers, tuple(maximum(*own) for own in sizes)
 
 
 class _Occupancy:

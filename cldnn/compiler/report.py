@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from cldnn.primitives.core.layout import Format, Layout
+from cldnn.primitives.core.sizes import Dim
 
 
 @dataclass(frozen=True)
@@ -16,9 +17,9 @@ class Details:
     """The input whose buffer the output takes."""
     is_tuned: bool = False
     parameters: str = ""
-    operations: int = 0
+    operations: Dim = 0
     """Of the problem as it is stated, whatever arithmetic the kernel saves or wastes."""
-    nbytes: int = 0
+    nbytes: Dim = 0
     """If each tensor were moved once."""
 
 

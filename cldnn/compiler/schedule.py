@@ -14,7 +14,8 @@ from cldnn.kernel_selector.plan import Launch
 from cldnn.kernel_selector.variant import Variant
 from cldnn.primitives.core.layout import Layout
 from cldnn.primitives.core.primitive import NodeId
-from cldnn.runtime.executable import Scalar
+from cldnn.primitives.core.sizes import always_at_most
+from cldnn.runtime.executable import Scalar, Sizes
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Persistent:
         return self.form.nbytes if isinstance(self.form, Layout) else self.form[-1].tensors[0].nbytes
 
 
-Storage: TypeAlias = Persistent | Temporary | Scalar
+Storage: TypeAlias = Persistent | Temporary | Scalar | Sizes
 
 _MOST_CARRYING_BYTES = 2**22
 """A second download takes 50 us from a GPU, which is nothing beside that of a larger output."""
@@ -82,6 +83,10 @@ class Schedule:
         return [(id, variant) for id, choice in self.choices.items() for variant in choice.variants]
 
     @property
+    def is_symbolic(self) -> bool:
+        return any(variant.problem.is_symbolic for _, variant in self.variants)
+
+    @property
     def estimate(self) -> float:
         return sum(variant.estimate for _, variant in self.variants)
 
@@ -132,8 +137,8 @@ def _overflow_flags(graph: Graph, choices: Mapping[NodeId, KernelChoice]) -> Fla
     if not (checking := [id for id, choice in choices.items() if checks(choice)]):
         return None
     first = next(iter(graph.outputs.values()), None)
-    is_small = first is not None and graph[first].layout.nbytes <= _MOST_CARRYING_BYTES
-    carrier = first if is_small and first in choices else None
+    is_small = first is not None and always_at_most(graph[first].layout.nbytes, _MOST_CARRYING_BYTES)
+    carrier = first if is_small and first in choices and not graph.is_region else None
     start = ceil_div(graph[carrier].layout.nbytes, OVERFLOW_FLAGS.nbytes) if carrier else 0
     storage = Temporary(checking[0], (start + len(checking)) * OVERFLOW_FLAGS.nbytes)
     return FlagStorage(storage, {id: slot for slot, id in enumerate(checking, start)}, carrier)
@@ -150,11 +155,9 @@ def _steps(
         for name, (source, packings) in plan.packed.items():
             places[name] = Persistent(nodes[source.name] if source else None, packings)
         for launch in plan.launches:
-            steps.append(
-                ScheduledLaunch(
-                    node.id, launch, tuple(_place(node, tensor, places) for tensor in launch.tensors)
-                )
-            )
+            arguments = [_place(node, tensor, places) for tensor in launch.tensors]
+            arguments += [Sizes(launch.sizes)] if launch.sizes else []
+            steps.append(ScheduledLaunch(node.id, launch, tuple(arguments)))
     return steps
 
 

@@ -9,11 +9,12 @@ from cldnn.compiler.graph import Graph, Node
 from cldnn.compiler.passes.updates import order_updates, update_errors
 from cldnn.compiler.passes.variables import lay_out_variables
 from cldnn.kernel_selector.device import EngineType
-from cldnn.primitives.core.arrays import check_indices
+from cldnn.primitives.core.arrays import Interval, check_indices
 from cldnn.primitives.core.builder import Builder
 from cldnn.primitives.core.errors import CombinedError, Error, blaming, no_such, node_error, raise_all
 from cldnn.primitives.core.limits import require_few_nodes
 from cldnn.primitives.core.primitive import NodeId, Primitive
+from cldnn.primitives.core.sizes import maximum, minimum
 from cldnn.primitives.core.sources import InputLayout
 
 
@@ -78,13 +79,13 @@ def missing_implementations(nodes: Mapping[NodeId, Node], engine: EngineType) ->
                 yield error
 
 
-def _index_ranges(nodes: Mapping[NodeId, Node], builder: Builder) -> dict[NodeId, range]:
+def _index_ranges(nodes: Mapping[NodeId, Node], builder: Builder) -> dict[NodeId, Interval]:
     """What the primitives allow, traced back to the sources through the nodes that only move values."""
-    ranges: dict[NodeId, range] = {}
+    ranges: dict[NodeId, Interval] = {}
 
-    def narrow(id: NodeId, allowed: range) -> None:
+    def narrow(id: NodeId, allowed: range | Interval) -> None:
         so_far = ranges.get(id, allowed)
-        ranges[id] = range(max(allowed.start, so_far.start), min(allowed.stop, so_far.stop))
+        ranges[id] = Interval(maximum(allowed.start, so_far.start), minimum(allowed.stop, so_far.stop))
 
     for id, allowed in builder.index_ranges:
         narrow(id, allowed)

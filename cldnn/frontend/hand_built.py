@@ -1,13 +1,12 @@
-"""A topology of the user's own primitives, as a template. Only its batch size can change."""
+"""A topology of the user's own primitives, as a template."""
 
 from collections.abc import Mapping, Sequence
 from typing import Self
 
-from cldnn.frontend.template import Instance, Template, outputs_with
-from cldnn.primitives.core.dtypes import Array
+from cldnn.frontend.template import WHOLE, Instance, Region, Template, outputs_with, with_named_sizes
+from cldnn.primitives.core.declared import Declared
 from cldnn.primitives.core.layout import Shape
 from cldnn.primitives.core.primitive import NodeId, Primitive
-from cldnn.primitives.core.sizes import Declared
 from cldnn.primitives.core.sources import InputLayout
 
 
@@ -23,10 +22,12 @@ class HandBuilt(Template):
     def uses(self, id: NodeId) -> bool:
         return any(primitive.id == id for primitive in self.added)
 
-    def instance(self, shapes: Mapping[NodeId, Shape], decided: Mapping[NodeId, Array | None]) -> Instance:
-        sizes = {id: shape[0] for id, shape in shapes.items() if shape != self.inputs[id].shape}
-        if not sizes:
-            return Instance(self.added, self._outputs)
-        from cldnn.frontend.batch_size import with_batch_sizes  # It imports the compiler.
+    def instance(self, shapes: Mapping[NodeId, Shape], region: Region = WHOLE) -> Instance:
+        primitives = with_named_sizes(self.added, self.inputs, shapes)
+        # A trainer takes any batch size, even where the topology states one.
+        sizes = {id: shape[0] for id, shape in shapes.items() if not self.inputs[id].takes(shape)}
+        if sizes:
+            from cldnn.frontend.batch_size import with_batch_sizes  # It imports the compiler.
 
-        return Instance(with_batch_sizes(self.added, sizes), self._outputs)
+            primitives = with_batch_sizes(primitives, sizes)
+        return Instance(primitives, self._outputs)

@@ -2,36 +2,60 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
-from cldnn.primitives.core.dtypes import Array
-from cldnn.primitives.core.errors import Error
+from cldnn.frontend.control import Continuation, HostResult, Place
+from cldnn.primitives.core.declared import Declared
+from cldnn.primitives.core.dtypes import Array, DType
+from cldnn.primitives.core.errors import Error, no_such, node_error
 from cldnn.primitives.core.layout import Shape
 from cldnn.primitives.core.primitive import NodeId, Primitive
-from cldnn.primitives.core.sizes import Declared
-from cldnn.primitives.core.sources import InputLayout
+from cldnn.primitives.core.shape_env import names_within, with_sizes
+from cldnn.primitives.core.sizes import is_symbolic
+from cldnn.primitives.core.sources import InputLayout, Stored
+
+
+@dataclass(frozen=True)
+class Region:
+    """Which part of a model to import, and what it is told of the values before it, beside their shapes."""
+
+    place: Place = ()
+    dtypes: Mapping[str, DType] = field(default_factory=dict)
+    known: Mapping[str, Array] = field(default_factory=dict)
+    """Arrays of objects hold symbolic sizes."""
+    sequences: Mapping[str, int | None] = field(default_factory=dict)
+    """The length of each, if that is known."""
+    outputs: Sequence[str] | None = None
+    """Those that the user asks for."""
+    is_whole: bool = False
+    """Whether the model has to be one graph, even if that takes fixed sizes and unrolled loops."""
+
+
+WHOLE = Region(is_whole=True)
+FIRST = Region()
 
 
 @dataclass(frozen=True)
 class Instance:
-    """The primitives for one set of shapes."""
+    """The primitives of one region, for one set of shapes, which may be symbolic."""
 
     primitives: Sequence[Primitive]
     outputs: Sequence[NodeId] | None = None
     """If they are not simply the nodes that nothing reads."""
-    empty: Mapping[NodeId, Array] = field(default_factory=dict)
-    """The outputs that hold no values."""
-    wanted: NodeId | None = None
-    """A node whose value decides a shape. The primitives then compute only that."""
-    pins: bool = False
-    """Whether later instances take that value as an input, and are not specialised for it."""
+    results: Mapping[str, HostResult] = field(default_factory=dict)
+    """What it gives that needs no device."""
+    then: Continuation | None = None
+    is_whole: bool = True
+    """Whether it is the model's only region."""
+    model_outputs: Sequence[str] = ()
+    """In the last region of several: the names of all the outputs."""
 
     @property
     def is_static(self) -> bool:
         """Whether these primitives alone give every output, whatever the inputs hold."""
-        return not (self.wanted or self.empty)
+        return self.is_whole and not self.results
 
     def static(self, purpose: str) -> Self:
         if not self.is_static:
@@ -49,8 +73,8 @@ class Template(ABC):
     """Of all that its instances depend on, if it comes from files. Only then are its executables cached."""
 
     @abstractmethod
-    def instance(self, shapes: Mapping[NodeId, Shape], decided: Mapping[NodeId, Array | None]) -> Instance:
-        """`shapes` are those of all inputs. `decided` holds what was wanted so far, or None if pinned."""
+    def instance(self, shapes: Mapping[NodeId, Shape], region: Region = WHOLE) -> Instance:
+        """`shapes` are those of the tensors that the region reads: at first, of all the inputs."""
 
     @abstractmethod
     def extended(self, primitives: Sequence[Primitive]) -> "Template": ...
@@ -76,8 +100,39 @@ class Template(ABC):
         """The only instance, if neither shapes nor values can make a difference."""
         if (shapes := self.fixed_shapes) is None:
             return None
-        instance = self.instance(shapes, {})
+        instance = self.instance(shapes, FIRST)
         return instance if instance.is_static else None
+
+
+def with_named_sizes(
+    primitives: Sequence[Primitive], declared: Mapping[NodeId, Declared], shapes: Mapping[NodeId, Shape]
+) -> Sequence[Primitive]:
+    """The user's primitives, with each name replaced by the size that it has in the inputs' `shapes`."""
+    axes = (
+        pair
+        for id, shape in shapes.items()
+        if id in declared
+        for pair in zip(declared[id].shape or (), shape, strict=False)
+    )
+    # An empty input may have any other sizes, so it comes first, and is overruled.
+    sizes = {
+        name: size for name, size in sorted(axes, key=lambda pair: pair[1] != 0) if isinstance(name, str)
+    }
+    sizes.pop(Declared.ANY, None)
+    bound = []
+    for primitive in primitives:
+        if (
+            isinstance(primitive, InputLayout)
+            and is_symbolic(*primitive.layout.shape)
+            and primitive.id in shapes
+        ):
+            primitive = replace(primitive, layout=primitive.layout.resized(shapes[primitive.id]))
+        elif not isinstance(primitive, Stored) and (names := names_within(primitive)):
+            for name in names - sizes.keys():
+                raise node_error(primitive.id, str(no_such("input with a size named", name, sizes)))
+            primitive = with_sizes(primitive, sizes)
+        bound.append(primitive)
+    return bound
 
 
 def outputs_with(outputs: Sequence[NodeId], added: Sequence[Primitive]) -> list[NodeId]:

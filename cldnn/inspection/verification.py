@@ -42,7 +42,7 @@ def verify(network: Network, tolerance: float | None) -> Verdict:
     executor, program = network._loaded.executor, network.program
     if not program._has_kernels:
         raise Error("the reference engine is what others are compared with; choose an OpenCL device")
-    stated, executable = program._stated_graph(), executor.executable
+    stated, executable = program._stated_graphs()[-1], executor.executable
     compiled = executable.tensors
     if tolerance is None:
         has_f16 = any(layout.dtype == DType.f16 for layout in stated.layouts.values())

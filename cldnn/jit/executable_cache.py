@@ -109,14 +109,12 @@ def _converted(
     if executable is not None:
         steps = tuple(replace(step, kernel=kernels[step.kernel]) for step in executable.steps)
         executable = replace(executable, steps=steps, buffers=tuple(map(convert, executable.buffers)))
-    return Compiled(**vars(compiled) | {"executable": executable})
+    return replace(compiled, executable=executable)  # type: ignore[return-value]
 
 
-def _encoded(value: range | Array) -> object:
-    if isinstance(value, range):
-        return value.start, value.stop
+def _encoded(value: Array) -> object:
     return value.dtype.str, value.shape, value.tobytes()
 
 
 def _decoded(kind: object, stored: Any) -> object:
-    return range(*stored) if kind is range else np.frombuffer(stored[2], stored[0]).reshape(stored[1])
+    return np.frombuffer(stored[2], stored[0]).reshape(stored[1])

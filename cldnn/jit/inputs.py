@@ -1,45 +1,115 @@
-"""Where a network's inputs wait for a run: on the device or, if they may decide shapes, on the host."""
+"""Holds a network's inputs until a run, and starts it: for one fixed executable, or for any sizes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from numpy.typing import ArrayLike
 
+from cldnn.jit.operands import Operand, Scope, declared_sizes
+from cldnn.jit.regions import Run, checked_region
 from cldnn.jit.shape_cache import Loaded, ShapeCache
-from cldnn.primitives.core.dtypes import Array
-from cldnn.runtime.input_checks import checked_inputs, complete_inputs, declared_inputs, require_inputs
+from cldnn.primitives.core.dtypes import FLOATS, Array
+from cldnn.runtime.backend import Queue
+from cldnn.runtime.input_checks import (
+    checked_inputs,
+    complete_inputs,
+    declared_inputs,
+    require_inputs,
+    settled_shapes,
+)
+
+_SMALL_INPUT = 64
+"""Up to so many values may turn out to be settings, so the host keeps them."""
 
 
 class FixedInputs:
     def __init__(self, loaded: Loaded) -> None:
-        self.loaded = loaded
-        self._inputs = loaded.executable.inputs
+        self.regions: Sequence[Loaded] = [loaded]
+        self.output, self._loaded, self._inputs = loaded.output, loaded, loaded.executable.inputs
+        self.draws_noise = loaded.executable.draws_noise
         self._given = set[str]()
 
     def take(self, inputs: Mapping[str, ArrayLike], complete: bool) -> None:
         for id, array in (complete_inputs if complete else checked_inputs)(inputs, self._inputs).items():
-            self.loaded.executor.set_input(id, array)
+            self._loaded.executor.set_input(id, array)
             self._given.add(id)
 
-    def ready(self) -> Loaded:
+    def check(self) -> None:
         require_inputs(self._given, self._inputs)
-        return self.loaded
+
+    def execute(self) -> Sequence[str]:
+        """Returns the names of the outputs."""
+        self._loaded.executor.execute()
+        return self._loaded.compiled.outputs
 
 
 class DynamicInputs:
-    def __init__(self, shapes: ShapeCache) -> None:
-        self.loaded: Loaded | None = None
-        self._shapes, self._declared = shapes, shapes.specialiser.template.inputs
-        self._arrays: dict[str, Array] = {}
-        self._have_changed = False
+    def __init__(self, cache: ShapeCache, queue: Queue) -> None:
+        self.regions: Sequence[Loaded] = []
+        self._cache, self._queue, self._declared = cache, queue, cache.specialiser.template.inputs
+        self._operands: dict[str, Operand] = {}
+        self._borrowed: list[Operand] = []
+        """Those whose arrays are still the caller's."""
+        self._first: tuple[Loaded, Scope] | None = None
+        self._run: Run | None = None
+
+    @property
+    def draws_noise(self) -> bool:
+        """A later region may, and is not compiled yet."""
+        assert self._first
+        compiled = self._first[0].compiled
+        return bool(compiled.then or (compiled.executable and compiled.executable.draws_noise))
 
     def take(self, inputs: Mapping[str, ArrayLike], complete: bool) -> None:
-        arrays = {id: array.copy() for id, array in declared_inputs(inputs, self._declared).items()}
+        """If they are `complete`, `execute` follows at once."""
+        operands = {
+            id: Operand(
+                self._declared[id].dtype,
+                array.shape,
+                array if complete else array.copy(),
+                sizes=declared_sizes(self._declared[id], array.shape),
+            )
+            for id, array in declared_inputs(inputs, self._declared).items()
+        }
+        self._first = None
         if complete:
-            self.loaded = self._shapes.ready_for(arrays)
-        self._arrays |= arrays
-        self._have_changed = not complete
+            self._first, self._borrowed = self._checked(operands), list(operands.values())
+        self._operands |= operands
 
-    def ready(self) -> Loaded:
-        if self._have_changed or self.loaded is None:
-            self.loaded, self._have_changed = self._shapes.ready_for(self._arrays), False
-        return self.loaded
+    def check(self) -> None:
+        self._first = self._first or self._checked(self._operands)
+
+    def execute(self) -> Sequence[str]:
+        """Returns the names of the outputs."""
+        assert self._first
+        first, self._first, self._run = self._first, None, None
+        run = Run(self._cache, self._queue)
+        try:
+            run.start(*first)
+        finally:
+            for operand in self._borrowed:
+                _detach(operand)
+            self._borrowed = []
+        self._run, self.regions = run, [*run.regions]
+        return run.last.compiled.outputs
+
+    def output(self, name: str) -> Array:
+        assert self._run
+        return self._run.output(name)
+
+    def _checked(self, operands: Mapping[str, Operand]) -> tuple[Loaded, Scope]:
+        shapes = settled_shapes({id: operand.shape for id, operand in operands.items()}, self._declared)
+        # One that is missing has a fixed shape, and may turn out not to be read.
+        ports: Scope = {
+            id: operands.get(id) or Operand(self._declared[id].dtype, shapes[id]) for id in shapes
+        }
+        loaded = checked_region(self._cache, (), ports)
+        if loaded.compiled.executable:
+            require_inputs(operands, loaded.executable.inputs)
+        return loaded, dict(operands)
+
+
+def _detach(operand: Operand) -> None:
+    """Lets go of the caller's array. Integers stay on the host, where their range is checked."""
+    assert operand.array is not None
+    is_bulk = operand.dtype in FLOATS and operand.array.size > _SMALL_INPUT
+    operand.array = None if is_bulk and operand.tensor else operand.array.copy()

@@ -1,42 +1,29 @@
-"""Compiles a template for one set of input shapes, or finds the result in the cache on disk."""
+"""Compiles a region of a template for a case, or finds the result in the cache on disk."""
 
 import sys
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
-import numpy as np
-
 from cldnn.frontend.template import Instance, Template
-from cldnn.jit.compiled import Compiled
+from cldnn.jit.case import Case
+from cldnn.jit.compiled import Compiled, Domain
+from cldnn.jit.generalising import Symbols
 from cldnn.kernel_selector.device import EngineType
 from cldnn.options import BuildOptions
-from cldnn.primitives.core.dtypes import Array, dtype_of
-from cldnn.primitives.core.layout import Shape
+from cldnn.primitives.core.dtypes import Array
 from cldnn.runtime.backend import Backend, DriverError
 from cldnn.storage import cache, mappings
 
 if TYPE_CHECKING:
     from cldnn.compiler.graph import Graph
 
-Shapes: TypeAlias = tuple[tuple[str, Shape], ...]
-
-
-@dataclass(frozen=True)
-class Case:
-    """All that an executable is specialised for."""
-
-    shapes: Shapes
-    decided: tuple[tuple[str, tuple[bytes, str, Shape] | None], ...] = ()
-    """The values that decide shapes, as far as they are known. One that is pinned has None."""
-
-    def deciding(self, id: str, value: Array | None) -> "Case":
-        held = None if value is None else (value.tobytes(), value.dtype.str, value.shape)
-        return replace(self, decided=(*self.decided, (id, held)))
+_FIXED = Symbols()
 
 
 def _is_extended() -> bool:
@@ -59,7 +46,7 @@ class Specialiser:
         options: BuildOptions,
         graph_of: "Callable[[Instance], Graph] | None" = None,
     ) -> None:
-        """`graph_of` makes another graph than the template's own, such as a training step."""
+        """`graph_of` makes another graph of the whole model than its own, such as a training step."""
         self.backend, self.template, self.options, self._graph_of = backend, template, options, graph_of
         self._constants = WeakValueDictionary[str, Array]()
         self._disk = None
@@ -70,13 +57,15 @@ class Specialiser:
 
             self._disk = ExecutableCache()
 
-    def compiled(self, case: Case, instance: Instance | None = None) -> Compiled[Any]:
+    def compiled(
+        self, case: Case, symbols: Symbols = _FIXED, instance: Instance | None = None
+    ) -> Compiled[Any]:
         """`instance` is the template's for this case, if it is at hand."""
         for constant in self._constants.values():
             mappings.release(constant)  # Those that this case does not share make room for its own.
-        key = self._key(case) if self._disk else ""
-        if (compiled := self._from_disk(key)) is None:
-            compiled = self._built(case, instance or self._instance(case))
+        key, compiled = self._from_disk(case, symbols)
+        if compiled is None:
+            compiled = self._built(case, symbols, instance)
             if self._disk:
                 self._disk.save(key, compiled)
                 # Mapped weights take the place of those in memory.
@@ -96,36 +85,62 @@ class Specialiser:
         instance = instance or self._instance(case)
         if self._graph_of:
             return self._graph_of(instance)
-        outputs = self._options_for(instance).outputs or instance.outputs
-        return pipeline.checked_graph(instance.primitives, replace(self.options, outputs=outputs))
+        outputs = (instance.is_whole and self.options.outputs) or instance.outputs
+        graph = pipeline.checked_graph(instance.primitives, replace(self.options, outputs=outputs))
+        return replace(graph, is_region=not instance.is_whole)
 
     def _instance(self, case: Case) -> Instance:
-        arrays = {id: held and np.frombuffer(held[0], held[1]).reshape(held[2]) for id, held in case.decided}
-        return self.template.instance(dict(case.shapes), arrays)
+        return self.template.instance(case.shapes, case.region(self.options.outputs, bool(self._graph_of)))
 
-    def _options_for(self, instance: Instance) -> BuildOptions:
-        return replace(self.options, outputs=None, kernels=None) if instance.wanted else self.options
+    def _built(self, case: Case, symbols: Symbols, instance: Instance | None) -> Compiled[Any]:
+        if not any(symbols.names):
+            return replace(self._stated(case, instance)(), domain=Domain(case.numbers))
+        from cldnn.jit.symbolic import SymbolicCompile
 
-    def _built(self, case: Case, instance: Instance) -> Compiled[Any]:
+        return SymbolicCompile(case, symbols, self._stated).result()
+
+    def _stated(self, case: Case, instance: Instance | None = None) -> Callable[[], Compiled[Any]]:
+        """Imports and validates. Returns the rest of the compile."""
+        instance = instance or self._instance(case)
+        has_work = instance.is_whole or instance.outputs or self._graph_of
+        return partial(self._finished, instance, self.graph(case, instance) if has_work else None)
+
+    def _finished(self, instance: Instance, graph: "Graph | None") -> Compiled[Any]:
         from cldnn.jit.building import build
 
-        compiled: Compiled[Any] = Compiled(None)
-        if self._graph_of or instance.wanted not in (*self.template.inputs, *dict(case.decided)):
-            graph = self.graph(case, instance)
-            compiled = build(graph, self._options_for(instance), self.backend, self._constants)
-        empty = {name: (dtype_of(array), array.shape) for name, array in instance.empty.items()}
-        return replace(compiled, empty=empty, wanted=instance.wanted, pins=instance.pins)
+        options, compiled = self.options, Compiled[Any](None)
+        if graph and graph.is_region:
+            kernels = {
+                id: name
+                for id, name in (options.kernels or {}).items()
+                if id in graph and not graph[id].is_source
+            }
+            options = replace(options, kernels=kernels)
+        if graph:
+            compiled = build(graph, options, self.backend, self._constants)
+        outputs = graph.outputs if graph and instance.is_whole else instance.model_outputs
+        return replace(compiled, results=dict(instance.results), then=instance.then, outputs=tuple(outputs))
 
-    def _from_disk(self, key: str) -> Compiled[Any] | None:
-        if self._disk and (compiled := self._disk.load(key)):
-            with suppress(DriverError):
-                if compiled.executable is None or self.backend.build(compiled.executable.steps) is None:
-                    return compiled
-        return None
+    def _from_disk(self, case: Case, symbols: Symbols) -> tuple[str, Compiled[Any] | None]:
+        """The key that it belongs under, and what is there."""
+        if not self._disk:
+            return "", None
+        fixed = [None if name else number for name, number in zip(symbols.names, case.numbers, strict=False)]
+        # Where the first entry for these names has other guards, the case has an entry of its own.
+        for numbers in [fixed] * any(symbols.names) + [[*case.numbers]]:
+            key = self._key(case.place, case.ports, numbers, any(symbols.names) and symbols)
+            if (compiled := self._disk.load(key)) is None:
+                break
+            if compiled.domain.values_for(case.numbers) is not None:
+                with suppress(DriverError):
+                    if compiled.executable is None or self.backend.build(compiled.executable.steps) is None:
+                        return key, compiled
+                break
+        return key, None
 
-    def _key(self, case: Case) -> str:
+    def _key(self, *parts: object) -> str:
         tuning = None
         with suppress(OSError):  # Compiling reports it.
             tuning = self.options.tuning and Path(self.options.tuning).read_bytes()
         device = self.backend.description
-        return cache.key_of(self.template.digest, case, self.options, tuning, device, cache.package_digest())
+        return cache.key_of(self.template.digest, parts, self.options, tuning, device, cache.package_digest())

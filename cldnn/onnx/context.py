@@ -1,7 +1,8 @@
 """What rules build with: a builder that speaks in values, and that can evaluate those which decide shapes."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import islice
 from typing import Any
 
@@ -10,25 +11,30 @@ from numpy.typing import ArrayLike
 
 from cldnn.compiler.passes.constant_folding import ConstantFolder
 from cldnn.onnx.functions import Functions
-from cldnn.onnx.value import Double, Value, empty
-from cldnn.primitives import Data, Dropout, InputLayout, Reshape
+from cldnn.onnx.value import Double, Unlisted, Value, empty
+from cldnn.primitives import Data, Dropout, Reshape
 from cldnn.primitives.core.builder import Builder
 from cldnn.primitives.core.dtypes import Array, DType, dtype_of
 from cldnn.primitives.core.errors import Error
 from cldnn.primitives.core.formulas import Combine, identity
 from cldnn.primitives.core.primitive import NodeId, Primitive
+from cldnn.primitives.core.sizes import LARGEST_SIZE, is_symbolic
 from cldnn.primitives.core.sources import Source
-from cldnn.primitives.expr.expression import Expr, Operand, Read
+from cldnn.primitives.expr.expression import Expr, Operand, Read, call, coordinates, number, row_major, select
+from cldnn.primitives.expr.size_arithmetic import NotASizeError, settled
 from cldnn.primitives.ops.eltwise import broadcast
 
 _MOST_DECIDING_VALUES = 2**20
+MOST_SIZES = 64
+"""In a tensor that is followed symbolically, as a shape is."""
 
 
 class UndecidedError(Exception):
-    """The import cannot go on until a run has computed a node."""
+    """The import cannot go on until a run has computed `value`, or has counted a sequence's items."""
 
-    def __init__(self, id: NodeId, pins: bool) -> None:
-        self.id, self.pins = id, pins
+    def __init__(self, value: Value | Unlisted | None, key: str = "") -> None:
+        """None asks the host to run the node's subgraphs. `key` is a name for a value that has none."""
+        self.value, self.key = value, key
 
 
 class Context:
@@ -41,15 +47,22 @@ class Context:
     def __init__(
         self,
         reserved: Iterable[NodeId],
-        decided: Mapping[NodeId, Array | None],
+        given: Callable[[str], Value | None],
         functions: Functions,
         trainable: Collection[NodeId],
     ) -> None:
+        """`given` finds a value that an earlier region has computed."""
         self.functions = functions
+        self.may_end_region = False
+        """Whether the host can run the current node's subgraphs."""
         self.builder = Builder(reserved, expands=False)
         self.batch_change: tuple[int, int] | None = None
         """The batch size that the model was exported for, and the one that a trainer needs."""
-        self._decided = decided
+        self._given, self._keys = given, Counter[str]()
+        self.pinned_values: dict[str, Value] = {}
+        """Those of the current node, which the next region is given if this one ends there."""
+        self._sized: set[NodeId] = set()
+        """The constants that follow from symbolic sizes."""
         self._constants: set[NodeId] = set()
         self._trained = set(trainable)
         """The weights to train, and the constants that follow from them."""
@@ -69,7 +82,9 @@ class Context:
         return self.value(self.builder.add(kind, *map(_as_ids, arguments), **keywords))
 
     def constant(self, values: ArrayLike, dtype: DType | None = None) -> Value:
-        array = np.asarray(values, dtype.numpy if dtype else None)
+        if (array := settled(np.asarray(values))).dtype == object:
+            return self._of_sizes(array, dtype or DType.i64)
+        array = np.asarray(array, dtype.numpy if dtype else None)
         return self.add(Data, array) if array.size else empty(array.shape, dtype_of(array))
 
     def tensor(self, array: Array) -> Value:
@@ -110,22 +125,40 @@ class Context:
         return empty(shape, x.dtype) if not x.size and 0 in shape else self.add(Reshape, x, shape)
 
     def evaluate(self, value: Value) -> Array:
-        """Its values. If they depend on the inputs, the network is specialised for them."""
-        if value.size > _MOST_DECIDING_VALUES:
+        """Its values, as numbers. If they depend on the inputs, the network is specialised for them."""
+        array = self.evaluate_sizes(value)
+        return array.astype(np.int64) if array.dtype == object else array
+
+    def evaluate_sizes(self, value: Value) -> Array:
+        """Its values, of which integers may be symbolic. If the data decides them, the region ends here."""
+        key = self._next_key()
+        if int(value.size) > _MOST_DECIDING_VALUES:
             raise Error(f"it takes at most {_MOST_DECIDING_VALUES:,} sizes or settings, not {value.size:,}")
-        if (array := self.folded(value)) is not None:
-            return array
-        if (array := self._decided.get(value.id)) is None:
-            raise UndecidedError(value.id, pins=False)
+        if (array := self.symbolic(value)) is None and (
+            array := self.symbolic(self._given(key) or value)
+        ) is None:
+            raise UndecidedError(value, key)
+        self.pinned_values[key] = self._given(key) or value
         return array
 
     def pinned(self, value: Value) -> Value:
-        """Has it computed once and handed on, so that it cannot disagree with a shape that it decides."""
-        if self.folded(value) is None:
-            if value.id not in self._decided:
-                raise UndecidedError(value.id, pins=True)
-            self.builder.primitives[value.id] = InputLayout(value.id, self.builder[value.id])
+        """Has it computed once and handed on, if the region ends later in this rule."""
+        key = self._next_key()
+        self.pinned_values[key] = value = self._given(key) or value
         return value
+
+    def simplified(self, value: Value) -> Value:
+        """What follows from the sizes is worked out at once: much of it turns out not to depend on them."""
+        self._classify()
+        is_small = not is_symbolic(value.size) and 0 < value.size <= MOST_SIZES
+        is_new = value.node in self._sized and value.node not in self.evaluated
+        array = self.symbolic(value) if is_small and is_new else None
+        return value if array is None else self.constant(array, value.dtype)
+
+    def is_constant(self, id: NodeId) -> bool:
+        """Whether it depends on nothing but constants and sizes."""
+        self._classify()
+        return id in self._constants
 
     def known(self, value: Value) -> Array | None:
         """For a rule that can do without: as `folded`, but None where that would freeze a weight."""
@@ -135,7 +168,14 @@ class Context:
         )
 
     def folded(self, value: Value) -> Array | None:
-        """Its values, if they are the same for all inputs of these shapes, and not too much for the host."""
+        """Its values, if they are the same in every run, and not too much for the host."""
+        array = self.symbolic(value)
+        return None if array is None or array.dtype == object else array
+
+    def symbolic(self, value: Value) -> Array | None:
+        """As `folded`, but an array of objects where they follow from symbolic sizes."""
+        if is_symbolic(*value.shape):
+            return None
         if isinstance(value, Double):
             return None if (bits := self.folded(value.bits)) is None else np.asarray(bits).view(np.float64)
         if not value.size:
@@ -163,7 +203,32 @@ class Context:
         if isinstance(primitive, Data):
             self._folder.note_stored(self.builder[primitive.id])
             return primitive.values
-        return self._folder.fold(primitive, self.evaluated, self.builder.layouts)
+        layouts = self.builder.layouts
+        if any(is_symbolic(*layouts[id].shape) for id in (primitive.id, *primitive.dependencies)):
+            return None
+        try:
+            folded = self._folder.fold(primitive, self.evaluated, layouts)
+        except NotASizeError:
+            return None
+        if folded is None or folded.dtype != object:
+            return folded
+        return folded if is_symbolic(*folded.flat) else folded.astype(layouts[primitive.id].dtype.numpy)
+
+    def _of_sizes(self, array: Array, dtype: DType) -> Value:
+        # Kernels take sizes in 32 bits.
+        first, *others = (x if -LARGEST_SIZE <= x <= LARGEST_SIZE else int(x) for x in array.flat)
+        position, term = row_major(coordinates(array.ndim), array.shape), number(first)
+        for at, size in enumerate(others, 1):
+            term = select(call("eq", position, at), size, term)
+        value = self.compute(term, array.shape, dtype)
+        self.evaluated[value.id] = array
+        self._sized.add(value.id)
+        return value
+
+    def _next_key(self) -> str:
+        """The same in each import of a node, whatever its sizes."""
+        self._keys[self.builder.scope] += 1
+        return f"{self.builder.scope}@{self._keys[self.builder.scope]}"
 
     def _classify(self) -> None:
         primitives = self.builder.primitives
@@ -173,6 +238,8 @@ class Context:
             varies = isinstance(primitive, Source | Dropout) and not isinstance(primitive, Data)
             if not varies and self._constants.issuperset(primitive.dependencies):
                 self._constants.add(primitive.id)
+                if not self._sized.isdisjoint(primitive.dependencies):
+                    self._sized.add(primitive.id)
                 if not self._trained.isdisjoint(primitive.dependencies):
                     self._trained.add(primitive.id)
         self._classified = len(primitives)

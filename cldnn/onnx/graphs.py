@@ -60,7 +60,7 @@ def sort_nodes(graph: onnx.GraphProto | onnx.FunctionProto) -> None:
     for position, node in enumerate(graph.node):
         for subgraph in subgraphs(node):
             sort_nodes(subgraph)
-        read = _names_read(node).difference(node.output)
+        read = names_read(node).difference(node.output)
         dag.add_node(position)
         dag.add_edges_from((makers[name], position) for name in read if name in makers)
     if not nx.is_directed_acyclic_graph(dag):
@@ -71,11 +71,11 @@ def sort_nodes(graph: onnx.GraphProto | onnx.FunctionProto) -> None:
     graph.node.extend(ordered)
 
 
-def _names_read(node: onnx.NodeProto) -> set[str]:
+def names_read(node: onnx.NodeProto) -> set[str]:
     """Its inputs, and what its subgraphs take from outside. Their own names hide the outer ones."""
     names = set(node.input)
     for graph in subgraphs(node):
-        read = {value.name for value in graph.output}.union(*map(_names_read, graph.node))
+        read = {value.name for value in graph.output}.union(*map(names_read, graph.node))
         given = (*(value.name for value in graph.input), *(tensor.name for tensor in graph.initializer))
         names |= read.difference(given, *(inner.output for inner in graph.node))
     return names

@@ -10,8 +10,8 @@ from cldnn.onnx.model import Model
 from cldnn.onnx.stored import ModelFiles
 from cldnn.onnx.template import ModelTemplate
 from cldnn.primitives.core.arguments import flag, sequence
+from cldnn.primitives.core.declared import narrowed_inputs
 from cldnn.primitives.core.errors import Error, no_such
-from cldnn.primitives.core.sizes import narrowed_inputs
 
 
 def load(source: object, shapes: object, trainable: object) -> ModelTemplate:

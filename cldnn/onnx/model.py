@@ -2,19 +2,21 @@
 
 from collections.abc import Mapping
 from copy import deepcopy
+from functools import cached_property
 
 import numpy as np
 import onnx
 from onnx import numpy_helper
 
+from cldnn.onnx.blocks import Block
 from cldnn.onnx.functions import Functions
 from cldnn.onnx.graphs import bodies_of, opsets_of, sort_nodes, unify_domains
 from cldnn.onnx.support import require_support
 from cldnn.onnx.tensors import DTYPES, array_of
 from cldnn.primitives import Data
+from cldnn.primitives.core.declared import Declared
 from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.errors import Error
-from cldnn.primitives.core.sizes import Declared
 
 
 class Model:
@@ -47,6 +49,10 @@ class Model:
             *stored,
             *(name for node in self.proto.graph.node for name in node.output),
         }
+
+    @cached_property
+    def main(self) -> Block:
+        return Block(self.proto.graph, [*self.weights, *self.doubles], list(self.inputs))
 
     def with_weights(self, changed: Mapping[str, Array]) -> onnx.ModelProto:
         proto = deepcopy(self.proto)

@@ -11,16 +11,17 @@ import numpy as np
 import onnx
 from onnx import defs, helper, numpy_helper, shape_inference
 
-from cldnn.onnx.context import Context
+from cldnn.onnx.context import Context, UndecidedError
 from cldnn.onnx.doubles import apply_rule
 from cldnn.onnx.functions import body_of
 from cldnn.onnx.graphs import name_of, opsets_of, subgraphs
 from cldnn.onnx.rule import Rule, rule_of, schema_of
 from cldnn.onnx.support import gaps_of
 from cldnn.onnx.tensors import DTYPES, array_of
-from cldnn.onnx.value import Items, Value, empty
+from cldnn.onnx.value import Items, SizeInput, Unlisted, Value, empty
 from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.errors import Error, node_error
+from cldnn.primitives.core.sizes import is_symbolic
 
 Scope: TypeAlias = MutableMapping[str, Any]
 """The `Value`, `Items` or None behind each name."""
@@ -32,8 +33,12 @@ _FROM_ARRAY: dict[object, Callable[[Array], Any]] = {
     list[float]: lambda array: array.astype(np.float64).ravel().tolist(),
     int: lambda array: int(array.item()),
     float: lambda array: float(array.item()),
-    bool: lambda array: bool(array.item()),
+    bool: lambda array: bool(array.item() > 0 if array.dtype == object else array.item()),
+    SizeInput: lambda array: _as_sizes(array).item(),
+    list[SizeInput]: lambda array: _as_sizes(array).ravel().tolist(),
 }
+_TAKING_EMPTY_TENSORS = {"Concat", "Shape", "Size", "Identity", "Reshape"}
+_SYMBOLIC_KINDS = bool, SizeInput, list[SizeInput]
 
 
 def import_nodes(
@@ -71,8 +76,14 @@ def _import_node(
     rule, opset = rule_of(node), opsets.get(node.domain, 0)
     assert rule is not None
     schema = schema_of(node, opset)
+    g.builder.scope = next(filter(None, node.output), node.op_type)
+    _require_listed(node, inputs)
     kinds = [_FROM_ARRAY.get(rule.input_kind(position)) for position in range(len(inputs))]
-    arrays = {at: g.evaluate(input) for at, input in enumerate(inputs) if kinds[at] and input is not None}
+    arrays = {
+        at: (g.evaluate_sizes if rule.input_kind(at) in _SYMBOLIC_KINDS else g.evaluate)(input)
+        for at, input in enumerate(inputs)
+        if kinds[at] and input is not None
+    }
     if schema and (outputs := _empty_outputs(node, schema, inputs, arrays)):
         return outputs
 
@@ -81,9 +92,20 @@ def _import_node(
         arguments.pop()
     keywords = _keywords(g, node, rule, schema, scope, opsets)
     g.operator, g.version, g.outputs = node.op_type, schema.since_version if schema else 1, len(node.output)
-    g.builder.scope = next(filter(None, node.output), node.op_type)
     made = apply_rule(g, rule.function, inputs, arguments, keywords)
-    return made if isinstance(made, list) else [made]
+    return [g.simplified(x) if type(x) is Value else x for x in (made if isinstance(made, list) else [made])]
+
+
+def _as_sizes(array: Array) -> Array:
+    return array if array.dtype == object else array.astype(np.int64)
+
+
+def _require_listed(node: onnx.NodeProto, inputs: Sequence[Any]) -> None:
+    only_appends = node.op_type == "SequenceInsert" and not any(inputs[2:])
+    if not (only_appends or node.op_type in ("Identity", "Loop")):
+        for item in (item for input in inputs if isinstance(input, tuple) for item in input):
+            if isinstance(item, Unlisted):
+                raise UndecidedError(item)
 
 
 def _keywords(
@@ -187,6 +209,10 @@ def _empty_outputs(
     tensors = {at: input for at, input in given.items() if type(input) is Value}
     if all(input.size for input in tensors.values()) or len(tensors) < len(given) or any(subgraphs(node)):
         return []
+    if any(array.dtype == object for array in arrays.values()) or any(
+        is_symbolic(*x.shape) for x in tensors.values()
+    ):
+        return _empty_outputs_by_rule(node, tensors)
     numbered = _numbered(node, inputs)
     data = {numbered.input[at]: numpy_helper.from_array(array) for at, array in arrays.items()}
     with suppress(shape_inference.InferenceError, onnx.checker.ValidationError, KeyError):
@@ -201,6 +227,14 @@ def _empty_outputs(
     return []
 
 
+def _empty_outputs_by_rule(node: onnx.NodeProto, tensors: Mapping[int, Value]) -> list[Value | None]:
+    """ONNX's inference takes numbers, so it is used only where the rule takes no empty tensor itself."""
+    if node.op_type not in _TAKING_EMPTY_TENSORS and not next(iter(tensors.values())).size:
+        for size in (size for x in tensors.values() for size in x.shape):
+            int(size)
+    return []
+
+
 def _inferred_value(type: onnx.TypeProto.Tensor) -> Value:
     """Without a node, and with -1 for a size that is unknown."""
     sizes = (dim.dim_value if dim.HasField("dim_value") else -1 for dim in type.shape.dim)
@@ -208,4 +242,5 @@ def _inferred_value(type: onnx.TypeProto.Tensor) -> Value:
 
 
 def _type_of(value: Value) -> onnx.TypeProto:
-    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype.numpy), value.shape)
+    shape = [str(size) if is_symbolic(size) else size for size in value.shape]
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype.numpy), shape)

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from cldnn.frontend.template import Instance, Template
+from cldnn.frontend.template import WHOLE, Instance, Region, Template
 from cldnn.onnx.protobuf_wire import external_data_error
+from cldnn.primitives.core.declared import Declared, narrowed_inputs
 from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.errors import Error
 from cldnn.primitives.core.layout import Shape
 from cldnn.primitives.core.primitive import NodeId, Primitive
-from cldnn.primitives.core.sizes import Declared, narrowed_inputs
 from cldnn.storage import cache
 from cldnn.storage.files import checked_path
 from cldnn.storage.snapshots import Snapshot
@@ -110,8 +110,8 @@ class StoredTemplate(Template):
         self.files, self.digest = files, files.digest
         self.inputs = narrowed_inputs(files.inputs, shapes)
 
-    def instance(self, shapes: Mapping[NodeId, Shape], decided: Mapping[NodeId, Array | None]) -> Instance:
-        return self._parsed().instance(shapes, decided)
+    def instance(self, shapes: Mapping[NodeId, Shape], region: Region = WHOLE) -> Instance:
+        return self._parsed().instance(shapes, region)
 
     def extended(self, primitives: Sequence[Primitive]) -> Template:
         return self._parsed().extended(primitives) if primitives else self

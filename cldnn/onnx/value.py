@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Self, TypeAlias
+from typing import Annotated, Self, TypeAlias
 
 from cldnn.primitives.core.dtypes import FLOATS, DType
 from cldnn.primitives.core.errors import Error
@@ -64,8 +64,17 @@ class Double(Value):
         return Value(self.node, self.shape, self.dtype)
 
 
+@dataclass(frozen=True)
+class Unlisted:
+    """Stands in a sequence for the items of one from an earlier region, however many they are."""
+
+    name: str
+
+
 Items: TypeAlias = tuple[Value, ...]
-"""An ONNX sequence. Its length is known on import."""
+"""An ONNX sequence. Only a rule that appends to one sees an `Unlisted` in it."""
+SizeInput: TypeAlias = Annotated[int, "may be symbolic"]
+"""For a rule's input that may be known only at run time. A plain `int` has the network specialised for it."""
 
 Body: TypeAlias = Callable[[Sequence[Value | None]], list[Value]]
 """A subgraph or a function: calling it imports it once more."""

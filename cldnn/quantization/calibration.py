@@ -43,8 +43,8 @@ def quantize(
 
 
 def _specialised(template: Template, batch: Mapping[str, ArrayLike]) -> Instance:
-    shapes = settled_shapes(declared_inputs(batch, template.inputs), template.inputs)
-    return template.instance(shapes, {}).static("quantise")
+    given = {id: array.shape for id, array in declared_inputs(batch, template.inputs).items()}
+    return template.instance(settled_shapes(given, template.inputs)).static("quantise")
 
 
 def _observe(

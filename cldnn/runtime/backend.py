@@ -17,7 +17,14 @@ BoundKernel: TypeAlias = Any
 Event: TypeAlias = Any
 """These three are the backend's own. The runtime only hands them back."""
 
-Argument: TypeAlias = Buffer | np.int32
+
+class Words(NamedTuple):
+    """A struct that a kernel takes by value. Its owner changes the array, and then calls `Backend.resize`."""
+
+    values: Array
+
+
+Argument: TypeAlias = Buffer | np.int32 | Words
 
 
 class DriverError(Error):
@@ -71,6 +78,9 @@ class Queue(Protocol):
         """The buffer's own memory, if the host can reach it."""
 
     def upload(self, buffer: Buffer, array: Array) -> None: ...
+    def copy(self, target: Buffer, offset: int, source: Buffer, nbytes: int) -> None:
+        """The start of `source`, to so many bytes into `target`."""
+
     def download(self, buffer: Buffer, layout: Layout, into: Array | None = None) -> Pending:
         """To a new row-major array, or `into` one that lies in the layout's format."""
 
@@ -98,7 +108,15 @@ class Backend(Protocol):
     def build(self, steps: Iterable[Step[Any]]) -> int | None:
         """Readies their kernels. Returns the lowest work-group limit that any of them exceeds."""
 
-    def bind(self, step: Step[Any], arguments: Sequence[Argument]) -> BoundKernel: ...
+    def bind(self, step: Step[Any], arguments: Sequence[Argument], items: Array | None = None) -> BoundKernel:
+        """If the step's groups are symbolic, each launch reads its number of work items from `items`."""
+
+    def rebind(self, kernel: BoundKernel, position: int, buffer: Buffer) -> None:
+        """Replaces one argument for later launches."""
+
+    def resize(self, kernels: Sequence[BoundKernel]) -> None:
+        """Gives later launches the current values of their `Words`."""
+
     def chains(self, steps: Sequence[Step[Any]], arguments: Sequence[Sequence[Argument]]) -> list[Chain]:
         """Launches that each do several neighbouring steps, where the device can join them."""
 

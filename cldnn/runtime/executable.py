@@ -1,10 +1,12 @@
 """What the compiler gives, and all that the runtime reads. It is plain data, so it can be cached or sent."""
 
 from dataclasses import dataclass, field
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
+from cldnn.primitives.core.arrays import Interval
 from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.layout import Layout
+from cldnn.primitives.core.sizes import Dim
 
 K = TypeVar("K")
 """A kernel, in the form that the backend takes."""
@@ -14,7 +16,7 @@ K = TypeVar("K")
 class BufferSpec:
     """Memory for the tensors of one run, unless it has `contents` or is a `variable`."""
 
-    nbytes: int
+    nbytes: Dim
     contents: Array | None = field(default=None, repr=False)
     """A constant's bytes, packed as its kernels read them."""
     digest: str = ""
@@ -31,7 +33,7 @@ class Tensor:
 @dataclass(frozen=True)
 class Input:
     layout: Layout
-    allowed: range | None = None
+    allowed: Interval | None = None
     """The values that it may hold, if they are labels or indices."""
     is_read: bool = True
 
@@ -40,7 +42,7 @@ class Input:
 class Variable:
     layout: Layout
     initial: Array = field(repr=False)
-    allowed: range | None = None
+    allowed: Interval | None = None
 
 
 @dataclass(frozen=True)
@@ -50,15 +52,21 @@ class Scalar:
     value: int
 
 
+class Sizes(NamedTuple):
+    """Symbolic sizes that a kernel takes by value, as one struct of 32-bit words."""
+
+    values: tuple[Dim, ...]
+
+
 @dataclass(frozen=True)
 class Step(Generic[K]):
     """One launch."""
 
     node: str
     kernel: K
-    arguments: tuple[int | Scalar, ...] = ()
+    arguments: tuple[int | Scalar | Sizes, ...] = ()
     """An int is a buffer's number."""
-    groups: int = 1
+    groups: Dim = 1
     group_size: int = 1
     registers: int = 0
     """What a work item needs, where that may be unusually many."""
@@ -87,3 +95,5 @@ class Executable(Generic[K]):
     """Whether it reads the number of the run."""
     wants_chains: bool = False
     """Whether neighbouring steps are to share a launch."""
+    symbols: tuple[str, ...] = ()
+    """The named sizes that its layouts, buffers and steps may depend on."""

@@ -1,21 +1,42 @@
 """An executable with its memory allocated and its arguments bound, so that a run is only launches."""
 
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import groupby
+from itertools import compress, groupby
 from typing import Any
 
 import numpy as np
 
+from cldnn.primitives.core.arrays import Interval
 from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.errors import blaming
 from cldnn.primitives.core.layout import Layout, in_memory_order, logical_view
-from cldnn.runtime.backend import Argument, Backend, BoundKernel, Buffer, Chain, Event, Pending
-from cldnn.runtime.executable import Executable, OverflowFlags, Scalar, Step
+from cldnn.primitives.core.size_evaluation import Evaluator, evaluator
+from cldnn.primitives.core.sizes import Size, substituted
+from cldnn.runtime.backend import (
+    Argument,
+    Arrived,
+    Backend,
+    BoundKernel,
+    Buffer,
+    Chain,
+    Event,
+    Pending,
+    Words,
+)
+from cldnn.runtime.executable import Executable, Input, OverflowFlags, Scalar, Sizes, Step, Tensor
 from cldnn.runtime.forks import refuse_forked
+from cldnn.runtime.memory import DeviceTensor, Memory, capacity_for
+from cldnn.runtime.size_table import SizeTable
+
+_SPARE_MEMORIES = 2
+"""For each output. A loop that feeds one back in takes turns between two."""
 
 
 class Executor:
+    """If the executable has named sizes, `resize` comes before anything else."""
+
     def __init__(
         self,
         executable: Executable[Any],
@@ -24,45 +45,121 @@ class Executor:
         profiling: bool = False,
     ) -> None:
         """`given` holds, by number, the buffers that outlive it, such as constants and variables."""
-        self.executable = executable
+        self.executable, self._backend, self._profiling = executable, backend, profiling
         self._queue = queue = backend.queue(profiling)
-        self.buffers = [
-            given[number] if number in given else queue.allocate(spec.nbytes)
+        self._memories = [
+            Memory(
+                queue, self._capacity(0) if isinstance(spec.nbytes, Size) else spec.nbytes, given.get(number)
+            )
             for number, spec in enumerate(executable.buffers)
         ]
-        self._kernels = [self._bound(step, backend) for step in executable.steps]
-        self._chains = [Chain(range(at, at + 1), kernel) for at, kernel in enumerate(self._kernels)]
-        if executable.wants_chains and not profiling:
-            for chain in reversed(
-                backend.chains(executable.steps, [*map(self._arguments, executable.steps)])
-            ):
-                self._chains[chain.steps.start : chain.steps.stop] = [chain]
-        self._launches = [chain.kernel for chain in self._chains]
-        self._events: list[Event] | None = None
+        self._buffers = [memory.buffer for memory in self._memories]
+        """Those that the kernels are bound to. An input's may be another executor's."""
+        self._spares = defaultdict[int, list[Memory]](list)
+        self._written = [
+            *{executable.tensors[id].buffer for id in executable.outputs.values()} - given.keys()
+        ]
+        self._table = SizeTable(executable) if executable.symbols else None
+        self._values: Sequence[int] | None = None
+        self._known: dict[int, int] = {}
+        self._layouts: dict[str, Layout] = {}
 
-        ends = ((id, executable.tensors.get(id)) for id in (*executable.inputs, *executable.outputs.values()))
-        self._views = {
-            id: queue.view(self.buffers[tensor.buffer], tensor.layout)
-            for id, tensor in ends
-            if tensor and tensor.buffer not in given
-        }
+        self._kernels = [self._bound(number) for number in range(len(executable.steps))]
+        self._is_active: Sequence[int] = [True] * len(self._kernels)
+        """A step with no work items is left out."""
+        self._launches: list[BoundKernel] | None = None
+        self._events: list[Event] | None = None
         self._is_idle = True  # No command that uses its buffers is under way.
         self._has_unseen_flags = False
         self._overflows: list[str] = []
         if flags := executable.overflow_flags:
             self._flags_layout = Layout("i32", "bfyx", (executable.buffers[flags.buffer].nbytes // 4,))
-            self._flags_view = queue.view(self.buffers[flags.buffer], self._flags_layout)
-            queue.upload(self.buffers[flags.buffer], np.zeros(self._flags_layout.shape, np.int32))
+            self._flags_view = self._memories[flags.buffer].view(self._flags_layout)
+            queue.upload(self._buffers[flags.buffer], np.zeros(self._flags_layout.shape, np.int32))
+        if not self._table:
+            self._launches = [chain.kernel for chain in self._chains]
+
+    @property
+    def buffers(self) -> Sequence[Buffer]:
+        return self._buffers
+
+    @property
+    def inputs(self) -> Mapping[str, Input]:
+        """At the current sizes."""
+        return {id: self.input(id) for id in self.executable.inputs}
+
+    def input(self, id: str) -> Input:
+        input = self.executable.inputs[id]
+        if self._table is None:
+            return input
+        allowed = input.allowed and Interval(*map(self.value_of, input.allowed))
+        return Input(self.layout(id), allowed, input.is_read)
+
+    def layout(self, id: str) -> Layout:
+        """At the current sizes."""
+        if id not in self._layouts:
+            executable = self.executable
+            layout = (executable.tensors.get(id) or executable.inputs[id]).layout
+            self._layouts[id] = (
+                layout.resized(tuple(map(self.value_of, layout.shape))) if self._table else layout
+            )
+        return self._layouts[id]
+
+    def value_of(self, size: int) -> int:
+        if not isinstance(size, Size):
+            return size
+        if size not in self._known:
+            self._known[size] = substituted(
+                size, dict(zip(self.executable.symbols, self._values or (), strict=True))
+            )
+        return self._known[size]
+
+    def resize(self, values: Sequence[int]) -> None:
+        """Sets the named sizes for later runs. If they change, the inputs have to be set again."""
+        if self._table is None or values == self._values:
+            return
+        self._values = None  # If anything fails, all is done again.
+        needed = self._table.update(values)
+        for number in np.flatnonzero(needed > self._capacities).tolist():
+            self._use(number, Memory(self._queue, self._capacity(int(needed[number]))))
+            self._capacities[number] = self._memories[number].nbytes
+            self._spares.pop(number, None)
+        is_active = [True] * len(self._kernels) if self._table.items.all() else self._table.items.tolist()
+        if is_active != self._is_active:
+            self._is_active, self._launches = is_active, None
+        self._backend.resize(self._kernels)
+        sizes, evaluate = self._interface_sizes
+        self._known, self._layouts, self._values = dict(zip(sizes, evaluate(values), strict=True)), {}, values
 
     def set_input(self, id: str, array: Array) -> None:
-        if self._is_idle and (view := self._views.get(id)) is not None:
+        tensor = self.executable.tensors[id]
+        memory = self._writable(tensor.buffer)
+        if not array.size:
+            return
+        if memory.was_borrowed:  # Another executor's run may still be reading it.
+            memory.was_borrowed = self._is_idle = False
+        if self._is_idle and (view := memory.view(self.layout(id))) is not None:
             refuse_forked()
             np.copyto(view, array)
         else:
-            tensor = self.executable.tensors[id]
-            self._queue.upload(self.buffers[tensor.buffer], in_memory_order(array, tensor.layout))
+            self._queue.upload(memory.buffer, in_memory_order(array, tensor.layout))
+
+    def borrow_input(self, id: str, tensor: DeviceTensor) -> None:
+        """Reads an input where it lies already. The caller keeps `tensor` until the run is enqueued."""
+        number = self.executable.tensors[id].buffer
+        tensor.memory.was_borrowed |= tensor.memory is not self._memories[number]
+        self._bind(number, tensor.memory.buffer)
+
+    def lend(self, id: str) -> DeviceTensor:
+        """An output, or an input that was set, which later runs leave as it is."""
+        return DeviceTensor(self._memories[self.executable.tensors[id].buffer], self.layout(id))
 
     def execute(self, repeats: int = 1) -> None:
+        for number in self._written:
+            if self._memories[number].tensors:
+                self._writable(number)
+        if self._launches is None:
+            self._launches = list(compress(self._kernels, self._is_active))
         self._is_idle, self._has_unseen_flags = False, True
         self._events = self._queue.launch(self._launches * repeats)
 
@@ -71,17 +168,16 @@ class Executor:
         tensors, downloads, launched = self.executable.tensors, {}, 0
         self._is_idle, self._events = False, []
         for due, id in sorted((self._last_uses.get(tensors[id].buffer, 0), id) for id in targets):
-            self._events += self._queue.launch(self._kernels[launched:due])
+            self._events += self._launch(slice(launched, due))
             downloads[id], launched = self.fetch(id, targets[id]), due
-        self._events += self._queue.launch(self._kernels[launched:])
+        self._events += self._launch(slice(launched, None))
         return downloads
 
     def node_by_node(self) -> Iterator[str]:
         """A run that pauses after each node, while its output can still be fetched."""
-        pairs = zip(self.executable.steps, self._kernels, strict=True)
-        for id, own in groupby(pairs, key=lambda pair: pair[0].node):
-            self._is_idle = False
-            self._queue.launch([kernel for _, kernel in own])
+        for id, own in groupby(enumerate(self.executable.steps), key=lambda pair: pair[1].node):
+            numbers, self._is_idle = [number for number, _ in own], False
+            self._launch(slice(numbers[0], numbers[-1] + 1))
             yield id
 
     def finish(self) -> None:
@@ -89,27 +185,40 @@ class Executor:
         self._is_idle = True
 
     def fetch(self, id: str, into: Array | None = None) -> Pending:
-        self._is_idle, tensor = False, self.executable.tensors[id]
-        return self._queue.download(self.buffers[tensor.buffer], tensor.layout, into)
+        if not (layout := self.layout(id)).size:
+            return Arrived(np.empty(layout.shape, layout.dtype.numpy))
+        self._is_idle = False
+        return self._queue.download(self._buffers[self.executable.tensors[id].buffer], layout, into)
 
     def read(self, id: str) -> Array:
-        if (view := self._views.get(id)) is not None:
+        flags, number, layout = (
+            self.executable.overflow_flags,
+            self.executable.tensors[id].buffer,
+            self.layout(id),
+        )
+        memory = self._memories[number]
+        view = memory.view(layout) if memory.buffer is self._buffers[number] else None
+        if view is not None and not self._is_idle:
             self.finish()
-        flags, tensor = self.executable.overflow_flags, self.executable.tensors[id]
         if flags and self._has_unseen_flags:
             words = self._collect_overflows(flags)
-            if tensor.buffer == flags.buffer:
-                stored = words.view(np.uint8)[: tensor.layout.nbytes].view(tensor.layout.dtype.numpy)
+            if number == flags.buffer:
+                stored = words.view(np.uint8)[: layout.nbytes].view(layout.dtype.numpy)
                 is_copy = words is not self._flags_view
-                return np.array(
-                    logical_view(stored, tensor.layout), order="C", copy=None if is_copy else True
-                )
+                return np.array(logical_view(stored, layout), order="C", copy=None if is_copy else True)
         return self.fetch(id).result() if view is None else np.array(view, order="C")
 
     def overflows(self) -> list[str]:
-        """After a `read`: the nodes that have overflowed f16 since it was last asked, in order."""
+        """Waits, and gives the nodes that have overflowed f16 since it was last asked, in order."""
+        if self._has_unseen_flags and (flags := self.executable.overflow_flags):
+            self._collect_overflows(flags)
         found, self._overflows = self._overflows, []
         return found
+
+    @property
+    def launched(self) -> list[Step[Any]]:
+        """The steps that a run launches, at the current sizes."""
+        return list(compress(self.executable.steps, self._is_active))
 
     def spans(self) -> list[tuple[float, float]]:
         """When each launch of the last run began and ended."""
@@ -117,20 +226,90 @@ class Executor:
 
     def timings(self) -> dict[str, float]:
         """The seconds that each node took in the last run."""
-        seconds: dict[str, float] = {}
-        for (start, end), step in zip(self.spans(), self.executable.steps, strict=True):
-            seconds[step.node] = seconds.get(step.node, 0) + end - start
+        seconds = dict.fromkeys((step.node for step in self.executable.steps), 0.0)
+        for (start, end), step in zip(self.spans(), self.launched, strict=True):
+            seconds[step.node] += end - start
         return seconds
 
     @cached_property
-    def _last_uses(self) -> dict[int | Scalar, int]:
+    def _chains(self) -> list[Chain]:
+        chains = [Chain(range(at, at + 1), kernel) for at, kernel in enumerate(self._kernels)]
+        if self.executable.wants_chains and not self._profiling:
+            steps = self.executable.steps
+            for chain in reversed(self._backend.chains(steps, [*map(self._arguments, steps)])):
+                chains[chain.steps.start : chain.steps.stop] = [chain]
+        return chains
+
+    @cached_property
+    def _capacities(self) -> Array:
+        return np.array([memory.nbytes for memory in self._memories], np.int64)
+
+    @cached_property
+    def _interface_sizes(self) -> tuple[Sequence[int], Evaluator]:
+        """The symbolic sizes of the inputs and outputs, and a function that gives their values."""
+        executable = self.executable
+        ends: list[Input | Tensor] = [
+            *executable.inputs.values(),
+            *(executable.tensors[id] for id in executable.outputs.values()),
+        ]
+        bounds = (bound for input in executable.inputs.values() for bound in input.allowed or ())
+        sizes = [
+            *{
+                x
+                for x in (*(size for end in ends for size in end.layout.shape), *bounds)
+                if isinstance(x, Size)
+            }
+        ]
+        return sizes, evaluator(executable.symbols, sizes)
+
+    @cached_property
+    def _uses(self) -> dict[object, list[tuple[int, int]]]:
+        """For each buffer, the steps that take it, and as which argument."""
+        uses = defaultdict[object, list[tuple[int, int]]](list)
+        for number, step in enumerate(self.executable.steps):
+            for position, argument in enumerate(step.arguments):
+                uses[argument].append((number, position))
+        return uses
+
+    @cached_property
+    def _last_uses(self) -> dict[object, int]:
         """How many steps have run when each buffer has been used for the last time."""
-        steps = enumerate(self.executable.steps, 1)
-        return {argument: count for count, step in steps for argument in step.arguments}
+        return {argument: uses[-1][0] + 1 for argument, uses in self._uses.items() if uses}
+
+    def _capacity(self, nbytes: int) -> int:
+        return capacity_for(nbytes, self._backend.description.max_allocation)
+
+    def _writable(self, number: int) -> Memory:
+        """A buffer's own memory, or a spare one if a tensor that was lent is still in that."""
+        memory = self._memories[number]
+        if memory.tensors:
+            spares = self._spares[number]
+            free = next((spare for spare in spares if not spare.tensors), None)
+            spares[:] = [memory, *(spare for spare in spares if spare is not free)][:_SPARE_MEMORIES]
+            memory, self._is_idle = free or Memory(self._queue, memory.nbytes), False
+        self._use(number, memory)
+        return memory
+
+    def _use(self, number: int, memory: Memory) -> None:
+        self._bind(number, memory.buffer)
+        self._memories[number] = memory
+
+    def _bind(self, number: int, buffer: Buffer) -> None:
+        if buffer is not self._buffers[number]:
+            self._buffers[number] = None  # If this is interrupted, it is done again.
+            for step, position in self._uses[number]:
+                self._backend.rebind(self._kernels[step], position, buffer)
+            self._buffers[number] = buffer
+            if self.executable.wants_chains:
+                vars(self).pop("_chains", None)
+                self._launches = [chain.kernel for chain in self._chains]
+
+    def _launch(self, steps: slice) -> list[Event]:
+        return self._queue.launch(list(compress(self._kernels[steps], self._is_active[steps])))
 
     def _collect_overflows(self, flags: OverflowFlags) -> Array:
         """Notes the flags that are raised, and lowers them. Returns their whole buffer."""
-        buffer, words = self.buffers[flags.buffer], self._flags_view
+        buffer, words = self._buffers[flags.buffer], self._flags_view
         if words is None:
             words = self._queue.download(buffer, self._flags_layout).result()
         else:
@@ -144,8 +323,16 @@ class Executor:
         return words
 
     def _arguments(self, step: Step[Any]) -> list[Argument]:
-        return [np.int32(x.value) if isinstance(x, Scalar) else self.buffers[x] for x in step.arguments]
+        def argument(given: int | Scalar | Sizes) -> Argument:
+            if isinstance(given, Sizes):
+                assert self._table
+                return Words(self._table.words[given])
+            return np.int32(given.value) if isinstance(given, Scalar) else self._buffers[given]
 
-    def _bound(self, step: Step[Any], backend: Backend) -> BoundKernel:
+        return [*map(argument, step.arguments)]
+
+    def _bound(self, number: int) -> BoundKernel:
+        step = self.executable.steps[number]
         with blaming(step.node):
-            return backend.bind(step, self._arguments(step))
+            items = self._table.items[number : number + 1] if self._table else None
+            return self._backend.bind(step, self._arguments(step), items)

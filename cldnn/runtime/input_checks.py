@@ -5,11 +5,11 @@ from collections.abc import Collection, Mapping
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cldnn.primitives.core.arrays import as_array, check_indices, convert
+from cldnn.primitives.core.arrays import Interval, as_array, check_indices, convert
+from cldnn.primitives.core.declared import Declared
 from cldnn.primitives.core.dtypes import FLOATS, Array, DType
 from cldnn.primitives.core.errors import Error, blaming, no_such, node_error
 from cldnn.primitives.core.layout import Layout, Shape
-from cldnn.primitives.core.sizes import Declared
 from cldnn.runtime.executable import Input
 
 
@@ -22,6 +22,9 @@ def arrays_by_id(inputs: Mapping[str, ArrayLike], known: Collection[str]) -> dic
     for id, values in inputs.items():
         if id not in known:
             raise no_such("input", id, known)
+        if type(values) is np.ndarray and values.dtype.kind in "biuf":
+            arrays[id] = values  # A decoder has a hundred inputs, and checking each would show.
+            continue
         with blaming(id):
             arrays[id] = as_array(values)
     return arrays
@@ -49,7 +52,7 @@ def require_inputs(given: Collection[str], inputs: Mapping[str, Input]) -> None:
         )
 
 
-def fitted(id: str, values: ArrayLike, layout: Layout, allowed: range | None = None) -> Array:
+def fitted(id: str, values: ArrayLike, layout: Layout, allowed: Interval | None = None) -> Array:
     with blaming(id):
         array = as_array(values)
         if array.shape != layout.shape:
@@ -66,21 +69,24 @@ def declared_inputs(inputs: Mapping[str, ArrayLike], declared: Mapping[str, Decl
     """For a topology with dynamic shapes: each array on its own fits what is declared."""
     arrays = arrays_by_id(inputs, declared)
     for id, array in arrays.items():
-        with blaming(id):
-            arrays[id] = convert(array, declared[id].narrowed(array.shape).dtype)
+        input = declared[id]
+        if array.dtype != input.dtype.numpy or not input.takes(array.shape):
+            with blaming(id):
+                arrays[id] = convert(array, input.narrowed(array.shape).dtype)
     return arrays
 
 
-def settled_shapes(arrays: Mapping[str, Array], declared: Mapping[str, Declared]) -> dict[str, Shape]:
+def settled_shapes(given: Mapping[str, Shape], declared: Mapping[str, Declared]) -> dict[str, Shape]:
     shapes: dict[str, Shape] = {}
     named: dict[str, tuple[int, str]] = {}
     for id, input in declared.items():
-        shape = arrays[id].shape if id in arrays else input.fixed_shape
+        shape = given.get(id, input.fixed_shape)
         if shape is None:
             raise node_error(id, f"the input is missing; give it an array of shape {input.shape}")
         shapes[id] = shape
         for name, size in zip(input.shape or (), shape, strict=False):
-            if isinstance(name, str) and name != Declared.ANY:
+            # Decoders are given any empty array as their first cache.
+            if isinstance(name, str) and name != Declared.ANY and 0 not in shape:
                 earlier, other = named.setdefault(name, (size, id))
                 if size != earlier:
                     raise node_error(
@@ -89,8 +95,8 @@ def settled_shapes(arrays: Mapping[str, Array], declared: Mapping[str, Declared]
     return shapes
 
 
-def made_up(dtype: DType, shape: Shape, allowed: range | None = None) -> Array:
+def made_up(dtype: DType, shape: Shape, allowed: Interval | None = None) -> Array:
     """An input for timing: random reals or, for integers and indices, ones where those are allowed."""
     if dtype in FLOATS and allowed is None:
         return np.asarray(np.random.default_rng(0).standard_normal(shape, np.float32), dtype.numpy)
-    return np.full(shape, 1 if allowed is None or 1 in allowed else 0, dtype.numpy)
+    return np.full(shape, 1 if allowed is None or allowed.start <= 1 < allowed.stop else 0, dtype.numpy)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from cldnn.compiler import pipeline, validation
 from cldnn.compiler.graph import Graph
 from cldnn.primitives import MutableData
+from cldnn.primitives.core.arrays import Interval
 from cldnn.primitives.core.builder import Builder
 from cldnn.primitives.core.dtypes import FLOATS, DType
 from cldnn.primitives.core.errors import no_such, node_error
@@ -107,7 +108,7 @@ class Step:
 
     def graph(self, outputs: Mapping[str, NodeId]) -> Graph:
         graph = validation.graph_of(self.builder, list(outputs.values()))
-        labels = {} if self._classes is None else {LABELS: range(self._classes)}
+        labels = {} if self._classes is None else {LABELS: Interval(0, self._classes)}
         return pipeline.trimmed(
             replace(
                 graph, outputs=outputs, index_ranges={**graph.index_ranges, **labels}, checks_overflow=False

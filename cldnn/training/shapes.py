@@ -4,8 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 
 from cldnn.compiler.graph import Graph
 from cldnn.frontend.template import Template
-from cldnn.jit.shape_cache import ShapeCache
-from cldnn.jit.specialiser import Case, Specialiser
+from cldnn.jit.case import Case
+from cldnn.jit.operands import declared_origins
+from cldnn.jit.shape_cache import Loaded, ShapeCache
+from cldnn.jit.specialiser import Specialiser
 from cldnn.options import BuildOptions
 from cldnn.primitives.core.errors import node_error
 from cldnn.primitives.core.layout import Shape
@@ -28,7 +30,7 @@ def case_for(template: Template, given: Mapping[str, Shape]) -> Case:
         shapes[id] = _shape_for(input.shape, given.get(id, ()))
         if 0 in shapes[id]:
             raise node_error(id, "the batch is empty; give at least one sample")
-    return Case(tuple(shapes.items()))
+    return Case.of(shapes)
 
 
 def _shape_for(declared: Sequence[int | str], given: Shape) -> Shape:
@@ -40,8 +42,12 @@ def _shape_for(declared: Sequence[int | str], given: Shape) -> Shape:
     return tuple(size_of(axis, size) for axis, size in enumerate(declared))
 
 
+def loaded_for(cache: ShapeCache, case: Case) -> Loaded:
+    return cache.loaded_for(case, lambda: declared_origins(case.shapes, cache.specialiser.template.inputs))
+
+
 def primitives_at(template: Template, case: Case) -> Sequence[Primitive]:
-    return template.instance(dict(case.shapes), {}).static("train").primitives
+    return template.instance(case.shapes).static("train").primitives
 
 
 def shape_cache(

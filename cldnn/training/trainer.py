@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike
 from cldnn.compiler import validation
 from cldnn.compiler.assemble import variables_of
 from cldnn.engine import Engine
+from cldnn.jit.case import Case
 from cldnn.jit.shape_cache import Loaded
-from cldnn.jit.specialiser import Case
 from cldnn.options import BuildOptions, options_from
 from cldnn.primitives import MutableData
 from cldnn.primitives.core.arguments import real
@@ -33,7 +33,7 @@ from cldnn.training import data_parallel, graphs
 from cldnn.training.checkpoint import Checkpoint
 from cldnn.training.losses import LABELS, Loss
 from cldnn.training.optimizers import Optimizer
-from cldnn.training.shapes import case_for, shape_cache
+from cldnn.training.shapes import case_for, loaded_for, shape_cache
 from cldnn.training.signals import deferred_signals
 from cldnn.training.step_loss import StepLoss, Unseen
 from cldnn.training.weights import warn_of_untrained
@@ -83,7 +83,7 @@ class Trainer:
     ) -> None:
         self._template = checked_topology(topology)._template()
         self._last_case = self._case({})
-        instance = self._template.instance(dict(self._last_case.shapes), {}).static("train")
+        instance = self._template.instance(self._last_case.shapes).static("train")
         primitives = list(instance.primitives)
         nodes = validation.inferred(primitives)
         for node in nodes.values():
@@ -114,7 +114,7 @@ class Trainer:
     def program(self) -> Program:
         """That of a step, at the last batch size used."""
         with self._lock:
-            return Program._of(self._steppers.specialiser, self._steppers[self._last_case])
+            return Program._of(self._steppers.specialiser, [loaded_for(self._steppers, self._last_case)])
 
     def step(self, inputs: Mapping[str, ArrayLike], labels: ArrayLike) -> StepLoss:
         """Enqueues one step. Only with `comm` does it wait, for the gradients of all ranks."""
@@ -125,7 +125,7 @@ class Trainer:
         """The topology's outputs and the loss's input, with running statistics and without dropout."""
         arrays = arrays_by_id(inputs, self._template.inputs)
         with self._lock:
-            loaded = self._predictors[self._case(arrays)]
+            loaded = loaded_for(self._predictors, self._case(arrays))
             loaded.set_inputs(arrays)
             loaded.executor.execute()
             return {name: loaded.output(name) for name in loaded.executable.outputs}
@@ -148,7 +148,7 @@ class Trainer:
     def timings(self) -> dict[str, float]:
         """The seconds that each node took on the device in the last step. It needs `profiling=True`."""
         with self._lock:
-            return self._steppers[self._last_case].executor.timings()
+            return loaded_for(self._steppers, self._last_case).executor.timings()
 
     def save(self, path: str | PathLike[str]) -> None:
         """Writes all that a later step depends on. An earlier file is replaced only by a whole new one."""
@@ -210,8 +210,8 @@ class Trainer:
     def _fed(self, inputs: Mapping[str, Any], run: int) -> Loaded:
         """The program for these inputs and labels, with all of them set."""
         case = self._case({id: inputs[id] for id in self._template.inputs if id in inputs})
-        loaded = self._steppers[case]
-        checked = complete_inputs(inputs, loaded.executable.inputs)
+        loaded = loaded_for(self._steppers, case)
+        checked = complete_inputs(inputs, loaded.executor.inputs)
         self._unseen.report()
         for id, array in checked.items():
             loaded.executor.set_input(id, array)

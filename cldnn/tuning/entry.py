@@ -8,7 +8,8 @@ from typing import Any
 from cldnn.compiler.graph import Graph
 from cldnn.engine import Engine, engine_of
 from cldnn.frontend.template import still_dynamic
-from cldnn.jit.specialiser import Case, Specialiser
+from cldnn.jit.case import Case
+from cldnn.jit.specialiser import Specialiser
 from cldnn.kernel_selector.device import EngineType
 from cldnn.network import Network
 from cldnn.options import BuildOptions, options_from
@@ -50,7 +51,7 @@ def tune(
         backend, options, graph = (
             program._specialiser.backend,
             program._specialiser.options,
-            program._stated_graph(),
+            program._stated_graphs()[-1],
         )
     else:
         backend, options = engine_of(device)._backend, options_from(build_options)
@@ -65,4 +66,4 @@ def tune(
 def _settled_graph(topology: Topology, backend: Backend, options: BuildOptions) -> Graph:
     if (instance := topology._instance()) is None:
         raise still_dynamic(topology._template())
-    return Specialiser(backend, topology._template(), options).graph(Case(()), instance)
+    return Specialiser(backend, topology._template(), options).graph(Case.of({}), instance)

@@ -8,8 +8,10 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from cldnn.kernel_selector.codegen.size_arguments import SizeArguments
 from cldnn.kernel_selector.ir.elements import Bound, Element
 from cldnn.kernel_selector.ir.indexing import Axes, Index, extent
+from cldnn.primitives.core.sizes import known_factor, typical
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,7 @@ class Addressing:
 
     variables: Mapping[str, Axes]
     width: int
+    sizes: SizeArguments
 
     def lane_stride(self, indexed: Element | Index, along: str) -> int | None:
         return 0 if self.width == 1 else indexed.lane_stride(self.variables[along], self.width)
@@ -31,10 +34,10 @@ class Addressing:
         runs = {name: address.runs(axes) for name, axes in self.variables.items()}
         del runs[along][0]
         steps = (address.constant, *(stride for group in runs.values() for _, stride in group))
-        return math.gcd(*steps) % self.width == 0
+        return math.gcd(*map(known_factor, steps)) % self.width == 0
 
     def checks(self, bounds: tuple[Bound, ...], lane: str | None = None) -> list[str]:
-        return [f"({self.index(bound.index, lane)} < {bound.limit}u)" for bound in bounds]
+        return [f"({self.index(bound.index, lane)} < {self.sizes.unsigned(bound.limit)})" for bound in bounds]
 
     def index(self, index: Index, lane: str | None = None) -> str:
         """`index` as C, in the flat variables. The one that `lane` names is offset by the lane's number."""
@@ -43,13 +46,19 @@ class Addressing:
             below = 1
             for length, stride in index.runs(axes):
                 text = f"({name} + lane)" if name == lane else name
-                text += f" / {below}u" if below > 1 else ""
-                below *= length
-                text += f" % {length}u" if below < extent(axes) else ""
-                text += f" * {abs(stride)}u" if abs(stride) != 1 else ""
+                above = below * length
                 if stride:
-                    terms.append(f"{'+' if stride > 0 else '-'} {text}")
+                    text = self.sizes.quotient(text, below) if below != 1 else text
+                    text = self.sizes.remainder(text, length) if above != extent(axes) else text
+                    sign, factor = self._signed(stride)
+                    terms.append(f"{sign} {text}" + (f" * {factor}" if stride not in (1, -1) else ""))
+                below = above
         if index.constant or not terms:
-            terms.append(f"{'-' if index.constant < 0 else '+'} {abs(index.constant)}u")
+            terms.append(" ".join(self._signed(index.constant)))
         # A leading minus would bind tighter than a division.
         return " ".join(["0u", *terms]).removeprefix("0u + ")
+
+    def _signed(self, number: int) -> tuple[str, str]:
+        return (
+            ("-", self.sizes.unsigned(-number)) if typical(number) < 0 else ("+", self.sizes.unsigned(number))
+        )

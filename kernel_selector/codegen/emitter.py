@@ -10,7 +10,18 @@ from cldnn.kernel_selector.codegen.conversions import dequantized, to_store
 from cldnn.kernel_selector.ir.elements import Element, Lookup, Position, Tensor, Uniform
 from cldnn.kernel_selector.ir.problems import Folded, Store
 from cldnn.primitives.core.dtypes import FLOATS, DType
-from cldnn.primitives.expr.expression import Call, Expr, Number, all_of, call, is_within, number, to_integer
+from cldnn.primitives.core.sizes import is_symbolic
+from cldnn.primitives.expr.expression import (
+    Call,
+    Expr,
+    Number,
+    SizeValue,
+    all_of,
+    call,
+    is_within,
+    number,
+    to_integer,
+)
 from cldnn.primitives.expr.functions import TESTS, computes_integers
 
 C_TYPES = {
@@ -84,6 +95,8 @@ class Emitter:
         match expr:
             case Number():
                 return CValue(self.text(expr, expr.is_integer), expr.is_integer)
+            case SizeValue():
+                return CValue(f"(ivec)((int){self._addressing.sizes.unsigned(expr.value)})", True)
             case Folded():
                 return CValue(f"folded[{expr.position}]", self._folds_integers)
             case Call():
@@ -124,7 +137,7 @@ class Emitter:
     def _count(self, leaf: Position | Uniform) -> CValue:
         stride = self._addressing.lane_stride(leaf.index, self._along)
         index = self._addressing.index(leaf.index, self._along if stride is None else None)
-        index += f" + lane * {stride % 2**32}u" if stride else ""
+        index += f" + lane * {self._addressing.sizes.unsigned(stride)}" if stride else ""
         if isinstance(leaf, Position):
             return self._by_lane(f"as_int({index})", is_integer=True, varies=stride != 0)
         noise = f"uniform_noise({leaf.seed}u, {leaf.run.tensor.name}[0], {index})"
@@ -145,7 +158,9 @@ class Emitter:
         suffix, fill = ("integer_" if is_integer else "") + c_type(tensor), literal(element.fill, is_integer)
         if stride == 1:
             aligned = read is element and self._addressing.is_aligned(element.address, self._along)
-            is_eager = checks and self._loads_eagerly and math.prod(tensor.shape) >= self._addressing.width
+            # A buffer of symbolic size always has room for a vector.
+            has_room = is_symbolic(*tensor.shape) or math.prod(tensor.shape) >= self._addressing.width
+            is_eager = checks and self._loads_eagerly and has_room
             address = f"({' & '.join(checks)}) ? {address} : 0u" if is_eager else address
             text = f"load_{suffix}({tensor.name} + ({address}), lanes, {str(aligned).lower()})"
             text = self._declare(text, is_integer).text if is_eager else text

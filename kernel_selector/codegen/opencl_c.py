@@ -7,12 +7,14 @@ from dataclasses import replace
 from cldnn import cl_kernels
 from cldnn.kernel_selector.codegen.addressing import Addressing
 from cldnn.kernel_selector.codegen.emitter import Emitter, c_type, literal
+from cldnn.kernel_selector.codegen.size_arguments import SizeArguments
 from cldnn.kernel_selector.ir.elements import OVERFLOW_FLAGS, OVERFLOW_SLOT, Bound, Element, Tensor
 from cldnn.kernel_selector.ir.indexing import Axes, extent
 from cldnn.kernel_selector.ir.problems import Problem
 from cldnn.kernel_selector.kernel import Kernel, Need
 from cldnn.kernel_selector.plan import Launch, Plan
 from cldnn.primitives.core.dtypes import DType
+from cldnn.primitives.core.sizes import typical
 from cldnn.primitives.expr.expression import Expr
 
 _IDENTITIES = {"add": 0, "mul": 1, "max": -math.inf, "min": math.inf}
@@ -31,13 +33,13 @@ class KernelSource:
         """`loads_eagerly` reads padding without a branch, so that a GPU can have many loads in flight."""
         self._problem = problem
         self._loads_eagerly = loads_eagerly
-        self._addressing = Addressing(variables, width)
+        self._addressing = Addressing(variables, width, SizeArguments())
         self._functions: list[str] = []
         self._has_short_loop = False
 
     def use_variables(self, variables: Mapping[str, Axes]) -> None:
         """Changes the flat variables for the functions that are defined after this call."""
-        self._addressing = Addressing(variables, self._addressing.width)
+        self._addressing = replace(self._addressing, variables=variables)
 
     def define_terms(self, along: str) -> None:
         """Defines `term(...)`, which computes one term of a fold, and also `identity` and `combine`."""
@@ -100,10 +102,11 @@ class KernelSource:
 
     def define_prefetch(self, variables: str) -> None:
         """Defines `prefetch_stores(...)`, which prefetches the large tensors that `finish` will access."""
-        largest = max(math.prod(store.target.tensor.shape) for store in self._problem.stores)
-        accessed = (
-            e for e in self._problem.store_elements if math.prod(e.tensor.shape) >= largest and not e.bounds
-        )
+        counts = {
+            element: typical(math.prod(element.tensor.shape)) for element in self._problem.store_elements
+        }
+        largest = max(counts[store.target] for store in self._problem.stores)
+        accessed = (element for element, count in counts.items() if count >= largest and not element.bounds)
         body = [f"PREFETCH({e.tensor.name} + ({self._addressing.index(e.address)}));" for e in accessed]
         self._define("void prefetch_stores", variables.split(), "", list(dict.fromkeys(body)))
 
@@ -123,7 +126,10 @@ class KernelSource:
         needs: Iterable[Need] = (),
         groups_per_unit: int = 0,
     ) -> Plan:
-        """One launch of a template in `cl_kernels/`. `files` are its headers, and then the template."""
+        """One launch of a template in `cl_kernels/`. `files` are its headers, and then the template.
+
+        A constant that is a symbolic size is read at run time. It cannot size an array, or stand in `#if`.
+        """
         texts, builtins = map(cl_kernels.read, files), ("include/builtins.h",)
         [launch] = self.plan_texts(texts, constants, groups, group_size, tensors, builtins).launches
         kernel = Kernel(
@@ -156,7 +162,7 @@ class KernelSource:
             "TENSORS": ", ".join(tensor.name for tensor in tensors),
         }
         sections = [
-            cl_kernels.defining(macros),
+            self._addressing.sizes.defining(macros),
             *map(
                 cl_kernels.read,
                 (
@@ -171,7 +177,8 @@ class KernelSource:
             *self._functions,
             *texts,
         ]
-        return Plan((Launch(Kernel("\n\n".join(sections)), tensors, groups, group_size),))
+        kernel = Kernel("\n\n".join(sections))
+        return Plan((Launch(kernel, tensors, groups, group_size, sizes=self._addressing.sizes.values),))
 
     def _emitter(self, along: str) -> Emitter:
         self._has_short_loop |= has_short_loop(self._addressing.variables[along], self._addressing.width)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.kernel_selector.scopes import narrowest_first
+from cldnn.primitives.core.sizes import typical
 
 
 class CostFeatures(dict[str, float]):
@@ -22,6 +23,7 @@ class CostFeatures(dict[str, float]):
         return CostFeatures({**self, **{name: self.get(name, 0) + amount for name, amount in other.items()}})
 
     def __mul__(self, factor: float) -> "CostFeatures":
+        factor = float(factor)
         return CostFeatures({name: amount * factor for name, amount in self.items()})
 
     def named(self, prefix: str) -> "CostFeatures":
@@ -79,6 +81,6 @@ def launch(
     return LaunchCost(kernel, loads, serial)
 
 
-def copy(device: DeviceDescription, nbytes: float, kernel: str = "copy") -> LaunchCost:
+def copy(device: DeviceDescription, nbytes: int, kernel: str = "copy") -> LaunchCost:
     """The cost of a launch that reads and writes `nbytes`."""
-    return launch(kernel, device, moved=CostFeatures(bytes=2 * nbytes))
+    return launch(kernel, device, moved=CostFeatures(bytes=2 * typical(nbytes)))

@@ -8,6 +8,7 @@ from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.kernel_selector.ir.elements import Element
 from cldnn.kernel_selector.ir.indexing import Axes, ceil_div, extent
 from cldnn.kernel_selector.ir.problems import Problem
+from cldnn.primitives.core.sizes import typical
 from cldnn.primitives.expr.expression import Expr
 
 _CPU_INSTRUCTIONS_PER_CLOCK = 3
@@ -31,7 +32,7 @@ def instructions(
     for element in elements:
         each, stride = 2 + 2 * len(element.bounds), element.lane_stride(axes, width) if width > 1 else 0
         if stride is None and width > 4 and element.is_contiguous(axes, width):
-            edges = min(1, 2 / ceil_div(element.address.runs(axes)[0][0], width))
+            edges = min(1, 2 / ceil_div(typical(element.address.runs(axes)[0][0]), width))
             counts["gathers"] += 2 * width * each * edges
             each, stride = 2 * each, 1
         elif stride not in (0, 1):
@@ -39,7 +40,7 @@ def instructions(
             continue
         counts["accesses"] += each
         if stride and extent(axes) % width:
-            counts["ragged"] += 1 + width / ceil_div(extent(axes), width)
+            counts["ragged"] += 1 + width / ceil_div(typical(extent(axes)), width)
     return counts
 
 
@@ -55,15 +56,15 @@ def traffic(elements: Iterable[Element], axes: Axes) -> CostFeatures:
     """The bytes moved when lanes run along `axes`. Strided access wastes part of each cache line."""
     moved = CostFeatures(bytes=0, wasted=0)
     for element in {element.tensor.name: element for element in elements}.values():
-        _, stride = element.address.runs(axes)[0]
-        moved["bytes"] += element.tensor.nbytes
-        moved["wasted"] += element.tensor.nbytes * (min(max(abs(stride), 1) ** 0.5, _WORST_WASTE) - 1)
+        stride, nbytes = typical(element.address.runs(axes)[0][1]), typical(element.tensor.nbytes)
+        moved["bytes"] += nbytes
+        moved["wasted"] += nbytes * (min(max(abs(stride), 1) ** 0.5, _WORST_WASTE) - 1)
     return moved
 
 
 def partial_sums(problem: Problem, splits: int, columns: Axes, device: DeviceDescription) -> LaunchCost:
     """The cost of the launch that adds split-K partial sums and runs the epilogue, and of writing them."""
-    moved = CostFeatures(partials=8 * splits * extent(problem.kept)) + traffic(
+    moved = CostFeatures(partials=8 * splits * typical(extent(problem.kept))) + traffic(
         problem.store_elements, columns
     )
     return cost_model.launch("partial sums", device, moved=moved)
@@ -73,6 +74,7 @@ def independent_items(
     kernel: str, device: DeviceDescription, items: int, each: CostFeatures, width: int, moved: CostFeatures
 ) -> LaunchCost:
     """The cost of a launch of `items` independent work items, which each run the instructions `each`."""
+    items = typical(items)
     if device.is_cpu:
         clocks = each * (ceil_div(items, device.compute_units) / _CPU_INSTRUCTIONS_PER_CLOCK)
         return cost_model.launch(kernel, device, clocks, moved=moved)

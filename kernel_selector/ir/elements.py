@@ -9,6 +9,7 @@ from cldnn.kernel_selector.ir.indexing import Axes, Axis, Index, IndexLike, inde
 from cldnn.primitives.core.dtypes import WIDE_INTEGERS, DType
 from cldnn.primitives.core.layout import Layout, Shape
 from cldnn.primitives.core.quantization import UNIT, Quantization
+from cldnn.primitives.core.sizes import always_at_most, typical
 from cldnn.primitives.expr.expression import Expr
 
 
@@ -23,7 +24,7 @@ class Bound:
 def bounds_of(indices: Iterable[Index], shape: Shape) -> tuple[Bound, ...]:
     """The checks that keep `indices` inside `shape`, without those that always hold."""
     pairs = zip(indices, shape, strict=True)
-    return tuple(Bound(index, limit) for index, limit in pairs if index.lowest < 0 or index.highest >= limit)
+    return tuple(Bound(index, limit) for index, limit in pairs if not index.stays_below(limit))
 
 
 @dataclass(frozen=True)
@@ -50,13 +51,13 @@ class Tensor:
 
     @classmethod
     def dense(cls, name: str, dtype: DType, shape: Shape, constant: bool = False) -> "Tensor":
-        strides = tuple(math.prod(shape[axis + 1 :]) if size > 1 else 0 for axis, size in enumerate(shape))
+        strides = tuple(math.prod(shape[axis + 1 :]) if size != 1 else 0 for axis, size in enumerate(shape))
         return cls(name, dtype, shape, strides, constant)
 
     @property
     def nbytes(self) -> int:
         spans = (size * stride for size, stride in zip(self.shape, self.strides, strict=True))
-        return max(math.prod(self.shape), *spans, 1) * self.dtype.numpy.itemsize
+        return max(math.prod(self.shape), *spans, 1, key=typical) * self.dtype.numpy.itemsize
 
     def with_gaps(self, outer_axes: int, gap: int) -> "Tensor":
         """This dense tensor with `gap` unused values after each position of its first `outer_axes` axes."""
@@ -69,7 +70,7 @@ class Tensor:
 
     def broadcast(self, indices: Iterable[IndexLike]) -> "Element":
         """The element at the leading `indices`, with index 0 on each axis of size 1."""
-        return self[(index if size > 1 else 0 for size, index in zip(self.shape, indices, strict=False))]
+        return self[(index if size != 1 else 0 for size, index in zip(self.shape, indices, strict=False))]
 
 
 OVERFLOW_FLAGS = Tensor.dense("overflow_flags", DType.i32, ())
@@ -143,9 +144,9 @@ class Element(Expr):
         """Whether every step past the end of `axis` is out of bounds, so that the axis may be padded."""
         pairs = zip(self.indices, self.tensor.shape, strict=True)
         return any(
-            index.lowest + index.coefficient(axis) * axis.size >= size
+            always_at_most(size, index.lowest + index.coefficient(axis) * axis.size)
             for index, size in pairs
-            if index.coefficient(axis) > 0
+            if typical(index.coefficient(axis)) > 0
         )
 
     def lane_stride(self, axes: Axes, width: int) -> int | None:

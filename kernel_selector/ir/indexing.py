@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from cldnn.primitives.core.layout import Shape
+from cldnn.primitives.core.sizes import Size, always_at_most, typical
 
 IndexLike: TypeAlias = "Axis | Index | int"
 
@@ -33,7 +34,7 @@ class Axis(_Affine):
     size: int
 
     def as_index(self) -> "Index":
-        return Index(((self, 1),) if self.size > 1 else ())
+        return Index(((self, 1),) if self.size != 1 else ())
 
 
 Axes: TypeAlias = tuple[Axis, ...]
@@ -57,11 +58,15 @@ class Index(_Affine):
 
     @property
     def lowest(self) -> int:
-        return self.constant + sum(c * (axis.size - 1) for axis, c in self.terms if c < 0)
+        return self.constant + sum(c * (axis.size - 1) for axis, c in self.terms if _is_negative(c))
 
     @property
     def highest(self) -> int:
-        return self.constant + sum(c * (axis.size - 1) for axis, c in self.terms if c > 0)
+        return self.constant + sum(c * (axis.size - 1) for axis, c in self.terms if not _is_negative(c))
+
+    def stays_below(self, limit: int) -> bool:
+        """Whether `0 <= index < limit` holds everywhere, for all values of any named sizes."""
+        return always_at_most(0, self.lowest) and always_at_most(self.highest + 1, limit)
 
     def at(self, values: Mapping[Axis, IndexLike]) -> "Index":
         """The same index, with `values` substituted for those axes."""
@@ -69,7 +74,7 @@ class Index(_Affine):
 
     def slowest_first(self, axes: Iterable[Axis]) -> Axes:
         """`axes` by decreasing stride in this index, which is the loop order with the best locality."""
-        return tuple(sorted(axes, key=lambda axis: -abs(self.coefficient(axis)) or -math.inf))
+        return tuple(sorted(axes, key=lambda axis: -abs(typical(self.coefficient(axis))) or -math.inf))
 
     def runs(self, axes: Axes) -> list[tuple[int, int]]:
         """Merges adjacent `axes` that act as one, and gives each run's (length, stride), fastest first."""
@@ -78,7 +83,7 @@ class Index(_Affine):
             stride = self.coefficient(axis)
             if runs and stride == math.prod(runs[-1]):
                 runs[-1] = (runs[-1][0] * axis.size, runs[-1][1])
-            elif axis.size > 1:
+            elif axis.size != 1:
                 runs.append((axis.size, stride))
         return runs or [(1, 0)]
 
@@ -86,6 +91,11 @@ class Index(_Affine):
         """The step between the lanes of a vector along `axes`, if all vectors have the same."""
         (length, stride), *others = self.runs(axes)
         return stride if length % width == 0 or not others else None
+
+
+def _is_negative(coefficient: int) -> bool:
+    """A symbolic one is a stride or its negative, so that its sign is the same in every run."""
+    return typical(coefficient) < 0
 
 
 def weighted_sum(parts: Iterable[tuple[Index, int]], constant: int = 0) -> Index:
@@ -98,7 +108,7 @@ def weighted_sum(parts: Iterable[tuple[Index, int]], constant: int = 0) -> Index
 
 
 def index_of(value: IndexLike) -> Index:
-    return Index(constant=value) if isinstance(value, int) else value.as_index()
+    return Index(constant=value) if isinstance(value, int | Size) else value.as_index()
 
 
 def extent(axes: Iterable[Axis]) -> int:

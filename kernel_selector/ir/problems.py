@@ -18,7 +18,8 @@ from cldnn.kernel_selector.ir.intervals import interval
 from cldnn.primitives.core.dtypes import LARGEST_F16, DType
 from cldnn.primitives.core.formulas import Combine
 from cldnn.primitives.core.precision import Precision
-from cldnn.primitives.expr.expression import Call, Expr, Number
+from cldnn.primitives.core.sizes import is_symbolic, typical
+from cldnn.primitives.expr.expression import Call, Expr, Number, SizeValue
 from cldnn.primitives.expr.functions import TESTS, computes_integers
 
 INDEX_LIMIT = 2**31
@@ -72,7 +73,9 @@ class Problem:
 
     def __post_init__(self) -> None:
         for name in ("kept", "folded"):
-            object.__setattr__(self, name, tuple(axis for axis in getattr(self, name) if axis.size > 1))
+            object.__setattr__(
+                self, name, tuple(axis for axis in getattr(self, name) if axis.size not in (0, 1))
+            )
 
     @cached_property
     def term_elements(self) -> tuple[Element, ...]:
@@ -134,9 +137,18 @@ class Problem:
     def overflows(self) -> bool:
         """Whether any index or loop count is too large for 32-bit arithmetic."""
         indices = (index for element in self.elements for index in (element.address, *element.indices))
-        return max(extent(self.kept), extent(self.folded)) >= INDEX_LIMIT or any(
-            max(-index.lowest, index.highest) >= INDEX_LIMIT for index in indices
-        )
+        ends = (end for index in indices for end in (-index.lowest, index.highest))
+        return any(count >= INDEX_LIMIT for count in {extent(self.kept), extent(self.folded), *ends})
+
+    @cached_property
+    def is_symbolic(self) -> bool:
+        """Whether anything in it depends on a named size."""
+        expressions = (*(fold.term for fold in self.folds), *(store.value for store in self.stores))
+        return is_symbolic(
+            extent((*self.kept, *self.folded)),
+            *(size for tensor in self.tensors for size in tensor.shape),
+            *(size for e in self.elements for size in (e.address.constant, e.address.highest, e.fill)),
+        ) or any(isinstance(leaf, SizeValue) for expr in expressions for leaf in expr.leaves())
 
     def with_terms(self, change: Callable[[Expr], Expr]) -> Self:
         """The same problem with `change` applied to each leaf of the folds' terms."""
@@ -208,7 +220,7 @@ class Contraction(Problem):
     def column(self) -> Axis:
         """The longest axis that only `b` depends on."""
         own = (axis for axis in self.kept if axis in self.b.axes and axis not in self.a.axes)
-        return max(own, key=lambda axis: axis.size, default=Axis("column", 1))
+        return max(own, key=lambda axis: typical(axis.size), default=Axis("column", 1))
 
     @cached_property
     def rows(self) -> Axes:
@@ -226,6 +238,10 @@ class Contraction(Problem):
     def sizes(self) -> tuple[int, int, int, int]:
         """The number of products, and each one's m, n and k."""
         return extent(self.batch), extent(self.rows), self.column.size, extent(self.folded)
+
+    @cached_property
+    def typical_sizes(self) -> tuple[int, ...]:
+        return tuple(map(typical, self.sizes))
 
     def with_factors(self, a: Element, b: Element) -> Self:
         return replace(self, folds=(Fold("add", a * b),))
@@ -349,6 +365,8 @@ class Handwritten(Opaque):
 
     source: str
     items: int
+    sizes: tuple[int, ...] = ()
+    """The symbolic sizes that the source reads from its last argument."""
 
     def __repr__(self) -> str:
         """Tuning files are keyed by this text, so the fields keep the order of the first release."""
@@ -363,7 +381,7 @@ def _is_integer(expr: Expr) -> bool:
         )
     if isinstance(expr, Lookup):
         return expr.element.is_integer
-    return expr.is_integer if isinstance(expr, Element | Number) else isinstance(expr, Position)
+    return expr.is_integer if isinstance(expr, Element | Number) else isinstance(expr, Position | SizeValue)
 
 
 def _elements(expressions: Iterator[Expr]) -> tuple[Element, ...]:

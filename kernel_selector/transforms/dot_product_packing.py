@@ -13,6 +13,7 @@ from cldnn.kernel_selector.ir.elements import Element, Tensor
 from cldnn.kernel_selector.ir.indexing import Axis, Index, axes_over, ceil_div
 from cldnn.kernel_selector.ir.problems import Contraction, Map, Store
 from cldnn.primitives.core.dtypes import DType
+from cldnn.primitives.core.sizes import typical
 
 BYTE, PAIR = Axis("byte", 4), Axis("byte", 2)
 
@@ -40,7 +41,7 @@ def packable_axes(problem: Contraction) -> list[Axis]:
 def pack_for_dot_products(problem: Contraction, byte: Axis) -> PackedDotProducts:
     """Packs one reduction axis into words. `byte` is `BYTE` or `PAIR`: the values in each word."""
     a, copy = problem.a, None
-    axis = max(packable_axes(problem), key=lambda axis: (_is_packed(a, axis), axis.size))
+    axis = max(packable_axes(problem), key=lambda axis: (_is_packed(a, axis), typical(axis.size)))
     word = Axis(axis.name, ceil_div(axis.size, byte.size))
     if byte == PAIR or not _is_packed(a, axis):
         copy, a = _with_axis_last(

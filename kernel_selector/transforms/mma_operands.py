@@ -11,6 +11,7 @@ from cldnn.kernel_selector.ir.indexing import Axes, Axis, axes_over, ceil_div, e
 from cldnn.kernel_selector.ir.problems import Contraction, Map, Store
 from cldnn.kernel_selector.transforms import rewrites
 from cldnn.primitives.core.dtypes import DType
+from cldnn.primitives.core.sizes import always_at_most, typical
 
 
 class MmaOperands(NamedTuple):
@@ -50,10 +51,12 @@ def in_mma_layout(problem: Contraction, a_type: DType, b_type: DType) -> MmaOper
 
         def waste(pair: tuple[Map, Contraction]) -> tuple[bool, int, int]:
             _, rewritten = pair
-            is_transposing = abs(source.coefficient(rewritten.a.address.slowest_first(rewritten.a.axes)[-1]))
+            is_transposing = abs(
+                typical(source.coefficient(rewritten.a.address.slowest_first(rewritten.a.axes)[-1]))
+            )
             return (
                 _moves_b_too(problem, rewritten, b_type),
-                extent((*rewritten.kept, *rewritten.folded)),
+                typical(extent((*rewritten.kept, *rewritten.folded))),
                 is_transposing,
             )
 
@@ -105,7 +108,7 @@ def _copies_of_a(problem: Contraction, dtype: DType) -> Iterator[tuple[Map, Cont
                 {tap: _longer(tap, count // size), axis: _longer(axis, size)}
                 for size in (2, 4, 8)
                 for tap in [x for x in steps if a.place_of(x) != a.place_of(axis)][-2:]
-                if axis.size <= size < count
+                if always_at_most(axis.size, size) and size < count
             ]
             for longer in options:
                 if all(new == old or _may_lengthen(problem, old) for old, new in longer.items()):
@@ -116,7 +119,7 @@ def _with_fastest(problem: Contraction, fastest: list[Axis], dtype: DType) -> tu
     """Copies `a` with the `fastest` axes innermost and padded, so that no chunk is partly out of bounds."""
     a = problem.a
     moved = [a.place_of(axis) for axis in fastest]
-    order = sorted(range(len(a.indices)), key=lambda place: -a.tensor.strides[place])
+    order = sorted(range(len(a.indices)), key=lambda place: -typical(a.tensor.strides[place]))
     order = [*(place for place in order if place not in moved), *moved]
     starts = [index.lowest * (place in moved) for place, index in enumerate(a.indices)]
     shape = list(a.tensor.shape)

@@ -6,9 +6,10 @@ from dataclasses import replace
 from typing import TypeVar
 
 from cldnn.kernel_selector.ir.elements import Element, Tensor, moved
-from cldnn.kernel_selector.ir.indexing import Axes, Axis, IndexLike, axes_over, flat_index
+from cldnn.kernel_selector.ir.indexing import Axes, Axis, IndexLike, axes_over, extent, flat_index
 from cldnn.kernel_selector.ir.problems import Contraction, Fold, Folded, Map, Problem, Reduction, Store
 from cldnn.primitives.core.dtypes import DType
+from cldnn.primitives.core.sizes import known_factor, typical
 from cldnn.primitives.expr.expression import number
 
 P = TypeVar("P", bound=Problem)
@@ -51,11 +52,9 @@ def bordered(name: str, element: Element) -> tuple[Map, Element]:
     """A 32-bit copy with its padding written out, and the same element in it, which needs no bounds."""
     source, indices = element.tensor, element.indices
     shape = tuple(index.highest - index.lowest + 1 for index in indices)
+    order = [(typical(stride), -axis) for axis, stride in enumerate(source.strides)]
     strides = tuple(
-        math.prod(
-            size for other, size in enumerate(shape) if (source.strides[other], -other) < (stride, -axis)
-        )
-        for axis, stride in enumerate(source.strides)
+        math.prod(size for other, size in zip(order, shape, strict=True) if other < own) for own in order
     )
     dtype = DType.i32 if element.is_integer else DType.f32
     copy, axes = Tensor(name, dtype, shape, strides, source.constant), axes_over(shape)
@@ -81,12 +80,12 @@ def as_columns(target: Tensor, matrices: Axes, depth: Axes, column: Axis) -> Ele
     return target[*matrices, flat_index(depth, tuple(axis.size for axis in depth)), column]
 
 
-def split_counts(steps: int, least_steps: int) -> Iterator[int]:
-    """Divisors of `steps` to try as numbers of splits, from 1 up and roughly geometrically spaced."""
-    last = 1
+def split_counts(folded: Axes, least_steps: int) -> Iterator[int]:
+    """Divisors of the steps to try as numbers of splits, from 1 up and roughly geometrically spaced."""
+    last, steps, known = 1, extent(folded), math.prod(known_factor(axis.size) for axis in folded)
     yield last
-    for splits in range(2, min(steps // least_steps, 4096) + 1):
-        if steps % splits == 0 and splits >= 1.3 * last:
+    for splits in range(2, min(typical(steps) // least_steps, 4096) + 1):
+        if known % splits == 0 and splits >= 1.3 * last:
             last = splits
             yield splits
 
@@ -100,7 +99,7 @@ def split(problem: P, splits: int, order: Axes) -> tuple[P, Reduction]:
     shifted: dict[Axis, IndexLike] = {}
     outer_axes, inner_axes, remaining = [], [], splits
     for axis in problem.leading.address.slowest_first(problem.folded):
-        count = math.gcd(axis.size, remaining)
+        count = math.gcd(known_factor(axis.size), remaining)
         remaining //= count
         outer, inner = Axis(f"{axis.name}_part", count), Axis(axis.name, axis.size // count)
         shifted[axis] = outer * inner.size + inner

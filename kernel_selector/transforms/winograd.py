@@ -43,7 +43,7 @@ def slides_of(problem: Contraction) -> tuple[SlidingAxes, ...]:
         for (position, step), (tap, direction) in (index.terms, index.terms[::-1]):
             is_forward = position in problem.rows and tap in problem.folded
             is_for_weights = tap in problem.rows and position in problem.folded and b.ends_with(position)
-            if tap.size == TAPS and (step, abs(direction)) == (1, 1) and (is_forward or is_for_weights):
+            if tap.size == TAPS and (step, direction) in ((1, 1), (1, -1)) and (is_forward or is_for_weights):
                 slides.append(SlidingAxes(position, tap, direction < 0))
                 break
     axes = [axis for slide in slides for axis in slide[:2]]

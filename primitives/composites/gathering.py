@@ -8,7 +8,7 @@ from typing import ClassVar
 from cldnn.primitives.composites.axes import along, axis_of, from_front, with_item
 from cldnn.primitives.composites.composite import Composite
 from cldnn.primitives.core.arguments import integer
-from cldnn.primitives.core.arrays import check_indices
+from cldnn.primitives.core.arrays import Interval, check_indices
 from cldnn.primitives.core.builder import Builder
 from cldnn.primitives.core.dtypes import DType
 from cldnn.primitives.core.errors import blaming
@@ -31,9 +31,9 @@ class Indexing(Composite):
     def indexed_axis(self) -> int:
         return integer(vars(self)["axis"], "axis")
 
-    def index_ranges(self, input: Layout, *others: Layout) -> Mapping[NodeId, range]:
+    def index_ranges(self, input: Layout, *others: Layout) -> Mapping[NodeId, Interval]:
         size = input.shape[self.indexed_axis]
-        return {self.indices: range(-size, size)}
+        return {self.indices: Interval(-size, size)}
 
     def require_alongside(self, input: Layout, indices: Layout, axis: int) -> None:
         pairs = zip(with_item(indices.shape, axis), with_item(input.shape, axis), strict=False)
@@ -64,7 +64,8 @@ class Gather(Indexing):
             # As a number, it makes this a plain slice.
             with blaming(self.indices):
                 check_indices(known.values, self.index_ranges(input)[self.indices])
-            index = number(int(known.values.item()) % input.shape[axis])
+            position_or_back = int(known.values.item())
+            index = number(position_or_back + input.shape[axis] * (position_or_back < 0))
         return g.compute(at(self.input, (*position[:axis], index, *position[end:])), shape, input.dtype)
 
 

@@ -4,16 +4,26 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import auto
 from functools import partial
+from typing import Any, NamedTuple
 
 from cldnn.primitives.composites.axes import axes_of
 from cldnn.primitives.composites.composite import Composite
-from cldnn.primitives.core.arguments import integers, optional_integers, scalar, sequence
+from cldnn.primitives.core.arguments import integers, optional_integers, scalar, sequence, sizes
 from cldnn.primitives.core.builder import Builder
 from cldnn.primitives.core.enums import Choice
 from cldnn.primitives.core.layout import Shape
 from cldnn.primitives.core.primitive import NodeId
+from cldnn.primitives.core.sizes import LARGEST_SIZE, maximum, minimum
 from cldnn.primitives.expr.expression import Coordinate, Expr, Read, at, call, clamp, coordinates
 from cldnn.primitives.ops.eltwise import broadcast
+
+
+class Span(NamedTuple):
+    """The positions that a slice takes along one axis."""
+
+    start: int
+    step: int
+    length: int
 
 
 @dataclass(frozen=True)
@@ -39,25 +49,40 @@ class Crop(Composite):
         )
         self.require(0 not in (self.steps or ()), "a step is 0; use a positive or a negative one")
 
-    def ranges(self, shape: Shape) -> list[range]:
-        ranges, count = [range(size) for size in shape], len(self.starts)
+    def ranges(self, shape: Shape) -> list[Span]:
+        ranges, count = [Span(0, 1, size) for size in shape], len(self.starts)
         axes = axes_of(range(count) if self.axes is None else self.axes, shape)
         for axis, start, end, step in zip(
             axes, self.starts, self.ends, self.steps or [1] * count, strict=True
         ):
-            # Unlike Python's, a backward slice that starts before the axis takes its first value.
-            ranges[axis] = ranges[axis][max(start, -shape[axis]) : end : step]
+            ranges[axis] = _span(shape[axis], start, end, int(step))
         return ranges
 
     def build(self, g: Builder) -> NodeId:
         input = g[self.input]
         ranges = self.ranges(input.shape)
-        self.require(all(ranges), f"it leaves nothing of {input.shape}; put each end after its start")
+        shape = [kept.length for kept in ranges]
+        self.require(all(shape), f"it leaves nothing of {input.shape}; put each end after its start")
         indices = (
-            Coordinate(axis) * kept.step + kept.start if len(kept) > 1 else kept.start
+            Coordinate(axis) * kept.step + kept.start if kept.length != 1 else kept.start
             for axis, kept in enumerate(ranges)
         )
-        return g.compute(at(self.input, indices), [len(kept) for kept in ranges], input.dtype)
+        return g.compute(at(self.input, indices), shape, input.dtype)
+
+
+def _span(size: int, start: int, end: int, step: int) -> Span:
+    """As in Python, except that a backward slice that starts before the axis takes its first value."""
+
+    def placed(index: int, low: int, high: int) -> int:
+        if index < 0:
+            return low if index <= -LARGEST_SIZE else maximum(index + size, low)
+        return minimum(index, high)
+
+    if step > 0:
+        start, end = placed(start, 0, size), placed(end, 0, size)
+        return Span(start, step, maximum(0, -((start - end) // step)))
+    start, end = minimum(placed(start, 0, size - 1), size - 1), placed(end, -1, size - 1)
+    return Span(start, step, maximum(0, -((start - end) // step)))
 
 
 @dataclass(frozen=True)
@@ -74,7 +99,7 @@ class Tile(Composite):
         input = g[self.input]
         self.require(len(self.repeats) == input.rank, f"give one count for each axis of {input.shape}")
         axes = list(zip(coordinates(input.rank), input.shape, self.repeats, strict=True))
-        indices = (index if count == 1 else index % size if size > 1 else 0 for index, size, count in axes)
+        indices = (index if count == 1 else index % size if size != 1 else 0 for index, size, count in axes)
         return g.compute(at(self.input, indices), [size * count for _, size, count in axes], input.dtype)
 
 
@@ -83,10 +108,10 @@ class Broadcast(Composite):
     """Broadcasts the input against `shape`, as in NumPy."""
 
     input: NodeId
-    shape: Sequence[int]
+    shape: Sequence[Any]
 
     def normalise(self) -> None:
-        self._coerce("shape", partial(integers, least=1))
+        self._coerce("shape", sizes)
 
     def build(self, g: Builder) -> NodeId:
         input = g[self.input]

@@ -6,14 +6,27 @@ from numbers import Integral, Real
 import numpy as np
 
 from cldnn.primitives.core.errors import Error
+from cldnn.primitives.core.sizes import Size, always_at_most, named
 
 
 def integer(value: object, name: str, least: int | None = None) -> int:
-    if not isinstance(value, Integral) or isinstance(value, bool):
+    if not isinstance(value, Integral | Size) or isinstance(value, bool):
         raise Error(f"{name} takes whole numbers, not {value!r}")
-    if least is not None and int(value) < least:
+    number = value if isinstance(value, Size) else int(value)
+    if least is not None and not always_at_most(least, number) and number < least:
         raise Error(f"{name} takes numbers of {least} or more, not {value}")
-    return int(value)
+    return number
+
+
+def sizes(values: object, name: str, least: int = 1) -> tuple[int, ...]:
+    """A shape, in which a string is a named size. Those may turn out to be 0."""
+
+    def size(value: object) -> int:
+        if isinstance(value, str) and value:
+            return named(value)
+        return integer(value, name, min(least, 0) if isinstance(value, Size) else least)
+
+    return tuple(map(size, sequence(values, name)))
 
 
 def real(value: object, name: str) -> float:
@@ -61,6 +74,8 @@ def optional_integers(values: object, name: str) -> tuple[int, ...] | None:
 
 def scalar(value: object, name: str) -> float:
     """Any value that a tensor can hold: an integer stays exact, and NaN is allowed."""
+    if isinstance(value, Size):
+        return value
     if not isinstance(value, Real | np.bool_):
         raise Error(f"{name} takes a number, not {value!r}")
     return int(value) if isinstance(value, Integral | np.bool_) else float(value)

@@ -1,10 +1,13 @@
 """Converts users' values to arrays of a known dtype, and refuses conversions that would lose data."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from cldnn.primitives.core.dtypes import FLOATS, Array, DType
 from cldnn.primitives.core.errors import Error
+from cldnn.primitives.core.sizes import Dim
 
 
 def as_array(values: ArrayLike) -> Array:
@@ -32,10 +35,24 @@ def convert(array: Array, dtype: DType) -> Array:
     return converted
 
 
-def check_indices(indices: Array, allowed: range) -> None:
-    wrong = ~((indices >= allowed.start) & (indices < allowed.stop) & (indices == np.trunc(indices)))
-    if wrong.any():
-        raise Error(
-            f"the {'index' if allowed.start else 'label'} {indices[wrong][0]} is out of range; "
-            f"use whole numbers from {allowed.start} to {allowed.stop - 1}"
-        )
+class Interval(NamedTuple):
+    """The whole numbers from `start` up to `stop`. Unlike a `range`, it can hold symbolic sizes."""
+
+    start: Dim
+    stop: Dim
+
+
+def check_indices(indices: Array, allowed: range | Interval) -> None:
+    if not indices.size:
+        return
+    is_whole = indices.dtype.kind != "f" or bool(
+        (np.isfinite(indices) & (indices == np.trunc(indices))).all()
+    )
+    if is_whole and allowed.start <= int(indices.min()) and int(indices.max()) < allowed.stop:
+        return
+    start, stop = int(allowed.start), int(allowed.stop)
+    wrong = ~((indices >= start) & (indices < stop) & (indices == np.trunc(indices)))
+    raise Error(
+        f"the {'index' if start else 'label'} {indices[wrong][0]} is out of range; "
+        f"use whole numbers from {start} to {stop - 1}"
+    )

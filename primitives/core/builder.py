@@ -7,6 +7,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from cldnn.primitives.core.arrays import Interval
 from cldnn.primitives.core.dtypes import FLOATS, DType
 from cldnn.primitives.core.errors import node_error
 from cldnn.primitives.core.formulas import Assign, Combine, Formula, Reduce, Reinterpret
@@ -15,6 +16,7 @@ from cldnn.primitives.core.limits import require_few_nodes
 from cldnn.primitives.core.primitive import NodeId, Primitive
 from cldnn.primitives.core.quantization import Quantization
 from cldnn.primitives.core.scattering import scattered
+from cldnn.primitives.core.sizes import typical
 from cldnn.primitives.core.sources import SETTINGS, Data
 from cldnn.primitives.expr.expression import At, Expr, Operand, Read, nodes_read, number
 
@@ -26,7 +28,7 @@ class Builder:
         """With `expands`, each inserted primitive is replaced by its expansion."""
         self.primitives: dict[NodeId, Primitive] = {}
         self.layouts: dict[NodeId, Layout] = {}
-        self.index_ranges: list[tuple[NodeId, range]] = []
+        self.index_ranges: list[tuple[NodeId, range | Interval]] = []
         self.scope = ""
         """New ids start with this, so that a profile shows which layer they serve."""
         self._reserved = set(reserved)
@@ -123,7 +125,7 @@ class Builder:
     def inputs_of(self, *terms: Expr) -> tuple[NodeId, ...]:
         """The nodes that `terms` read, largest float tensor first: the first decides the node's format."""
         return tuple(
-            sorted(nodes_read(*terms), key=lambda id: (self[id].dtype not in FLOATS, -self[id].size))
+            sorted(nodes_read(*terms), key=lambda id: (self[id].dtype not in FLOATS, -typical(self[id].size)))
         )
 
     def _summed(self, read: Read, term: Expr, space: Shape) -> Expr:

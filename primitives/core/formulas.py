@@ -117,7 +117,7 @@ class Reduce(Folding):
 
     @property
     def folded_axes(self) -> tuple[int, ...]:
-        kept = {axis for axis, size in zip(self.axes, self.shape, strict=True) if size > 1}
+        kept = {axis for axis, size in zip(self.axes, self.shape, strict=True) if size != 1}
         return tuple(axis for axis in range(len(self.space)) if axis not in kept)
 
     def compute(self, *inputs: Array) -> Array:

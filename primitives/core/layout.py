@@ -6,14 +6,15 @@ from dataclasses import dataclass
 from enum import auto
 from typing import TypeAlias
 
-from cldnn.primitives.core.arguments import integers
+from cldnn.primitives.core.arguments import sizes as checked_sizes
 from cldnn.primitives.core.dtypes import Array, DType
 from cldnn.primitives.core.enums import Choice
 from cldnn.primitives.core.errors import Error
 from cldnn.primitives.core.limits import MAX_RANK
 from cldnn.primitives.core.quantization import Quantization
+from cldnn.primitives.core.sizes import Dim
 
-Shape: TypeAlias = tuple[int, ...]
+Shape: TypeAlias = tuple[Dim, ...]
 
 
 class Format(Choice):
@@ -34,7 +35,7 @@ _MOVED_LAST: dict[Format, tuple[int, ...]] = {Format.bfyx: (), Format.byxf: (1,)
 
 @dataclass(frozen=True, init=False)
 class Layout:
-    """A tensor's dtype, its format and its shape in logical order."""
+    """A tensor's dtype, its format and its shape in logical order. A string in the shape is a named size."""
 
     dtype: DType
     format: Format
@@ -45,10 +46,10 @@ class Layout:
         self,
         dtype: DType | str,
         format: Format | str,
-        shape: Sequence[int],
+        shape: Sequence[int | str],
         quantization: Quantization | None = None,
     ) -> None:
-        sizes = integers(shape, "a shape", least=1)
+        sizes = checked_sizes(shape, "a shape")
         if len(sizes) > MAX_RANK:
             raise Error(f"a shape has {len(sizes)} axes; merge axes until at most {MAX_RANK} remain")
         object.__setattr__(self, "dtype", DType(dtype))
@@ -58,6 +59,12 @@ class Layout:
         if quantization is not None:
             quantization.check(self.dtype)
             quantization.vectors(sizes)
+
+    def resized(self, shape: Shape) -> "Layout":
+        """The same layout at the sizes of one run, which may be 0. It checks nothing, so that it is quick."""
+        layout = object.__new__(Layout)
+        vars(layout).update(vars(self), shape=shape)
+        return layout
 
     @property
     def rank(self) -> int:
@@ -76,7 +83,7 @@ class Layout:
         """Elements between neighbours along each axis. Equal strides mean equal bytes in any format."""
         strides, step = [0] * self.rank, 1
         for axis in reversed(self.format.order(self.rank)):
-            strides[axis] = step if self.shape[axis] > 1 else 0
+            strides[axis] = step if self.shape[axis] != 1 else 0
             step *= self.shape[axis]
         return tuple(strides)
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
 import numpy as np
 
 from cldnn.primitives.core.arguments import sequence
+from cldnn.primitives.core.arrays import Interval
 from cldnn.primitives.core.dtypes import SMALL_INTEGERS, Array, DType
 from cldnn.primitives.core.enums import Choice
 from cldnn.primitives.core.errors import Error, blaming
@@ -150,7 +151,7 @@ class Primitive:
         """The new value of each variable that this primitive changes."""
         return {}
 
-    def index_ranges(self, *inputs: Any, **unused: Any) -> Mapping[NodeId, range]:
+    def index_ranges(self, *inputs: Any, **unused: Any) -> Mapping[NodeId, range | Interval]:
         """The values allowed in each input that holds labels or indices."""
         return {}
 

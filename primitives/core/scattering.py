@@ -11,6 +11,7 @@ from cldnn.primitives.core.dtypes import DType
 from cldnn.primitives.core.formulas import Combine, identity
 from cldnn.primitives.core.layout import Shape
 from cldnn.primitives.core.segment_reduce import SegmentReduce
+from cldnn.primitives.core.sizes import typical
 from cldnn.primitives.core.sorting import Segments
 from cldnn.primitives.expr.expression import (
     Coordinate,
@@ -55,7 +56,9 @@ def scattered(
 ) -> Expr:
     """For each cell of `shape`, the reduction of `term` over the positions of `space` that index it."""
     search = inverted(g, indices, space, shape)
-    if math.prod(search.space) > _SEARCH_STEPS_PER_VALUE * (math.prod(shape) + math.prod(space)):
+    if typical(math.prod(search.space)) > _SEARCH_STEPS_PER_VALUE * typical(
+        math.prod(shape) + math.prod(space)
+    ):
         return _by_segments(g, combine, term, space, indices, shape, dtype)
     found = select(search.hits, moved(g, term, search.positions), identity(combine, dtype))
     searched = range(len(shape), len(search.space))
@@ -79,7 +82,7 @@ def inverted(g: "Builder", indices: Sequence[Expr], space: Shape, shape: Shape) 
     for target, index in enumerate(indices):
         line = linear_form(index, Coordinate)
         steps = {v.axis: step for v, step in line.terms.items() if isinstance(v, Coordinate)} if line else {}
-        solved = max(steps.keys() - positions.keys(), key=space.__getitem__, default=None)
+        solved = max(steps.keys() - positions.keys(), key=lambda axis: typical(space[axis]), default=None)
         if line is None or solved is None:
             searched.append((target, index))
             continue
@@ -106,7 +109,7 @@ def moved(g: "Builder", expr: Expr, positions: Mapping[int, Expr]) -> Expr:
         if type(leaf) is Read:
             shape = g[leaf.node].shape
             axes = zip(leaf.axes(len(shape), len(positions)), shape, strict=True)
-            return at(leaf.node, (positions[axis] if size > 1 else 0 for axis, size in axes))
+            return at(leaf.node, (positions[axis] if size != 1 else 0 for axis, size in axes))
         return positions[leaf.axis] if isinstance(leaf, Coordinate) else leaf
 
     return expr.map_leaves(move)

@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from cldnn.primitives.core.dtypes import SMALL_INTEGERS, WIDE_INTEGERS, Array
+from cldnn.primitives.core.dtypes import SMALL_INTEGERS, WIDE_INTEGERS, Array, DType
 from cldnn.primitives.core.layout import Layout
 from cldnn.primitives.core.quantization import UNIT
 from cldnn.primitives.expr.evaluation import widened
 from cldnn.primitives.expr.functions import truncated
+from cldnn.primitives.expr.size_arithmetic import NotASizeError, on_sizes, settled
 
 
 def decoded(stored: Array, layout: Layout) -> Array:
@@ -16,6 +17,10 @@ def decoded(stored: Array, layout: Layout) -> Array:
 
 def stored_as(value: Array, layout: Layout) -> Array:
     """Converts to the layout's dtype. Into an integer type, reals round and saturate, and integers wrap."""
+    if (value := settled(value)).dtype == object:
+        if layout.quantization or layout.dtype in (*SMALL_INTEGERS, DType.f16):
+            raise NotASizeError
+        return on_sizes("ne", [value, np.zeros(())]) if layout.dtype == DType.bool else value
     is_real = value.dtype.kind == "f"
     if layout.quantization is not None or (is_real and layout.dtype in SMALL_INTEGERS):
         return (layout.quantization or UNIT).quantize(value, layout.dtype)

@@ -14,6 +14,7 @@ from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.errors import Error
 from cldnn.primitives.core.layout import Shape
 from cldnn.primitives.core.primitive import STEP_TERMS
+from cldnn.primitives.core.sizes import maximum, minimum
 
 PerAxis: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = int | Sequence[int | Sequence[int]]
@@ -45,13 +46,13 @@ class Slide:
         if not self.ceil_mode:
             return room // self.stride + 1
         last = -(-room // self.stride)
-        starts_in_padding = last * self.stride >= self.before + self.length
-        return last if starts_in_padding else last + 1
+        # A last window that would start in the padding is dropped.
+        return last + maximum(0, minimum(1, self.before + self.length - last * self.stride))
 
     @property
     def overhang(self) -> int:
         """How far `ceil_mode` lets the last window reach past the padding."""
-        return max(0, (self.positions - 1) * self.stride + self.span - self.padded_length)
+        return maximum(0, (self.positions - 1) * self.stride + self.span - self.padded_length)
 
 
 def per_axis(value: object, name: str) -> PerAxis:
@@ -104,7 +105,7 @@ def slides(
         before, after = (pad, pad) if isinstance(pad, int) else pad
         steps = along(axis, size), along(axis, stride), along(axis, dilation)
         made = Slide(lengths[axis], *steps, before, after, ceil_mode)
-        if made.positions < 1:
+        if made.positions < 1 or made.size < 1:
             raise Error(
                 f"the window spans {made.span} cells of axis {axis + 2}, which has {made.padded_length} "
                 "with its padding; use a smaller window or more padding"

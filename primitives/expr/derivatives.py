@@ -6,7 +6,7 @@ from functools import reduce
 from operator import add
 
 from cldnn.primitives.core.errors import Error
-from cldnn.primitives.expr.expression import Call, Expr, Number, Read, call, nodes_read, select
+from cldnn.primitives.expr.expression import Call, Expr, Number, Read, SizeValue, call, nodes_read, select
 from cldnn.primitives.expr.functions import TESTS
 
 
@@ -42,7 +42,7 @@ def _product(g: Expr, _: Expr, x: Expr, y: Expr) -> tuple[Expr, Expr | None]:
 
 
 def _quotient(g: Expr, out: Expr, x: Expr, y: Expr) -> tuple[Expr, Expr]:
-    return g / y if isinstance(y, Number) else chain(g, 1 / y), chain(g, -out / y)
+    return g / y if isinstance(y, Number | SizeValue) else chain(g, 1 / y), chain(g, -out / y)
 
 
 def _power(g: Expr, out: Expr, x: Expr, y: Expr) -> tuple[Expr, Expr]:

@@ -7,12 +7,16 @@ import numpy as np
 
 from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.layout import Shape
-from cldnn.primitives.expr.expression import At, Call, Coordinate, Expr, Noise, Number, Read
+from cldnn.primitives.expr.expression import At, Call, Coordinate, Expr, Noise, Number, Read, SizeValue
 from cldnn.primitives.expr.functions import FUNCTIONS, computes_integers, truncated
+from cldnn.primitives.expr.size_arithmetic import NotASizeError, on_sizes, settled
 
 
 def evaluate(expr: Expr, values: Mapping[str, Array], shape: Shape, result: Array | None = None) -> Array:
-    """The value of `expr` at each position of `shape`. Reals are float64, and integers int64."""
+    """The value of `expr` at each position of `shape`. Reals are float64, and integers int64.
+
+    Arrays of objects hold symbolic sizes.
+    """
 
     def along(array: Array, axes: tuple[int, ...]) -> Array:
         return np.expand_dims(array, tuple(axis for axis in range(len(shape)) if axis not in axes))
@@ -23,11 +27,13 @@ def evaluate(expr: Expr, values: Mapping[str, Array], shape: Shape, result: Arra
                 return _applied(expr.function, [value_of(argument) for argument in expr.arguments])
             case Number():
                 return np.asarray(expr.value)
+            case SizeValue():
+                return np.asarray(expr.value, object)
             case Noise():
                 return _noise(expr.seed, int(values[expr.node]), shape)
             case At():
                 return _looked_up(
-                    values[expr.node], [truncated(value_of(i)) for i in expr.indices], expr.fill
+                    values[expr.node], [_position(value_of(i)) for i in expr.indices], expr.fill
                 )
             case Read():
                 return along(widened(values[expr.node]), expr.axes(values[expr.node].ndim, len(shape)))
@@ -42,10 +48,14 @@ def evaluate(expr: Expr, values: Mapping[str, Array], shape: Shape, result: Arra
 
 def widened(array: Array) -> Array:
     """i32 and i64 as int64, and the rest as float64: kernels compute those in f32, which holds them."""
+    if array.dtype == object:
+        return settled(array)
     return np.asarray(array, np.int64 if array.dtype.kind == "i" and array.itemsize >= 4 else np.float64)
 
 
 def _applied(function: str, arguments: list[Array]) -> Array:
+    if any(argument.dtype == object for argument in arguments):
+        return on_sizes(function, arguments)
     if function == "select":
         arguments[0] = arguments[0] != 0
     is_integer = computes_integers(function, [argument.dtype.kind == "i" for argument in arguments])
@@ -53,9 +63,15 @@ def _applied(function: str, arguments: list[Array]) -> Array:
     return widened(np.asarray(FUNCTIONS[function](*converted)))
 
 
+def _position(index: Array) -> Array:
+    if index.dtype == object:
+        raise NotASizeError
+    return truncated(index)
+
+
 def _looked_up(array: Array, indices: list[Array], fill: float) -> Array:
     clipped = tuple(index.clip(0, size - 1) for index, size in zip(indices, array.shape, strict=True))
-    found = widened(np.asarray(array[clipped]))
+    found = widened(np.asarray(array[clipped], array.dtype))
     if found.dtype.kind == "i":
         fill = int(truncated(np.asarray(fill)))
     for index, inside in zip(indices, clipped, strict=True):

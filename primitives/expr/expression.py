@@ -11,6 +11,8 @@ from functools import cached_property, reduce
 from numbers import Integral
 from typing import TypeAlias
 
+from cldnn.primitives.core.sizes import Size
+
 Operand: TypeAlias = "Expr | float"
 
 
@@ -81,6 +83,13 @@ class Number(Expr):
     @property
     def value(self) -> float:
         return int(self.text) if self.is_integer else float.fromhex(self.text)
+
+
+@dataclass(frozen=True)
+class SizeValue(Expr):
+    """The value of a symbolic size: an integer that is the same at every position."""
+
+    value: int
 
 
 @dataclass(frozen=True)
@@ -180,6 +189,8 @@ RESULT = Result()
 def number(value: Operand) -> Expr:
     if isinstance(value, Expr):
         return value
+    if isinstance(value, Size):
+        return SizeValue(value)
     return Number(str(int(value)) if isinstance(value, Integral) else float(value).hex())
 
 
@@ -231,8 +242,8 @@ def unravelled(flat: Expr, shape: Sequence[int]) -> list[Expr]:
     indices = []
     for axis, size in enumerate(shape):
         above, below = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
-        index = flat // below if below > 1 else flat
-        indices.append(number(0) if size == 1 else index % size if above > 1 else index)
+        index = flat // below if below != 1 else flat
+        indices.append(number(0) if size == 1 else index % size if above != 1 else index)
     return indices
 
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import NamedTuple
 
-from cldnn.primitives.expr.expression import Call, Expr, Number
+from cldnn.primitives.expr.expression import Call, Expr, Number, SizeValue
 
 
 class Linear(NamedTuple):
@@ -22,12 +22,14 @@ class Linear(NamedTuple):
         return Linear({variable: c for variable, c in terms.items() if c}, self.constant + other.constant)
 
 
-def linear_form(expr: Expr, variable: type[Expr]) -> Linear | None:
+def linear_form(expr: Expr, variable: type[Expr] | tuple[type[Expr], ...]) -> Linear | None:
     """`expr` as an affine form in its leaves of the class `variable`, or None if it is not one."""
     if isinstance(expr, variable):
         return Linear({expr: 1}, 0)
     if isinstance(expr, Number) and expr.is_integer:
         return Linear({}, int(expr.value))
+    if isinstance(expr, SizeValue):
+        return Linear({}, expr.value)
     if isinstance(expr, Call):
         match expr.function, *(linear_form(argument, variable) for argument in expr.arguments):
             case "negative", Linear() as x:

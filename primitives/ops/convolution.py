@@ -13,6 +13,7 @@ from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.kinds import Weighted
 from cldnn.primitives.core.layout import Layout, Shape
 from cldnn.primitives.core.primitive import Gradients, NodeId, Primitive
+from cldnn.primitives.core.sizes import same
 from cldnn.primitives.core.window import (
     Padding,
     PerAxis,
@@ -80,12 +81,12 @@ class Convolution(Convolving, Weighted):
         self.require_parameter("weights", weights, input)
         (batch, features), (filters, depth) = input.shape[:2], weights.shape[:2]
         self.require(
-            features % self.groups == 0 and filters % self.groups == 0,
+            same(features % self.groups, 0) and filters % self.groups == 0,
             f"{self.groups} groups do not divide {features} input and {filters} output features; "
             "use a count that divides both",
         )
         self.require(
-            depth * self.groups == features,
+            same(depth * self.groups, features),
             f"weights {self.weights!r} have shape {weights.shape} but the input has {features} features "
             f"in {self.groups} group(s); axis 1 of the weights must be {features // self.groups}",
         )

@@ -14,6 +14,7 @@ from cldnn.primitives.core.formulas import Formula
 from cldnn.primitives.core.kinds import Elementwise, Requantizing
 from cldnn.primitives.core.layout import Layout, Shape
 from cldnn.primitives.core.primitive import NodeId, Primitive
+from cldnn.primitives.core.sizes import actual, same
 from cldnn.primitives.expr.expression import Expr, Read, call
 
 MAX_INPUTS = 64
@@ -99,10 +100,15 @@ class Eltwise(Elementwise, Requantizing):
 
 
 def broadcast(*shapes: Shape) -> Shape:
-    aligned = list(zip_longest(*map(reversed, shapes), fillvalue=1))
-    if any(len(set(sizes) - {1}) > 1 for sizes in aligned):
-        raise Error(
-            f"the shapes {' and '.join(map(str, shapes))} do not broadcast; "
-            "counting from the last axis, make the sizes equal or 1"
-        )
-    return tuple(max(sizes) for sizes in reversed(aligned))
+    def of_axis(sizes: Sequence[int]) -> int:
+        chosen, *others = sorted(dict.fromkeys(sizes), key=lambda size: (size == 1, actual(size) == 1))
+        for size in others:
+            # A named size that is broadcast is compiled as the number 1.
+            if not (size == 1 or same(size, chosen) or (actual(size) == 1 and int(size) == 1)):
+                raise Error(
+                    f"the shapes {' and '.join(map(str, shapes))} do not broadcast; "
+                    "counting from the last axis, make the sizes equal or 1"
+                )
+        return chosen
+
+    return tuple(map(of_axis, zip_longest(*map(reversed, shapes), fillvalue=1)))[::-1]

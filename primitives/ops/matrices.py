@@ -9,6 +9,7 @@ from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.kinds import Weighted
 from cldnn.primitives.core.layout import Layout
 from cldnn.primitives.core.primitive import Gradients, NodeId, Primitive
+from cldnn.primitives.core.sizes import same, same_shape
 from cldnn.primitives.expr.expression import Read
 from cldnn.primitives.ops.eltwise import broadcast
 from cldnn.primitives.ops.grad_weights import GradWeights
@@ -24,7 +25,7 @@ class FullyConnected(Weighted):
         self.require_parameter("weights", weights, input)
         depth = math.prod(input.shape[1:])
         self.require(
-            weights.shape[1:] == (depth,),
+            same_shape(weights.shape[1:], (depth,)),
             f"weights {self.weights!r} have shape {weights.shape} but each sample of the input "
             f"{input.shape} has {depth} values; give weights of shape (out, {depth})",
         )
@@ -119,7 +120,7 @@ class Gemm(Primitive):
         rows, a_depth = a.shape[:-3:-1] if self.transpose_a else a.shape[-2:]
         b_depth, columns = b.shape[:-3:-1] if self.transpose_b else b.shape[-2:]
         self.require(
-            a_depth == b_depth,
+            same(a_depth, b_depth),
             f"a {rows} x {a_depth} matrix cannot multiply a {b_depth} x {columns} one; "
             "make the inner sizes equal, or set transpose_a or transpose_b",
         )

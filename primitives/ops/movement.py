@@ -4,15 +4,17 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from cldnn.primitives.core.arguments import integer, integers, sequence
+from cldnn.primitives.core.arguments import integer, integers, sequence, sizes
 from cldnn.primitives.core.builder import Builder
 from cldnn.primitives.core.dtypes import SMALL_INTEGERS, Array, DType
 from cldnn.primitives.core.kinds import Requantizing
 from cldnn.primitives.core.layout import Format, Layout
 from cldnn.primitives.core.primitive import Gradients, NodeId, Primitive
+from cldnn.primitives.core.sizes import same, same_shape
 from cldnn.primitives.expr.expression import Expr, Read, at, coordinates
 
 
@@ -39,7 +41,8 @@ class Concatenation(Primitive):
         before, after = first.shape[:axis], first.shape[axis + 1 :]
         for id, input in zip(self.inputs, inputs, strict=True):
             self.require(
-                (input.rank, input.shape[:axis], input.shape[axis + 1 :]) == (first.rank, before, after),
+                input.rank == first.rank
+                and same_shape((*input.shape[:axis], *input.shape[axis + 1 :]), (*before, *after)),
                 f"{id!r} has shape {input.shape} and {self.inputs[0]!r} has {first.shape}; "
                 f"make them equal on every axis but {axis}",
             )
@@ -59,26 +62,26 @@ class Concatenation(Primitive):
 
 @dataclass(frozen=True)
 class Reshape(Primitive):
-    """Gives the values, in logical order, another shape. One size may be -1: whatever remains."""
+    """Gives the values, in logical order, another shape. A size may be a name, or once -1: what remains."""
 
     input: NodeId
-    shape: Sequence[int]
+    shape: Sequence[Any]
 
     takes_epilogue = False
     only_moves = True
 
     def normalise(self) -> None:
-        self._coerce("shape", partial(integers, least=-1))
+        self._coerce("shape", partial(sizes, least=-1))
         self.require(
             0 not in self.shape and self.shape.count(-1) <= 1,
             f"the shape {self.shape} is ambiguous; use positive sizes and at most one -1",
         )
 
     def infer(self, input: Layout) -> Layout:
-        rest = input.size // abs(math.prod(self.shape))
+        rest = input.size // math.prod(size for size in self.shape if size != -1)
         shape = tuple(rest if size == -1 else size for size in self.shape)
         self.require(
-            math.prod(shape) == input.size,
+            same(math.prod(shape), input.size),
             f"the input {input.shape} has {input.size} values, which do not fill {self.shape}; "
             "give a shape with the same count",
         )

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cldnn.primitives.core.arguments import integer
+from cldnn.primitives.core.arrays import Interval
 from cldnn.primitives.core.builder import Builder
 from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.kinds import Elementwise
@@ -57,8 +58,8 @@ class SoftmaxLossGrad(Elementwise):
         )
         return input
 
-    def index_ranges(self, input: Layout, labels: Layout) -> Mapping[NodeId, range]:
-        return {self.labels: range(input.shape[1])}
+    def index_ranges(self, input: Layout, labels: Layout) -> Mapping[NodeId, Interval]:
+        return {self.labels: Interval(0, input.shape[1])}
 
     def expression(self) -> Expr:
         return Read(self.input) - one_hot(self.labels)

@@ -8,6 +8,7 @@ from cldnn.primitives import Permute, Reshape
 from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.layout import Layout
 from cldnn.primitives.core.primitive import NodeId, Primitive
+from cldnn.primitives.core.shape_env import names_within
 
 _FREE_GROWTH = 2**20
 """A broadcast is cheaper to repeat than to store, once it adds this many values."""
@@ -57,6 +58,8 @@ def fold_constants(graph: Graph) -> Graph:
         if node.is_constant:
             folder.note_stored(node.layout)
         if node.is_source or not (all(input.is_constant for input in inputs) and node.has_own_expression):
+            continue
+        if names_within(node.primitive):
             continue
         growth = _work(node.primitive, graph.layouts) - sum(input.layout.size for input in inputs)
         if growth > _FREE_GROWTH and not node.primitive.is_costly:

@@ -3,13 +3,12 @@
 import math
 from dataclasses import replace
 
-import numpy as np
-
 from cldnn.compiler.graph import Graph, Node
 from cldnn.primitives import Permute, Reshape
 from cldnn.primitives.core.formulas import Formula
 from cldnn.primitives.core.layout import Shape
 from cldnn.primitives.core.primitive import NodeId
+from cldnn.primitives.core.sizes import always_at_most, typical
 from cldnn.primitives.expr.expression import RESULT, At, Coordinate
 from cldnn.primitives.expr.linear import linear_form
 from cldnn.primitives.ops.strided_copy import Digit, StridedCopy
@@ -54,7 +53,7 @@ def _is_move(node: Node, graph: Graph) -> bool:
 
 
 def _identity(id: NodeId, shape: Shape) -> StridedCopy:
-    digits = tuple((Digit(size, axis, 1),) * (size > 1) for axis, size in enumerate(shape))
+    digits = tuple((Digit(size, axis, 1),) * (size != 1) for axis, size in enumerate(shape))
     return StridedCopy(id, id, digits, (0,) * len(shape))
 
 
@@ -79,17 +78,19 @@ def _reshaped(view: StridedCopy, shape: Shape) -> StridedCopy | None:
     axes = []
     for size in shape:
         own = []
-        while size > 1:
-            digit = pending.pop()
-            taken = min(size, digit.size)
-            if size % taken or digit.size % taken:
+        while size != 1:
+            if not pending:
                 return None
-            if (left := digit.size // taken) > 1:
+            digit = pending.pop()
+            taken = size if digit.size % size == 0 else digit.size
+            if size % taken:
+                return None
+            if (left := digit.size // taken) != 1:
                 pending.append(digit._replace(size=left))
             own.append(Digit(taken, digit.axis, digit.step * left))
             size //= taken
         axes.append(tuple(own))
-    return replace(view, digits=tuple(axes))
+    return None if pending else replace(view, digits=tuple(axes))
 
 
 def _sliced(view: StridedCopy, read: At, shape: Shape) -> StridedCopy | None:
@@ -102,20 +103,24 @@ def _sliced(view: StridedCopy, read: At, shape: Shape) -> StridedCopy | None:
         terms = [
             (x.axis, step)
             for x, step in line.terms.items()
-            if isinstance(x, Coordinate) and shape[x.axis] > 1
+            if isinstance(x, Coordinate) and shape[x.axis] != 1
         ]
         last = line.constant + sum(step * (shape[axis] - 1) for axis, step in terms)
-        if len(terms) > 1 or not (0 <= line.constant < length and 0 <= last < length):
+        # A slice of no values may lie anywhere.
+        bounds = (0, line.constant), (last + 1, length)
+        if any(typical(step) < 0 for _, step in terms):
+            bounds = (0, last), (line.constant + 1, length)
+        if len(terms) > 1 or not all(always_at_most(*pair) for pair in bounds):
             return None
-        for digit, count in zip(
-            digits, np.unravel_index(line.constant, [d.size for d in digits]), strict=True
-        ):
-            start[digit.axis] += int(count) * digit.step
+        rest = line.constant
+        for digit in reversed(digits):
+            count, rest = (rest, 0) if digit is digits[0] else (rest % digit.size, rest // digit.size)
+            start[digit.axis] += count * digit.step
         for axis, step in terms:
             takes_all = (step, shape[axis]) == (1, length)
             if axis in axes or not (takes_all or len(digits) == 1):
                 return None
             axes[axis] = digits if takes_all else (Digit(shape[axis], digits[0].axis, digits[0].step * step),)
-    if any(size > 1 and axis not in axes for axis, size in enumerate(shape)):
+    if any(size != 1 and axis not in axes for axis, size in enumerate(shape)):
         return None
     return replace(view, digits=tuple(axes.get(axis, ()) for axis in range(len(shape))), start=tuple(start))

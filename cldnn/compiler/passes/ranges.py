@@ -15,7 +15,18 @@ from cldnn.primitives import Mvn, Reorder, Softmax
 from cldnn.primitives.core.dtypes import REALS, SMALLEST_NORMAL_F16, Array
 from cldnn.primitives.core.formulas import Folding, Reduce
 from cldnn.primitives.core.primitive import NodeId
-from cldnn.primitives.expr.expression import RESULT, At, Call, Coordinate, Expr, Noise, Number, Read
+from cldnn.primitives.core.sizes import typical
+from cldnn.primitives.expr.expression import (
+    RESULT,
+    At,
+    Call,
+    Coordinate,
+    Expr,
+    Noise,
+    Number,
+    Read,
+    SizeValue,
+)
 from cldnn.primitives.expr.functions import TESTS
 from cldnn.primitives.expr.linear import linear_form
 from cldnn.primitives.ops.fused_attention import FusedAttention
@@ -68,7 +79,9 @@ def factors_of(node: Node, graph: Graph) -> tuple[NodeId, ...]:
         case FusedAttention(inputs=inputs):
             return inputs[:3]
         case Reduce(combine="add", term=Call("mul", (Read() as a, Read() as b)), space=space):
-            are_reused = all(graph[read.node].layout.size < math.prod(space) for read in (a, b))
+            are_reused = all(
+                typical(graph[read.node].layout.size) < typical(math.prod(space)) for read in (a, b)
+            )
             return (a.node, b.node) if are_reused else ()
     return node.primitive.dependencies[:2] if node.primitive.weight_ids else ()
 
@@ -91,7 +104,7 @@ def traits_of_source(node: Node) -> Traits:
 
 def traits_of(node: Node, known: Mapping[NodeId, Traits], of_product: Traits | None) -> Traits:
     """A node's traits, from its inputs' traits. For a product, `of_product` describes its sums."""
-    primitive, size = node.primitive, node.layout.size
+    primitive, size = node.primitive, typical(node.layout.size)
     origin = max((known[id].origin for id in node.inputs), default=Origin.constant)
     result = max((known[id].range for id in primitive.dependencies), default=Range.moderate)
     if of_product:
@@ -128,10 +141,10 @@ def sensitive_nodes(graph: Graph) -> set[NodeId]:
 
 def _stored(node: Node, origin: Origin, range: Range) -> Traits:
     if node.layout.dtype in REALS or node.layout.quantization:
-        return Traits(origin, range, node.layout.size)
+        return Traits(origin, range, typical(node.layout.size))
     is_flag = node.layout.dtype == "bool"
     return Traits(
-        min(origin, Origin.position), Range.moderate if is_flag else Range.unknown, node.layout.size
+        min(origin, Origin.position), Range.moderate if is_flag else Range.unknown, typical(node.layout.size)
     )
 
 
@@ -155,6 +168,8 @@ def _of_expression(expr: Expr, known: Mapping[NodeId, Traits], result: Range, si
     match expr:
         case Number():
             return Traits(Origin.constant, _of_constant(abs(expr.value)), 1)
+        case SizeValue():
+            return Traits(Origin.constant, _of_constant(abs(typical(expr.value))), 1)
         case Noise():
             return Traits(Origin.position, Range.moderate, size)
         case At():

@@ -8,8 +8,9 @@ import numpy as np
 from cldnn.onnx.context import Context
 from cldnn.onnx.rule import rule
 from cldnn.onnx.tensors import DTYPES, ElementType
-from cldnn.onnx.value import Double, Value
+from cldnn.onnx.value import Double, SizeInput, Value
 from cldnn.primitives.core.dtypes import Array, DType, dtype_of
+from cldnn.primitives.core.sizes import is_symbolic, maximum
 from cldnn.primitives.expr.expression import (
     Coordinate,
     call,
@@ -31,7 +32,7 @@ def constant(
 
 
 @rule("ConstantOfShape")
-def constant_of_shape(g: Context, shape: list[int], *, value: Array | None = None) -> Value:
+def constant_of_shape(g: Context, shape: list[SizeInput], *, value: Array | None = None) -> Value:
     fill = np.zeros(1, np.float32) if value is None else value
     filled = g.compute(fill.item(), shape, dtype_of(fill))
     if fill.dtype == np.float64:
@@ -40,13 +41,19 @@ def constant_of_shape(g: Context, shape: list[int], *, value: Array | None = Non
 
 
 @rule("Range")
-def arange(g: Context, start: Array, limit: Array, delta: Array, *, stash_type: Literal[1] = 1) -> Value:
-    first, end, step = start.item(), limit.item(), delta.item()
-    count = -((first - end) // step) if isinstance(step, int) else math.ceil((end - first) / step)
-    if start.dtype == np.float64:
-        g.require_foldable([max(count, 0)])
+def arange(g: Context, start: Value, limit: Value, delta: Value, *, stash_type: Literal[1] = 1) -> Value:
+    given = [array.item() for array in map(g.symbolic, (start, limit, delta)) if array is not None]
+    if len(given) < 3 or (start.is_float and is_symbolic(*given)):
+        low, high, stride = (g.reshape(x, ()).read for x in (start, limit, delta))
+        steps = call("ceil", (high - low) / stride) if start.is_float else -((low - high) // stride)
+        count = g.evaluate_sizes(g.compute(call("max", steps, 0), (), DType.i64)).item()
+        return g.compute(Coordinate(0) * stride + low, [count], start.dtype)
+    first, end, step = given
+    count = maximum(0, math.ceil((end - first) / step) if start.is_float else -((first - end) // step))
+    if isinstance(start, Double):
+        g.require_foldable([count])
         return g.tensor(np.arange(count) * step + first)
-    return g.compute(Coordinate(0) * step + first, [max(count, 0)], dtype_of(start))
+    return g.compute(Coordinate(0) * step + first, [count], start.dtype)
 
 
 @rule("EyeLike")
@@ -58,7 +65,7 @@ def eye_like(g: Context, x: Value, *, k: int, dtype: ElementType | None = None) 
 
 @rule("Shape")
 def shape(g: Context, x: Value, *, start: int = 0, end: int | None = None) -> Value:
-    return g.constant(x.shape[start:end], DType.i64)
+    return g.constant(np.array(x.shape[start:end], object), DType.i64)
 
 
 @rule("Size")

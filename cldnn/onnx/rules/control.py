@@ -4,13 +4,14 @@ from collections.abc import Iterable, Sequence
 from itertools import chain, repeat
 
 from cldnn import primitives as p
-from cldnn.onnx.context import Context
+from cldnn.onnx.context import Context, UndecidedError
 from cldnn.onnx.rule import rule
-from cldnn.onnx.value import Body, Double, Value, empty
+from cldnn.onnx.value import Body, Double, SizeInput, Value, empty
 from cldnn.primitives.composites.axes import axis_of, with_item
 from cldnn.primitives.composites.recurrent import MOST_STEPS, stacked
 from cldnn.primitives.core.dtypes import DType
 from cldnn.primitives.core.errors import Error
+from cldnn.primitives.core.sizes import is_symbolic
 
 
 @rule("If")
@@ -20,13 +21,18 @@ def branch(g: Context, condition: bool, *, then_branch: Body, else_branch: Body)
 
 @rule("Loop")
 def loop(
-    g: Context, count: int | None = None, condition: Value | None = None, *carried: Value, body: Body
+    g: Context, turns: SizeInput | None = None, condition: Value | None = None, *carried: Value, body: Body
 ) -> list[Value]:
+    if g.may_end_region and (is_symbolic(turns) or (turns or 0) > MOST_STEPS):
+        raise UndecidedError(None)
+    count = None if turns is None else int(turns)
     states, steps = list(carried), list[list[Value]]()
     goes_on = condition or g.constant(True)
     while len(steps) != (count if count is None else max(count, 0)) and (
         not condition or g.evaluate(goes_on)
     ):
+        if g.may_end_region and len(steps) == MOST_STEPS:
+            raise UndecidedError(None)
         _require_few(len(steps) + 1)
         known, went_on = len(g.builder.primitives), goes_on
         goes_on, *outputs = body([g.constant(len(steps), DType.i64), goes_on, *states])

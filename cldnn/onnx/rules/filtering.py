@@ -70,7 +70,7 @@ def _places(g: Context, x: Value) -> Value:
         return empty((0,), DType.i32)
     flags = g.map(call("ne", g.reshape(x, (x.size,)).read, 0), DType.i32)
     running = g.pinned(g.add(p.Cumulative, flags))
-    count = int(g.evaluate(g.compute(running.at([x.size - 1]), (), DType.i32)))
+    count = g.evaluate_sizes(g.compute(running.at([x.size - 1]), (), DType.i32)).item()
     places = g.compute(0, (count,), DType.i32)
     # The n-th is where the running count first exceeds n. Each pass finds one more digit of that place.
     digits = math.ceil(math.log(x.size + 1, _SEARCH_RADIX)) if count else 0

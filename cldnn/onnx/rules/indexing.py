@@ -4,25 +4,29 @@ import math
 from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
-import numpy as np
-
 from cldnn import primitives as p
 from cldnn.onnx.context import Context
 from cldnn.onnx.rule import rule
 from cldnn.onnx.value import Value
 from cldnn.primitives.composites.axes import along, axis_of, from_front
-from cldnn.primitives.core.dtypes import DType
+from cldnn.primitives.core.dtypes import WIDE_INTEGERS, DType
 from cldnn.primitives.core.errors import Error
+from cldnn.primitives.core.formulas import Formula
 from cldnn.primitives.core.layout import Shape
+from cldnn.primitives.core.primitive import NodeId
+from cldnn.primitives.core.sizes import is_symbolic, maximum, minimum
 from cldnn.primitives.expr.expression import (
+    Call,
     Coordinate,
     Expr,
+    Read,
     all_of,
     coordinates,
     is_within,
     row_major,
     select,
 )
+from cldnn.primitives.expr.linear import linear_form
 
 Reduction: TypeAlias = Literal["none", "add", "mul", "max", "min", "mean"]
 
@@ -97,9 +101,49 @@ def _cell(indices: Value, position: Sequence[Expr], sizes: Shape) -> list[Expr]:
 
 def _checked(g: Context, indices: Value, sizes: int | Shape) -> Value:
     """Indices that follow from the shapes, such as positions, are checked now."""
-    known = g.known(indices)
-    if known is not None and (wrong := (known < np.negative(sizes)) | (known >= np.asarray(sizes))).any():
-        raise Error(
-            f"the index {known[wrong][0]} is out of range for a size of {sizes}; is an input too long?"
-        )
+    each = sizes if isinstance(sizes, tuple) else (sizes,)
+    if (known := g.known(indices)) is not None and known.size:
+        columns = known.reshape(-1, len(each)).T
+        extremes = [(int(column.min()), int(column.max())) for column in columns]
+    else:
+        extremes = [*filter(None, [_extremes(g, indices.node)])] if len(each) == 1 else []
+    for (lowest, highest), size in zip(extremes, each, strict=False):
+        if lowest < -size or highest >= size:
+            wrong = lowest if lowest < -size else highest
+            raise Error(f"the index {wrong} is out of range for a size of {sizes}; is an input too long?")
     return indices
+
+
+def _extremes(g: Context, id: NodeId | None) -> tuple[int, int] | None:
+    """The lowest and the highest value of a range, after any broadcasts and shifts by a constant."""
+    if id is None or g.builder[id].dtype not in WIDE_INTEGERS or not g.is_constant(id):
+        return None
+    if (values := g.symbolic(g.value(id))) is not None:
+        return (minimum(*values.ravel().tolist()), maximum(*values.ravel().tolist())) if values.size else None
+    primitive = g.builder.primitives[id]
+    if isinstance(primitive, p.Reshape | p.Permute | p.Broadcast | p.Tile | p.Cast):
+        return _extremes(g, primitive.input)
+    if not isinstance(primitive, Formula):
+        return None
+    term = _without_casts(primitive.term)
+    if not (line := linear_form(term, (Coordinate, Read))):
+        return None
+    lowest = highest = line.constant
+    for leaf, factor in line.terms.items():
+        if isinstance(leaf, Coordinate):
+            ends: tuple[int, int] | None = 0, primitive.layout.shape[leaf.axis] - 1
+        else:
+            ends = _extremes(g, leaf.node) if type(leaf) is Read else None
+        if ends is None or is_symbolic(factor):
+            return None
+        lowest, highest = lowest + factor * ends[factor < 0], highest + factor * ends[factor > 0]
+    # The extremes of two terms that vary need not fall together.
+    varying = [x for x in line.terms if not isinstance(x, Read) or g.builder[x.node].size != 1]
+    return (lowest, highest) if len(varying) <= 1 else None
+
+
+def _without_casts(expr: Expr) -> Expr:
+    if not isinstance(expr, Call):
+        return expr
+    arguments = tuple(map(_without_casts, expr.arguments))
+    return arguments[0] if expr.function == "whole" else Call(expr.function, arguments)

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from functools import reduce
 from operator import mul
 
-import numpy as np
-
 from cldnn import primitives as p
 from cldnn.onnx.context import Context
 from cldnn.onnx.rule import rule
@@ -15,12 +13,13 @@ from cldnn.primitives.composites.reducing import total_dtype
 from cldnn.primitives.core.errors import Error
 from cldnn.primitives.core.layout import Shape
 from cldnn.primitives.expr.expression import Coordinate, at, to_integer
+from cldnn.primitives.ops.eltwise import broadcast
 
 
 @rule("MatMul")
 def matmul(g: Context, a: Value, b: Value) -> Value:
     rows, columns = a.shape[-2:-1], b.shape[-1:] if b.rank > 1 else ()
-    shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), *rows, *columns)
+    shape = (*broadcast(a.shape[:-2], b.shape[:-2]), *rows, *columns)
     if not (a.size and b.size):
         _require_same_depth(a.shape[-1], b.shape[-min(b.rank, 2)])
         return g.compute(0, shape, a.dtype)
@@ -105,12 +104,15 @@ def _sum_of_products(g: Context, operands: Sequence[tuple[str, Value]], kept: st
     sizes: dict[str, Shape] = {}
     for term, x in operands:
         for letter, size in zip(term, x.shape, strict=True):
-            sizes[letter] = np.broadcast_shapes(sizes.get(letter, ()), (size,))
+            sizes[letter] = broadcast(sizes.get(letter, ()), (size,))
     axes = [*dict.fromkeys((*kept, *sizes))]
     factors = (
         at(
             x.id,
-            (Coordinate(axes.index(letter)) if n > 1 else 0 for letter, n in zip(term, x.shape, strict=True)),
+            (
+                Coordinate(axes.index(letter)) if n != 1 else 0
+                for letter, n in zip(term, x.shape, strict=True)
+            ),
         )
         for term, x in operands
     )

@@ -9,9 +9,10 @@ import numpy as np
 from cldnn import primitives as p
 from cldnn.onnx.context import Context
 from cldnn.onnx.rule import rule
-from cldnn.onnx.value import Value, empty
+from cldnn.onnx.value import SizeInput, Value, empty
 from cldnn.primitives.composites.axes import along, axes_of, axis_of, with_item
 from cldnn.primitives.core.errors import Error
+from cldnn.primitives.core.sizes import is_symbolic, maximum, minimum, same
 from cldnn.primitives.expr.expression import (
     Coordinate,
     Expr,
@@ -21,6 +22,7 @@ from cldnn.primitives.expr.expression import (
     is_within,
     select,
 )
+from cldnn.primitives.ops.eltwise import broadcast
 
 
 @rule("Identity")
@@ -29,8 +31,15 @@ def identity(g: Context, x: Value) -> Value:
 
 
 @rule("Reshape")
-def reshape(g: Context, x: Value, shape: list[int], *, allowzero: int = 0) -> Value:
-    sizes = [x.shape[axis] if size == 0 and not allowzero else size for axis, size in enumerate(shape)]
+def reshape(g: Context, x: Value, shape: list[SizeInput], *, allowzero: int = 0) -> Value:
+    def size_of(axis: int, size: int) -> int:
+        is_own = axis < x.rank and size == x.shape[axis]
+        # Where the input is empty whenever this size is 0, a 0 that meant "as it was" could only be an error.
+        if allowzero or is_own or (is_symbolic(size) and x.size % size == 0) or size > 0:
+            return size
+        return x.shape[axis] if size == 0 or (is_symbolic(size) and size >= 0) else int(size)
+
+    sizes = [size_of(axis, size) for axis, size in enumerate(shape)]
     if g.batch_change and (*sizes[:1], *x.shape[:1]) == g.batch_change:
         sizes[0] = x.shape[0]
     return g.reshape(x, sizes)
@@ -44,7 +53,9 @@ def flatten(g: Context, x: Value, *, axis: int) -> Value:
 
 @rule("Squeeze")
 def squeeze(g: Context, x: Value, axes: list[int] | None = None) -> Value:
-    gone = axes_of(axes, x.shape) if axes else [axis for axis, size in enumerate(x.shape) if size == 1]
+    gone = axes_of(axes, x.shape) if axes else [axis for axis, size in enumerate(x.shape) if 0 < size < 2]
+    if axes and not all(same(x.shape[axis], 1) for axis in gone):
+        raise Error(f"the axes {axes} of {x.shape} do not all have size 1; squeeze only those that do")
     return g.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in gone])
 
 
@@ -74,28 +85,29 @@ def concat(g: Context, *inputs: Value, axis: int) -> Value:
 def crop(
     g: Context,
     x: Value,
-    starts: list[int],
-    ends: list[int],
+    starts: list[SizeInput],
+    ends: list[SizeInput],
     axes: list[int] | None = None,
     steps: list[int] | None = None,
 ) -> Value:
     ranges = p.Crop("slice", "input", starts, ends, axes, steps).ranges(x.shape)
-    if ranges == [range(size) for size in x.shape]:
+    shape = tuple(kept.length for kept in ranges)
+    if shape == x.shape and all(kept.step == 1 or kept.length == 1 for kept in ranges):
         return x
-    return g.add(p.Crop, x, starts, ends, axes, steps) if all(ranges) else empty(map(len, ranges), x.dtype)
+    return g.add(p.Crop, x, starts, ends, axes, steps) if all(shape) else empty(shape, x.dtype)
 
 
 @rule("Split")
 def split(
-    g: Context, x: Value, split: list[int] | None = None, *, axis: int, num_outputs: int | None = None
+    g: Context, x: Value, split: list[SizeInput] | None = None, *, axis: int, num_outputs: int | None = None
 ) -> list[Value]:
     length = x.shape[axis_of(axis, x.shape)]
     count = num_outputs or g.outputs
     g.builder.require_room(len(split) if split else count)
     if not split:
         size = -(-length // count)
-        split = [min(size, max(0, length - part * size)) for part in range(count)]
-    if sum(split) != length or min(split) < 0:
+        split = [minimum(size, maximum(0, length - part * size)) for part in range(count)]
+    if not same(sum(split), length) or any(size < 0 for size in split):
         raise Error(
             f"the parts {split} do not make up axis {axis} of {x.shape}; make them add up to {length}"
         )
@@ -105,15 +117,15 @@ def split(
 
 
 @rule("Expand")
-def expand(g: Context, x: Value, shape: list[int]) -> Value:
-    full = np.broadcast_shapes(x.shape, tuple(shape))
+def expand(g: Context, x: Value, shape: list[SizeInput]) -> Value:
+    full = broadcast(x.shape, tuple(shape))
     if 0 in full:
         return empty(full, x.dtype)
     return g.reshape(x, full) if math.prod(full) == x.size else g.add(p.Broadcast, x, full)
 
 
 @rule("Tile")
-def tile(g: Context, x: Value, repeats: list[int]) -> Value:
+def tile(g: Context, x: Value, repeats: list[SizeInput]) -> Value:
     return (
         g.add(p.Tile, x, repeats) if all(repeats) else empty(np.multiply(x.shape, repeats).tolist(), x.dtype)
     )
@@ -123,7 +135,7 @@ def tile(g: Context, x: Value, repeats: list[int]) -> Value:
 def pad(
     g: Context,
     x: Value,
-    pads: list[int],
+    pads: list[SizeInput],
     constant_value: Value | None = None,
     axes: list[int] | None = None,
     *,

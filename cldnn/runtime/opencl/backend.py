@@ -15,6 +15,7 @@ import pyopencl as cl
 from cldnn import cl_kernels
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.kernel_selector.kernel import Kernel, Need
+from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.errors import Error, node_error
 from cldnn.primitives.core.layout import Layout
 from cldnn.runtime.backend import Argument, Chain, DriverError, RefusedKernelsError
@@ -23,7 +24,7 @@ from cldnn.runtime.forks import refuse_forked
 from cldnn.runtime.opencl.description import describe, require_arithmetic
 from cldnn.runtime.opencl.driver import Driver
 from cldnn.runtime.opencl.guards import driver_call
-from cldnn.runtime.opencl.launching import BoundKernel
+from cldnn.runtime.opencl.launching import BoundKernel, pass_words
 from cldnn.runtime.opencl.measurement import with_measurements
 from cldnn.runtime.opencl.nvidia.driver import NvidiaDriver, is_nvidia
 from cldnn.runtime.opencl.parallel_build import building_ahead
@@ -115,13 +116,21 @@ class OpenclBackend:
             raise refused from first.__cause__
         return min(filter(None, limits), default=None)
 
-    def bind(self, step: Step[Kernel], arguments: Sequence[Argument]) -> BoundKernel:
+    def bind(
+        self, step: Step[Kernel], arguments: Sequence[Argument], items: Array | None = None
+    ) -> BoundKernel:
         building = nullcontext() if self._programs.is_loaded(step.kernel) else _without_build_logs()
         with driver_call("bind a kernel"), building:
             program, kernel = self._programs[step.kernel], self.new_kernel(step.kernel)
-            for position, argument in enumerate(arguments):
-                kernel.set_arg(position, argument)
-        return BoundKernel(program, kernel, arguments, step.groups, step.group_size)
+            items = np.array([step.groups * step.group_size], np.uintp) if items is None else items
+            return BoundKernel(program, kernel, arguments, items, step.group_size)
+
+    def rebind(self, kernel: BoundKernel, position: int, buffer: cl.Buffer) -> None:
+        kernel.set_argument(position, buffer)
+
+    def resize(self, kernels: Sequence[BoundKernel]) -> None:
+        refuse_forked()
+        pass_words(kernels)
 
     def chains(self, steps: Sequence[Step[Kernel]], arguments: Sequence[Sequence[Argument]]) -> list[Chain]:
         return self._driver.chains(self, self._binary, steps, arguments)

@@ -8,13 +8,15 @@ import ctypes
 import sys
 from collections.abc import Sequence
 from functools import cache, partial
-from itertools import starmap
+from itertools import chain, starmap
 from operator import attrgetter
 from typing import Any
 
 import pyopencl as cl
 
+from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.errors import Error
+from cldnn.runtime.backend import Argument, Words
 from cldnn.runtime.opencl.guards import OUT_OF_MEMORY, out_of_memory
 
 
@@ -22,20 +24,44 @@ class BoundKernel:
     """A kernel whose arguments are set. It keeps them alive, which OpenCL does not."""
 
     def __init__(
-        self, program: cl.Program, kernel: cl.Kernel, held: Sequence[object], groups: int, group_size: int
+        self,
+        program: cl.Program,
+        kernel: cl.Kernel,
+        arguments: Sequence[Argument],
+        items: Array,
+        group_size: int,
     ) -> None:
-        self._program, self._kernel, self._held = program, kernel, held
-        self._sizes = (groups * group_size,), (group_size,)
-        sizes = (ctypes.byref(ctypes.c_size_t(size)) for (size,) in self._sizes)
-        self.arguments = ctypes.c_void_p(kernel.int_ptr), 1, None, *sizes, 0, None, None
+        """The driver reads `items` at each launch."""
+        self._program, self._kernel, self._held = program, kernel, list(arguments)
+        self._items, self._group_size = items, group_size
+        handle, local = ctypes.c_void_p(kernel.int_ptr), ctypes.byref(ctypes.c_size_t(group_size))
+        self.arguments = handle, 1, None, _address(items), local, 0, None, None
+        self.words: list[tuple[object, ...]] = []
+        for position, argument in enumerate(arguments):
+            if isinstance(argument, Words):
+                self.words.append(
+                    (handle, position, ctypes.c_size_t(argument.values.nbytes), _address(argument.values))
+                )
+            else:
+                kernel.set_arg(position, argument)
+
+    def set_argument(self, position: int, buffer: cl.Buffer) -> None:
+        self._kernel.set_arg(position, buffer)
+        self._held[position] = buffer
 
     def enqueue_with_event(self, queue: cl.CommandQueue) -> cl.Event:
-        return cl.enqueue_nd_range_kernel(queue, self._kernel, *self._sizes)
+        return cl.enqueue_nd_range_kernel(queue, self._kernel, (self._items.item(),), (self._group_size,))
+
+
+def pass_words(kernels: Sequence[BoundKernel]) -> None:
+    calls = chain.from_iterable(map(attrgetter("words"), kernels))
+    if status := next(filter(None, starmap(_library().clSetKernelArg, calls)), None):
+        raise Error(f"the OpenCL driver failed to take a kernel's sizes, with status {status}")
 
 
 def enqueue_all(queue: cl.CommandQueue, kernels: Sequence[BoundKernel]) -> None:
     """No Python runs between the launches, so Ctrl-C cannot leave only some of a step's updates applied."""
-    enqueue = partial(_enqueue(), ctypes.c_void_p(queue.int_ptr))
+    enqueue = partial(_library().clEnqueueNDRangeKernel, ctypes.c_void_p(queue.int_ptr))
     status = next(filter(None, starmap(enqueue, map(attrgetter("arguments"), kernels))), None)
     if status in OUT_OF_MEMORY:
         raise out_of_memory("launch a kernel")
@@ -43,9 +69,11 @@ def enqueue_all(queue: cl.CommandQueue, kernels: Sequence[BoundKernel]) -> None:
         raise Error(f"the OpenCL driver failed to launch a kernel, with status {status}")
 
 
+def _address(array: Array) -> ctypes.c_void_p:
+    return ctypes.c_void_p(array.ctypes.data)
+
+
 @cache
-def _enqueue() -> Any:
+def _library() -> Any:
     # Elsewhere than on Windows, a library's handle finds the symbols of what it links to.
-    return ctypes.CDLL(
-        "OpenCL" if sys.platform == "win32" else sys.modules["pyopencl._cl"].__file__
-    ).clEnqueueNDRangeKernel
+    return ctypes.CDLL("OpenCL" if sys.platform == "win32" else sys.modules["pyopencl._cl"].__file__)

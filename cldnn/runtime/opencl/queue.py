@@ -100,6 +100,10 @@ class OpenclQueue:
         with driver_call("copy to the device"):
             self._staging.upload(buffer, array)
 
+    def copy(self, target: cl.Buffer, offset: int, source: cl.Buffer, nbytes: int) -> None:
+        with driver_call("copy on the device"):
+            cl.enqueue_copy(self._queue, target, source, byte_count=nbytes, dst_offset=offset)
+
     def download(self, buffer: cl.Buffer, layout: Layout, into: Array | None = None) -> Download:
         view = logical_view(np.empty(layout.size, layout.dtype.numpy), layout) if into is None else into
         with driver_call("copy from the device"):

@@ -57,8 +57,16 @@ class ReferenceBackend:
     def build(self, steps: Iterable[Step[ReferenceKernel]]) -> None:
         return None
 
-    def bind(self, step: Step[ReferenceKernel], arguments: Sequence[Buffer]) -> Callable[[], None]:
-        return partial(step.kernel.run, arguments)
+    def bind(
+        self, step: Step[ReferenceKernel], arguments: Sequence[Buffer], items: Array | None = None
+    ) -> partial[None]:
+        return partial(step.kernel.run, list(arguments))
+
+    def rebind(self, kernel: partial[None], position: int, buffer: Array) -> None:
+        kernel.args[0][position] = buffer
+
+    def resize(self, kernels: object) -> None:
+        """Its executables have fixed sizes."""
 
     def chains(self, steps: object, arguments: object) -> list[Chain]:
         return []
@@ -82,7 +90,10 @@ class ReferenceBackend:
         return None
 
     def upload(self, buffer: Array, array: Array) -> None:
-        buffer[:] = _bytes(np.ascontiguousarray(array))
+        buffer[: array.nbytes] = _bytes(np.ascontiguousarray(array))
+
+    def copy(self, target: Array, offset: int, source: Array, nbytes: int) -> None:
+        target[offset : offset + nbytes] = source[:nbytes]
 
     def download(self, buffer: Array, layout: Layout, into: Array | None = None) -> Arrived:
         into = np.empty(layout.shape, layout.dtype.numpy) if into is None else into
@@ -102,7 +113,7 @@ class ReferenceBackend:
 
 
 def _view(buffer: Array, layout: Layout) -> Array:
-    return logical_view(buffer.view(layout.dtype.numpy), layout)
+    return logical_view(buffer[: layout.nbytes].view(layout.dtype.numpy), layout)
 
 
 def _bytes(array: Array) -> Array:

@@ -48,7 +48,7 @@ class Replicas:
             )
             _warn_of_unlike_devices(ranks, backend.description)
         with ranks.sharing_errors():
-            case = case_for(template, dict(shapes))
+            case = case_for(template, shapes)
             primitives = primitives_at(template, case)
             own = fingerprint.fingerprint_of(step_graph(primitives, recipe), recipe, options.precision)
             order = list(graph_of(primitives).outputs)
@@ -64,7 +64,7 @@ class Replicas:
                 update_graph(primitives, recipe, state.layouts), BuildOptions(), backend, device=device
             )
             assert update.executable is not None
-            self._update = Loaded(case, update, state.load(update.executable))
+            self._update = Loaded(case, update, state)
             self._buckets = buckets_for({name: update.executable.inputs[name].layout for name in order})
         with ranks.meeting("share the weights"):
             for id in sorted(state.layouts):
@@ -93,7 +93,7 @@ class Replicas:
 
         `take` runs the updates, and is given the whole batch's loss.
         """
-        samples = 0 if part is None else part.executable.inputs[LABELS].layout.size
+        samples = 0 if part is None else part.executor.layout(LABELS).size
         purpose = f"step trainer {self._number} at a learning rate of {learning_rate}"
         if self._written:
             purpose += f" after writing {dict(sorted(self._written.items()))}"

@@ -15,11 +15,12 @@ from cldnn.kernel_selector.cost import cost_model, counting
 from cldnn.kernel_selector.cost.cost_model import CostFeatures, LaunchCost
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.kernel_selector.ir.elements import Element
-from cldnn.kernel_selector.ir.indexing import Axes, Axis, ceil_div
+from cldnn.kernel_selector.ir.indexing import Axes, Axis, ceil_div, extent
 from cldnn.kernel_selector.ir.problems import Contraction, Map
 from cldnn.kernel_selector.plan import Plan
 from cldnn.kernel_selector.transforms import rewrites
 from cldnn.kernel_selector.transforms.dot_product_packing import PAIR
+from cldnn.primitives.core.sizes import always_at_most, is_symbolic, known_factor, maximum, typical
 
 _MOST_ROWS = 8  # Each row's pointer stays in a general register.
 _BUSY_ACCUMULATORS = 9  # Fewer leave two FMA units waiting for their own results.
@@ -64,7 +65,7 @@ class RegisterTiles(Modelled[Contraction, RegisterTile]):
         return products.refusal(problem) if device.is_cpu else "it needs a CPU's vector registers"
 
     def configs(self, problem: Contraction, device: DeviceDescription) -> Iterator[RegisterTile]:
-        _, m, n, _ = problem.sizes
+        _, m, n, _ = problem.typical_sizes
         width = min(device.vector_width, max(4, 1 << (n - 1).bit_length()))
         copy_may_pay = problem.a.bounds or problem.a.tensor.dtype.numpy.itemsize != 4
         for rows, vectors in product(
@@ -87,7 +88,7 @@ class RegisterTiles(Modelled[Contraction, RegisterTile]):
     def launch_costs(
         self, problem: Contraction, config: RegisterTile, device: DeviceDescription
     ) -> Iterator[LaunchCost]:
-        batch, m, n, k = problem.sizes
+        batch, m, n, k = problem.typical_sizes
         a, reading, finish = _traits(problem, config.copy_a, config.width)
         sums, loads = config.rows * config.vectors, config.rows + config.vectors
         arithmetic = sums * products.cost_of_step(problem, device)
@@ -100,8 +101,8 @@ class RegisterTiles(Modelled[Contraction, RegisterTile]):
             loads=0.25 * config.vectors + 0.5,
         )
         run = CostFeatures(runs=8, pointers=config.rows, bounds=config.rows * len(a.bounds))
-        tile = step * (k / 2) + run * (k // reading.run) + finish.named("finish") * (sums / 3)
-        tiles_per_item, items = _items(problem, config, device)
+        tile = step * (k / 2) + run * max(1, k // typical(reading.run)) + finish.named("finish") * (sums / 3)
+        tiles_per_item, items = map(typical, _items(problem, config, device))
         clocks = tile * (ceil_div(items, device.compute_units) * tiles_per_item)
         # Each panel reads `a` again, from the cache.
         rereading = batch * min(m * k, a.tensor.nbytes // 4) * ceil_div(n, config.columns)
@@ -138,7 +139,11 @@ class RegisterTiles(Modelled[Contraction, RegisterTile]):
         source.define_finish("g m n", along="n")
         source.define_prefetch("g m n")
         tiles_per_item, items = _items(problem, config, device)
-        runs_per_block = max(1, _block_steps(a, reading, config, device) // reading.run)
+        runs_per_block = maximum(1, _block_steps(a, reading, config, device) // reading.run)
+        block = (
+            runs_per_block if is_symbolic(k) else _evened(k // reading.run, runs_per_block)
+        ) * reading.run
+        a_bytes, b_bytes = typical(a.tensor.nbytes), typical(b.tensor.nbytes)
         kind = "integer_" if problem.folds_integers else ""
         constants = {
             **products.constants(problem, device),
@@ -153,12 +158,20 @@ class RegisterTiles(Modelled[Contraction, RegisterTile]):
             "TILE_ROWS": config.rows,
             "TILE_VECTORS": config.vectors,
             "TILES_PER_ITEM": tiles_per_item,
+            "KEPT_TILES": 1
+            if always_at_most(k, block)
+            else config.band
+            if is_symbolic(tiles_per_item)
+            else tiles_per_item,
             "RUN": reading.run,
-            "UNROLL_STEPS": "UNROLL" if k <= _MOST_UNROLLED_STEPS and reading.run < 8 else "NO_UNROLL",
+            "LAST_RUN_IS_SHORT": int(k % reading.run != 0),
+            "UNROLL_STEPS": "UNROLL"
+            if always_at_most(k, _MOST_UNROLLED_STEPS) and reading.run < 8
+            else "NO_UNROLL",
             "RUN_STRIDE": reading.stride,
-            "BLOCK": _evened(k // reading.run, runs_per_block) * reading.run,
-            "READS_AHEAD": int(b.tensor.nbytes > 64 * 1024),
-            "PANELS_FASTEST": int(b.tensor.nbytes <= a.tensor.nbytes),
+            "BLOCK": block,
+            "READS_AHEAD": int(b_bytes > 64 * 1024),
+            "PANELS_FASTEST": int(b_bytes <= a_bytes),
         }
         groups = items // config.group_size, config.group_size
         return plan + source.plan(
@@ -192,12 +205,15 @@ def _reading(a: Element, folded: Axes) -> _Reading:
     checked = a.bounded_axes
     free = a.address.slowest_first(axis for axis in folded if axis not in checked)
     length, stride = a.address.runs(free)[0]
-    if stride < 0:
-        length, stride = 1, 0
-    divisors = (run for run in range(min(length, _LONGEST_RUN), 31, -1) if length % run == 0)
-    return _Reading(
-        (*a.address.slowest_first(x for x in folded if x in checked), *free), next(divisors, length), stride
-    )
+    depth = (*a.address.slowest_first(x for x in folded if x in checked), *free)
+    # The padding that a run may lead to is a constant, and so of a fixed size.
+    if typical(stride) < 0 or (a.bounds and is_symbolic(length, stride)):
+        return _Reading(depth, 1, 0)
+    if is_symbolic(length) and length == extent(folded):
+        return _Reading(depth, _LONGEST_RUN, stride)
+    known = known_factor(length)
+    divisors = (run for run in range(min(known, _LONGEST_RUN), 31, -1) if known % run == 0)
+    return _Reading(depth, next(divisors, length), stride)
 
 
 def _block_steps(a: Element, reading: _Reading, tile: RegisterTile, device: DeviceDescription) -> int:
@@ -206,8 +222,8 @@ def _block_steps(a: Element, reading: _Reading, tile: RegisterTile, device: Devi
     Where each step reads another cache line of `a`, those lines must also stay cached until the next tile
     uses them. A power-of-two stride reaches only some of the cache's sets, so each line counts as that large.
     """
-    stride = reading.stride * a.tensor.dtype.numpy.itemsize
-    line = max(_LINE_BYTES, stride & -stride) if stride >= _LINE_BYTES else 0
+    stride = known_factor(reading.stride) * a.tensor.dtype.numpy.itemsize
+    line = max(_LINE_BYTES, stride & -stride) if stride >= _LINE_BYTES or is_symbolic(reading.stride) else 0
     return max(device.cache_bytes // tile.blocks // max(4 * tile.columns, line), 64)
 
 
@@ -215,7 +231,7 @@ def _items(problem: Contraction, tile: RegisterTile, device: DeviceDescription) 
     """The number of tiles for each work item, and of work items. Cores get equal shares where possible."""
     batch, m, n, _ = problem.sizes
     tiles, panels = ceil_div(m, tile.rows), batch * ceil_div(n, tile.columns)
-    multiple = device.compute_units // math.gcd(panels, device.compute_units)
+    multiple = device.compute_units // math.gcd(known_factor(panels), device.compute_units)
     bands = ceil_div(ceil_div(tiles, tile.band), multiple) * multiple
     per_item = ceil_div(tiles, bands)
     return per_item, panels * ceil_div(tiles, per_item)

@@ -18,6 +18,7 @@ from cldnn.kernel_selector.ir.indexing import extent
 from cldnn.kernel_selector.ir.problems import Contraction, Separable, Window
 from cldnn.kernel_selector.plan import Plan
 from cldnn.primitives.core.dtypes import DType
+from cldnn.primitives.core.sizes import is_symbolic
 
 _WINDOWS, _TILES = window_rows.WindowRows("windows", Window), RegisterTiles("tiles", Contraction)
 _LEAST_PIXELS_PER_CORE = 12
@@ -52,6 +53,8 @@ class SeparableRows(Modelled[Separable, RegisterTile]):
         is_pointwise = (batch, m, k) == (1, extent(pixels), extent(features)) and not product.a.bounds
         if not is_pointwise or product.a.address.runs((*product.rows, *product.depth)) != [(m * k, 1)]:
             return "it takes a product that reads each pixel's features once, side by side"
+        if is_symbolic(k):
+            return "it takes a fixed number of features"
         if any(x.tensor.dtype != DType.f32 for x in (product.a, product.b)) or k % device.vector_width:
             return "it takes whole vectors of f32"
         if k > _MOST_FEATURES or product.b.tensor.nbytes > device.cache_bytes // 2:

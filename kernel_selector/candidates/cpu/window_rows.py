@@ -16,6 +16,7 @@ from cldnn.kernel_selector.ir.problems import Map, Window
 from cldnn.kernel_selector.plan import Plan
 from cldnn.kernel_selector.transforms import rewrites
 from cldnn.primitives.core.dtypes import DType
+from cldnn.primitives.core.sizes import always_at_most, is_symbolic
 
 _MOST_STEPS = 49
 
@@ -35,7 +36,11 @@ class WindowRows(Modelled[Window, WindowRowsConfig]):
             return "it is for CPUs"
         (fold, *others), elements = problem.folds, problem.term_elements
         is_weighted = len(elements) == 2 and (fold.combine, fold.term) == ("add", elements[0] * elements[1])
-        if others or not (is_weighted or fold.term in elements) or extent(problem.folded) > _MOST_STEPS:
+        if (
+            others
+            or not (is_weighted or fold.term in elements)
+            or not always_at_most(extent(problem.folded), _MOST_STEPS)
+        ):
             return f"it takes one plain or weighted fold, of up to {_MOST_STEPS} cells"
         if any(element.tensor.dtype != DType.f32 for element in elements):
             return "it takes f32"
@@ -46,7 +51,11 @@ class WindowRows(Modelled[Window, WindowRowsConfig]):
     def configs(self, problem: Window, device: DeviceDescription) -> Iterator[WindowRowsConfig]:
         (pixels, features), (cells, *weights) = axes_of(problem), problem.term_elements
         for width in dict.fromkeys((device.vector_width, min(8, device.vector_width))):
-            is_vector = extent(features) % width == 0 and cells.lane_stride(features, width) == 1
+            is_vector = (
+                not is_symbolic(extent(features))
+                and extent(features) % width == 0
+                and cells.lane_stride(features, width) == 1
+            )
             if is_vector and all(found.axes.isdisjoint(pixels) for found in weights):
                 yield WindowRowsConfig(width)
 

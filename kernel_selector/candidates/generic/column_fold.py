@@ -12,6 +12,7 @@ from cldnn.kernel_selector.ir.indexing import Axes, Axis, ceil_div, extent
 from cldnn.kernel_selector.ir.problems import Reduction
 from cldnn.kernel_selector.plan import Plan
 from cldnn.kernel_selector.transforms import rewrites
+from cldnn.primitives.core.sizes import typical
 
 _STEPS_PER_ITEM = range(2, 1025)
 """The terms that one work item may sum. More would lose accuracy."""
@@ -44,6 +45,7 @@ class ColumnFold(Modelled[Reduction, ColumnFoldConfig]):
         positions, steps = extent(problem.kept), extent(problem.folded)
         width = min(8, device.map_width(problem.leading.tensor.dtype.numpy.itemsize))
         width = width if positions % width == 0 else 1
+        positions, steps = typical(positions), typical(steps)
         for across in dict.fromkeys(min(most, _power_of_two(positions // width)) for most in (8, 32)):
             rounds, strips = ceil_div(steps, _GROUP_SIZE // across), ceil_div(positions, across * width)
             least, most = ceil_div(rounds, _STEPS_PER_ITEM[-1]), max(1, rounds // _STEPS_PER_ITEM[0])

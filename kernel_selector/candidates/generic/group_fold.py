@@ -15,6 +15,7 @@ from cldnn.kernel_selector.ir.problems import Contraction, Map, Problem
 from cldnn.kernel_selector.plan import Plan
 from cldnn.kernel_selector.transforms import rewrites
 from cldnn.primitives.core.dtypes import DType
+from cldnn.primitives.core.sizes import always_at_most, typical
 
 P = TypeVar("P", bound=Problem)
 
@@ -55,7 +56,7 @@ class GroupFold(Modelled[P, GroupFoldConfig]):
     ) -> Iterator[LaunchCost]:
         axes, rows = _step_axes(problem), extent(problem.kept)
         along = axes, config.width
-        rounds = ceil_div(extent(axes), config.size * config.width)
+        rounds = ceil_div(typical(extent(axes)), config.size * config.width)
         each = (
             (counting.term_instructions(problem, *along) + CostFeatures(addressing=3 * len(axes))) * rounds
             + CostFeatures(lanes=2 * config.width, barriers=6 * config.size.bit_length()) * len(problem.folds)
@@ -86,7 +87,7 @@ class MatrixVector(GroupFold[Contraction]):
     """GEMV: one dot product for each output. Nothing is reused, so it suits products with few rows."""
 
     def validate(self, problem: Contraction, device: DeviceDescription) -> str | None:
-        if (rows := extent(problem.rows)) > _MOST_VECTORS:
+        if not always_at_most(rows := extent(problem.rows), _MOST_VECTORS):
             return f"it would read the matrix once for each of {rows} rows; it takes at most {_MOST_VECTORS}"
         return super().validate(problem, device)
 

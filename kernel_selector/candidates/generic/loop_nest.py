@@ -13,9 +13,11 @@ from cldnn.kernel_selector.ir.elements import Element
 from cldnn.kernel_selector.ir.indexing import Axes, ceil_div, extent
 from cldnn.kernel_selector.ir.problems import Map, Problem, SegmentFold
 from cldnn.kernel_selector.plan import Plan
+from cldnn.primitives.core.sizes import always_at_most, is_symbolic, maximum, minimum, typical
 
 _LEAST_CPU_STEPS_PER_ITEM = 2048
 _GPU_GROUP_SIZE = 128
+_LONGEST_CHUNK = 1024
 _MANY_STREAMS, _PREFETCHED_VALUES = 16, 32
 _MOST_UNROLLED_STEPS = 25
 _MOST_UNROLLED_INSTRUCTIONS = 500  # Gathers are long; unrolled, they take seconds to build.
@@ -67,7 +69,7 @@ class LoopNest(Modelled[Problem, LoopSchedule]):
     def launch_costs(
         self, problem: Problem, config: LoopSchedule, device: DeviceDescription
     ) -> Iterator[LaunchCost]:
-        along, steps = (config.columns, config.width), self._steps(problem)
+        along, steps = (config.columns, config.width), typical(self._steps(problem))
         term = counting.term_instructions(problem, *along) + CostFeatures(stepping=3 * len(problem.folded))
         finish = counting.finish_instructions(problem, *along) * (steps if problem.stores_every_step else 1)
         runs = sum(
@@ -98,6 +100,7 @@ class LoopNest(Modelled[Problem, LoopSchedule]):
             "ROWS": extent(config.rows),
             "COLUMNS": extent(config.columns),
             "VECTORS_PER_ITEM": per_item,
+            "ONE_VECTOR_EACH": int(per_item == 1),
             "FOLDS": len(problem.folds),
             **self._define_steps(problem, config, source),
         }
@@ -181,7 +184,9 @@ def _segment(problem: Problem) -> Element:
 
 
 def _steps_per_chunk(steps: int) -> int:
-    return steps if steps <= 1024 else math.isqrt(steps)
+    if is_symbolic(steps):
+        return _LONGEST_CHUNK
+    return steps if steps <= _LONGEST_CHUNK else math.isqrt(steps)
 
 
 def _itemsize(problem: Problem) -> int:
@@ -191,17 +196,18 @@ def _itemsize(problem: Problem) -> int:
 def _vectors_per_cpu_item(schedule: LoopSchedule, steps_per_vector: int, device: DeviceDescription) -> int:
     """Gives all cores equally many work items, unless there is too little work to be worth waking them."""
     work, cores = schedule.vectors * steps_per_vector, device.compute_units
-    items = min(ceil_div(work, _LEAST_CPU_STEPS_PER_ITEM), schedule.items_per_core * cores)
-    return ceil_div(schedule.vectors, items // cores * cores or items)
+    items = minimum(ceil_div(work, _LEAST_CPU_STEPS_PER_ITEM), schedule.items_per_core * cores)
+    return ceil_div(schedule.vectors, maximum(items // cores * cores, minimum(items, cores), 1))
 
 
 def _unrolling(problem: Problem, schedule: LoopSchedule) -> str:
     """The unroll pragma for the reduction loop, chosen to keep the build time short."""
     if has_short_loop(schedule.columns, schedule.width):
-        return "UNROLL" if extent(problem.folded) * len(problem.folds) <= _MOST_RAGGED_STEPS else "NO_UNROLL"
+        is_short = always_at_most(extent(problem.folded) * len(problem.folds), _MOST_RAGGED_STEPS)
+        return "UNROLL" if is_short else "NO_UNROLL"
     affordable = _MOST_UNROLLED_INSTRUCTIONS // max(
         1, counting.term_instructions(problem, schedule.columns, schedule.width).total
     )
-    if extent(problem.folded) <= min(affordable, _MOST_UNROLLED_STEPS):
+    if always_at_most(extent(problem.folded), int(min(affordable, _MOST_UNROLLED_STEPS))):
         return "UNROLL"
     return "UNROLL_A_LITTLE" if affordable >= 8 else "NO_UNROLL"

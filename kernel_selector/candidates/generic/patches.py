@@ -16,6 +16,7 @@ from cldnn.kernel_selector.ir.indexing import Axes, Axis, IndexLike, ceil_div, e
 from cldnn.kernel_selector.ir.problems import Folded, Map, Store, Window
 from cldnn.kernel_selector.plan import Plan
 from cldnn.kernel_selector.transforms import rewrites
+from cldnn.primitives.core.sizes import always_at_most
 from cldnn.primitives.expr.expression import call
 
 _MOST_TERMS = 100
@@ -53,7 +54,7 @@ class Patches(Modelled[Window, PatchConfig]):
         widest = device.map_width(max(2, problem.term_elements[0].tensor.dtype.numpy.itemsize))
         for sizes in dict.fromkeys(patch[-len(positions) :] for patch in _PATCHES):
             outer = {axis: _outer(axis, size) for axis, size in zip(positions, sizes, strict=True)}
-            if extent(problem.folded) * sizes[0] * sizes[-1] ** (len(sizes) - 1) <= _MOST_TERMS:
+            if always_at_most(extent(problem.folded) * sizes[0] * sizes[-1] ** (len(sizes) - 1), _MOST_TERMS):
                 rows = tuple(outer.get(axis, axis) for axis in others)
                 widths = (width for width in dict.fromkeys((widest, 4)) if features.size % width == 0)
                 yield from (PatchConfig(sizes, LoopSchedule(rows, (features,), width)) for width in widths)

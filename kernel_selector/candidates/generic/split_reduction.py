@@ -32,7 +32,7 @@ class SplitReduction(Modelled[Reduction, int]):
         return None
 
     def configs(self, problem: Reduction, device: DeviceDescription) -> Iterator[int]:
-        return islice(rewrites.split_counts(extent(problem.folded), _LEAST_STEPS), 1, None, 2)
+        return islice(rewrites.split_counts(problem.folded, _LEAST_STEPS), 1, None, 2)
 
     def launch_costs(
         self, problem: Reduction, config: int, device: DeviceDescription

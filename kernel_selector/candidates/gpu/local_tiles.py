@@ -15,6 +15,7 @@ from cldnn.kernel_selector.ir.indexing import Axis, ceil_div
 from cldnn.kernel_selector.ir.problems import Contraction
 from cldnn.kernel_selector.plan import Plan
 from cldnn.kernel_selector.transforms import rewrites
+from cldnn.primitives.core.sizes import typical
 
 _WIDTH = 4
 _LEAST_DEPTH_PER_SPLIT = 32
@@ -81,8 +82,8 @@ class LocalTiles(Modelled[Contraction, LocalTiling]):
         return f"it needs work groups of {least.group_size} and {least.local_bytes} bytes of local memory"
 
     def configs(self, problem: Contraction, device: DeviceDescription) -> Iterator[LocalTiling]:
-        batch, m, n, k = problem.sizes
-        counts = list(rewrites.split_counts(k, _LEAST_DEPTH_PER_SPLIT))
+        batch, m, n, _ = problem.typical_sizes
+        counts = list(rewrites.split_counts(problem.folded, _LEAST_DEPTH_PER_SPLIT))
         for tile in _fitting(device):
             groups = batch * ceil_div(m, tile.m) * ceil_div(n, tile.n)
             yield from (
@@ -92,7 +93,7 @@ class LocalTiles(Modelled[Contraction, LocalTiling]):
     def launch_costs(
         self, problem: Contraction, config: LocalTiling, device: DeviceDescription
     ) -> Iterator[LaunchCost]:
-        batch, m, n, k = problem.sizes
+        batch, m, n, k = problem.typical_sizes
         tile, split_k = config.tile, config.split_k
         load_a, load_b, finish, moved = _traits(problem)
         sums, slices = tile.item_m * tile.item_n, ceil_div(k // split_k, tile.k)
@@ -183,9 +184,13 @@ def _fitting(device: DeviceDescription) -> list[LocalTile]:
 def _along_k(problem: Contraction) -> tuple[bool, bool]:
     """For `a` and for `b`, whether the stride along k is the smaller one."""
     a, b = problem.a.address, problem.b.address
+
+    def is_less(along: int, across: int) -> bool:
+        return 0 < abs(typical(along)) < (abs(typical(across)) or 2)
+
     return (
-        0 < abs(a.runs(problem.depth)[0][1]) < (abs(a.runs(problem.rows)[0][1]) or 2),
-        0 < abs(b.runs(problem.depth)[0][1]) < (abs(b.coefficient(problem.column)) or 2),
+        is_less(a.runs(problem.depth)[0][1], a.runs(problem.rows)[0][1]),
+        is_less(b.runs(problem.depth)[0][1], b.coefficient(problem.column)),
     )
 
 

@@ -16,19 +16,20 @@ from cldnn.kernel_selector.plan import Plan
 from cldnn.kernel_selector.transforms import rewrites
 from cldnn.kernel_selector.transforms.mma_operands import has_mma_layout
 from cldnn.primitives.core.dtypes import DType
+from cldnn.primitives.core.sizes import always_at_most
 
 _BLOCK = 64
 _GROUP_SIZES = 64, 128, 160, 224, 256
 
 
 def takes_head_size(size: int) -> bool:
-    return size % 16 == 0 and size <= 128
+    return size % 16 == 0 and always_at_most(size, 128)
 
 
 def takes_heads(depth: int, columns: int, device: DeviceDescription) -> bool:
     """Whether the kernel supports these head sizes, and they fit in local memory."""
-    has_room = _bytes_for_heads(depth, columns, _GROUP_SIZES[0]) <= device.usable_tensor_memory
-    return takes_head_size(depth) and takes_head_size(columns) and has_room
+    are_taken = takes_head_size(depth) and takes_head_size(columns)
+    return are_taken and _bytes_for_heads(depth, columns, _GROUP_SIZES[0]) <= device.usable_tensor_memory
 
 
 class TensorAttention(Modelled[Attention, int]):

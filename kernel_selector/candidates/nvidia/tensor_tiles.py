@@ -22,9 +22,12 @@ from cldnn.kernel_selector.plan import Plan
 from cldnn.kernel_selector.transforms import mma_operands, rewrites
 from cldnn.primitives.core.dtypes import FLOATS, DType
 from cldnn.primitives.core.precision import Precision
+from cldnn.primitives.core.sizes import always_at_most, is_symbolic, typical
 
 _LINE_BYTES, _STEP_BYTES = 128, 32
 _LEAST_SLICES_PER_SPLIT = 4
+_LEAST_RING = 3
+"""The stages that a sum needs if it may turn out to be of any length."""
 
 
 @dataclass(frozen=True)
@@ -100,8 +103,11 @@ class WarpTiles(Modelled[Contraction, TensorCoreTile]):
 
     def configs(self, problem: Contraction, device: DeviceDescription) -> Iterator[TensorCoreTile]:
         rewritten = _rewritten(problem)
-        batch, m, n, _ = rewritten.problem.sizes
-        slices = _slices(rewritten.problem, 1)
+        batch, m, n, _ = rewritten.problem.typical_sizes
+        slices, has_fixed_depth = (
+            typical(_slices(rewritten.problem, 1)),
+            not is_symbolic(rewritten.problem.sizes[3]),
+        )
         for tile in self.tiles:
             is_oversized = tile.m >= 2 * max(m, 64) or tile.n >= 2 * max(n, 32)
             if is_oversized or (tile.columns % 64 and not rewritten.b_along_k):
@@ -111,7 +117,8 @@ class WarpTiles(Modelled[Contraction, TensorCoreTile]):
             for wanted in dict.fromkeys((1, *(min(p, slices // _LEAST_SLICES_PER_SPLIT) for p in filling))):
                 each = ceil_div(slices, max(wanted, 1))
                 room = max(2, device.usable_tensor_memory * tile.stages // tile.local_bytes)
-                fitted = replace(tile, stages=min(tile.stages, each, room), split_k=ceil_div(slices, each))
+                stages = min(tile.stages, each if has_fixed_depth else max(each, _LEAST_RING), room)
+                fitted = replace(tile, stages=stages, split_k=ceil_div(slices, each))
                 if wanted and _fits(fitted, device):
                     yield fitted
 
@@ -129,11 +136,11 @@ class WarpTiles(Modelled[Contraction, TensorCoreTile]):
     ) -> Iterator[LaunchCost]:
         rewritten, tile = _rewritten(problem), config
         product, finish, moved = rewritten.problem, *_traits(problem, tile.split_k > 1)
-        batch, m, n, k = product.sizes
+        batch, m, n, k = product.typical_sizes
         for copy in rewritten.copies:
             yield from auxiliary_costs(copy, device)
         groups = batch * tile.split_k * ceil_div(m, tile.m) * ceil_div(n, tile.n)
-        per_unit, slices = ceil_div(groups, device.compute_units), _slices(product, tile.split_k)
+        per_unit, slices = ceil_div(groups, device.compute_units), typical(_slices(product, tile.split_k))
         resident = min(self._groups_per_unit(tile, device), per_unit)
         depth = min(k * _itemsize(product) / _LINE_BYTES, slices)
         outputs = tile.m * tile.n / 8
@@ -191,7 +198,10 @@ class WarpTiles(Modelled[Contraction, TensorCoreTile]):
             "K": k,
             "SPLIT_K": tile.split_k,
             "SLICES": _slices(product, tile.split_k),
-            "STEPS_PER_SLICE": ceil_div(min(k * _itemsize(product), _LINE_BYTES), _STEP_BYTES),
+            "FITS_IN_RING": int(always_at_most(_slices(product, tile.split_k), tile.stages)),
+            "STEPS_PER_SLICE": ceil_div(
+                _LINE_BYTES if is_symbolic(k) else min(k * _itemsize(product), _LINE_BYTES), _STEP_BYTES
+            ),
             "OPERAND_BYTES": _itemsize(product),
             "WARPGROUPS_M": tile.warpgroups_m,
             "WARPGROUPS_N": tile.warpgroups_n,

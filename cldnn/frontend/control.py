@@ -1,0 +1,92 @@
+"""What the host does between the regions of a model. It is plain data, so that it can be cached.
+
+A *region* is a run of nodes that is compiled as one executable. It ends where the next node cannot be
+imported without a value from the device: a size, the condition of a branch, or that of a loop.
+"""
+
+from typing import TypeAlias
+
+from msgspec import Struct
+
+from cldnn.primitives.core.sizes import Dim
+
+Place: TypeAlias = tuple[int, ...]
+"""Where a region starts: for each enclosing node its position and its subgraph's, then its own position."""
+
+
+class Entry(Struct, frozen=True):
+    """A region, with the names of the earlier values that it or those after it read."""
+
+    place: Place
+    reads: tuple[str, ...]
+
+
+class Body(Struct, frozen=True):
+    """A subgraph. It also sees the values around it."""
+
+    entry: Entry
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+
+
+class Resume(Struct, frozen=True, tag=True):
+    """Reads `wanted` back, so that the next region is given its values."""
+
+    wanted: str
+    entry: Entry
+    varying: tuple[bool, ...] | None = None
+    """Which of its values depend on the run, if not all do."""
+
+
+class Branch(Struct, frozen=True, tag=True):
+    node: str
+    condition: str
+    if_true: Body
+    if_false: Body
+    outputs: tuple[str, ...]
+    entry: Entry
+
+
+class Loop(Struct, frozen=True, tag=True):
+    """As ONNX's: the body takes the turn, the condition and the carried values. The rest is stacked."""
+
+    node: str
+    count: str
+    condition: str
+    """Either may be empty."""
+    carried: tuple[str, ...]
+    body: Body
+    outputs: tuple[str, ...]
+    entry: Entry
+    without_turns: Entry
+    """The loop's own place, where it is imported if it does not run at all."""
+
+
+Continuation: TypeAlias = Resume | Branch | Loop
+
+
+class HostValue(Struct, frozen=True, tag=True):
+    """A result that needs no device: an empty tensor, or a few numbers that follow from the sizes."""
+
+    dtype: str
+    shape: tuple[Dim, ...]
+    values: tuple[Dim | float, ...] = ()
+
+
+class Alias(Struct, frozen=True, tag=True):
+    """A result that is an earlier value under a new name."""
+
+    name: str
+
+
+class Parts(Struct, frozen=True, tag=True):
+    """A result that is a sequence: the named tensors, and the items of the named sequences."""
+
+    names: tuple[str, ...]
+
+
+HostResult: TypeAlias = HostValue | Alias | Parts
+
+
+def item_name(sequence: str, position: int) -> str:
+    return f"{sequence}[{position}]"

@@ -1,0 +1,66 @@
+"""Buffers that grow, and tensors that one executable hands to the next without a copy."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from weakref import WeakSet
+
+import numpy as np
+
+from cldnn.primitives.core.dtypes import Array
+from cldnn.primitives.core.layout import Format, Layout, logical_view
+from cldnn.runtime.backend import Buffer, Queue
+
+_LEAST_BYTES = 256
+"""Room for any vector: a kernel may read a tensor's start in place of padding, even if it is empty."""
+
+
+def capacity_for(nbytes: int, limit: int) -> int:
+    """Rounds up by at most a quarter, so that a growing tensor needs few new buffers."""
+    step = 1 << max(nbytes.bit_length() - 3, 0)
+    return max(min(nbytes + -nbytes % step, limit), nbytes, _LEAST_BYTES)
+
+
+class Memory:
+    """One buffer."""
+
+    def __init__(self, queue: Queue, nbytes: int, buffer: Buffer | None = None) -> None:
+        self.queue, self.nbytes = queue, nbytes
+        self.buffer = queue.allocate(nbytes) if buffer is None else buffer
+        self.tensors = WeakSet["DeviceTensor"]()
+        """Those that are still in use, and so must not be overwritten."""
+        self.was_borrowed = False
+        self._is_own = buffer is None
+
+    def view(self, layout: Layout) -> Array | None:
+        """The tensor at its start, in logical order, if the host can reach that."""
+        if self._bytes is None:
+            return None
+        flat = self._bytes[: layout.nbytes].view(layout.dtype.numpy)
+        return flat.reshape(layout.shape) if layout.format == Format.bfyx else logical_view(flat, layout)
+
+    @cached_property
+    def _bytes(self) -> Array | None:
+        return (
+            self.queue.view(self.buffer, Layout("u8", Format.bfyx, (self.nbytes,))) if self._is_own else None
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class DeviceTensor:
+    """While it lives, nothing else is written to its memory."""
+
+    memory: Memory
+    layout: Layout
+
+    def __post_init__(self) -> None:
+        self.memory.tensors.add(self)
+
+    def numpy(self) -> Array:
+        """Waits for it, and returns a new array."""
+        memory, layout = self.memory, self.layout
+        if not layout.size:
+            return np.empty(layout.shape, layout.dtype.numpy)
+        if (view := memory.view(layout)) is None:
+            return memory.queue.download(memory.buffer, layout).result()
+        memory.queue.finish()
+        return np.array(view, order="C")

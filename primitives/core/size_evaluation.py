@@ -1,0 +1,42 @@
+"""Turns symbolic sizes into one Python function, so that a run works them all out in microseconds."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeAlias
+
+from cldnn.primitives.core.sizes import OPERATIONS, Atom, Size
+
+Evaluator: TypeAlias = Callable[[Sequence[int]], tuple[int, ...]]
+
+
+def evaluator(names: Sequence[str], sizes: Iterable[int]) -> Evaluator:
+    """A function from the values of `names` to those of `sizes`.
+
+    Its source holds only numbers and names of our own, whatever a model or a cache file calls its sizes.
+    """
+    positions, operations = {name: at for at, name in enumerate(names)}, list(OPERATIONS)
+    lines: list[str] = []
+    variables: dict[Atom | int, str] = {}
+
+    def assigned(part: Atom | int, text: str) -> str:
+        lines.append(f"v{len(lines)} = {text}")
+        return variables.setdefault(part, f"v{len(lines) - 1}")
+
+    def text_of(part: Atom | int) -> str:
+        if not isinstance(part, Atom | Size):
+            return f"{part:d}"
+        if part in variables:
+            return variables[part]
+        if isinstance(part, Size):
+            terms = ([*map(text_of, atoms), *[f"{c:d}"] * (c != 1 or not atoms)] for atoms, c in part.terms)
+            return assigned(part, " + ".join(map(" * ".join, terms)))
+        if not part.arguments:
+            return assigned(part, f"values[{positions[part.name]}]")
+        arguments = [*map(text_of, part.arguments)]
+        if part.name == "floor_div" and not isinstance(part.arguments[1], Size):
+            return assigned(part, " // ".join(arguments))
+        return assigned(part, f"f{operations.index(part.name)}({', '.join(arguments)})")
+
+    result = "".join(f"{text_of(size)}, " for size in sizes)
+    scope = {f"f{number}": function for number, function in enumerate(OPERATIONS.values())}
+    exec("\n    ".join(["def evaluate(values):", *lines, f"return ({result})"]), scope)
+    return scope["evaluate"]  # type: ignore[return-value]
