@@ -62,7 +62,7 @@ def largest_value(graph):
 
 def after_a_run_on_nan(network, inputs):
     """Unless the network has a memory, that run may leave no trace."""
-    if network.program._fixed and not network.program._stated_graph().updated:
+    if network.program._fixed and not network.program._stated_graphs()[-1].updated:
         network.run({id: x * np.nan if x.dtype.kind == "f" else x for id, x in inputs.items()})
     return network.run(inputs)
 

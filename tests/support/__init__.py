@@ -61,10 +61,10 @@ def run(device, primitives, inputs, input_format="bfyx", **options):
 
 
 def executable_of(program):
-    return program._settled[1].executable
+    return program._settled[-1].compiled.executable
 
 
 def schedule_of(program):
     """A program keeps only its executable, so this compiles it again."""
     options, device = program._specialiser.options, program._specialiser.backend.description
-    return pipeline.compile_graph(program._stated_graph(), replace(options, dump_dir=None), device)
+    return pipeline.compile_graph(program._stated_graphs()[-1], replace(options, dump_dir=None), device)
