@@ -135,7 +135,7 @@ def _wants_chains(schedule: Schedule, options: BuildOptions, device: DeviceDescr
         bool(device.tensor_cores)
         and not any(variant.device.avoids_ptx for _, variant in schedule.variants)
         and options.optimize
-        and not (options.profiling or schedule.graph.is_region or schedule.is_symbolic)
+        and not (options.profiling or schedule.graph.is_region)
         and launches in _CHAINED_LAUNCHES
         and schedule.estimate < _SLOW_HOST * device.launch_seconds * launches
     )

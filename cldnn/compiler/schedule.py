@@ -83,10 +83,6 @@ class Schedule:
         return [(id, variant) for id, choice in self.choices.items() for variant in choice.variants]
 
     @property
-    def is_symbolic(self) -> bool:
-        return any(variant.problem.is_symbolic for _, variant in self.variants)
-
-    @property
     def estimate(self) -> float:
         return sum(variant.estimate for _, variant in self.variants)
 

@@ -68,6 +68,6 @@ class History:
 def _typical(number: int, highest: int, device: DeviceDescription) -> int:
     """A CPU has one executable for all sizes. A GPU has one for each class: see `size_classes.py`."""
     if not device.is_cpu:
-        return max(number, 2)
+        return max(number, 1)
     # Rounded, so that other processes find the executable in the cache.
     return 1 << (max(highest if highest < LARGEST_SIZE else number, _LEAST_TYPICAL) - 1).bit_length()

@@ -1,6 +1,7 @@
 """What the runtime needs from a kind of device. `opencl/` and `reference/` each implement both protocols."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -18,7 +19,8 @@ Event: TypeAlias = Any
 """These three are the backend's own. The runtime only hands them back."""
 
 
-class Words(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Words:
     """A struct that a kernel takes by value. Its owner changes the array, and then calls `Backend.resize`."""
 
     values: Array
@@ -57,10 +59,14 @@ class Arrived(NamedTuple):
 
 
 class Chain(NamedTuple):
-    """One launch that does a range of steps."""
+    """One launch that does a range of steps. Its first arguments are the `distinct` ones of those."""
 
     steps: range
     kernel: BoundKernel
+
+
+def distinct(arguments: Iterable[Sequence[Argument]]) -> list[Argument]:
+    return list(dict.fromkeys(argument for own in arguments for argument in own))
 
 
 class Queue(Protocol):
@@ -117,8 +123,13 @@ class Backend(Protocol):
     def resize(self, kernels: Sequence[BoundKernel]) -> None:
         """Gives later launches the current values of their `Words`."""
 
-    def chains(self, steps: Sequence[Step[Any]], arguments: Sequence[Sequence[Argument]]) -> list[Chain]:
-        """Launches that each do several neighbouring steps, where the device can join them."""
+    def chains(
+        self, steps: Sequence[Step[Any]], arguments: Sequence[Sequence[Argument]], items: Array | None
+    ) -> list[Chain]:
+        """Launches that each do several neighbouring steps, where the device can join them.
+
+        If there are `items`, they hold the work items of each step, which may change before a `resize`.
+        """
 
     def sibling(self, number: int) -> "Backend":
         """One of the devices of the same model. Numbers wrap around."""

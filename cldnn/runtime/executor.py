@@ -23,7 +23,7 @@ from cldnn.runtime.backend import (
     Chain,
     Event,
     Pending,
-    Words,
+    distinct,
 )
 from cldnn.runtime.executable import Executable, Input, OverflowFlags, Scalar, Sizes, Step, Tensor
 from cldnn.runtime.forks import refuse_forked
@@ -67,7 +67,7 @@ class Executor:
         self._kernels = [self._bound(number) for number in range(len(executable.steps))]
         self._is_active: Sequence[int] = [True] * len(self._kernels)
         """A step with no work items is left out."""
-        self._launches: list[BoundKernel] | None = None
+        self._launches = self._kernels
         self._events: list[Event] | None = None
         self._is_idle = True  # No command that uses its buffers is under way.
         self._has_unseen_flags = False
@@ -76,8 +76,10 @@ class Executor:
             self._flags_layout = Layout("i32", "bfyx", (executable.buffers[flags.buffer].nbytes // 4,))
             self._flags_view = self._memories[flags.buffer].view(self._flags_layout)
             queue.upload(self._buffers[flags.buffer], np.zeros(self._flags_layout.shape, np.int32))
+        self._chains = [Chain(range(at, at + 1), kernel) for at, kernel in enumerate(self._kernels)]
+        self._may_join = executable.wants_chains and not profiling
         if not self._table:
-            self._launches = [chain.kernel for chain in self._chains]
+            self._join()
 
     @property
     def buffers(self) -> Sequence[Buffer]:
@@ -125,9 +127,10 @@ class Executor:
             self._capacities[number] = self._memories[number].nbytes
             self._spares.pop(number, None)
         is_active = [True] * len(self._kernels) if self._table.items.all() else self._table.items.tolist()
-        if is_active != self._is_active:
-            self._is_active, self._launches = is_active, None
-        self._backend.resize(self._kernels)
+        if is_active != self._is_active or self._may_join:
+            self._is_active = is_active
+            self._join()
+        self._backend.resize(self._launches)
         sizes, evaluate = self._interface_sizes
         self._known, self._layouts, self._values = dict(zip(sizes, evaluate(values), strict=True)), {}, values
 
@@ -158,8 +161,6 @@ class Executor:
         for number in self._written:
             if self._memories[number].tensors:
                 self._writable(number)
-        if self._launches is None:
-            self._launches = list(compress(self._kernels, self._is_active))
         self._is_idle, self._has_unseen_flags = False, True
         self._events = self._queue.launch(self._launches * repeats)
 
@@ -232,15 +233,6 @@ class Executor:
         return seconds
 
     @cached_property
-    def _chains(self) -> list[Chain]:
-        chains = [Chain(range(at, at + 1), kernel) for at, kernel in enumerate(self._kernels)]
-        if self.executable.wants_chains and not self._profiling:
-            steps = self.executable.steps
-            for chain in reversed(self._backend.chains(steps, [*map(self._arguments, steps)])):
-                chains[chain.steps.start : chain.steps.stop] = [chain]
-        return chains
-
-    @cached_property
     def _capacities(self) -> Array:
         return np.array([memory.nbytes for memory in self._memories], np.int64)
 
@@ -263,18 +255,35 @@ class Executor:
         return sizes, evaluator(executable.symbols, sizes)
 
     @cached_property
-    def _uses(self) -> dict[object, list[tuple[int, int]]]:
-        """For each buffer, the steps that take it, and as which argument."""
-        uses = defaultdict[object, list[tuple[int, int]]](list)
-        for number, step in enumerate(self.executable.steps):
+    def _uses(self) -> defaultdict[object, list[tuple[BoundKernel, int]]]:
+        """For each buffer, the kernels that take it, and as which argument."""
+        uses = defaultdict[object, list[tuple[BoundKernel, int]]](list)
+        for step, kernel in zip(self.executable.steps, self._kernels, strict=True):
             for position, argument in enumerate(step.arguments):
-                uses[argument].append((number, position))
+                uses[argument].append((kernel, position))
         return uses
 
     @cached_property
     def _last_uses(self) -> dict[object, int]:
         """How many steps have run when each buffer has been used for the last time."""
-        return {argument: uses[-1][0] + 1 for argument, uses in self._uses.items() if uses}
+        steps = enumerate(self.executable.steps, 1)
+        return {argument: count for count, step in steps for argument in step.arguments}
+
+    def _join(self) -> None:
+        """Lists a run's launches. The first sizes decide which steps share one."""
+        if self._may_join:
+            self._may_join, steps = False, self.executable.steps
+            arguments = [*map(self._arguments, steps)]
+            for chain in reversed(
+                self._backend.chains(steps, arguments, self._table.items if self._table else None)
+            ):
+                own = slice(chain.steps.start, chain.steps.stop)
+                self._chains[own], taken = [chain], distinct(arguments[own])
+                for number in {x for step in steps[own] for x in step.arguments if isinstance(x, int)}:
+                    self._uses[number].append((chain.kernel, taken.index(self._buffers[number])))
+        self._launches = [
+            kernel for steps, kernel in self._chains if any(self._is_active[steps.start : steps.stop])
+        ]
 
     def _capacity(self, nbytes: int) -> int:
         return capacity_for(nbytes, self._backend.description.max_allocation)
@@ -297,15 +306,15 @@ class Executor:
     def _bind(self, number: int, buffer: Buffer) -> None:
         if buffer is not self._buffers[number]:
             self._buffers[number] = None  # If this is interrupted, it is done again.
-            for step, position in self._uses[number]:
-                self._backend.rebind(self._kernels[step], position, buffer)
+            for kernel, position in self._uses[number]:
+                self._backend.rebind(kernel, position, buffer)
             self._buffers[number] = buffer
-            if self.executable.wants_chains:
-                vars(self).pop("_chains", None)
-                self._launches = [chain.kernel for chain in self._chains]
 
     def _launch(self, steps: slice) -> list[Event]:
-        return self._queue.launch(list(compress(self._kernels[steps], self._is_active[steps])))
+        """One by one, even if they have a chain."""
+        kernels = list(compress(self._kernels[steps], self._is_active[steps]))
+        self._backend.resize(kernels)
+        return self._queue.launch(kernels)
 
     def _collect_overflows(self, flags: OverflowFlags) -> Array:
         """Notes the flags that are raised, and lowers them. Returns their whole buffer."""
@@ -326,7 +335,7 @@ class Executor:
         def argument(given: int | Scalar | Sizes) -> Argument:
             if isinstance(given, Sizes):
                 assert self._table
-                return Words(self._table.words[given])
+                return self._table.words[given]
             return np.int32(given.value) if isinstance(given, Scalar) else self._buffers[given]
 
         return [*map(argument, step.arguments)]

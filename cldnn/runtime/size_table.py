@@ -7,6 +7,7 @@ import numpy as np
 
 from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.size_evaluation import evaluator
+from cldnn.runtime.backend import Words
 from cldnn.runtime.executable import Executable, Sizes
 
 
@@ -27,7 +28,7 @@ class SizeTable:
 
         self._words = np.zeros(len(self._word_slots), np.uint32)
         ends = np.cumsum([len(struct.values) for struct in structs], dtype=np.intp)
-        self.words = dict(zip(structs, np.split(self._words, ends), strict=False))
+        self.words = dict(zip(structs, map(Words, np.split(self._words, ends)), strict=False))
         self.items = np.zeros(len(executable.steps), np.uintp)
         """The work items of each step."""
 

@@ -136,7 +136,9 @@ class Problem:
     @property
     def overflows(self) -> bool:
         """Whether any index or loop count is too large for 32-bit arithmetic."""
-        indices = (index for element in self.elements for index in (element.address, *element.indices))
+        indices = [index for element in self.elements for index in element.indices]
+        # An address may wrap where its indices are out of bounds. With symbolic sizes that saves many guards.
+        indices += [] if self.is_symbolic else (element.address for element in self.elements)
         ends = (end for index in indices for end in (-index.lowest, index.highest))
         return any(count >= INDEX_LIMIT for count in {extent(self.kept), extent(self.folded), *ends})
 

@@ -9,7 +9,15 @@ from typing import Any, NoReturn, TypeVar
 
 from cldnn.primitives.core import sizes
 from cldnn.primitives.core.errors import Error
-from cldnn.primitives.core.sizes import Atom, Size, always_at_most, atoms_of, linear_in, substituted
+from cldnn.primitives.core.sizes import (
+    Atom,
+    Size,
+    always_at_most,
+    atoms_of,
+    is_plainly_non_negative,
+    linear_in,
+    substituted,
+)
 
 T = TypeVar("T")
 _scopes = count(1)
@@ -47,11 +55,11 @@ class ShapeEnv:
 
     @property
     def guards(self) -> tuple[int, ...]:
-        """The compile's result is right where none of these is negative. None follows from another."""
+        """The result is right where none of these is negative. None plainly follows from another."""
         kept: list[int] = []
         for guard in self._guards:
-            if not any(always_at_most(other, guard) for other in kept):
-                kept = [*(other for other in kept if not always_at_most(guard, other)), guard]
+            if not any(is_plainly_non_negative(guard - other) for other in kept):
+                kept = [*(other for other in kept if not is_plainly_non_negative(other - guard)), guard]
         return tuple(kept)
 
     @property

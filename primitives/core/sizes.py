@@ -33,6 +33,7 @@ else:
 
 LARGEST_SIZE = 2**31 - 1
 _REMEMBERED = 2**13
+_COUNTEREXAMPLES = 0, 1, 4099
 
 
 def _log2_ceiling(divisor: int) -> int:
@@ -259,6 +260,11 @@ def always_at_most(a: int, b: int) -> bool:
     return _is_non_negative(b - a)
 
 
+def is_plainly_non_negative(size: int) -> bool:
+    """Whether each of its terms is."""
+    return all(factor > 0 and all(atom.is_non_negative for atom in atoms) for atoms, factor in _terms(size))
+
+
 def minimum(*sizes: int) -> int:
     # ONNX writes "to the end" as a huge number, which no size reaches.
     reachable = (
@@ -401,6 +407,16 @@ def _extreme(operation: str, sizes: Iterable[int], beats: Callable[[int, int], b
     return kept[0] if len(kept) == 1 else _atom(operation, *sorted(kept, key=repr))
 
 
+def _value_at(size: int, value: int) -> int:
+    """Where every name has that value."""
+    return sum(prod((_atom_at(atom, value) for atom in atoms), start=c) for atoms, c in _terms(size))
+
+
+@lru_cache(_REMEMBERED)
+def _atom_at(atom: Atom, value: int) -> int:
+    return OPERATIONS[atom.name](*(_value_at(x, value) for x in atom.arguments)) if atom.arguments else value
+
+
 def _is_non_negative(size: int) -> bool:
     return _is_proved_non_negative(size) if isinstance(size, Size) else size >= 0
 
@@ -408,8 +424,11 @@ def _is_non_negative(size: int) -> bool:
 @lru_cache(_REMEMBERED)
 def _is_proved_non_negative(size: Size) -> bool:
     """Replaces the outermost atom by a bound on it, until the signs of the terms decide."""
-    if all(factor > 0 and all(atom.is_non_negative for atom in atoms) for atoms, factor in size.terms):
+    if is_plainly_non_negative(size):
         return True
+    # Most claims that are false are so at one of a few points, and looking there is far quicker.
+    if any(_value_at(size, value) < 0 for value in _COUNTEREXAMPLES):
+        return False
     atom = max(atoms_of(size), key=operator.attrgetter("depth"))
     if not atom.arguments or not (line := linear_in(size, atom)):
         return False

@@ -117,15 +117,13 @@ def test_tickets_and_arguments():
     text = launch.kernel.source
     assert (launch.groups, launch.group_size, buffers) == (40, 128, ["b", "a", "c"])
     assert ".target sm_90a" in text
-    assert re.findall(r"\[chain_param_(\d)\]", text) == list("30120")
-    assert re.findall(r"%seen, (\d+);", text) == ["0", "20"]
-    assert re.findall(r"%test, %ticket, (\d+);", text) == ["20", "50"]
+    assert re.findall(r"\[chain_param_(\d)\]", text) == list("40120")
+    assert re.findall(r"%first, \[chain_param_3\+(\d+)", text) == ["0"]
+    assert re.findall(r"%end, \[chain_param_3\+(\d+)", text) == ["0", "4"]
     assert re.findall(r"%test, %item, (\d+);", text) == ["64"]
     # Each of 40 groups draws one ticket too many.
-    assert set(re.findall(r"inc.*(\[.*\]), (\d+);", text)) == {
-        ("[%counters]", "89"),
-        ("[%counters+128]", "49"),
-    }
+    assert ptx_chain.tickets_for([20, 30], launch.groups) == (40, [20, 50, 49, 89])
+    assert ptx_chain.tickets_for([3, 0, 2], launch.groups) == (5, [3, 3, 5, 4, 9])
 
 
 @pytest.fixture
@@ -152,6 +150,25 @@ def test_every_run_of_a_chain_is_right(always_chaining, rng, monkeypatch, precis
         assert_close(actual, cldnn.compile(topology, "reference").run(each)["f2"], tolerance)
     for turn in range(600):
         assert_array_equal(network.run(inputs[turn % 3])["f2"], first[turn % 3])
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("f32", 1e-4), ("f16", 2e-2)])
+def test_chains_take_named_sizes(always_chaining, rng, precision, tolerance):
+    fixed, _ = blocks(rng, 1, 7)
+    layers = (layer for layer in fixed if layer.id != "x")
+    topology = cldnn.Topology(p.InputLayout("x", cldnn.Layout("f32", "bfyx", ("n", 64, "h", "w"))), *layers)
+    network, oracle = (
+        cldnn.compile(topology, always_chaining, precision=precision),
+        cldnn.compile(topology, "reference"),
+    )
+    for batch, height, width in (1, 7, 7), (2, 5, 9), (1, 1, 1), (3, 23, 17), (0, 4, 4), (2, 5, 9):
+        inputs = {"x": normal(rng, batch, 64, height, width)}
+        actual = network.run(inputs)["f2"]
+        assert actual.shape == inputs["x"].shape
+        if batch:
+            assert_close(actual, oracle.run(inputs)["f2"], tolerance)
+    assert network._loaded.executable.symbols
+    assert max(map(len, spans(network))) > 4
 
 
 def test_a_chain_may_have_more_groups_than_the_device_holds(always_chaining, rng, monkeypatch):
@@ -199,7 +216,7 @@ def test_a_refused_chain_runs_one_by_one(false_chains, rng, monkeypatch):
 
 
 def test_no_chain_is_used_where_the_self_test_differs(false_chains, rng, monkeypatch):
-    def first_link_alone(backend, members, counters):
+    def first_link_alone(backend, members, counters, items):
         return backend.bind(members[0].step, members[0].buffers)
 
     monkeypatch.setattr(ptx_chain, "code_of", lambda *_: CODE)

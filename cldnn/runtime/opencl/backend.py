@@ -132,8 +132,10 @@ class OpenclBackend:
         refuse_forked()
         pass_words(kernels)
 
-    def chains(self, steps: Sequence[Step[Kernel]], arguments: Sequence[Sequence[Argument]]) -> list[Chain]:
-        return self._driver.chains(self, self._binary, steps, arguments)
+    def chains(
+        self, steps: Sequence[Step[Kernel]], arguments: Sequence[Sequence[Argument]], items: Array | None
+    ) -> list[Chain]:
+        return self._driver.chains(self, self._binary, steps, arguments, items)
 
     def _work_group_limit(self, step: Step[Kernel]) -> int:
         node, program, pointers = step.node, self._programs[step.kernel], len(step.arguments)

@@ -6,6 +6,7 @@ import pyopencl as cl
 
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.kernel_selector.kernel import Kernel, Need
+from cldnn.primitives.core.dtypes import Array
 from cldnn.runtime.backend import Argument, Backend, Chain
 from cldnn.runtime.executable import Step
 
@@ -47,6 +48,7 @@ class Driver:
         binary_of: Callable[[Kernel], bytes],
         steps: Sequence[Step[Kernel]],
         arguments: Sequence[Sequence[Argument]],
+        items: Array | None,
     ) -> list[Chain]:
         return []
 

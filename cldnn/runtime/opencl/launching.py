@@ -6,7 +6,7 @@ calls the OpenCL library that pyopencl has loaded, with arguments that were conv
 
 import ctypes
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from itertools import chain, starmap
 from operator import attrgetter
@@ -44,6 +44,9 @@ class BoundKernel:
                 )
             else:
                 kernel.set_arg(position, argument)
+        self.on_resize: Callable[[], None] | None = None
+        """Brings its own `Words` and `items` up to date, if it derives them from those of others."""
+        pass_words([self])
 
     def set_argument(self, position: int, buffer: cl.Buffer) -> None:
         self._kernel.set_arg(position, buffer)
@@ -54,6 +57,8 @@ class BoundKernel:
 
 
 def pass_words(kernels: Sequence[BoundKernel]) -> None:
+    for update in filter(None, map(attrgetter("on_resize"), kernels)):
+        update()
     calls = chain.from_iterable(map(attrgetter("words"), kernels))
     if status := next(filter(None, starmap(_library().clSetKernelArg, calls)), None):
         raise Error(f"the OpenCL driver failed to take a kernel's sizes, with status {status}")

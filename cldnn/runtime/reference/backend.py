@@ -68,7 +68,7 @@ class ReferenceBackend:
     def resize(self, kernels: object) -> None:
         """Its executables have fixed sizes."""
 
-    def chains(self, steps: object, arguments: object) -> list[Chain]:
+    def chains(self, steps: object, arguments: object, items: object) -> list[Chain]:
         return []
 
     def sibling(self, number: int) -> Self:

@@ -51,7 +51,7 @@ def _match_separate_launches(backend: Backend, binary_of: Callable[[Kernel], byt
     members = chaining.members_of(binary_of, steps, arguments)
     if not all(member.code for member in members):
         return False
-    chain = chaining.bound_chain(backend, members, chaining.new_counters(backend))
+    chain = chaining.bound_chain(backend, members, chaining.new_counters(backend), np.full(len(steps), count))
     return np.array_equal(outcome([chain]), outcome([*map(backend.bind, steps, arguments)]))
 
 

@@ -2,21 +2,24 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache
+from operator import floordiv
 from typing import NamedTuple
 
 import numpy as np
 
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.kernel_selector.kernel import Kernel, Need
-from cldnn.runtime.backend import Argument, Backend, BoundKernel, Buffer, Chain, DriverError
+from cldnn.primitives.core.dtypes import Array
+from cldnn.runtime.backend import Argument, Backend, BoundKernel, Buffer, Chain, DriverError, Words, distinct
 from cldnn.runtime.executable import Step
 from cldnn.runtime.opencl.nvidia import ptx_chain
 from cldnn.runtime.opencl.nvidia.ptx_chain import Code, Link
 
 _MOST_LINKS = 16
 """The device waits while the host sets out a chain's arguments."""
-_MOST_ARGUMENTS = 256
+_MOST_ARGUMENT_BYTES = 2048
 _MOST_ROUNDS = 2
 """Of a chain's groups, for one link. Another round would cost more than a launch."""
 _LEAST_REGISTERS = 128
@@ -33,12 +36,26 @@ def chains(
     binary_of: Callable[[Kernel], bytes],
     steps: Sequence[Step[Kernel]],
     arguments: Sequence[Sequence[Argument]],
+    items: Array | None,
 ) -> list[Chain]:
+    """With `items`, the chains are chosen for the current sizes, and are right at any."""
+    if items is None:
+        items = np.array([step.groups * step.group_size for step in steps])
+    steps = [
+        replace(step, groups=count // step.group_size)
+        for step, count in zip(steps, items.tolist(), strict=True)
+    ]
     members, counters = members_of(binary_of, steps, arguments), new_counters(backend)
     spans = (span for span in spans_of(members, backend.description) if len(span) > 1)
     try:
         return [
-            Chain(span, bound_chain(backend, members[span.start : span.stop], counters)) for span in spans
+            Chain(
+                span,
+                bound_chain(
+                    backend, members[span.start : span.stop], counters, items[span.start : span.stop]
+                ),
+            )
+            for span in spans
         ]
     except DriverError as cause:
         warnings.warn(f"the driver refused a chain, so kernels run one by one: {cause}", stacklevel=2)
@@ -63,9 +80,22 @@ def new_counters(backend: Backend) -> Buffer:
     return backend.queue(profiling=False).buffer_of(np.zeros(ptx_chain.COUNTER_BYTES, np.uint8))
 
 
-def bound_chain(backend: Backend, members: Sequence[Member], counters: Buffer) -> BoundKernel:
+def bound_chain(backend: Backend, members: Sequence[Member], counters: Buffer, items: Array) -> BoundKernel:
+    """`items` holds the work items of each member."""
     step, buffers = joined(members, backend.description)
-    return backend.bind(step, [*buffers, counters])
+    tickets, own_items = Words(np.zeros(len(members) + 2, np.uint32)), np.zeros(1, np.uintp)
+    group_sizes = [member.step.group_size for member in members]
+
+    def count_tickets() -> None:
+        groups, tickets.values[:] = ptx_chain.tickets_for(
+            map(floordiv, items.tolist(), group_sizes), step.groups
+        )
+        own_items[0] = groups * step.group_size
+
+    count_tickets()
+    kernel = backend.bind(step, [*buffers, tickets, counters], own_items)
+    kernel.on_resize = count_tickets
+    return kernel
 
 
 def spans_of(members: Sequence[Member], device: DeviceDescription) -> Iterator[range]:
@@ -77,14 +107,21 @@ def spans_of(members: Sequence[Member], device: DeviceDescription) -> Iterator[r
 
 
 def joined(members: Sequence[Member], device: DeviceDescription) -> tuple[Step[Kernel], list[Argument]]:
-    buffers = list(dict.fromkeys(buffer for member in members for buffer in member.buffers))
-    links = [Link(code, it.groups, tuple(map(buffers.index, own))) for it, own, code in members if code]
-    per_unit = _groups_per_unit(members, device)
-    groups = min(sum(link.groups for link in links), device.compute_units * per_unit)
-    group_size = max(member.step.group_size for member in members)
-    scalars = {position for position, buffer in enumerate(buffers) if isinstance(buffer, np.int32)}
-    kernel = Kernel(ptx_chain.chain_of(links, groups, per_unit, scalars), frozenset({Need.ptx_source}))
-    return Step(members[-1].step.node, kernel, (), groups, group_size), buffers
+    """The step has the most groups that the device holds at once."""
+    buffers = distinct(member.buffers for member in members)
+    links = [Link(code, tuple(map(buffers.index, own))) for _, own, code in members if code]
+    per_unit, group_size = (
+        _groups_per_unit(members, device),
+        max(member.step.group_size for member in members),
+    )
+    source = ptx_chain.chain_of(links, [*map(_value_bytes, buffers)], per_unit)
+    kernel = Kernel(source, frozenset({Need.ptx_source}))
+    return Step(members[-1].step.node, kernel, (), device.compute_units * per_unit, group_size), buffers
+
+
+def _value_bytes(argument: Argument) -> int:
+    """0 for a pointer."""
+    return argument.values.nbytes if isinstance(argument, Words) else 4 * isinstance(argument, np.int32)
 
 
 def _can_chain(members: Sequence[Member], device: DeviceDescription) -> bool:
@@ -92,7 +129,7 @@ def _can_chain(members: Sequence[Member], device: DeviceDescription) -> bool:
         return False
     at_once = device.compute_units * _groups_per_unit(members, device)
     return (
-        sum(len(member.buffers) for member in members) <= _MOST_ARGUMENTS
+        sum(max(8, _value_bytes(x)) for member in members for x in member.buffers) <= _MOST_ARGUMENT_BYTES
         and max(member.step.groups for member in members) <= _MOST_ROUNDS * at_once
     )
 

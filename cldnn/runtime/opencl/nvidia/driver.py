@@ -7,6 +7,7 @@ import pyopencl as cl
 
 from cldnn.kernel_selector.device import DeviceDescription, DotProduct, TensorCores
 from cldnn.kernel_selector.kernel import Kernel, Need
+from cldnn.primitives.core.dtypes import Array
 from cldnn.runtime.backend import Argument, Backend, Chain
 from cldnn.runtime.executable import Step
 from cldnn.runtime.opencl.driver import Driver
@@ -57,7 +58,8 @@ class NvidiaDriver(Driver):
         binary_of: Callable[[Kernel], bytes],
         steps: Sequence[Step[Kernel]],
         arguments: Sequence[Sequence[Argument]],
+        items: Array | None,
     ) -> list[Chain]:
         if self._may_chain is None:
             self._may_chain = chain_check.chains_are_sound(backend, binary_of)
-        return chaining.chains(backend, binary_of, steps, arguments) if self._may_chain else []
+        return chaining.chains(backend, binary_of, steps, arguments, items) if self._may_chain else []

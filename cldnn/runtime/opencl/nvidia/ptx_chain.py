@@ -7,9 +7,9 @@ Both counters wrap to zero at their last use, ready for the next run.
 """
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, starmap
 
 COUNTER_BYTES = 256
 """Of the last argument, which starts as zeros. Each counter has a cache line."""
@@ -39,13 +39,14 @@ _KERNEL = """//
 {{
 .shared .align {alignment} .b8 $memory[{local_bytes}];
 .reg .pred %leads, %test;
-.reg .b32 %item, %ticket, %group, %seen;
+.reg .b32 %item, %ticket, %group, %seen, %first, %end, %last;
 .reg .b64 %counters;
 ld.param.u64 %counters, [chain_param_{counters}];
 mov.u32 %item, %tid.x;
 setp.eq.u32 %leads, %item, 0;
-selp.u32 %seen, 0, {tickets}, %leads;
-@%leads atom.relaxed.gpu.global.inc.u32 %ticket, [%counters], {last_draw};
+selp.u32 %seen, 0, 0x7fffffff, %leads;
+ld.param.u32 %last, {last_draw};
+@%leads atom.relaxed.gpu.global.inc.u32 %ticket, [%counters], %last;
 @%leads st.shared.u32 [$memory], %ticket;
 bar.sync 0;
 ld.shared.u32 %ticket, [$memory];
@@ -55,11 +56,13 @@ ret;
 \0"""
 _LINK = """
 $next{number}:
-setp.ge.u32 %test, %ticket, {end};
+ld.param.u32 %end, {end};
+setp.ge.u32 %test, %ticket, %end;
 @%test bra.uni $after{number};
-sub.u32 %group, %ticket, {first};
+{load_first}
+sub.u32 %group, %ticket, %first;
 $wait{number}:
-setp.lt.u32 %test, %seen, {first};
+setp.lt.u32 %test, %seen, %first;
 @%test ld.acquire.gpu.global.u32 %seen, [%counters+128];
 @%test bra $wait{number};
 bar.sync 0;
@@ -68,9 +71,11 @@ bar.sync 0;
 {body}
 }}
 $done{number}:
-@%leads atom.relaxed.gpu.global.inc.u32 %ticket, [%counters], {last_draw};
+ld.param.u32 %last, {last_draw};
+@%leads atom.relaxed.gpu.global.inc.u32 %ticket, [%counters], %last;
 bar.sync 0;
-@%leads red.release.gpu.global.inc.u32 [%counters+128], {last_ticket};
+ld.param.u32 %last, {last_ticket};
+@%leads red.release.gpu.global.inc.u32 [%counters+128], %last;
 @%leads st.shared.u32 [$memory], %ticket;
 bar.sync 0;
 ld.shared.u32 %ticket, [$memory];
@@ -95,7 +100,6 @@ class Code:
 @dataclass(frozen=True)
 class Link:
     code: Code
-    groups: int
     arguments: tuple[int, ...]
     """Positions among the chain's arguments."""
 
@@ -121,13 +125,23 @@ def code_of(binary: bytes, group_size: int) -> Code | None:
     return Code(module["head"], module["name"], body, group_size, end, alignment)
 
 
-def chain_of(links: Sequence[Link], groups: int, groups_per_unit: int, scalars: Collection[int] = ()) -> str:
-    """The kernel, for a launch of exactly `groups` of the largest group size. `scalars` are no pointers."""
-    codes = [link.code for link in links]
+def tickets_for(link_groups: Iterable[int], most_groups: int) -> tuple[int, list[int]]:
+    """The groups to launch, and the last argument but one: where links end, and where counters wrap."""
+    ends = list(accumulate(link_groups))
+    groups = max(1, min(ends[-1], most_groups))
+    return groups, [*ends, max(ends[-1] - 1, 0), ends[-1] + groups - 1]
+
+
+def chain_of(links: Sequence[Link], value_bytes: Sequence[int], groups_per_unit: int) -> str:
+    """For groups of the largest size. `value_bytes` has each argument's size, or 0 for a pointer."""
+    codes, tickets = [link.code for link in links], len(value_bytes)
     group_size = max(code.group_size for code in codes)
-    counters = 1 + max(position for link in links for position in link.arguments)
-    *firsts, tickets = accumulate((link.groups for link in links), initial=0)
-    lasts = {"last_ticket": tickets - 1, "last_draw": tickets + groups - 1}
+    *ends, last_ticket, last_draw = (f"[chain_param_{tickets}+{4 * at}]" for at in range(len(links) + 2))
+    lasts = {"last_ticket": last_ticket, "last_draw": last_draw}
+
+    def parameter(number: int, nbytes: int) -> str:
+        kinds = {0: ".u64 .ptr .global .align 1 {}", 4: ".u32 {}"}
+        return ".param " + kinds.get(nbytes, f".align 4 .b8 {{}}[{nbytes}]").format(f"chain_param_{number}")
 
     def text_of(number: int, link: Link) -> str:
         own = link.code
@@ -138,8 +152,8 @@ def chain_of(links: Sequence[Link], groups: int, groups_per_unit: int, scalars: 
         )
         return _LINK.format(
             number=number,
-            first=firsts[number],
-            end=firsts[number] + link.groups,
+            load_first=f"ld.param.u32 %first, {ends[number - 1]};" if number else "mov.u32 %first, 0;",
+            end=ends[number],
             idlers=_IDLERS.format(group_size=own.group_size, number=number) * (own.group_size < group_size),
             body=re.sub(r"\bret(\.uni)?;", f"bra $done{number};", body),
             **lasts,
@@ -147,16 +161,12 @@ def chain_of(links: Sequence[Link], groups: int, groups_per_unit: int, scalars: 
 
     return _KERNEL.format(
         head=max((code.head for code in codes), key=len),  # sm_90a has all that sm_90 has.
-        parameters=",\n".join(
-            f".param {'.u32' if n in scalars else '.u64 .ptr .global .align 1'} chain_param_{n}"
-            for n in range(counters + 1)
-        ),
+        parameters=",\n".join(starmap(parameter, enumerate([*value_bytes, 4 * (len(links) + 2), 0]))),
         group_size=group_size,
         groups_per_unit=groups_per_unit,
         alignment=max(4, *(code.alignment for code in codes)),
         local_bytes=max(4, *(code.local_bytes for code in codes)),
-        counters=counters,
-        tickets=tickets,
+        counters=tickets + 1,
         links="".join(text_of(number, link) for number, link in enumerate(links)),
         **lasts,
     )
