@@ -27,6 +27,8 @@ class Candidate(ABC, Generic[P, Config]):
     serves: type[P]
     engine: ClassVar[EngineType] = EngineType.ocl
     """The kind of backend that can build its source."""
+    tile_family: ClassVar[str | None] = None
+    """Those of one family pack weights alike, and each of their configs takes any number of rows."""
     takes_named_sizes: ClassVar[bool] = False
     """Whether it is offered problems whose sizes are symbolic: see `primitives/core/sizes.py`."""
 

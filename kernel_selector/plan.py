@@ -19,6 +19,8 @@ class Launch:
     """The registers that a work item needs, if that may be unusually many; otherwise 0."""
     sizes: tuple[int, ...] = ()
     """The symbolic sizes that the kernel takes after its tensors."""
+    condition: int = 1
+    """A symbolic size that is 0 in the runs that leave it out."""
 
 
 @dataclass(frozen=True)

@@ -63,9 +63,13 @@ def best_variant(problem: Problem, kernel: str, device: DeviceDescription) -> Va
     return Variant(problem, candidate, _fastest(candidate, problem, device)[1], device)
 
 
+def accepting(problem: Problem, device: DeviceDescription) -> Iterator[Candidate[Any, Any]]:
+    return map(_named, rank((problem,), device).seconds)
+
+
 def variants(problem: Problem, device: DeviceDescription) -> Iterator[Variant]:
     """Every config of every candidate that accepts the problem."""
-    for candidate in map(_named, rank((problem,), device).seconds):
+    for candidate in accepting(problem, device):
         with estimating():
             configs = list(candidate.configs(problem, device))
         yield from (Variant(problem, candidate, config, device) for config in configs)

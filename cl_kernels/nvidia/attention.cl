@@ -31,15 +31,15 @@ INLINE void fetch_block(TENSOR_PARAMETERS, uint g, uint item, uint block, Shared
 
 // Turns one query's products with a block into weights. Four lanes share it, each with pairs of `products`.
 INLINE void weigh(TENSOR_PARAMETERS, uint g, uint query, uint token, float* products, float* highest,
-                  float* weight, float* sums) {
+                  float* weight, float* sums, bool is_whole) {
     float top = *highest;
     UNROLL for (uint j = 0; j < 8; j++) {
         const uint at = token + 8 * j;
         const vec pair = (vec)(products[4 * j], products[4 * j + 1]);
-        const uint inside = at < TOKENS ? at : 0;
-        const vec scores = score(TENSORS, g, LESSER(query, QUERIES - 1), inside, LANES(inside, TOKENS), &pair);
-        products[4 * j] = at < TOKENS ? scores.x : -INFINITY;
-        products[4 * j + 1] = at + 1 < TOKENS ? scores.y : -INFINITY;
+        const uint inside = is_whole || at < TOKENS ? at : 0, lanes = is_whole ? WIDTH : LANES(inside, TOKENS);
+        const vec scores = score(TENSORS, g, LESSER(query, QUERIES - 1), inside, lanes, &pair);
+        products[4 * j] = is_whole || at < TOKENS ? scores.x : -INFINITY;
+        products[4 * j + 1] = is_whole || at + 1 < TOKENS ? scores.y : -INFINITY;
         top = fmax(top, fmax(products[4 * j], products[4 * j + 1]));
     }
     top = fmax(top, from_lane(top, 1));
@@ -55,6 +55,13 @@ INLINE void weigh(TENSOR_PARAMETERS, uint g, uint query, uint token, float* prod
     }
     UNROLL for (uint j = 0; j < COLUMNS / 4; j++) sums[j / 2 * 4 + j % 2] *= fading;
 }
+
+#define WEIGH(is_whole)                                                                           \
+    {                                                                                             \
+        UNROLL for (uint i = 0; i < 2; i++)                                                       \
+            weigh(TENSORS, g, query + 8 * i, block * 64 + pair, &products[2 * i], &highest[i], &weights[i], \
+                  &sums[2 * i], is_whole);                                                        \
+    }
 
 KERNEL attention(TENSOR_PARAMETERS) {
     __local uint4 memory[(BYTES(GROUP_QUERIES, DEPTH) + 2 * BLOCK_BYTES) / 16] __attribute__((aligned(128)));
@@ -89,8 +96,9 @@ KERNEL attention(TENSOR_PARAMETERS) {
                                load_operand(keys + step / 4 * 64 * 128, true, 16 * j, step % 4, matrix / 2, matrix % 2));
         }
 
-        UNROLL for (uint i = 0; i < 2; i++)
-            weigh(TENSORS, g, query + 8 * i, block * 64 + pair, &products[2 * i], &highest[i], &weights[i], &sums[2 * i]);
+        // Only the last block checks its tokens, so that the loads of a mask are not behind branches.
+        if (TOKENS % 64 == 0 || block + 1 < BLOCKS) WEIGH(true)
+        else WEIGH(false)
 
         UNROLL for (uint step = 0; step < 4; step++) {
             const float* p = &products[8 * step];

@@ -62,7 +62,12 @@ def steps_of(schedule: Schedule, numbers: Mapping[Storage, int] | None = None) -
         )
         launch = step.launch
         return Step(
-            step.node, launch.kernel, (*arguments,), launch.groups, launch.group_size, launch.registers
+            step.node,
+            launch.kernel,
+            (*arguments,),
+            launch.groups * launch.condition,
+            launch.group_size,
+            launch.registers,
         )
 
     return map(step_of, schedule.steps)

@@ -38,7 +38,10 @@ def check_schedule(schedule: Schedule, device: DeviceDescription) -> None:
                 f"its kernel takes {len(step.arguments)} tensors, where {device.name} allows "
                 f"{device.max_pointers}; split it into nodes with fewer inputs",
             )
-        for count in {tensor.nbytes // tensor.dtype.numpy.itemsize for tensor in step.launch.tensors}:
+        for count in {
+            tensor.nbytes // tensor.dtype.numpy.itemsize * step.launch.condition
+            for tensor in step.launch.tensors
+        }:
             if count >= INDEX_LIMIT:
                 raise node_error(
                     step.node, f"its kernel's working copy has over {INDEX_LIMIT:,} values; {_FIX}"

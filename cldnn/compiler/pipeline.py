@@ -33,6 +33,7 @@ from cldnn.primitives.core.errors import raise_all
 from cldnn.primitives.core.layout import Format
 from cldnn.primitives.core.precision import Precision
 from cldnn.primitives.core.primitive import NodeId, Primitive
+from cldnn.primitives.core.sizes import actual
 
 _CHAINED_LAUNCHES = range(4, 513)
 """Fewer would gain next to nothing, and the chains of more would take minutes to build."""
@@ -130,7 +131,7 @@ def schedule_of(
 
 def _wants_chains(schedule: Schedule, options: BuildOptions, device: DeviceDescription) -> bool:
     """Where the device takes PTX, and would finish its kernels about as fast as the host launches them."""
-    launches = len(schedule.steps)
+    launches = sum(actual(step.launch.condition) for step in schedule.steps)
     return (
         bool(device.tensor_cores)
         and not any(variant.device.avoids_ptx for _, variant in schedule.variants)

@@ -150,12 +150,23 @@ def _steps(
             places |= {OVERFLOW_FLAGS.name: flags.storage, OVERFLOW_SLOT.name: Scalar(flags.slots[node.id])}
         for name, (source, packings) in plan.packed.items():
             places[name] = Persistent(nodes[source.name] if source else None, packings)
+        scratch: dict[tuple[str, int], Temporary] = {}
         for launch in plan.launches:
-            arguments = [_place(node, tensor, places) for tensor in launch.tensors]
+            arguments = [_place(node, tensor, launch.condition, places, scratch) for tensor in launch.tensors]
             arguments += [Sizes(launch.sizes)] if launch.sizes else []
             steps.append(ScheduledLaunch(node.id, launch, tuple(arguments)))
     return steps
 
 
-def _place(node: Node, tensor: Tensor, places: dict[str, Storage]) -> Storage:
-    return places.setdefault(tensor.view_of or tensor.name, Temporary(node.id, tensor.nbytes))
+def _place(
+    node: Node,
+    tensor: Tensor,
+    condition: int,
+    places: Mapping[str, Storage],
+    scratch: dict[tuple[str, int], Temporary],
+) -> Storage:
+    """The scratch of a launch that is left out takes no room."""
+    name = tensor.view_of or tensor.name
+    return places.get(name) or scratch.setdefault(
+        (name, condition), Temporary(node.id, tensor.nbytes * condition)
+    )

@@ -7,6 +7,7 @@ from cldnn.compiler.graph import Graph
 from cldnn.compiler.lowering import LoweredNode, in_place, lower
 from cldnn.kernel_selector import selector
 from cldnn.kernel_selector.device import DeviceDescription
+from cldnn.kernel_selector.dispatch import with_alternatives
 from cldnn.kernel_selector.records import Tuning
 from cldnn.kernel_selector.variant import Variant
 from cldnn.primitives.core.errors import no_such, node_error
@@ -71,7 +72,7 @@ def choose_kernels(
         problems = lowered.problems if kernel else ()
         tuned = [tuning.variant(p, device) if tuning and node.id not in forced else None for p in problems]
         variants = tuple(
-            variant or selector.best_variant(problem, str(kernel), device)
+            variant or with_alternatives(selector.best_variant(problem, str(kernel), device))
             for variant, problem in zip(tuned, problems, strict=True)
         )
         choices[node.id] = KernelChoice(lowered, ranking, variants, any(tuned))

@@ -9,12 +9,18 @@ from cldnn.compiler.schedule import Schedule
 from cldnn.compiler.selection import KernelChoice
 from cldnn.kernel_selector.ir.indexing import extent
 from cldnn.kernel_selector.ir.problems import Attention, Problem, Separable
+from cldnn.kernel_selector.variant import Variant
+from cldnn.primitives.core.sizes import actual
 from cldnn.primitives.expr.expression import Call, Expr
 
 
 def summarise(graph: Graph, schedule: Schedule | None = None) -> tuple[CompiledNode, ...]:
     choices = schedule.choices if schedule else {}
-    launches = Counter(step.node for step in schedule.steps) if schedule else Counter()
+    launches = (
+        Counter(step.node for step in schedule.steps if actual(step.launch.condition))
+        if schedule
+        else Counter()
+    )
 
     def compiled(node: Node) -> CompiledNode:
         choice = choices.get(node.id)
@@ -33,10 +39,17 @@ def _details(node: Node, choice: KernelChoice, launches: int) -> Details:
         launches=launches,
         overwritten=choice.lowered.overwritten,
         is_tuned=choice.is_tuned,
-        parameters="; ".join(dict.fromkeys(str(variant.config) for variant in choice.variants)),
+        parameters="; ".join(dict.fromkeys(map(_parameters, choice.variants))),
         operations=sum(map(operations, problems)),
         nbytes=_traffic(problems),
     )
+
+
+def _parameters(variant: Variant) -> str:
+    by_rows = (
+        f"from {start} rows {candidate.name}, {config}" for start, candidate, config in variant.alternatives
+    )
+    return "; ".join(by_rows) or str(variant.config)
 
 
 def _traffic(problems: Sequence[Problem]) -> int:

@@ -51,6 +51,8 @@ class DynamicInputs:
         """Those whose arrays are still the caller's."""
         self._first: tuple[Loaded, Scope] | None = None
         self._run: Run | None = None
+        self._is_repeated = False
+        """Whether one executable has all the inputs already."""
 
     @property
     def draws_noise(self) -> bool:
@@ -70,7 +72,7 @@ class DynamicInputs:
             )
             for id, array in declared_inputs(inputs, self._declared).items()
         }
-        self._first = None
+        self._first, self._is_repeated = None, False
         if complete:
             self._first, self._borrowed = self._checked(operands), list(operands.values())
         self._operands |= operands
@@ -81,7 +83,11 @@ class DynamicInputs:
     def execute(self) -> Sequence[str]:
         """Returns the names of the outputs."""
         assert self._first
-        first, self._first, self._run = self._first, None, None
+        if self._run and self._is_repeated:
+            self._run.last.executor.execute()
+            return self._run.last.compiled.outputs
+        first, self._run, self._is_repeated = self._first, None, False
+        self._first = first if first[0].compiled.is_static else None
         run = Run(self._cache, self._queue)
         try:
             run.start(*first)
@@ -89,7 +95,7 @@ class DynamicInputs:
             for operand in self._borrowed:
                 _detach(operand)
             self._borrowed = []
-        self._run, self.regions = run, [*run.regions]
+        self._run, self.regions, self._is_repeated = run, [*run.regions], self._first is not None
         return run.last.compiled.outputs
 
     def output(self, name: str) -> Array:

@@ -11,6 +11,7 @@ from cldnn.kernel_selector.kernel import Kernel
 from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.errors import Error
 from cldnn.primitives.core.layout import Layout
+from cldnn.primitives.core.sizes import LARGEST_SIZE
 from cldnn.runtime.executable import Step
 
 Buffer: TypeAlias = Any
@@ -63,6 +64,8 @@ class Chain(NamedTuple):
 
     steps: range
     kernel: BoundKernel
+    most_groups: int = LARGEST_SIZE
+    """If one of its steps has more, they are faster one by one."""
 
 
 def distinct(arguments: Iterable[Sequence[Argument]]) -> list[Argument]:

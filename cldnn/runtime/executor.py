@@ -67,7 +67,7 @@ class Executor:
         self._kernels = [self._bound(number) for number in range(len(executable.steps))]
         self._is_active: Sequence[int] = [True] * len(self._kernels)
         """A step with no work items is left out."""
-        self._launches = self._kernels
+        self._launches, self._listed = self._kernels, b""
         self._events: list[Event] | None = None
         self._is_idle = True  # No command that uses its buffers is under way.
         self._has_unseen_flags = False
@@ -126,10 +126,9 @@ class Executor:
             self._use(number, Memory(self._queue, self._capacity(int(needed[number]))))
             self._capacities[number] = self._memories[number].nbytes
             self._spares.pop(number, None)
-        is_active = [True] * len(self._kernels) if self._table.items.all() else self._table.items.tolist()
-        if is_active != self._is_active or self._may_join:
-            self._is_active = is_active
+        if self._may_join:
             self._join()
+        self._list_launches(self._table.items)
         self._backend.resize(self._launches)
         sizes, evaluate = self._interface_sizes
         self._known, self._layouts, self._values = dict(zip(sizes, evaluate(values), strict=True)), {}, values
@@ -270,7 +269,7 @@ class Executor:
         return {argument: count for count, step in steps for argument in step.arguments}
 
     def _join(self) -> None:
-        """Lists a run's launches. The first sizes decide which steps share one."""
+        """The first sizes decide which steps share a launch."""
         if self._may_join:
             self._may_join, steps = False, self.executable.steps
             arguments = [*map(self._arguments, steps)]
@@ -281,9 +280,28 @@ class Executor:
                 self._chains[own], taken = [chain], distinct(arguments[own])
                 for number in {x for step in steps[own] for x in step.arguments if isinstance(x, int)}:
                     self._uses[number].append((chain.kernel, taken.index(self._buffers[number])))
-        self._launches = [
-            kernel for steps, kernel in self._chains if any(self._is_active[steps.start : steps.stop])
-        ]
+        self._launches = [chain.kernel for chain in self._chains]
+
+    def _list_launches(self, items: Array) -> None:
+        is_active, is_outgrown = items > 0, items > self._most_items
+        if (key := is_active.tobytes() + is_outgrown.tobytes()) == self._listed:
+            return
+        self._is_active, outgrown, self._launches = is_active.tolist(), is_outgrown.tolist(), []
+        if len(self._chains) == len(self._kernels):
+            self._launches += compress(self._kernels, self._is_active)
+        for steps, kernel, _ in self._chains if len(self._chains) < len(self._kernels) else ():
+            own = slice(steps.start, steps.stop)
+            kernels = [*compress(self._kernels[own], self._is_active[own])]
+            self._launches += kernels if len(kernels) < 2 or any(outgrown[own]) else [kernel]
+        self._listed = key
+
+    @cached_property
+    def _most_items(self) -> Array:
+        limits = (chain.most_groups for chain in self._chains for _ in chain.steps)
+        return np.array(
+            [groups * step.group_size for groups, step in zip(limits, self.executable.steps, strict=True)],
+            np.uintp,
+        )
 
     def _capacity(self, nbytes: int) -> int:
         return capacity_for(nbytes, self._backend.description.max_allocation)

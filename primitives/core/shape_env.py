@@ -1,7 +1,7 @@
 """What one compile knows and assumes of its named sizes."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy
 from itertools import count
@@ -73,6 +73,9 @@ class ShapeEnv:
         if size not in self._typical_values:
             self._typical_values[size] = substituted(size, self._typical)
         return self._typical_values[size]
+
+    def typical_values(self, names: Iterable[str]) -> dict[str, int]:
+        return {name: self._typical[name] for name in names}
 
     def holds(self, difference: int) -> bool:
         """Whether it is not negative."""

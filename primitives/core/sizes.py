@@ -96,6 +96,7 @@ class Environment(Protocol):
 
     def actual(self, size: int) -> int: ...
     def typical(self, size: int) -> int: ...
+    def typical_values(self, names: Iterable[str]) -> dict[str, int]: ...
     def holds(self, difference: int) -> bool: ...
     def equate(self, a: int, b: int) -> None: ...
     def note_comparison(self, a: int, b: int) -> None: ...
@@ -278,6 +279,11 @@ def maximum(*sizes: int) -> int:
         [x for x in sizes if isinstance(x, Size) or x > -LARGEST_SIZE] if is_symbolic(*sizes) else sizes
     )
     return _extreme("max", reachable, lambda a, b: always_at_most(b, a))
+
+
+def at_least(size: int, least: int) -> int:
+    """1 in the runs where `size >= least`, and 0 in the others."""
+    return maximum(0, minimum(1, size - least + 1))
 
 
 def known_factor(size: int) -> int:

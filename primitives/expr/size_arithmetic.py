@@ -6,19 +6,15 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from cldnn.primitives.core.dtypes import Array
-from cldnn.primitives.core.sizes import is_symbolic, maximum, minimum
+from cldnn.primitives.core.sizes import at_least, is_symbolic, maximum, minimum
 
 
 class NotASizeError(Exception):
     """The result is not known to be a whole number, so the device has to compute it."""
 
 
-def _at_least(a: int, b: int) -> int:
-    return maximum(0, minimum(1, a - b + 1))
-
-
 def _equal(a: int, b: int) -> int:
-    return _at_least(a, b) + _at_least(b, a) - 1
+    return at_least(a, b) + at_least(b, a) - 1
 
 
 def _truth(x: int) -> int:
@@ -43,10 +39,10 @@ _FUNCTIONS: dict[str, Callable[..., int]] = {
     "min": minimum,
     "max": maximum,
     "relu": lambda x: maximum(x, 0),
-    "ge": _at_least,
-    "gt": lambda a, b: _at_least(a, b + 1),
-    "le": lambda a, b: _at_least(b, a),
-    "lt": lambda a, b: _at_least(b, a + 1),
+    "ge": at_least,
+    "gt": lambda a, b: at_least(a, b + 1),
+    "le": lambda a, b: at_least(b, a),
+    "lt": lambda a, b: at_least(b, a + 1),
     "eq": _equal,
     "ne": lambda a, b: _truth(a - b),
     "not": lambda x: 1 - _truth(x),

@@ -72,7 +72,7 @@ def test_where_chains_end():
     assert lengths(*[member()] * 40) == [16, 16, 8]
     assert lengths(member(), member(), member()._replace(code=None), member()) == [2, 1, 1]
     assert lengths(whole_unit, member(20), member(21), member()) == [2, 2]
-    assert lengths(*[member(buffers=range(100))] * 3) == [2, 1]
+    assert lengths(*(member(buffers=range(n, 300, 3)) for n in range(3))) == [2, 1]
 
 
 def test_a_chain_leaves_each_link_its_registers():

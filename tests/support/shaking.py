@@ -22,7 +22,7 @@ def poisoned_memory():
         executable, queue = executor.executable, executor._queue
         flags, scratch = executable.overflow_flags, first_writes.get(executable.steps, {})
         executor._is_idle, executor._has_unseen_flags = False, True
-        for steps, kernel in executor._chains:
+        for steps, kernel, _ in executor._chains:
             used = {flags and flags.buffer}  # A later link of a chain may take over an earlier one's buffer.
             for at in steps:
                 for number in scratch.get(at, set()) - used:

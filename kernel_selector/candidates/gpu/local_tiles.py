@@ -75,6 +75,8 @@ class LocalTiling:
 class LocalTiles(Modelled[Contraction, LocalTiling]):
     """Packs `b` if that helps, and runs the kernel. With split-K, a last launch adds the partial sums."""
 
+    tile_family = "local memory"
+
     def validate(self, problem: Contraction, device: DeviceDescription) -> str | None:
         if _fitting(device):
             return products.refusal(problem)

@@ -75,6 +75,7 @@ class TensorCoreTile:
 class WarpTiles(Modelled[Contraction, TensorCoreTile]):
     """Multiplies with `mma.sync`, in f16, tf32 or 8-bit integers."""
 
+    tile_family = "tensor cores"
     needs = TensorCores.warp
     build_needs: tuple[Need, ...] = (Need.tensor_cores,)
     header = "nvidia/warp_products.h"

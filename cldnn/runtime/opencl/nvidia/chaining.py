@@ -47,16 +47,17 @@ def chains(
     ]
     members, counters = members_of(binary_of, steps, arguments), new_counters(backend)
     spans = (span for span in spans_of(members, backend.description) if len(span) > 1)
+
+    def chain_of(span: range) -> Chain:
+        own = slice(span.start, span.stop)
+        return Chain(
+            span,
+            bound_chain(backend, members[own], counters, items[own]),
+            _most_groups(members[own], backend.description),
+        )
+
     try:
-        return [
-            Chain(
-                span,
-                bound_chain(
-                    backend, members[span.start : span.stop], counters, items[span.start : span.stop]
-                ),
-            )
-            for span in spans
-        ]
+        return [*map(chain_of, spans)]
     except DriverError as cause:
         warnings.warn(f"the driver refused a chain, so kernels run one by one: {cause}", stacklevel=2)
         return []
@@ -125,13 +126,19 @@ def _value_bytes(argument: Argument) -> int:
 
 
 def _can_chain(members: Sequence[Member], device: DeviceDescription) -> bool:
-    if len(members) > _MOST_LINKS or not all(member.code for member in members):
+    if sum(member.step.groups > 0 for member in members) > _MOST_LINKS or not all(
+        member.code for member in members
+    ):
         return False
-    at_once = device.compute_units * _groups_per_unit(members, device)
-    return (
-        sum(max(8, _value_bytes(x)) for member in members for x in member.buffers) <= _MOST_ARGUMENT_BYTES
-        and max(member.step.groups for member in members) <= _MOST_ROUNDS * at_once
+    nbytes = sum(
+        max(8, _value_bytes(argument)) for argument in distinct(member.buffers for member in members)
     )
+    fits = max(member.step.groups for member in members) <= _most_groups(members, device)
+    return fits and nbytes + 4 * len(members) <= _MOST_ARGUMENT_BYTES
+
+
+def _most_groups(members: Sequence[Member], device: DeviceDescription) -> int:
+    return _MOST_ROUNDS * device.compute_units * _groups_per_unit(members, device)
 
 
 def _groups_per_unit(members: Sequence[Member], device: DeviceDescription) -> int:
