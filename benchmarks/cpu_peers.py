@@ -30,11 +30,15 @@ def contenders(model: torch.nn.Module, images: Array) -> list[Contender]:
     return [on_onnx_runtime(exported, inputs), on_openvino(exported, inputs), on_pytorch(model, images)]
 
 
-def on_onnx_runtime(exported: bytes, inputs: dict[str, Array]) -> Contender:
+def onnx_runtime_session(model: bytes | os.PathLike) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = THREADS
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
-    session = onnxruntime.InferenceSession(exported, options, providers=["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def on_onnx_runtime(exported: bytes, inputs: dict[str, Array]) -> Contender:
+    session = onnx_runtime_session(exported)
 
     def run() -> Array:
         return session.run(None, inputs)[0]
