@@ -4,8 +4,10 @@ A GPU's best tile changes with the number of waves that the rows make, so one ti
 of sizes. The choice depends only on the rows, so equal inputs still give equal bits.
 """
 
+from bisect import bisect_left
 from dataclasses import replace
-from itertools import groupby
+from functools import cache
+from itertools import pairwise
 from typing import Any, TypeAlias
 
 from cldnn.kernel_selector import selector
@@ -14,7 +16,7 @@ from cldnn.kernel_selector.ir.problems import Contraction
 from cldnn.kernel_selector.memo import memoised
 from cldnn.kernel_selector.variant import Alternative, Variant
 from cldnn.primitives.core.shape_env import names_within, with_sizes
-from cldnn.primitives.core.sizes import Size, environment, is_symbolic, substituted
+from cldnn.primitives.core.sizes import Size, environment, is_symbolic
 
 _STEPS_PER_DOUBLING, _DOUBLINGS = 6, 2
 """The rows that are tried reach from a quarter of the typical number to four times that."""
@@ -33,33 +35,50 @@ def with_alternatives(variant: Variant) -> Variant:
     batch, rows, columns, depth = problem.sizes
     if not isinstance(rows, Size) or is_symbolic(batch, columns, depth):
         return variant
-    seconds = {count: _estimates(sample, variant) for count, sample in _samples(problem, rows).items()}
+    values = environment.get().typical_values(names_within(problem))
+    varied = max(sorted(rows.names), key=values.__getitem__)
+
+    @cache
+    def sample(value: int) -> Contraction:
+        return with_sizes(problem, values | {varied: value})
+
+    def rows_at(value: int) -> int:
+        return sample(value).sizes[1]
+
+    points = sorted(filter(rows_at, _around(values[varied])), key=rows_at)
+    seconds = [_estimates(sample(value), variant) for value in points]
     # A tile's slowdown at each number of rows. One that is not offered there counts as twice as slow.
     slowdowns = {
-        tiling: [own[tiling] / min(own.values()) if tiling in own else 2 for own in seconds.values()]
+        tiling: [own[tiling] / min(own.values()) if tiling in own else 2 for own in seconds]
         for tiling in {
             (variant.candidate, variant.config): None,
-            **{x: None for own in seconds.values() for x in own},
+            **{x: None for own in seconds for x in own},
         }
     }
     chosen = _covering(slowdowns, (variant.candidate, variant.config))
     best = [min(chosen, key=lambda tiling: slowdowns[tiling][at]) for at in range(len(seconds))]
-    # A tile starts just after the last sample of the one before, which more rows may cost another wave.
-    alternatives, start = [], 0
-    for tiling, own in groupby(zip(best, seconds, strict=True), key=lambda pair: pair[0]):
-        alternatives.append(Alternative(start, *tiling))
-        start = max(count for _, count in own) + 1
+
+    def start_of(tiling: Tiling, before: Tiling, low: int, high: int) -> int:
+        """The rows from which it is the better. The change is often a step, where a further wave begins."""
+
+        def wins(value: int) -> bool:
+            own, other = (x.estimate(sample(value), config, variant.device) for x, config in (tiling, before))
+            return own < other
+
+        last_loss = rows_at(low + bisect_left(range(low + 1, high), True, key=wins))
+        return min(max(last_loss, rows_at(low)) + 1, rows_at(high))
+
+    alternatives = [Alternative(0, *best[0])] if best else []
+    for (low, before), (high, tiling) in pairwise(zip(points, best, strict=True)):
+        if tiling != before:
+            alternatives.append(Alternative(start_of(tiling, before, low, high), *tiling))
     return replace(variant, alternatives=tuple(alternatives)) if len(chosen) > 1 else variant
 
 
-def _samples(problem: Contraction, rows: Size) -> dict[int, Contraction]:
-    """The problem at fixed sizes, by its number of rows, in order."""
-    values = environment.get().typical_values(names_within(problem))
-    varied, reach = max(sorted(rows.names), key=values.__getitem__), _STEPS_PER_DOUBLING * _DOUBLINGS
-    scales = (2 ** (step / _STEPS_PER_DOUBLING) for step in range(-reach, reach + 1))
-    points = [values | {varied: max(1, round(values[varied] * scale))} for scale in scales]
-    by_rows = {substituted(rows, point): point for point in points}
-    return {count: with_sizes(problem, by_rows[count]) for count in sorted(by_rows) if count > 0}
+def _around(value: int) -> list[int]:
+    reach = _STEPS_PER_DOUBLING * _DOUBLINGS
+    steps = range(-reach, reach + 1)
+    return sorted({max(1, round(value * 2 ** (step / _STEPS_PER_DOUBLING))) for step in steps})
 
 
 def _estimates(sample: Contraction, variant: Variant) -> dict[Tiling, float]:

@@ -52,6 +52,8 @@ class Node:
     """The inputs that it reads in their own format, without a reorder."""
     prologue: "Node | None" = None
     """The producer of its first input, if the two are fused."""
+    inlined: "tuple[Node, ...]" = ()
+    """The nodes that it computes for itself, in order, in place of reading their tensors."""
     precision: Precision = Precision.f32
     """The precision that its product may round its operands to."""
     is_narrowed: bool = False
@@ -65,6 +67,11 @@ class Node:
     @cached_property
     def inputs(self) -> tuple[NodeId, ...]:
         own = (*self.primitive.dependencies, *nodes_read(*self.writes.values()), *self.updated)
+        if self.inlined:
+            inner = {part.id for part in self.inlined}
+            own = (
+                *(id for id in (*own, *(x for part in self.inlined for x in part.inputs)) if id not in inner),
+            )
         return tuple(dict.fromkeys((*self.prologue.inputs, *own[1:]) if self.prologue else own))
 
     @property

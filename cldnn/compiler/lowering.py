@@ -1,6 +1,6 @@
 """Lowers a node to kernel problems, through the implementation map."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import cast
 
@@ -9,6 +9,7 @@ from cldnn.compiler.graph import Graph, Node
 from cldnn.kernel_selector.ir.elements import Element, Tensor
 from cldnn.kernel_selector.ir.indexing import extent
 from cldnn.kernel_selector.ir.problems import Attention, Contraction, Map, Problem, Separable, Window
+from cldnn.kernel_selector.transforms.inlining import merged
 from cldnn.primitives.core.dtypes import DType
 from cldnn.primitives.core.errors import Error, blaming, node_error
 from cldnn.primitives.core.layout import Layout
@@ -23,55 +24,89 @@ class LoweredNode:
     problems: tuple[Problem, ...]
     nodes: Mapping[str, NodeId]
     """The node behind each tensor's name."""
+    kind: str
+    """Of the primitive that does its main work."""
     overwritten: NodeId | None = None
     """The input whose buffer the output takes."""
 
     @property
     def copied(self) -> NodeId | None:
         """The input whose bytes the output repeats exactly, if there is one."""
-        first = self.problems[0]
-        if "out" in self.nodes and len(self.problems) == 1 and isinstance(first, Map) and first.is_identity:
-            return self.nodes[first.tensors[-1].name]
-        return None
+        return self.nodes[viewed.name] if "out" in self.nodes and (viewed := _viewed(self.problems)) else None
 
 
 def lower(
     node: Node, graph: Graph, layouts: Mapping[NodeId, Layout] | None = None, over: NodeId | None = None
 ) -> LoweredNode:
     """Lowers one node. `layouts` override its inputs' layouts. With `over`, it overwrites that input."""
-    layouts = layouts or {id: graph[id].layout for id in node.inputs}
-    inputs = {id: _input(f"in{n}", layouts[id], graph[id], node, graph) for n, id in enumerate(node.inputs)}
-    output = "out" if over is None else inputs[over].name
-    tensors = inputs if node.updated else inputs | {node.id: _result(output, node, graph)}
-
-    def lowered_part(part: Node, tensors: Mapping[NodeId, Tensor]) -> Iterator[Problem]:
-        factory = impls.look_up(part.primitive, node.first_input(layouts), graph.engine)
-        with blaming(part.primitive.id):
-            problems = list(factory(part.primitive, impls.Site(tensors, part.writes)))
-        for p in problems:
-            yield replace(p, precision=part.precision) if isinstance(p, Contraction | Attention) else p
-
-    if first := node.prologue:
-        with_between = tensors | {first.id: _result("between", first, graph)}
-        [window], [product] = lowered_part(first, with_between), lowered_part(node, with_between)
-        problems: tuple[Problem, ...] = (Separable.of(cast(Window, window), cast(Contraction, product)),)
-    else:
-        problems = tuple(lowered_part(node, tensors))
-    if any(problem.overflows for problem in problems):
+    lowered = _lowered(node, graph, layouts or {id: graph[id].layout for id in node.inputs}, over)
+    assert lowered
+    if any(problem.overflows for problem in lowered.problems):
         raise node_error(node.id, "its indices do not fit in 31 bits; use a smaller batch, stride or padding")
-    for problem in problems:
+    for problem in lowered.problems:
         # Tiled kernels store from inside their main loop.
         if isinstance(problem, Contraction | Attention) and problem.is_symbolic:
             outputs, terms = extent(problem.kept), extent(problem.folded)
             if outputs * terms < outputs:
                 with blaming(node.id):
                     raise Error(f"it sums over {int(terms)} values; give it at least one")
-    return LoweredNode(problems, {tensor.name: id for id, tensor in tensors.items()}, over)
+    return lowered
 
 
-def _input(name: str, layout: Layout, input: Node, reader: Node, graph: Graph) -> Tensor:
+def lower_if_possible(node: Node, graph: Graph) -> LoweredNode | None:
+    """None if the nodes that are inlined into it cannot be."""
+    return _lowered(node, graph, {id: graph[id].layout for id in node.inputs}, None)
+
+
+def _lowered(
+    node: Node, graph: Graph, layouts: Mapping[NodeId, Layout], over: NodeId | None
+) -> LoweredNode | None:
+    is_narrow = any(part.precision == Precision.f16 for part in (node, *node.inlined))
+    inputs = {
+        id: _input(f"in{n}", layouts[id], graph[id], is_narrow, graph) for n, id in enumerate(node.inputs)
+    }
+    output = "out" if over is None else inputs[over].name
+    stored = inputs if node.updated else inputs | {node.id: _result(output, node, graph)}
+    inner = (*node.inlined, *filter(None, [node.prologue]))
+    tensors, known = dict(stored), {**layouts, **{part.id: part.layout for part in inner}}
+
+    def problems_of(part: Node) -> tuple[Problem, ...]:
+        keying = replace(part, inlined=()) if part.inlined else node if node.prologue else part
+        factory = impls.look_up(part.primitive, keying.first_input(known), graph.engine)
+        with blaming(part.primitive.id):
+            problems = list(factory(part.primitive, impls.Site(tensors, part.writes)))
+        return tuple(
+            replace(p, precision=part.precision) if isinstance(p, Contraction | Attention) else p
+            for p in problems
+        )
+
+    producers = []
+    for part in inner:
+        tensors[part.id] = _result("between" if node.prologue else f"inner{len(tensors)}", part, graph)
+        own = problems_of(part)
+        if (viewed := _viewed(own)) and viewed.name.startswith("inner"):
+            tensors[part.id] = replace(tensors[part.id], name=viewed.name)
+        else:
+            producers.append((part, own))
+    kind, problems = node.primitive.kind, problems_of(node)
+    if node.prologue:
+        problems = (Separable.of(cast(Window, producers[0][1][0]), cast(Contraction, problems[0])),)
+    for part, own in reversed(producers) if node.inlined else ():
+        if (joined := merged(own, problems, tensors[part.id].name)) is None:
+            return None
+        kind, problems = kind if type(joined[0]) is type(problems[0]) else part.primitive.kind, joined
+    return LoweredNode(problems, {tensor.name: id for id, tensor in stored.items()}, kind, over)
+
+
+def _viewed(problems: tuple[Problem, ...]) -> Tensor | None:
+    """The tensor whose bytes the output repeats exactly, if there is one."""
+    first, *others = problems
+    return first.tensors[-1] if not others and isinstance(first, Map) and first.is_identity else None
+
+
+def _input(name: str, layout: Layout, input: Node, is_narrow: bool, graph: Graph) -> Tensor:
     """An input's tensor. It is checked for overflow if a tensor-core kernel may copy it to f16."""
-    may_narrow = (reader.precision, layout.dtype) == (Precision.f16, DType.f32) and not input.is_constant
+    may_narrow = is_narrow and layout.dtype == DType.f32 and not input.is_constant
     tensor = Tensor.of(name, layout, input.is_constant)
     return replace(tensor, checks_overflow=may_narrow and graph.checks_overflow)
 
@@ -83,7 +118,7 @@ def _result(name: str, node: Node, graph: Graph) -> Tensor:
 def in_place(node: Node, graph: Graph, lowered: LoweredNode, spare: Collection[NodeId]) -> LoweredNode:
     """Lowers a map again to overwrite a `spare` input, if each value is read only where it is written."""
     problem, *others = lowered.problems
-    if others or not isinstance(problem, Map) or node.updated:
+    if others or not isinstance(problem, Map) or node.updated or len(problem.stores) > 1:
         return lowered
     target = problem.stores[0].target
     for name, id in lowered.nodes.items():

@@ -16,6 +16,7 @@ from cldnn.compiler.passes.constant_folding import fold_constants
 from cldnn.compiler.passes.dead_nodes import remove_dead_nodes
 from cldnn.compiler.passes.feature_scales import lower_feature_scales
 from cldnn.compiler.passes.fusion import fuse_epilogues
+from cldnn.compiler.passes.inlining import inline_producers
 from cldnn.compiler.passes.integer_products import lower_products
 from cldnn.compiler.passes.moves import merge_moves
 from cldnn.compiler.passes.outputs import copy_source_outputs
@@ -114,6 +115,8 @@ def scheduled(
     graph = formats.insert_reorders(graph)
     if options.optimize and device.is_cpu:
         graph = pair_layers(graph, device, kernels)
+    if options.optimize:
+        graph = inline_producers(graph, device, kernels)
 
     return schedule_of(graph, selection.choose_kernels(graph, device, kernels, tuning), options, device)
 

@@ -12,6 +12,7 @@ from cldnn.kernel_selector.ir.problems import Attention, Problem, Separable
 from cldnn.kernel_selector.variant import Variant
 from cldnn.primitives.core.sizes import actual
 from cldnn.primitives.expr.expression import Call, Expr
+from cldnn.primitives.expr.functions import CONVERSIONS
 
 
 def summarise(graph: Graph, schedule: Schedule | None = None) -> tuple[CompiledNode, ...]:
@@ -33,7 +34,7 @@ def summarise(graph: Graph, schedule: Schedule | None = None) -> tuple[CompiledN
 def _details(node: Node, choice: KernelChoice, launches: int) -> Details:
     problems = choice.lowered.problems
     return Details(
-        kind=node.primitive.kind,
+        kind=choice.lowered.kind,
         seconds=choice.ranking.seconds,
         refusals=choice.ranking.refusals,
         launches=launches,
@@ -74,4 +75,4 @@ def operations(problem: Problem) -> int:
 def _calls(expr: Expr) -> int:
     if not isinstance(expr, Call):
         return 0
-    return (expr.function not in ("real", "whole")) + sum(map(_calls, expr.arguments))
+    return (expr.function not in CONVERSIONS) + sum(map(_calls, expr.arguments))

@@ -75,6 +75,10 @@ def distinct(arguments: Iterable[Sequence[Argument]]) -> list[Argument]:
 class Queue(Protocol):
     """Commands run in the order in which they are given. Only `finish`, and a download's result, wait."""
 
+    @property
+    def is_idle(self) -> bool:
+        """Whether `finish` has waited for every command so far."""
+
     def allocate(self, nbytes: int) -> Buffer: ...
     def buffer_of(self, array: Array) -> Buffer: ...
     def constant(self, contents: Array) -> Buffer:

@@ -69,7 +69,6 @@ class Executor:
         """A step with no work items is left out."""
         self._launches, self._listed = self._kernels, b""
         self._events: list[Event] | None = None
-        self._is_idle = True  # No command that uses its buffers is under way.
         self._has_unseen_flags = False
         self._overflows: list[str] = []
         if flags := executable.overflow_flags:
@@ -138,9 +137,7 @@ class Executor:
         memory = self._writable(tensor.buffer)
         if not array.size:
             return
-        if memory.was_borrowed:  # Another executor's run may still be reading it.
-            memory.was_borrowed = self._is_idle = False
-        if self._is_idle and (view := memory.view(self.layout(id))) is not None:
+        if self._queue.is_idle and (view := memory.view(self.layout(id))) is not None:
             refuse_forked()
             np.copyto(view, array)
         else:
@@ -148,9 +145,7 @@ class Executor:
 
     def borrow_input(self, id: str, tensor: DeviceTensor) -> None:
         """Reads an input where it lies already. The caller keeps `tensor` until the run is enqueued."""
-        number = self.executable.tensors[id].buffer
-        tensor.memory.was_borrowed |= tensor.memory is not self._memories[number]
-        self._bind(number, tensor.memory.buffer)
+        self._bind(self.executable.tensors[id].buffer, tensor.memory.buffer)
 
     def lend(self, id: str) -> DeviceTensor:
         """An output, or an input that was set, which later runs leave as it is."""
@@ -160,13 +155,13 @@ class Executor:
         for number in self._written:
             if self._memories[number].tensors:
                 self._writable(number)
-        self._is_idle, self._has_unseen_flags = False, True
+        self._has_unseen_flags = True
         self._events = self._queue.launch(self._launches * repeats)
 
     def execute_into(self, targets: Mapping[str, Array]) -> dict[str, Pending]:
         """A run that copies outputs, each as early as it can, into arrays that lie in their formats."""
         tensors, downloads, launched = self.executable.tensors, {}, 0
-        self._is_idle, self._events = False, []
+        self._events = []
         for due, id in sorted((self._last_uses.get(tensors[id].buffer, 0), id) for id in targets):
             self._events += self._launch(slice(launched, due))
             downloads[id], launched = self.fetch(id, targets[id]), due
@@ -176,18 +171,16 @@ class Executor:
     def node_by_node(self) -> Iterator[str]:
         """A run that pauses after each node, while its output can still be fetched."""
         for id, own in groupby(enumerate(self.executable.steps), key=lambda pair: pair[1].node):
-            numbers, self._is_idle = [number for number, _ in own], False
+            numbers = [number for number, _ in own]
             self._launch(slice(numbers[0], numbers[-1] + 1))
             yield id
 
     def finish(self) -> None:
         self._queue.finish()
-        self._is_idle = True
 
     def fetch(self, id: str, into: Array | None = None) -> Pending:
         if not (layout := self.layout(id)).size:
             return Arrived(np.empty(layout.shape, layout.dtype.numpy))
-        self._is_idle = False
         return self._queue.download(self._buffers[self.executable.tensors[id].buffer], layout, into)
 
     def read(self, id: str) -> Array:
@@ -198,7 +191,7 @@ class Executor:
         )
         memory = self._memories[number]
         view = memory.view(layout) if memory.buffer is self._buffers[number] else None
-        if view is not None and not self._is_idle:
+        if view is not None:
             self.finish()
         if flags and self._has_unseen_flags:
             words = self._collect_overflows(flags)
@@ -313,7 +306,7 @@ class Executor:
             spares = self._spares[number]
             free = next((spare for spare in spares if not spare.tensors), None)
             spares[:] = [memory, *(spare for spare in spares if spare is not free)][:_SPARE_MEMORIES]
-            memory, self._is_idle = free or Memory(self._queue, memory.nbytes), False
+            memory = free or Memory(self._queue, memory.nbytes)
         self._use(number, memory)
         return memory
 

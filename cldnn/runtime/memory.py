@@ -12,11 +12,13 @@ from cldnn.runtime.backend import Buffer, Queue
 
 _LEAST_BYTES = 256
 """Room for any vector: a kernel may read a tensor's start in place of padding, even if it is empty."""
+_SMALL_BYTES = 2**18
+"""Up to here, a buffer that grows is doubled."""
 
 
 def capacity_for(nbytes: int, limit: int) -> int:
-    """Rounds up by at most a quarter, so that a growing tensor needs few new buffers."""
-    step = 1 << max(nbytes.bit_length() - 3, 0)
+    """Rounds up, so that a growing tensor needs few new buffers. A large one gains at most a quarter."""
+    step = max(1 << max(nbytes.bit_length() - 3, 0), min(1 << max(nbytes - 1, 0).bit_length(), _SMALL_BYTES))
     return max(min(nbytes + -nbytes % step, limit), nbytes, _LEAST_BYTES)
 
 
@@ -28,7 +30,6 @@ class Memory:
         self.buffer = queue.allocate(nbytes) if buffer is None else buffer
         self.tensors = WeakSet["DeviceTensor"]()
         """Those that are still in use, and so must not be overwritten."""
-        self.was_borrowed = False
         self._is_own = buffer is None
 
     def view(self, layout: Layout) -> Array | None:

@@ -21,7 +21,12 @@ from cldnn.kernel_selector.candidates.generic.attention import UnfusedAttention
 from cldnn.kernel_selector.candidates.generic.column_fold import ColumnFold
 from cldnn.kernel_selector.candidates.generic.depthwise import Depthwise
 from cldnn.kernel_selector.candidates.generic.group_fold import GroupFold, MatrixVector
-from cldnn.kernel_selector.candidates.generic.loop_nest import LoopNest, SegmentLoopNest, VectorLoopNest
+from cldnn.kernel_selector.candidates.generic.loop_nest import (
+    LoopNest,
+    SegmentLoopNest,
+    VectorLoopNest,
+    VectorMatrix,
+)
 from cldnn.kernel_selector.candidates.generic.patches import Patches
 from cldnn.kernel_selector.candidates.generic.rewritten import DotProducts, Im2Col
 from cldnn.kernel_selector.candidates.generic.sorting import CountingSort, GroupBySorting, MergeSort
@@ -59,6 +64,7 @@ CANDIDATES: list[Candidate[Any, Any]] = [
     WindowRows("window_rows", Window),
     Patches("window_patches", Window),
     LoopNest("contraction_general", Contraction),
+    VectorMatrix("vector_matrix", Contraction),
     *_TILED,
     DotProducts("int8_registers", Contraction, _TILED[:1], takes_pairs=True),
     DotProducts("int8_local", Contraction, _TILED[1:]),

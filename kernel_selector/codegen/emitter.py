@@ -22,7 +22,7 @@ from cldnn.primitives.expr.expression import (
     number,
     to_integer,
 )
-from cldnn.primitives.expr.functions import TESTS, computes_integers
+from cldnn.primitives.expr.functions import CONVERSIONS, TESTS, computes_integers
 
 C_TYPES = {
     DType.f32: "float",
@@ -118,7 +118,7 @@ class Emitter:
         if function == "select" and is_integer and not are_integers[0]:
             arguments = (call("ne", arguments[0], 0), *arguments[1:])
         texts = [self.text(argument, is_integer, in_range=function == "select") for argument in arguments]
-        if function in ("real", "whole"):
+        if function in CONVERSIONS:
             return CValue(texts[0], is_integer)
         text = f"{'integer' if is_integer else 'op'}_{function}({', '.join(texts)})"
         return self._declare(text, is_integer and function not in TESTS)

@@ -10,7 +10,7 @@ The classes differ in what a kernel may assume about that nest.
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import ClassVar, Self
+from typing import ClassVar, Self, cast
 
 from cldnn.kernel_selector.ir.elements import Element, Lookup, Position, Tensor, moved
 from cldnn.kernel_selector.ir.indexing import Axes, Axis, extent
@@ -77,6 +77,15 @@ class Problem:
                 self, name, tuple(axis for axis in getattr(self, name) if axis.size not in (0, 1))
             )
 
+    @property
+    def expressions(self) -> tuple[Expr, ...]:
+        return *(fold.term for fold in self.folds), *(store.value for store in self.stores)
+
+    @property
+    def operands(self) -> tuple[Element, ...]:
+        """The elements that a tiled kernel reads through pointers."""
+        return ()
+
     @cached_property
     def term_elements(self) -> tuple[Element, ...]:
         """The elements that the folds read."""
@@ -112,17 +121,13 @@ class Problem:
     @cached_property
     def folds_integers(self) -> bool:
         """Whether the folds accumulate integers. The first fold decides for all."""
-        return bool(self.folds) and _is_integer(self.folds[0].term)
+        return bool(self.folds) and is_integer(self.folds[0].term)
 
-    @property
+    @cached_property
     def integer_dtype(self) -> DType:
-        """The dtype of integer arithmetic: i32, unless a tensor or a constant needs i64."""
-        expressions = (*(fold.term for fold in self.folds), *(store.value for store in self.stores))
-        numbers = (leaf for expr in expressions for leaf in expr.leaves() if isinstance(leaf, Number))
-        needs_more = any(tensor.dtype == DType.i64 for tensor in self.tensors) or any(
-            found.is_integer and not -(2**31) <= found.value < 2**31 for found in numbers
-        )
-        return DType.i64 if needs_more else DType.i32
+        """The dtype of integer arithmetic: i32, unless a tensor, a constant or a cast needs i64."""
+        has_long = any(tensor.dtype == DType.i64 for tensor in self.tensors)
+        return DType.i64 if has_long or any(map(_needs_64_bits, self.expressions)) else DType.i32
 
     @property
     def checks_overflow(self) -> bool:
@@ -145,12 +150,19 @@ class Problem:
     @cached_property
     def is_symbolic(self) -> bool:
         """Whether anything in it depends on a named size."""
-        expressions = (*(fold.term for fold in self.folds), *(store.value for store in self.stores))
         return is_symbolic(
             extent((*self.kept, *self.folded)),
             *(size for tensor in self.tensors for size in tensor.shape),
             *(size for e in self.elements for size in (e.address.constant, e.address.highest, e.fill)),
-        ) or any(isinstance(leaf, SizeValue) for expr in expressions for leaf in expr.leaves())
+        ) or any(isinstance(leaf, SizeValue) for expr in self.expressions for leaf in expr.leaves())
+
+    def with_expressions(self, change: Callable[[Expr], Expr]) -> Self:
+        """The same problem with `change` applied to each term, operand and stored value."""
+        stores = tuple(Store(store.target, change(store.value)) for store in self.stores)
+        return replace(self, stores=stores, folds=tuple(Fold(f.combine, change(f.term)) for f in self.folds))
+
+    def with_leaves(self, change: Callable[[Expr], Expr]) -> Self:
+        return self.with_expressions(lambda expr: expr.map_leaves(change))
 
     def with_terms(self, change: Callable[[Expr], Expr]) -> Self:
         """The same problem with `change` applied to each leaf of the folds' terms."""
@@ -218,6 +230,10 @@ class Contraction(Problem):
     def b(self) -> Element:
         return self._factor(1)
 
+    @property
+    def operands(self) -> tuple[Element, ...]:
+        return self.a, self.b
+
     @cached_property
     def column(self) -> Axis:
         """The longest axis that only `b` depends on."""
@@ -275,9 +291,21 @@ class Attention(Problem):
         return _elements(iter((self.query, self.key, self.value, self.score)))
 
     @property
+    def expressions(self) -> tuple[Expr, ...]:
+        return self.score, *super().expressions
+
+    @property
+    def operands(self) -> tuple[Element, ...]:
+        return self.query, self.key, self.value
+
+    @property
     def allows_f16(self) -> bool:
-        operands = self.query, self.key, self.value
-        return self.precision == Precision.f16 or all(x.tensor.dtype == DType.f16 for x in operands)
+        return self.precision == Precision.f16 or all(x.tensor.dtype == DType.f16 for x in self.operands)
+
+    def with_expressions(self, change: Callable[[Expr], Expr]) -> Self:
+        query, key, value = (cast(Element, change(operand)) for operand in self.operands)
+        changed = super().with_expressions(change)
+        return replace(changed, query=query, key=key, value=value, score=change(self.score))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -376,14 +404,22 @@ class Handwritten(Opaque):
         return f"Handwritten({', '.join(f'{name}={getattr(self, name)!r}' for name in names)})"
 
 
-def _is_integer(expr: Expr) -> bool:
+def is_integer(expr: Expr) -> bool:
     if isinstance(expr, Call):
         return expr.function not in TESTS and computes_integers(
-            expr.function, [*map(_is_integer, expr.arguments)]
+            expr.function, [*map(is_integer, expr.arguments)]
         )
     if isinstance(expr, Lookup):
         return expr.element.is_integer
     return expr.is_integer if isinstance(expr, Element | Number) else isinstance(expr, Position | SizeValue)
+
+
+def _needs_64_bits(expr: Expr) -> bool:
+    if isinstance(expr, Call):
+        return expr.function == "long" or any(map(_needs_64_bits, expr.arguments))
+    if isinstance(expr, Lookup):
+        return any(_needs_64_bits(index) for _, index in expr.computed)
+    return isinstance(expr, Number) and expr.is_integer and not -(2**31) <= expr.value < 2**31
 
 
 def _elements(expressions: Iterator[Expr]) -> tuple[Element, ...]:

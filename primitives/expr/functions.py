@@ -1,7 +1,8 @@
 """The reference implementation of each scalar function, and which of them compute on integers.
 
 `cl_kernels/include/functions.h` defines the real ones as `op_<name>`, and `integers.h` the integer ones as
-`integer_<name>`. "real" and "whole" only convert, to a real and to an integer.
+`integer_<name>`. "real" and "whole" only convert, to a real and to an integer. "long" is "whole" in a kernel
+that has to compute in 64 bits, though none of its tensors may show that.
 """
 
 import math
@@ -90,10 +91,12 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {
     "softrelu": lambda x: np.logaddexp(x, 0),
 }
 
+CONVERSIONS = frozenset({"real", "whole", "long"})
 TESTS = frozenset({"eq", "ne", "lt", "le", "gt", "ge", "and", "or", "not"})
 """They give a real 1 or 0, whatever they compare."""
 _ALWAYS_INTEGER = {
     "whole",
+    "long",
     "quotient",
     "int_pow",
     "bit_and",

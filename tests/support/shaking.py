@@ -21,7 +21,7 @@ def poisoned_memory():
     def execute(executor):
         executable, queue = executor.executable, executor._queue
         flags, scratch = executable.overflow_flags, first_writes.get(executable.steps, {})
-        executor._is_idle, executor._has_unseen_flags = False, True
+        executor._has_unseen_flags = True
         for steps, kernel, _ in executor._chains:
             used = {flags and flags.buffer}  # A later link of a chain may take over an earlier one's buffer.
             for at in steps:

@@ -1,8 +1,8 @@
 """An in-order command queue: allocations, copies and launches."""
 
 import weakref
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import cast
 
 import numpy as np
@@ -11,6 +11,7 @@ import pyopencl as cl
 from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.errors import Error
 from cldnn.primitives.core.layout import Layout, in_memory_order, logical_view
+from cldnn.runtime.forks import refuse_forked
 from cldnn.runtime.opencl import host_views
 from cldnn.runtime.opencl.guards import driver_call
 from cldnn.runtime.opencl.launching import BoundKernel, enqueue_all
@@ -53,6 +54,12 @@ class OpenclQueue:
             self._queue, self._side_queue, overlaps=not context.devices[0].host_unified_memory
         )
         self._is_in_place = buffers_are_host_memory and host_views.maps_in_place(self._side_queue)
+        # Tokens for commands. Unlike counts, threads can share them without a lock.
+        self._last = self._last_finished = object()
+
+    @property
+    def is_idle(self) -> bool:
+        return self._last_finished is self._last
 
     def allocate(self, nbytes: int) -> cl.Buffer:
         with driver_call(f"allocate {nbytes:,} bytes"):
@@ -63,7 +70,7 @@ class OpenclQueue:
     def fill(self, buffer: cl.Buffer, pattern: Array) -> None:
         """On the device, by doubling."""
         filled = pattern.nbytes
-        with driver_call("fill a buffer"):
+        with self._enqueuing("fill a buffer"):
             cl.enqueue_copy(self._queue, buffer, pattern)
             while count := min(filled, buffer.size - filled):
                 cl.enqueue_copy(
@@ -97,21 +104,21 @@ class OpenclQueue:
             return host_views.view_of(self._side_queue, buffer, layout) if self._is_in_place else None
 
     def upload(self, buffer: cl.Buffer, array: Array) -> None:
-        with driver_call("copy to the device"):
+        with self._enqueuing("copy to the device"):
             self._staging.upload(buffer, array)
 
     def copy(self, target: cl.Buffer, offset: int, source: cl.Buffer, nbytes: int) -> None:
-        with driver_call("copy on the device"):
+        with self._enqueuing("copy on the device"):
             cl.enqueue_copy(self._queue, target, source, byte_count=nbytes, dst_offset=offset)
 
     def download(self, buffer: cl.Buffer, layout: Layout, into: Array | None = None) -> Download:
         view = logical_view(np.empty(layout.size, layout.dtype.numpy), layout) if into is None else into
-        with driver_call("copy from the device"):
+        with self._enqueuing("copy from the device"):
             event = self._staging.download(buffer, np.atleast_1d(in_memory_order(view, layout)))
         return Download(event, lambda: np.asarray(view, order="C" if into is None else "K"))
 
     def launch(self, kernels: Sequence[BoundKernel]) -> list[cl.Event]:
-        with driver_call("launch a kernel"):
+        with self._enqueuing("launch a kernel"):
             events = [kernel.enqueue_with_event(self._queue) for kernel in kernels] if self.profiling else []
             if not self.profiling:
                 enqueue_all(self._queue, kernels)
@@ -126,5 +133,18 @@ class OpenclQueue:
         return [((e.profile.start - first) * 1e-9, (e.profile.end - first) * 1e-9) for e in events]
 
     def finish(self) -> None:
-        with driver_call("finish its work"):
-            self._queue.finish()
+        refuse_forked()
+        if not self.is_idle:
+            last = self._last
+            with driver_call("finish its work"):
+                self._queue.finish()
+            self._last_finished = last
+
+    @contextmanager
+    def _enqueuing(self, what: str) -> Iterator[None]:
+        self._last = object()  # In case it is interrupted.
+        try:
+            with driver_call(what):
+                yield
+        finally:
+            self._last = object()

@@ -11,6 +11,7 @@ import numpy as np
 import pyopencl as cl
 
 from cldnn.primitives.core.dtypes import Array
+from cldnn.runtime.memory import capacity_for
 
 _LEAST_PINNED_BYTES = 2**18
 _LEAST_OVERLAPPED_BYTES = 2**22
@@ -52,7 +53,7 @@ class Staging:
             block = self._block(array.nbytes) if array.nbytes >= _LEAST_PINNED_BYTES else None
             room = np.empty(array.nbytes, np.uint8) if block is None else block.pinned[: array.nbytes]
             snapshot = room.view(array.dtype).reshape(array.shape)
-            if block is None or block.landing is None:
+            if block is None or block.landing is None or array.nbytes < _LEAST_OVERLAPPED_BYTES:
                 np.copyto(snapshot, array)
                 event = cl.enqueue_copy(self._queue, buffer, room, is_blocking=False)
             else:
@@ -102,10 +103,11 @@ class Staging:
         return self._bytes_in_flight > _MOST_BYTES_IN_FLIGHT or len(self._copies) > _MOST_COPIES_IN_FLIGHT
 
     def _block(self, nbytes: int) -> _Block:
-        for position, block in enumerate(self._spare):
-            if nbytes <= block.pinned.nbytes <= 2 * nbytes:
-                del self._spare[position]
-                return block
+        if fitting := [at for at, block in enumerate(self._spare) if nbytes <= block.pinned.nbytes]:
+            block = self._spare[position := min(fitting, key=lambda at: self._spare[at].pinned.nbytes)]
+            del self._spare[position]
+            return block
+        nbytes = capacity_for(nbytes, self._queue.device.max_mem_alloc_size)
         pinned = cl.Buffer(self._queue.context, cl.mem_flags.READ_ONLY | cl.mem_flags.ALLOC_HOST_PTR, nbytes)
         mapped, _ = cl.enqueue_map_buffer(
             self._side_queue, pinned, cl.map_flags.WRITE, 0, (nbytes,), np.dtype(np.uint8)

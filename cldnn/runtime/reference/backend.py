@@ -34,7 +34,7 @@ class ReferenceKernel:
 class ReferenceBackend:
     """It is its own queue: every command is done at once."""
 
-    name, driver = "reference", "NumPy"
+    name, driver, is_idle = "reference", "NumPy", True
     description = DeviceDescription(
         name=name,
         vendor="",

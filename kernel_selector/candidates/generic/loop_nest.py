@@ -11,7 +11,7 @@ from cldnn.kernel_selector.cost.cost_model import CostFeatures, LaunchCost
 from cldnn.kernel_selector.device import ACCESS_BYTES, DeviceDescription
 from cldnn.kernel_selector.ir.elements import Element
 from cldnn.kernel_selector.ir.indexing import Axes, ceil_div, extent
-from cldnn.kernel_selector.ir.problems import Map, Problem, SegmentFold
+from cldnn.kernel_selector.ir.problems import Contraction, Map, Problem, SegmentFold
 from cldnn.kernel_selector.plan import Plan
 from cldnn.primitives.core.sizes import always_at_most, is_symbolic, maximum, minimum, typical
 
@@ -146,6 +146,16 @@ class VectorLoopNest(LoopNest):
             for cut in range(len(order)):
                 for width in dict.fromkeys((widest, 4)):
                     yield LoopSchedule(order[:cut], order[cut:], width)
+
+
+class VectorMatrix(VectorLoopNest):
+    """One row times a matrix that is read where it lies, as a decoder's attention weights meet its cache."""
+
+    def validate(self, problem: Problem, device: DeviceDescription) -> str | None:
+        assert isinstance(problem, Contraction)
+        if problem.rows or problem.b.tensor.constant:
+            return "it takes a single row, and a matrix that cannot be packed in advance"
+        return None if problem.b.address.coefficient(problem.column) == 1 else "it needs contiguous columns"
 
 
 class SegmentLoopNest(VectorLoopNest):

@@ -6,7 +6,7 @@ from dataclasses import replace
 from cldnn.kernel_selector.candidate import Modelled
 from cldnn.kernel_selector.candidates.generic.auxiliary import auxiliary_costs, auxiliary_plans
 from cldnn.kernel_selector.codegen.opencl_c import KernelSource
-from cldnn.kernel_selector.cost import cost_model
+from cldnn.kernel_selector.cost import cost_model, counting
 from cldnn.kernel_selector.cost.cost_model import CostFeatures, LaunchCost
 from cldnn.kernel_selector.device import DeviceDescription, TensorCores
 from cldnn.kernel_selector.ir.indexing import ceil_div, extent
@@ -61,8 +61,10 @@ class TensorAttention(Modelled[Attention, int]):
         for copy in _in_mma_layout(problem)[0]:
             yield from auxiliary_costs(copy, device)
         per_unit = ceil_div(extent(batch) * ceil_div(row.size, config // 2), device.compute_units)
+        scoring = counting.instructions(problem.term_elements[3:], [problem.score], (token,), 2).total
         block = CostFeatures(
-            warps=config / 32 * (150 + depth.size + column.size), copies=3 * (depth.size + column.size)
+            warps=config / 32 * (150 + depth.size + column.size + scoring),
+            copies=3 * (depth.size + column.size),
         )
         blocks = ceil_div(token.size, _BLOCK)
         waiting = CostFeatures(

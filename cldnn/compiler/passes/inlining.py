@@ -1,0 +1,110 @@
+"""Computes a node inside those that read it, wherever the cost model expects that to be faster.
+
+It runs after formats are chosen, when addresses are known. `transforms/inlining.py` has the ways to do it.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from functools import cache
+
+from cldnn.compiler.graph import Graph, Node
+from cldnn.compiler.lowering import LoweredNode, lower, lower_if_possible
+from cldnn.kernel_selector import selector
+from cldnn.kernel_selector.device import DeviceDescription
+from cldnn.primitives.core.primitive import NodeId
+
+_LARGEST_EXPRESSION, _DEEPEST_EXPRESSION = 256, 64
+_MOST_PARTS, _MOST_INPUTS = 32, 16
+_SPARE_POINTERS = 4
+"""For what a kernel adds of its own, such as partial sums and padding."""
+
+
+def inline_producers(graph: Graph, device: DeviceDescription, untouched: Collection[NodeId]) -> Graph:
+    """From the last node to the first, so that each meets its readers in their final form."""
+    return _Inliner(graph, device, untouched).result()
+
+
+class _Inliner:
+    def __init__(self, graph: Graph, device: DeviceDescription, untouched: Collection[NodeId]) -> None:
+        self._graph, self._device, self._untouched = graph, device, set(untouched)
+        self._nodes = dict(graph.nodes)
+        self._readers = defaultdict(set, {id: set(readers) for id, readers in graph.dag.succ.items()})
+        self._position = {id: number for number, id in enumerate(graph.nodes)}
+        self._lowered = cache(lambda id: lower(self._nodes[id], graph))
+        self._merged: dict[NodeId, LoweredNode] = {}
+
+    def result(self) -> Graph:
+        for node in reversed([*self._graph]):
+            if self._may_vanish(node) and not self._is_view(node):
+                self._try(node)
+        return self._graph.with_nodes(self._nodes.values())
+
+    def _try(self, producer: Node) -> None:
+        views = [*self._views_of(producer)]
+        gone = {producer.id, *(view.id for view in views)}
+        ids = sorted({id for own in gone for id in self._readers[own]} - gone, key=self._position.__getitem__)
+        readers = [self._nodes[id] for id in ids]
+        if not (readers and all(map(self._may_change, readers))):
+            return
+        if len(readers) > 1 and any(problem.folded for problem in self._lowered(producer.id).problems):
+            return
+        results = {}
+        for reader in readers:
+            node = self._joined(reader, producer, views)
+            lowered = self._fits(node) and lower_if_possible(node, self._graph)
+            if not (lowered and _is_small(lowered)):
+                return
+            results[reader.id] = node, lowered
+        apart = sum(self._seconds(self._current(id)) for id in (producer.id, *ids))
+        if sum(self._seconds(lowered) for _, lowered in results.values()) >= apart:
+            return
+        for id in gone:
+            for input in self._nodes.pop(id).inputs:
+                self._readers[input].discard(id)
+        for id, (self._nodes[id], self._merged[id]) in results.items():
+            for input in self._nodes[id].inputs:
+                self._readers[input].add(id)
+
+    def _joined(self, reader: Node, producer: Node, views: list[Node]) -> Node:
+        wanted, parts = set(reader.inputs), []
+        for part in reversed([producer, *views]):
+            if part.id in wanted:
+                parts.append(part)
+                wanted.update(part.inputs)
+        inlined = sorted((*parts, *reader.inlined), key=lambda part: self._position[part.id])
+        members = (*(id for part in reversed(parts) for id in part.members), *reader.members)
+        return replace(reader, inlined=tuple(inlined), members=members)
+
+    def _views_of(self, node: Node) -> Iterator[Node]:
+        """Those that see its memory in another shape, each after its own input."""
+        for id in sorted(self._readers[node.id], key=self._position.__getitem__):
+            if self._may_vanish(view := self._nodes[id]) and self._is_view(view):
+                yield from (view, *self._views_of(view))
+
+    def _is_view(self, node: Node) -> bool:
+        return not node.inlined and self._lowered(node.id).copied is not None
+
+    def _may_vanish(self, node: Node) -> bool:
+        """Its readers run later than it did, when a variable may have changed."""
+        is_steady = self._graph.updated.isdisjoint(node.inputs)
+        return self._may_change(node) and is_steady and node.id not in self._graph.output_nodes
+
+    def _may_change(self, node: Node) -> bool:
+        is_special = node.is_source or node.updated or node.prologue
+        return not is_special and self._untouched.isdisjoint(node.members)
+
+    def _fits(self, node: Node) -> bool:
+        most = min(_MOST_INPUTS, self._device.max_pointers - _SPARE_POINTERS - 1)
+        return len(node.inlined) <= _MOST_PARTS and len(node.inputs) <= most
+
+    def _current(self, id: NodeId) -> LoweredNode:
+        return self._merged.get(id) or self._lowered(id)
+
+    def _seconds(self, lowered: LoweredNode) -> float:
+        return 0 if lowered.copied else min(selector.rank(lowered.problems, self._device).seconds.values())
+
+
+def _is_small(lowered: LoweredNode) -> bool:
+    expressions = [expr for problem in lowered.problems for expr in problem.expressions]
+    return all(x.size <= _LARGEST_EXPRESSION and x.depth <= _DEEPEST_EXPRESSION for x in expressions)
