@@ -171,9 +171,8 @@ def _along_rows(producer: Problem, reader: Problem, tensor: str) -> Problem | No
     steps = tuple(axis for axis in (*reader.kept, *reader.folded) if axis not in rows)
     answer = composed(read.address, store.target.address)
     are_alike = extent(rows) == extent(producer.kept) and _sizes(steps) == _sizes(producer.folded)
-    if not (
-        are_alike and isinstance(answer, dict) and read.axes == set(rows) and reader.folded in ((), steps)
-    ):
+    walks_alike = read.axes == set(rows) and (reader.folded == steps or not reader.folds)
+    if not (are_alike and walks_alike and isinstance(answer, dict)):
         return None
     if _is_gathered(reader, tensor) or not _has_contiguous_rows(producer):
         return None

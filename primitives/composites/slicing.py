@@ -13,7 +13,7 @@ from cldnn.primitives.core.builder import Builder
 from cldnn.primitives.core.enums import Choice
 from cldnn.primitives.core.layout import Shape
 from cldnn.primitives.core.primitive import NodeId
-from cldnn.primitives.core.sizes import LARGEST_SIZE, maximum, minimum
+from cldnn.primitives.core.sizes import LARGEST_SIZE, is_symbolic, maximum, minimum
 from cldnn.primitives.expr.expression import Coordinate, Expr, Read, at, call, clamp, coordinates
 from cldnn.primitives.ops.eltwise import broadcast
 
@@ -76,7 +76,8 @@ def _span(size: int, start: int, end: int, step: int) -> Span:
     def placed(index: int, low: int, high: int) -> int:
         if index < 0:
             return low if index <= -LARGEST_SIZE else maximum(index + size, low)
-        return minimum(index, high)
+        # A guard: a table of positions is rarely outgrown, and `table[n : n + 1]` should have one row.
+        return min(index, high) if not is_symbolic(high) else minimum(index, high)
 
     if step > 0:
         start, end = placed(start, 0, size), placed(end, 0, size)

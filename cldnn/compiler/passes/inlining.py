@@ -12,6 +12,7 @@ from cldnn.compiler.graph import Graph, Node
 from cldnn.compiler.lowering import LoweredNode, lower, lower_if_possible
 from cldnn.kernel_selector import selector
 from cldnn.kernel_selector.device import DeviceDescription
+from cldnn.primitives import Reorder
 from cldnn.primitives.core.primitive import NodeId
 
 _LARGEST_EXPRESSION, _DEEPEST_EXPRESSION = 256, 64
@@ -91,7 +92,9 @@ class _Inliner:
         return self._may_change(node) and is_steady and node.id not in self._graph.output_nodes
 
     def _may_change(self, node: Node) -> bool:
-        is_special = node.is_source or node.updated or node.prologue
+        # Reorders are where the choice of formats has put them, which has weighed them already.
+        reorders = isinstance(node.primitive, Reorder) and node.format != node.layout.format
+        is_special = node.is_source or node.updated or node.prologue or reorders
         return not is_special and self._untouched.isdisjoint(node.members)
 
     def _fits(self, node: Node) -> bool:
