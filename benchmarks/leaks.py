@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pyopencl as cl
 from onnx import parser
 
@@ -16,7 +17,12 @@ import harness
 from cldnn import primitives as p
 
 IMAGES = np.ones((4, 8, 32, 32), np.float32)
-SQUARES = '<ir_version: 10, opset_import: ["" : 21]> model (float[n, 256] x) => (float y) { y = Mul(x, x) }'
+SCORES = """<ir_version: 10, opset_import: ["" : 21]> model (float[batch, length, 16] x) => (float y) {
+    turned = Transpose<perm = [0, 2, 1]>(x)
+    scores = MatMul(x, turned)
+    weights = Softmax(scores)
+    y = MatMul(weights, x)
+}"""
 Work = Callable[[int], object]
 
 
@@ -47,18 +53,21 @@ def builds(engine: cldnn.Engine) -> Work:
 
 
 def shapes(engine: cldnn.Engine) -> Work:
-    """In no order of size, so that the kept programs' buffers do not grow with the turn."""
-    rows = 1000 + np.random.default_rng(0).permutation(1000)
-    network = cldnn.compile(parser.parse_model(SQUARES), engine)
-    return lambda turn: network.run({"x": np.ones((rows[turn], 256), np.float32)})
+    """None comes twice, and the largest comes early."""
+    sizes = [(2, 3), (100, 150), *np.random.default_rng(0).permutation([*np.ndindex(100, 150)]) + 1]
+    onnx.save(parser.parse_model(SCORES), path := Path(os.environ["CLDNN_CACHE_DIR"], "model.onnx"))
+    network = cldnn.compile(path, engine)
+    return lambda turn: network.run({"x": np.ones((*sizes[turn - 1], 16), np.float32)})
 
 
-def megabytes() -> tuple[float, float]:
-    """Persistent in the process, and in the device buffers that are alive."""
+def reading(folder: str) -> str:
+    """The process's resident memory, its live device buffers, the caches on disk, and its mappings."""
     gc.collect()
-    pages = int(Path("/proc/self/statm").read_text().split()[1])
+    resident = int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
     buffers = {x.int_ptr: x.size for x in gc.get_referents(*gc.get_objects()) if isinstance(x, cl.Buffer)}
-    return pages * os.sysconf("SC_PAGE_SIZE") / 1e6, sum(buffers.values()) / 1e6
+    on_disk = sum(path.stat().st_size for path in Path(folder).rglob("*") if path.is_file())
+    mappings = len(Path("/proc/self/maps").read_text().splitlines())
+    return f"{resident / 1e6:.0f} / {sum(buffers.values()) / 1e6:.2f} / {on_disk / 1e6:.2f} / {mappings}"
 
 
 def main() -> None:
@@ -67,13 +76,15 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         os.environ["CLDNN_CACHE_DIR"] = os.environ["POCL_CACHE_DIR"] = folder
         engine = cldnn.Engine(arguments.parse_args().device)
-        table = harness.new_table("MB of host / device memory", ["work"], ["warm", "halfway", "at the end"])
-        for make, count in ((runs, 10_000), (steps, 1_000), (builds, 200), (shapes, 200)):
+        table = harness.new_table(
+            "MB on the host / device / disk, and mappings", ["work"], ["warm", "halfway", "at the end"]
+        )
+        for make, count in ((runs, 10_000), (steps, 1_000), (builds, 200), (shapes, 10_000)):
             work, readings = make(engine), []
             for turn in range(1, 3 * count // 2 + 1):  # The first third warms up.
                 work(turn)
                 if turn % (count // 2) == 0:
-                    readings.append("{:.1f} / {:.2f}".format(*megabytes()))
+                    readings.append(reading(folder))
             table.add_row(f"{count:,} {make.__name__}", *readings)
     harness.console.print(table)
 

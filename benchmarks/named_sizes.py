@@ -13,7 +13,7 @@ import transformers
 
 import cldnn
 import harness
-from models import random_model
+from workloads import first, images, resnet, tokens
 
 Inputs = dict[str, np.ndarray]
 Sizes = tuple[int, int]
@@ -28,26 +28,13 @@ def bert(path: Path) -> None:
     torch.onnx.export(model, (), path, kwargs=inputs, dynamic_shapes=sizes, verbose=False)
 
 
-def resnet(path: Path) -> None:
-    x, sizes = torch.from_numpy(images(2, 224)["x"]), [{0: "batch", 2: "height", 3: "width"}]
-    torch.onnx.export(
-        random_model("resnet50"), (x,), path, input_names=["x"], dynamic_shapes=sizes, verbose=False
-    )
-
-
-def tokens(batch: int, length: int) -> Inputs:
-    random = np.random.default_rng([batch, length])
-    mask = np.arange(length) < random.integers((length + 1) // 2, length + 1, (batch, 1))
-    return {"input_ids": random.integers(30000, size=mask.shape), "attention_mask": mask.astype(np.int64)}
-
-
-def images(batch: int, side: int) -> Inputs:
-    return {"x": np.random.default_rng([batch, side]).standard_normal((batch, 3, side, side), np.float32)}
+def squares(batch: int, side: int) -> Inputs:
+    return images(batch, side, side)
 
 
 MODELS = {
     "bert_base": (bert, tokens, [(1, 128), (8, 100), (32, 128)]),
-    "resnet50": (resnet, images, [(1, 224), (8, 200), (64, 224)]),
+    "resnet50": (resnet, squares, [(1, 224), (8, 200), (64, 224)]),
 }
 
 
@@ -58,10 +45,6 @@ def contender(name: str, network: cldnn.Network, engine: cldnn.Engine, inputs: I
     )
 
 
-def first(outputs: Inputs) -> np.ndarray:
-    return next(iter(outputs.values()))
-
-
 def added_by_a_new_shape(
     network: cldnn.Network, inputs_for: Callable[[int, int], Inputs], sizes: Sizes
 ) -> float:
@@ -69,6 +52,8 @@ def added_by_a_new_shape(
     added = []
     for fewer in range(1, NEW_SHAPES + 1):
         inputs = inputs_for(sizes[0], sizes[1] - fewer)
+        for array in inputs.values():
+            array.sum()  # Both runs are to find it in the host's cache.
         new, again = (harness.seconds_for(lambda: network.run(inputs)) for _ in range(2))  # noqa: B023
         added.append(new - again)
     return float(np.median(added))
