@@ -41,7 +41,7 @@ void run(TENSOR_PARAMETERS, uint row, uint column) {
         NO_UNROLL for (uint chunk = 0; chunk == 0 || chunk < STEPS; chunk += STEPS_PER_CHUNK) {
             total part = identity(fold);
             UNROLL_STEPS for (uint step = chunk; step < chunk + STEPS_PER_CHUNK; step++) {
-                if (STEPS % STEPS_PER_CHUNK != 0 && step >= STEPS) break;
+                if ((STEPS == 0 || STEPS % STEPS_PER_CHUNK != 0) && step >= STEPS) break;
                 part = combine(fold, part, term(TENSORS, row, column, step, lanes, fold, folded));
             }
             folded[fold] = chunk == 0 ? part : combine(fold, folded[fold], part);

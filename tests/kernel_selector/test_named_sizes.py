@@ -122,7 +122,7 @@ ON_TENSOR_CORES = [
 USES = {
     "map_general": uses(MAPS[::-1]),
     "map_vector": uses(MAPS),
-    "reduction_general": uses(FOLDS),
+    "reduction_general": uses(FOLDS[::-1]),
     "reduction_vector": uses(FOLDS[1:] + FOLDS[:1]),
     "reduction_group": uses(FOLDS),
     "reduction_split": uses(["row sums"]),
