@@ -1,10 +1,12 @@
 """Random graphs, compiled in several ways, against the reference engine and ONNX Runtime.
 
-Hypothesis draws a few, and shrinks one that fails. `--graphs START:END` runs that range of seeds as well.
+Hypothesis draws a few, and shrinks one that fails. `--graphs START:END` runs that range of seeds as well,
+and a quarter as many with named sizes.
 """
 
 import warnings
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
+from functools import partial
 from random import Random
 
 import numpy as np
@@ -14,10 +16,11 @@ from hypothesis import strategies as st
 
 import cldnn
 from cldnn.primitives.core.dtypes import LARGEST_F16
-from support import normal
+from support import assert_close, normal
+from support.named_sizes import symbolic_at_once
 from support.onnx_models import by_onnx_runtime
-from support.random_graphs import Draws, RandomGraph, WildGraph
-from support.random_models import RandomModel
+from support.random_graphs import Draws, NamedGraph, RandomGraph, WildGraph
+from support.random_models import REFUSALS, NamedModel, RandomModel
 from support.shaking import any_kernels, assert_within_rounding, poisoned_memory, with_roundings
 
 F32, F16 = (1e-6, 1e-5), (1e-3, 2e-3)
@@ -113,7 +116,96 @@ def check_onnx(engine, random):
     compare(engine, draws, model, compute, F32, {}, by_onnx_runtime(model.model, model.inputs))
 
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*cannot be trained")
+def accepted(run, cases, refusals=cldnn.Error):
+    """The cases that `run` does not refuse."""
+    kept = []
+    for case in cases:
+        with suppress(refusals):
+            run(case)
+            kept.append(case)
+    return kept
+
+
+def numbered(results):
+    return {f"{name} of run {at}": x for at, result in enumerate(results) for name, x in result.items()}
+
+
+def is_empty(inputs):
+    return not all(x.size for x in inputs.values())
+
+
+def check_named_inference(engine, random):
+    draws = Draws(random)
+    kind = draws.pick(["f32", "f32", "f32", "quantised", "f16"])
+    graph = NamedGraph(random, draws.between(2, 6), quantises=kind == "quantised")
+    cases = [*map(graph.inputs_at, graph.other_sizes())]
+    reference = cldnn.compile(graph.topology, "reference", outputs=graph.outputs)
+    valid = accepted(reference.run, (x for x in cases if not is_empty(x)))
+    assert valid[0] is cases[0]
+
+    def compute(engine, **options):
+        network, results = cldnn.compile(graph.topology, engine, outputs=graph.outputs, **options), []
+        for inputs in cases:
+            if any(inputs is x for x in valid):
+                results.append(network.run(inputs))
+            elif is_empty(inputs):
+                accepted(network.run, [inputs])  # It has no oracle, but may leave no trace.
+            else:
+                assert not accepted(network.run, [inputs]), "only the reference engine refuses these sizes"
+        return numbered(results)
+
+    limits = F16 if kind == "f16" else F32
+    compare(engine, draws, graph, compute, limits, {"precision": "f16" if kind == "f16" else "f32"})
+
+
+def check_named_gradients(engine, random):
+    draws = Draws(random)
+    graph = NamedGraph(random, draws.between(1, 3), trains=True)
+    offset = graph.add(cldnn.primitives.MutableData("offset", normal(draws.rng)))
+    y = cldnn.primitives.Eltwise("y", [graph.computed[-1], offset], "sum")
+    topology = cldnn.Topology(*graph.primitives, y)
+    reference = cldnn.compile(topology, "reference", outputs=["y"])
+    cases = accepted(reference.run, (x for x in map(graph.inputs_at, graph.other_sizes()) if not is_empty(x)))
+    targets = [normal(draws.rng, *reference.run(inputs)["y"].shape) for inputs in cases]
+
+    def compute(engine, **options):
+        """Each step starts from the first weights, and has a rate at which its gradients outweigh them."""
+        trainer = cldnn.Trainer(engine, topology, cldnn.MeanSquaredError("y"), cldnn.SGD(1), **options)
+        first, results = {id: trainer.read(id) for id in trainer._mutable}, []
+        for inputs, labels in zip(cases, targets, strict=True):
+            trainer.learning_rate = 100 * labels.size
+            loss = np.float32(float(trainer.step(inputs, labels)))
+            results.append({"loss": loss, **{id: trainer.read(id) for id in first}})
+            for id, values in first.items():
+                trainer.write(id, values)
+        return numbered(results)
+
+    compare(engine, draws, graph, compute, F32, {})
+
+
+def check_named_onnx(engine, random):
+    draws = Draws(random)
+    model = NamedModel(random, draws.between(2, 6))
+    oracle = partial(by_onnx_runtime, model.model)
+    cases = accepted(oracle, model.other_inputs(), REFUSALS)
+    filled = [x for x in cases if not is_empty(x) and not is_empty(oracle(x))]
+
+    def compute(engine, **options):
+        network = cldnn.compile(model.model, engine, **options)
+        results = numbered([*map(network.run, filled)])
+        # Where nothing is left, ONNX leaves much undefined, such as a mean or a window. Those may be refused.
+        for inputs in accepted(network.run, (x for x in cases if not any(x is other for other in filled))):
+            for name, expected in oracle(inputs).items():
+                actual = network.run(inputs)[name]
+                assert actual.shape == expected.shape, name
+                if not is_empty(inputs):
+                    assert_close(actual, expected, 1e-3)
+        return results
+
+    compare(engine, draws, model, compute, F32, {}, numbered(map(oracle, filled)))
+
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*cannot be trained", "ignore:.*compiled again and again")
 CHECKS = check_inference, check_gradients, check_onnx
 
 
@@ -125,9 +217,18 @@ def test_a_few(engine, check, random):
 
 
 def pytest_generate_tests(metafunc):
+    seeds = range(*map(int, metafunc.config.getoption("graphs").split(":")))
     if "seed" in metafunc.fixturenames:
-        metafunc.parametrize("seed", range(*map(int, metafunc.config.getoption("graphs").split(":"))))
+        metafunc.parametrize("seed", seeds)
+    if "named_seed" in metafunc.fixturenames:
+        metafunc.parametrize("named_seed", range(seeds.start // 4, seeds.stop // 4))
 
 
 def test_by_seed(engine, seed):
     (check_inference, *CHECKS)[seed % 4](engine, Random(seed))
+
+
+def test_named_sizes_by_seed(engine, named_seed):
+    check = (check_named_inference, check_named_onnx, check_named_gradients)[named_seed % 3]
+    with symbolic_at_once():
+        check(engine, Random(named_seed))

@@ -1,9 +1,11 @@
-"""One executable with named sizes, without the fixed one that a network compiles first."""
+"""Executables with named sizes, without the fixed one that a network compiles first."""
+
+from unittest.mock import patch
 
 import numpy as np
 
 from cldnn.jit.case import Case
-from cldnn.jit.generalising import Symbols
+from cldnn.jit.generalising import History, Symbols
 from cldnn.jit.shape_cache import Loaded
 from cldnn.jit.specialiser import Specialiser
 from cldnn.options import BuildOptions
@@ -13,6 +15,16 @@ from cldnn.runtime.state import State
 
 def shape_at(shape, sizes):
     return tuple(sizes.get(size, size) for size in shape)
+
+
+def symbolic_at_once():
+    """Inside, a network takes even its first shape for named sizes."""
+    symbols_for = History.symbols_for
+
+    def as_computed(history, case, origins, *others):
+        return symbols_for(history, case, [x and x._replace(is_computed=True) for x in origins], *others)
+
+    return patch.object(History, "symbols_for", as_computed)
 
 
 class SymbolicNetwork:

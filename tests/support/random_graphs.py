@@ -1,6 +1,6 @@
 """Random graphs: ragged and size-1 shapes, fan-out, shared weights, mixed formats and dtypes, quantisation.
 
-`WildGraph` has the values that real models have, and `LargeGraph` their sizes.
+`WildGraph` has the values that real models have, `LargeGraph` their sizes, and `NamedGraph` named sizes.
 Each is drawn from a `random.Random`, which may be Hypothesis's own.
 """
 
@@ -11,6 +11,8 @@ import numpy as np
 import cldnn
 from cldnn import primitives as p
 from cldnn.primitives.core.dtypes import dtype_of
+from cldnn.primitives.core.shape_env import ShapeEnv
+from cldnn.primitives.core.sizes import Size, actual, is_symbolic, substituted
 from support import normal
 
 _SIZES = (1, 1, 2, 3, 4, 5, 8, 17)
@@ -102,7 +104,7 @@ class RandomGraph(Draws):
             is_sound = not cldnn.validate(cldnn.Topology(*self.primitives))
         except cldnn.Error:
             is_sound = False
-        if is_sound and self.layouts[id].size <= self.most_values and self.layouts[id].rank <= 5:
+        if is_sound and actual(self.layouts[id].size) <= self.most_values and self.layouts[id].rank <= 5:
             self.computed.append(id)
         else:
             for unused in self.primitives[before:]:
@@ -145,7 +147,7 @@ class RandomGraph(Draws):
         return self.holding(id, "input", np.arange(shape[-1]) >= self.rng.integers(0, 3, (*shape[:-1], 1)))
 
     def weights(self, shape, x):
-        gain = math.prod(shape[1:]) ** -0.5
+        gain = actual(math.prod(shape[1:])) ** -0.5
         if not self.layouts[x].quantization:
             return self.source(shape, x, gain)
         dtype, zero_point = self.pick([("i8", 0), ("i8", 0), ("u8", 128), ("u8", 101)])
@@ -194,7 +196,7 @@ class RandomGraph(Draws):
         return p.Select(id, condition, x, self.partner(x, shape))
 
     def reshape(self, id, x, shape):
-        shapes = [[-1], [1, *shape], [*shape[:1], -1], shape[::-1], [size for size in shape if size > 1]]
+        shapes = [[-1], [1, *shape], [*shape[:1], -1], shape[::-1], [size for size in shape if size != 1]]
         return p.Reshape(id, x, self.pick([*shapes, [*shape[:-1], 2, -1]]))
 
     def permute(self, id, x, shape):
@@ -214,7 +216,7 @@ class RandomGraph(Draws):
 
     def crop(self, id, x, shape):
         axis = self.axis(shape)
-        start, end = self.between(-shape[axis], shape[axis], 2)
+        start, end = self.between(-actual(shape[axis]), actual(shape[axis]), 2)
         return p.Crop(id, x, [start], [end], [axis], [self.pick([1, 1, 2, -1, -3])])
 
     def border(self, id, x, shape):
@@ -244,7 +246,7 @@ class RandomGraph(Draws):
 
     def top_k(self, id, x, shape):
         axis = self.axis(shape)
-        k = self.pick([1, min(5, shape[axis]), shape[axis], self.between(1, shape[axis])])
+        k = self.pick([1, min(5, shape[axis]), shape[axis], self.between(1, actual(shape[axis]))])
         return p.GatherElements(id, x, self.add(p.TopK(f"{id} at", x, k, axis, self.chance(0.7))), axis)
 
     def written_norm(self, id, x, shape):
@@ -307,7 +309,7 @@ class RandomGraph(Draws):
         depth = shape[-2 if transpose_x else -1]
         batch = [1 if self.chance(0.3) else size for size in shape[self.between(0, len(shape) - 2) : -2]]
         matrix = [depth, self.pick(self.sizes)][:: -1 if transpose_other else 1]
-        other = self.source([*batch, *matrix], x, gain=depth**-0.5)
+        other = self.source([*batch, *matrix], x, gain=actual(depth) ** -0.5)
         if self.chance(0.3):
             return p.Gemm(id, other, x, not transpose_other, not transpose_x)
         return p.Gemm(id, x, other, transpose_x, transpose_other)
@@ -364,6 +366,70 @@ class WildGraph(RandomGraph):
         if gain == 1 and not positive and self.chance(0.5):
             values.flat[self.rng.integers(0, values.size, 2)] = self.rng.uniform(100, 900, 2) * [1, -1]
         return values
+
+
+class NamedGraph(RandomGraph):
+    """It is drawn at `drawn_at`. What has a named size is an input, and what needs a number is left out."""
+
+    def __init__(self, random, *arguments, **options):
+        self.drawn_at = dict(zip("bhw", random.sample([2, 3, 4, 6, 7, 9, 12], 3), strict=True))
+        self.makers = {}
+        with ShapeEnv(self.drawn_at, self.drawn_at).active():
+            super().__init__(random, *arguments, **options)
+
+    def inputs_at(self, sizes):
+        def made(id):
+            return np.asarray(self.makers[id]([substituted(x, sizes) for x in self.layouts[id].shape]))
+
+        return {id: made(id) if array is None else array for id, array in self.inputs.items()}
+
+    def other_sizes(self):
+        """Larger ones, smaller ones, ones, and one that is empty."""
+        choices = [(2, 3, 5, 8, 13, 17), (1, 1, 2, 4, 16), (1,), (1, 2, 3)]
+        *sizes, last = ({name: self.pick(among) for name in self.drawn_at} for among in choices)
+        used = [x.name for x in self.layouts[self.computed[0]].shape if isinstance(x, Size)]
+        return [self.drawn_at, *self.shuffled([*sizes, last | {self.pick(used): 0}])]
+
+    def shape(self):
+        shape = super().shape() or [1]
+        first = self.between(0, len(shape) - 1)
+        is_named = (axis == first or self.chance(0.15 if axis == 1 else 0.6) for axis in range(len(shape)))
+        names = [*self.shuffled("bhw"), self.pick("bhw"), self.pick("bhw")]
+        named = [names.pop(0) if chosen else size for chosen, size in zip(is_named, shape, strict=True)]
+        return list(cldnn.Layout("f32", "bfyx", named).shape)
+
+    def named_input(self, id, dtype, shape, maker):
+        """An input's size is a name, so one that is computed is broadcast instead."""
+        shape = [1 if isinstance(size, Size) and not size.name else size for size in shape]
+        self.inputs[id], self.makers[id] = None, maker
+        return self.add(p.InputLayout(id, cldnn.Layout(dtype, self.pick(cldnn.Format), shape)))
+
+    def source(self, shape, like=None, gain=1, positive=False, kinds=None):
+        if not is_symbolic(*shape):
+            return super().source(shape, like, gain, positive, kinds)
+        dtype = cldnn.DType("f16" if like and self.layouts[like].dtype == "f16" else "f32")
+        id = f"s{len(self.primitives)}"
+        return self.named_input(id, dtype, shape, lambda at: self.values(at, dtype, gain, positive))
+
+    def indices(self, id, size, shape):
+        if not is_symbolic(*shape):
+            return super().indices(id, size, shape)
+        return self.named_input(id, "i64", shape, lambda at: self.rng.integers(-size, size, at))
+
+    def mask(self, id, shape):
+        if not is_symbolic(*shape):
+            return super().mask(id, shape)
+        return self.named_input(id, "bool", shape, lambda at: np.arange(at[-1]) >= np.zeros(at) + at[-1] // 3)
+
+    def gather(self, id, x, shape):
+        indices = self.rng.integers(-2, 2, self.pick([(), (1,), (5,), (2, 3)]))
+        return p.Gather(id, x, self.add(p.Data(f"{id} at", indices)), self.axis(shape))
+
+    def groups(self, features):
+        return 1 if is_symbolic(features) else super().groups(features)
+
+    def deconvolution(self, id, x, shape):
+        return super().deconvolution(id, x, (shape[0], int(shape[1]), *shape[2:]))
 
 
 class LargeGraph(RandomGraph):

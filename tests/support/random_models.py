@@ -13,7 +13,13 @@ from support.random_graphs import Draws
 
 _MOST_VALUES = 20_000
 _ATTEMPTS = 200
-_REFUSALS = failures.Fail, failures.InvalidGraph, failures.InvalidArgument, failures.NotImplemented
+REFUSALS = (
+    failures.Fail,
+    failures.InvalidGraph,
+    failures.InvalidArgument,
+    failures.NotImplemented,
+    failures.RuntimeException,
+)
 _UNARY = (
     "Relu Sigmoid Tanh Neg Abs Erf Softplus Softsign Selu Elu HardSigmoid HardSwish LeakyRelu Gelu Identity"
 )
@@ -26,9 +32,7 @@ class RandomModel(Draws):
         self.opset = self.pick([9, 11, 12, 13, 14, 17, 18, 19, 21, 22])
         self.inputs = {"x": normal(self.rng, *self.shape())}
         self.values, self.nodes, self.weights = dict(self.inputs), [], []
-        self.dimensions = [
-            f"size{n}" if self.chance(0.3) else size for n, size in enumerate(self.inputs["x"].shape)
-        ]
+        self.dimensions = self.declared(self.inputs["x"].shape)
         for _ in range(_ATTEMPTS):
             if len(self.values) <= length:
                 self.grow()
@@ -42,6 +46,19 @@ class RandomModel(Draws):
             onnx.printer.to_text(self.model.graph)[-4000:]
             + f" at opset {self.opset} on {self.inputs['x'].shape}"
         )
+
+    def declared(self, shape):
+        return [f"size{n}" if self.chance(0.3) else size for n, size in enumerate(shape)]
+
+    def value_of(self, name, inputs):
+        """It is empty if ONNX Runtime refuses."""
+        try:
+            return by_onnx_runtime(self.with_outputs([name]), inputs)[name]
+        except REFUSALS:
+            return np.empty(0)
+
+    def keeps(self, name, value):
+        return 0 < value.size <= _MOST_VALUES and value.ndim <= 5 and np.abs(value).max() < 1e4
 
     def with_outputs(self, names):
         input = helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, self.dimensions)
@@ -62,11 +79,7 @@ class RandomModel(Draws):
             name for rank, names in by_least_rank.items() if len(shape) >= rank for name in names.split()
         ]
         name = getattr(self, self.pick(makers))(x, shape)
-        try:
-            value = by_onnx_runtime(self.with_outputs([name]), self.inputs)[name]
-        except (*_REFUSALS, failures.RuntimeException):
-            value = np.empty(0)
-        if 0 < value.size <= _MOST_VALUES and value.ndim <= 5 and np.abs(value).max() < 1e4:
+        if self.keeps(name, value := self.value_of(name, self.inputs)):
             self.values[name] = value
         else:
             del self.nodes[sizes[0] :], self.weights[sizes[1] :]
@@ -267,3 +280,52 @@ class RandomModel(Draws):
         sizes = [*shape[:2], *self.between(2, 9, len(shape) - 2)]
         alignment = self.pick(["half_pixel", "asymmetric", "align_corners"])
         return self.node("Resize", x, "", "", sizes, mode="linear", coordinate_transformation_mode=alignment)
+
+
+class NamedModel(RandomModel):
+    """A node stays only if it also runs on `larger`. Some nodes compute with shapes, as exporters' do."""
+
+    def shape(self):
+        return [size + (size == 1 and self.chance(0.7)) for size in super().shape() or [3]]
+
+    def declared(self, shape):
+        first = self.between(0, len(shape) - 1)
+        is_named = [n == first or self.chance(0.15 if n == 1 else 0.6) for n in range(len(shape))]
+        self.dimensions = [f"size{n}" if is_named[n] else size for n, size in enumerate(shape)]
+        self.larger = self.resized(lambda size: size + self.between(1, 4))
+        return self.dimensions
+
+    def resized(self, change):
+        pairs = zip(self.dimensions, self.inputs["x"].shape, strict=True)
+        return {"x": normal(self.rng, *(size if name == size else change(size) for name, size in pairs))}
+
+    def other_inputs(self):
+        """Larger ones, smaller ones, ones, and empty ones."""
+        changes = lambda size: self.between(1, size), lambda _: 1, lambda _: self.pick([0, 0, 2])
+        return [self.inputs, self.larger, *self.shuffled([*map(self.resized, changes)])]
+
+    def keeps(self, name, value):
+        return super().keeps(name, value) and super().keeps(name, self.value_of(name, self.larger))
+
+    def size_of(self, x, axis):
+        return self.node("Gather", self.node("Shape", x), [axis])
+
+    def unary(self, x, shape):
+        if not shape or self.chance(0.4):
+            return super().unary(x, shape)
+        axis = self.between(0, len(shape) - 1)
+        size = self.size_of(x, axis)
+        match self.between(0, 4):
+            case 0:
+                return self.node("Div", x, self.node("Sqrt", self.node("Cast", size, to=1)))
+            case 1:
+                count = self.node("Gather", self.node("Shape", x), len(shape) - 1)
+                return self.node("Add", x, self.node("Cast", self.node("Range", 0, count, 1), to=1))
+            case 2:
+                half = self.node("Div", size, [2])
+                return self.node("Slice", x, *self.pick([([0], half), (half, size)]), [axis])
+            case 3:
+                zeros = self.node("ConstantOfShape", self.node("Shape", x))
+                return self.node("Concat", zeros, x, axis=axis)
+        mean = self.with_list("ReduceMean", x, "axes", [axis], since=18)
+        return self.node("Expand", mean, self.node("Shape", x))

@@ -21,16 +21,21 @@ def poisoned_memory():
     def execute(executor):
         executable, queue = executor.executable, executor._queue
         flags, scratch = executable.overflow_flags, first_writes.get(executable.steps, {})
-        executor._is_idle, executor._has_unseen_flags = False, True
-        for steps, kernel in executor._chains:
-            used = {flags and flags.buffer}  # A later link of a chain may take over an earlier one's buffer.
-            for at in steps:
-                for number in scratch.get(at, set()) - used:
-                    queue.upload(
-                        executor.buffers[number], np.full(executable.buffers[number].nbytes, 255, "B")
-                    )
-                used.update(executable.steps[at].arguments)
-            queue.launch([kernel])
+
+        def launch_each(active):
+            for steps, kernel in executor._chains:
+                used = {
+                    flags and flags.buffer
+                }  # A later link of a chain may take over an earlier one's buffer.
+                for at in steps:
+                    for buffer in (executor.buffers[number] for number in scratch.get(at, set()) - used):
+                        queue.upload(buffer, np.full(buffer.size, 255, "B"))
+                    used.update(executable.steps[at].arguments)
+                launch([x for x in active if x is kernel])
+
+        launch = queue.launch
+        with patch.object(queue, "launch", launch_each):
+            plain_execute(executor)
 
     def noting_first_writes(schedule, packed):
         executable, graph = executable_of(schedule, packed), schedule.graph
@@ -43,7 +48,7 @@ def poisoned_memory():
             written.update(step.arguments)
         return executable
 
-    first_writes = {}
+    first_writes, plain_execute = {}, Executor.execute
     with (
         patch.object(Executor, "execute", execute),
         patch.object(building, "executable_of", noting_first_writes),
@@ -100,6 +105,8 @@ def assert_within_rounding(actual, exact, shaken, tolerance):
     """Within `tolerance` of the largest value, and a few times what rounding alone does to this graph."""
     for name, values in exact.items():
         assert (actual[name].dtype, actual[name].shape) == (values.dtype, values.shape), name
+        if not values.size:
+            continue
         values = values.astype(np.float64)
         assert np.isfinite(actual[name]).all(), f"{name} is not finite"
         errors = np.abs(actual[name] - values)
