@@ -14,7 +14,6 @@ import gpu_peers
 import harness
 from cldnn.training.graphs import LOSS
 from cldnn.training.losses import LABELS
-from cldnn.training.shapes import loaded_for
 from harness import Array, Contender, console
 from models import HAND_BUILT, random_images, random_model, topology_of
 
@@ -97,7 +96,7 @@ def new_trainer(engine: cldnn.Engine, model: torch.nn.Module, batch: int, **opti
 
 def on_device(trainer: cldnn.Trainer, images: Array, labels: Array) -> Callable[[], float]:
     """Steps on a batch that is copied to the device only once, as the peer's is."""
-    loaded = loaded_for(trainer._steppers, trainer._last_case)
+    loaded = trainer._steppers.loaded_for(trainer._last_case)
     loaded.set_inputs({"image": images, LABELS: labels})
 
     def step() -> float:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Self, TypeAlias
 
 from cldnn.frontend.hand_built import HandBuilt
 from cldnn.frontend.template import Instance, Template, still_dynamic
+from cldnn.frontend.trial_sizes import trial_shapes
 from cldnn.primitives.core.errors import Error, node_error
 from cldnn.primitives.core.primitive import NodeId, Primitive
 
@@ -89,10 +90,23 @@ def topology_of(model: "Topology | ModelSource", shapes: Shapes | None) -> Topol
 
 
 def validate(topology: Topology) -> list[Error]:
-    """Every problem that building would find on any device. It needs no device and allocates nothing."""
+    """Every problem that building would find on any device. It needs no device and allocates nothing.
+
+    Named sizes are tried at a few values. It is enough that one of those fits.
+    """
     from cldnn.compiler.validation import find_errors
 
-    return find_errors(list(checked_topology(topology)))
+    if not isinstance(template := checked_topology(topology)._template(), HandBuilt):
+        return find_errors(list(topology))
+    found = []
+    for shapes in trial_shapes(template.inputs):
+        try:
+            found.append(find_errors(template.instance(shapes).primitives))
+        except Error as error:
+            found.append([error])
+        if not found[-1]:
+            break
+    return min(found, key=len)
 
 
 def checked_topology(topology: Topology) -> Topology:

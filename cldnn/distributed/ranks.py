@@ -87,6 +87,10 @@ class Ranks:
         self._wait([self._comm.Ibcast(piece) for piece in _pieces(message)])
         return cast(T, pickle.loads(message.data)) if self.rank else value
 
+    def from_all(self, value: T) -> list[T]:
+        """For a small value, just after the ranks have met."""
+        return self._comm.allgather(value)
+
     def add_up(self, arrays: Sequence[tuple[Array, Callable[[], bool]]]) -> None:
         """Sums each array over the ranks, in place. Each sets out as soon as its test says it is ready."""
         requests: list[MPI.Request] = []

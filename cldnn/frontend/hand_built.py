@@ -3,31 +3,66 @@
 from collections.abc import Mapping, Sequence
 from typing import Self
 
-from cldnn.frontend.template import WHOLE, Instance, Region, Template, outputs_with, with_named_sizes
+from cldnn.frontend.template import (
+    WHOLE,
+    Instance,
+    Region,
+    Template,
+    named_sizes,
+    outputs_with,
+    with_named_sizes,
+)
 from cldnn.primitives.core.declared import Declared
+from cldnn.primitives.core.errors import Error
 from cldnn.primitives.core.layout import Shape
 from cldnn.primitives.core.primitive import NodeId, Primitive
+from cldnn.primitives.core.sizes import names_in, substituted
 from cldnn.primitives.core.sources import InputLayout
 
 
 class HandBuilt(Template):
-    def __init__(self, primitives: Sequence[Primitive] = (), outputs: Sequence[NodeId] | None = None) -> None:
-        self.added, self._outputs = primitives, outputs
+    def __init__(
+        self,
+        primitives: Sequence[Primitive] = (),
+        outputs: Sequence[NodeId] | None = None,
+        guards: Sequence[int] = (),
+    ) -> None:
+        """`guards` are for primitives that were derived from others: they hold where none is negative."""
+        self.added, self._outputs, self._guards = primitives, outputs, guards
         self.inputs = {p.id: Declared.of(p.layout) for p in primitives if isinstance(p, InputLayout)}
 
     def extended(self, primitives: Sequence[Primitive]) -> Self:
         outputs = None if self._outputs is None else outputs_with(self._outputs, primitives)
-        return type(self)([*self.added, *primitives], outputs)
+        return type(self)([*self.added, *primitives], outputs, self._guards)
 
     def uses(self, id: NodeId) -> bool:
         return any(primitive.id == id for primitive in self.added)
 
     def instance(self, shapes: Mapping[NodeId, Shape], region: Region = WHOLE) -> Instance:
-        primitives = with_named_sizes(self.added, self.inputs, shapes)
+        self._check_sizes(named_sizes(self.inputs, shapes))
         # A trainer takes any batch size, even where the topology states one.
         sizes = {id: shape[0] for id, shape in shapes.items() if not self.inputs[id].takes(shape)}
+        stated = {
+            p.id: (p.layout.shape[0], *shapes[p.id][1:])
+            for p in self.added
+            if isinstance(p, InputLayout) and p.id in sizes
+        }
+        primitives = with_named_sizes(self.added, self.inputs, {**shapes, **stated})
         if sizes:
             from cldnn.frontend.batch_size import with_batch_sizes  # It imports the compiler.
 
             primitives = with_batch_sizes(primitives, sizes)
         return Instance(primitives, self._outputs)
+
+    def _check_sizes(self, sizes: Mapping[str, int]) -> None:
+        for name in (name for name, size in sizes.items() if size == 0):
+            raise Error(
+                f"the size {name!r} is 0, which the reference engine does not take, nor does a node that "
+                "needs its value at compile time; give it 1 or more"
+            )
+        for guard in (guard for guard in self._guards if substituted(guard, sizes) < 0):
+            values = ", ".join(f"{name!r} = {sizes[name]}" for name in sorted(names_in([guard])))
+            raise Error(
+                f"the topology was quantised for sizes with {guard} >= 0, not for {values}; "
+                "quantise it again, with such sizes in the first batch"
+            )

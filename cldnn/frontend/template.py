@@ -104,10 +104,8 @@ class Template(ABC):
         return instance if instance.is_static else None
 
 
-def with_named_sizes(
-    primitives: Sequence[Primitive], declared: Mapping[NodeId, Declared], shapes: Mapping[NodeId, Shape]
-) -> Sequence[Primitive]:
-    """The user's primitives, with each name replaced by the size that it has in the inputs' `shapes`."""
+def named_sizes(declared: Mapping[NodeId, Declared], shapes: Mapping[NodeId, Shape]) -> dict[str, int]:
+    """The size that each name has in the inputs' `shapes`."""
     axes = (
         pair
         for id, shape in shapes.items()
@@ -119,7 +117,14 @@ def with_named_sizes(
         name: size for name, size in sorted(axes, key=lambda pair: pair[1] != 0) if isinstance(name, str)
     }
     sizes.pop(Declared.ANY, None)
-    bound = []
+    return sizes
+
+
+def with_named_sizes(
+    primitives: Sequence[Primitive], declared: Mapping[NodeId, Declared], shapes: Mapping[NodeId, Shape]
+) -> Sequence[Primitive]:
+    """The user's primitives, with each name replaced by the size that it has in the inputs' `shapes`."""
+    sizes, bound = named_sizes(declared, shapes), []
     for primitive in primitives:
         if (
             isinstance(primitive, InputLayout)

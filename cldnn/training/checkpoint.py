@@ -2,11 +2,12 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import safetensors
 import safetensors.numpy
@@ -14,7 +15,7 @@ import safetensors.numpy
 from cldnn.primitives.core.arguments import integer, non_negative
 from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.errors import Error
-from cldnn.primitives.core.layout import Layout
+from cldnn.primitives.core.layout import Layout, Shape
 from cldnn.storage.files import checked_path, write_atomically
 
 FORMAT, VERSION = "cldnn.checkpoint", 2
@@ -27,6 +28,8 @@ class Checkpoint:
     optimizer: str
     learning_rate: float
     steps: int
+    histories: Sequence[Sequence[Mapping[str, Shape]]] = ()
+    """For each rank, the shapes that decided its kernels."""
 
     def save(self, path: str | PathLike[str]) -> None:
         metadata = {
@@ -35,6 +38,7 @@ class Checkpoint:
             "optimizer": self.optimizer,
             "learning_rate": repr(self.learning_rate),
             "steps": str(self.steps),
+            "shapes": json.dumps(self.histories),
         }
         tensors = {_PREFIX + id: array for id, array in self.variables.items()}
         contents = safetensors.numpy.save(tensors, metadata | {"checksum": _checksum(metadata, tensors)})
@@ -74,10 +78,12 @@ class Checkpoint:
                     "it is damaged, since its contents do not match its checksum; use an earlier copy"
                 )
             variables = {name.removeprefix(_PREFIX): array for name, array in tensors.items()}
-            return cls(variables, metadata["optimizer"], rate, steps)
+            return cls(
+                variables, metadata["optimizer"], rate, steps, _histories(metadata.get("shapes", "[]"))
+            )
         except OSError as cause:
             raise Error(f"{cause}; name a checkpoint file that exists and is readable") from cause
-        except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as cause:
+        except (safetensors.SafetensorError, msgspec.DecodeError, KeyError, TypeError, ValueError) as cause:
             raise Error(
                 f"it is truncated, damaged or no safetensors file ({cause}); use an earlier copy"
             ) from cause
@@ -97,6 +103,10 @@ class Checkpoint:
                 f"there and {want.get(first, 'absent')} here ({len(differing)} tensors differ); "
                 "build the trainer as it was when the file was saved"
             )
+
+
+def _histories(text: str) -> list[list[dict[str, Shape]]]:
+    return msgspec.json.decode(text, type=list[list[dict[str, tuple[int, ...]]]])
 
 
 def _checksum(metadata: Mapping[str, str], tensors: Mapping[str, Array]) -> str:

@@ -9,7 +9,7 @@ from cldnn.primitives.core.builder import Builder
 from cldnn.primitives.core.errors import Error, node_error
 from cldnn.primitives.core.layout import Layout
 from cldnn.primitives.core.primitive import NodeId
-from cldnn.primitives.expr.expression import Expr, Read, call, select
+from cldnn.primitives.expr.expression import Expr, Read, call, ratio, select
 from cldnn.primitives.ops.softmax import one_hot
 
 LABELS = "<labels>"
@@ -54,11 +54,11 @@ class CrossEntropy(Loss):
             )
         batch, classes, *space = shape
         g.insert(InputLayout(LABELS, Layout("i32", "bfyx", (batch, *space))))
-        share = 1 / g[LABELS].size
+        share = ratio(1, g[LABELS].size)
 
         shifted = Read(self.id) - Read(g.fold("max", Read(self.id), shape, [1], keep_axes=True))
         total = Read(g.fold("add", call("exp", shifted), shape, [1], keep_axes=True))
-        target = one_hot(LABELS) * (1 - self.label_smoothing) + self.label_smoothing / classes
+        target = one_hot(LABELS) * (1 - self.label_smoothing) + ratio(self.label_smoothing, classes)
         # A class masked with -inf costs nothing unless it is a target.
         terms = select(target, target * (call("log", total) - shifted), 0)
         value = g.f32(Read(g.total(terms, shape)) * share)
@@ -73,4 +73,4 @@ class MeanSquaredError(Loss):
         output = g[self.id]
         error = Read(self.id) - Read(g.insert(InputLayout(LABELS, Layout("f32", "bfyx", output.shape))))
         value = g.f32(Read(g.total(error * error, output.shape)) / output.size)
-        return Objective(value, error * (2 / output.size))
+        return Objective(value, error * ratio(2, output.size))

@@ -12,6 +12,8 @@ from numpy.typing import ArrayLike
 from cldnn.compiler import validation
 from cldnn.compiler.assemble import variables_of
 from cldnn.engine import Engine
+from cldnn.frontend.template import Instance
+from cldnn.frontend.trial_sizes import at_trial_sizes
 from cldnn.jit.case import Case
 from cldnn.jit.shape_cache import Loaded
 from cldnn.options import BuildOptions, options_from
@@ -33,7 +35,7 @@ from cldnn.training import data_parallel, graphs
 from cldnn.training.checkpoint import Checkpoint
 from cldnn.training.losses import LABELS, Loss
 from cldnn.training.optimizers import Optimizer
-from cldnn.training.shapes import case_for, loaded_for, shape_cache
+from cldnn.training.shapes import Executables, Shapes, case_for
 from cldnn.training.signals import deferred_signals
 from cldnn.training.step_loss import StepLoss, Unseen
 from cldnn.training.weights import warn_of_untrained
@@ -45,7 +47,8 @@ if TYPE_CHECKING:
 class Trainer:
     """Derives the gradients and updates, and keeps weights and optimiser state on the device.
 
-    Axis 0 of each input may have any size. With `comm`, each MPI rank steps on its own part of the batch.
+    Axis 0 of each input, and each named size, may change from step to step.
+    With `comm`, each MPI rank steps on its own part of the batch.
     The other keywords are those of `BuildOptions`.
     """
 
@@ -74,16 +77,17 @@ class Trainer:
             self._set_up(engine, topology, graphs.Recipe(loss, optimizer, clip_norm), options)
         graph_of = partial(graphs.step_graph, recipe=self._recipe)
         if replicas:
-            graph_of = replicas.form(engine._backend, self._state, self._template, self._recipe, options)
-        self._steppers = shape_cache(engine._backend, self._state, self._template, graph_of, options)
+            graph_of = replicas.form(
+                engine._backend, self._state, self._template, self._last_case, self._recipe, options
+            )
+        self._steppers = Executables(engine._backend, self._state, self._template, graph_of, options)
         self.learning_rate = optimizer.lr
 
     def _set_up(
         self, engine: Engine, topology: Topology, recipe: graphs.Recipe, options: BuildOptions
     ) -> None:
         self._template = checked_topology(topology)._template()
-        self._last_case = self._case({})
-        instance = self._template.instance(self._last_case.shapes).static("train")
+        self._last_case, instance = at_trial_sizes(self._template.inputs, self._validated)
         primitives = list(instance.primitives)
         nodes = validation.inferred(primitives)
         for node in nodes.values():
@@ -106,15 +110,21 @@ class Trainer:
         warn_of_untrained(self._template.added, nodes, step.updated)
         self._state.declare(variables_of(step))
         prediction_graph(primitives)  # Reports an unknown output now, not after the training.
-        self._predictors = shape_cache(
+        self._predictors = Executables(
             engine._backend, self._state, self._template, prediction_graph, replace(options, kernels=None)
         )
 
+    def _validated(self, shapes: Shapes) -> tuple[Case, Instance]:
+        case = case_for(self._template, shapes)
+        instance = self._template.instance(case.shapes).static("train")
+        validation.expanded(instance.primitives)
+        return case, instance
+
     @property
     def program(self) -> Program:
-        """That of a step, at the last batch size used."""
+        """That of a step, at the last shapes used."""
         with self._lock:
-            return Program._of(self._steppers.specialiser, [loaded_for(self._steppers, self._last_case)])
+            return Program._of(self._steppers.specialiser, [self._steppers.preview(self._last_case)])
 
     def step(self, inputs: Mapping[str, ArrayLike], labels: ArrayLike) -> StepLoss:
         """Enqueues one step. Only with `comm` does it wait, for the gradients of all ranks."""
@@ -125,7 +135,7 @@ class Trainer:
         """The topology's outputs and the loss's input, with running statistics and without dropout."""
         arrays = arrays_by_id(inputs, self._template.inputs)
         with self._lock:
-            loaded = loaded_for(self._predictors, self._case(arrays))
+            loaded = self._predictors.loaded_for(self._case(arrays))
             loaded.set_inputs(arrays)
             loaded.executor.execute()
             return {name: loaded.output(name) for name in loaded.executable.outputs}
@@ -148,7 +158,7 @@ class Trainer:
     def timings(self) -> dict[str, float]:
         """The seconds that each node took on the device in the last step. It needs `profiling=True`."""
         with self._lock:
-            return loaded_for(self._steppers, self._last_case).executor.timings()
+            return self._steppers.preview(self._last_case).executor.timings()
 
     def save(self, path: str | PathLike[str]) -> None:
         """Writes all that a later step depends on. An earlier file is replaced only by a whole new one."""
@@ -156,8 +166,9 @@ class Trainer:
             return
         with self._lock:
             variables = {id: self._state.read(id) for id in self._state.layouts if id not in SETTINGS}
+            histories = self._replicas.histories if self._replicas else [self._steppers.history]
             checkpoint = Checkpoint(
-                variables, type(self._recipe.optimizer).__name__, self.learning_rate, self._steps
+                variables, type(self._recipe.optimizer).__name__, self.learning_rate, self._steps, histories
             )
         checkpoint.save(path)
 
@@ -180,6 +191,11 @@ class Trainer:
                     self._state.write(id, array)
                 self.learning_rate, self._steps = checkpoint.learning_rate, checkpoint.steps
                 self._unseen.clear()
+                histories = checkpoint.histories
+                if self._replicas:
+                    self._steppers.resume(self._replicas.resume(histories))
+                else:
+                    self._steppers.resume(histories[0] if len(histories) == 1 else ())
 
     def _take(self, loaded: Loaded, known_loss: Pending | None = None) -> StepLoss:
         """Runs the program that updates the weights, and counts the step: both or neither."""
@@ -205,12 +221,12 @@ class Trainer:
             if any(array.shape[:1] != (0,) for array in arrays.values()):
                 part = self._fed({**arrays, data_parallel.SHARE: 0}, self._steps * ranks.size + ranks.rank)
             self._unseen.report()
-        return self._replicas.step(part, self.learning_rate, self._take)
+        return self._replicas.step(part, self._steppers.history, self.learning_rate, self._take)
 
     def _fed(self, inputs: Mapping[str, Any], run: int) -> Loaded:
         """The program for these inputs and labels, with all of them set."""
         case = self._case({id: inputs[id] for id in self._template.inputs if id in inputs})
-        loaded = loaded_for(self._steppers, case)
+        loaded = self._steppers.loaded_for(case)
         checked = complete_inputs(inputs, loaded.executor.inputs)
         self._unseen.report()
         for id, array in checked.items():

@@ -11,7 +11,7 @@ from functools import cached_property, reduce
 from numbers import Integral
 from typing import TypeAlias
 
-from cldnn.primitives.core.sizes import Size
+from cldnn.primitives.core.sizes import Size, is_symbolic
 
 Operand: TypeAlias = "Expr | float"
 
@@ -192,6 +192,11 @@ def number(value: Operand) -> Expr:
     if isinstance(value, Size):
         return SizeValue(value)
     return Number(str(int(value)) if isinstance(value, Integral) else float(value).hex())
+
+
+def ratio(dividend: float, divisor: int) -> Operand:
+    """A number, unless a size is symbolic. Then the kernel divides."""
+    return call("div", dividend, divisor) if is_symbolic(dividend, divisor) else dividend / divisor
 
 
 def call(function: str, *arguments: Operand) -> Expr:

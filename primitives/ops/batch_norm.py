@@ -12,7 +12,7 @@ from cldnn.primitives.core.kinds import Requantizing
 from cldnn.primitives.core.layout import Layout
 from cldnn.primitives.core.primitive import Gradients, NodeId, Primitive
 from cldnn.primitives.core.sources import Variable
-from cldnn.primitives.expr.expression import RESULT, Expr, Read, call
+from cldnn.primitives.expr.expression import RESULT, Expr, Read, call, ratio
 from cldnn.primitives.ops.scaling import FeatureAffine, shifted
 
 
@@ -72,7 +72,7 @@ class BatchNorm(FeatureAffine, Requantizing):
         # Centring first costs a second pass, but does not cancel where the mean is large.
         centred = Read(self.input) - Read(mean, per_feature=True)
         variance = g.f32(Read(g.sum_per_feature(centred * centred, shape)) / count, shape[1:2])
-        observed = {self.mean: Read(mean), self.variance: Read(variance) * (count / (count - 1))}
+        observed = {self.mean: Read(mean), self.variance: Read(variance) * ratio(count, count - 1)}
         running = {
             id: Read(id) * (1 - self.momentum) + value * self.momentum
             for id, value in observed.items()
@@ -143,4 +143,4 @@ def input_gradient(
     grad: Expr, normalised: Expr, factor: Expr, grad_sum: Expr, product_sum: Expr, count: int
 ) -> Expr:
     """The sums are those of `grad` and of `grad * normalised`, over each feature's `count` values."""
-    return (grad - (grad_sum + normalised * product_sum) * (1 / count)) * factor
+    return (grad - (grad_sum + normalised * product_sum) * ratio(1, count)) * factor

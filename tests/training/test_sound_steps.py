@@ -12,7 +12,6 @@ import cldnn
 from cldnn import primitives as p
 from cldnn.primitives.core.builder import Builder
 from cldnn.primitives.core.formulas import Reduce
-from cldnn.training.shapes import loaded_for
 from cldnn.training.totals import total_of
 from support import input_like, refused, run
 
@@ -158,7 +157,7 @@ def test_ctrl_c_leaves_a_checkpoint_loaded_whole_or_not_at_all(tmp_path):
 
 def test_a_handler_of_sigterm_sees_a_whole_step_and_stays_installed(monkeypatch):
     trainer, seen = with_a_root(REFERENCE), []
-    executor = loaded_for(trainer._steppers, trainer._last_case).executor
+    executor = trainer._steppers.loaded_for(trainer._last_case).executor
     execute = executor.execute
     monkeypatch.setattr(executor, "execute", lambda: (execute(), signal.raise_signal(signal.SIGTERM)))
 

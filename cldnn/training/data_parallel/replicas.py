@@ -1,7 +1,7 @@
 """A trainer's dealings with the same trainer on the other ranks."""
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import count
@@ -13,6 +13,7 @@ from cldnn.distributed.buckets import Bucket, buckets_for
 from cldnn.distributed.ranks import Ranks
 from cldnn.frontend.template import Template
 from cldnn.jit.building import build
+from cldnn.jit.case import Case
 from cldnn.jit.shape_cache import Loaded
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.options import BuildOptions
@@ -25,27 +26,35 @@ from cldnn.training.data_parallel import SHARE, fingerprint
 from cldnn.training.data_parallel.graphs import SUM_OF_LOSSES, part_graph, update_graph
 from cldnn.training.graphs import Recipe, step_graph
 from cldnn.training.losses import LABELS
-from cldnn.training.shapes import case_for, primitives_at
+from cldnn.training.shapes import Shapes, case_for, primitives_at
 from cldnn.training.step_loss import StepLoss
 
 _numbers = count(1)
+_NEWS = 2**40
+"""More than any batch has labels. A rank adds it to its count when its history has grown."""
 
 
 class Replicas:
     def __init__(self, ranks: Ranks) -> None:
         self.ranks = ranks
         self._written: dict[str, str] = {}
+        self.histories: Sequence[Sequence[Shapes]] = [()] * ranks.size
+        """Of each rank's executables, since rank 0 writes the checkpoints alone."""
 
     def form(
-        self, backend: Backend, state: State, template: Template, recipe: Recipe, options: BuildOptions
+        self,
+        backend: Backend,
+        state: State,
+        template: Template,
+        trial: Case,
+        recipe: Recipe,
+        options: BuildOptions,
     ) -> partial[Graph]:
         """Gives all ranks the weights of rank 0, if they have its model. Returns what makes their graphs."""
         ranks, graph_of = self.ranks, partial(part_graph, recipe=recipe, layouts=state.layouts)
         with ranks.meeting("make a Trainer"):
             speeds = backend.description.bandwidth, backend.description.launch_seconds
-            self._number, shapes, speeds = ranks.from_first(
-                (next(_numbers), case_for(template, {}).shapes, speeds)
-            )
+            self._number, shapes, speeds = ranks.from_first((next(_numbers), trial.shapes, speeds))
             _warn_of_unlike_devices(ranks, backend.description)
         with ranks.sharing_errors():
             case = case_for(template, shapes)
@@ -86,8 +95,17 @@ class Replicas:
             nothing = np.empty(0)  # One at a time, since a message is a copy.
             return replace(rest, variables={x: ranks.from_first(own.variables.get(x, nothing)) for x in ids})
 
+    def resume(self, histories: Sequence[Sequence[Shapes]]) -> Sequence[Shapes]:
+        """Returns this rank's history. Another number of ranks had other shapes."""
+        self.histories = histories if len(histories) == self.ranks.size else [()] * self.ranks.size
+        return self.histories[self.ranks.rank]
+
     def step(
-        self, part: Loaded | None, learning_rate: float, take: Callable[[Loaded, Pending], StepLoss]
+        self,
+        part: Loaded | None,
+        history: Sequence[Shapes],
+        learning_rate: float,
+        take: Callable[[Loaded, Pending], StepLoss],
     ) -> StepLoss:
         """`part` has its inputs set; a rank without samples has none.
 
@@ -97,8 +115,12 @@ class Replicas:
         purpose = f"step trainer {self._number} at a learning rate of {learning_rate}"
         if self._written:
             purpose += f" after writing {dict(sorted(self._written.items()))}"
-        with self.ranks.meeting(purpose, samples) as total:
+        has_news = len(history) != len(self.histories[self.ranks.rank])
+        with self.ranks.meeting(purpose, samples + _NEWS * has_news) as counted:
             self._written.clear()
+            news, total = divmod(counted, _NEWS)
+            if news:
+                self.histories = self.ranks.from_all(history)
             if total:
                 arrivals = self._without_terms() if part is None else self._start(part, samples / total)
                 self.ranks.add_up([(x.values, partial(_is_filled, x, arrivals)) for x in self._buckets])
