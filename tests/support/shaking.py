@@ -23,15 +23,15 @@ def poisoned_memory():
         flags, scratch = executable.overflow_flags, first_writes.get(executable.steps, {})
 
         def launch_each(active):
-            for steps, kernel in executor._chains:
-                used = {
-                    flags and flags.buffer
-                }  # A later link of a chain may take over an earlier one's buffer.
+            for steps, kernel, _ in executor._chains:
+                # A later link of a chain may take over an earlier one's buffer.
+                used = {flags and flags.buffer}
                 for at in steps:
                     for buffer in (executor.buffers[number] for number in scratch.get(at, set()) - used):
                         queue.upload(buffer, np.full(buffer.size, 255, "B"))
                     used.update(executable.steps[at].arguments)
-                launch([x for x in active if x is kernel])
+                own = kernel, *(executor._kernels[at] for at in steps)
+                launch([x for x in active if any(x is it for it in own)])
 
         launch = queue.launch
         with patch.object(queue, "launch", launch_each):
