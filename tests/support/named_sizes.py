@@ -1,5 +1,6 @@
 """Executables with named sizes, without the fixed one that a network compiles first."""
 
+from contextlib import contextmanager
 from unittest.mock import patch
 
 import numpy as np
@@ -25,6 +26,19 @@ def symbolic_at_once():
         return symbols_for(history, case, [x and x._replace(is_computed=True) for x in origins], *others)
 
     return patch.object(History, "symbols_for", as_computed)
+
+
+@contextmanager
+def counting_compiles():
+    """Gives the list of the cases that are compiled inside."""
+    compiled, cases = Specialiser.compiled, []
+
+    def noted(specialiser, case, *others, **keywords):
+        cases.append(case)
+        return compiled(specialiser, case, *others, **keywords)
+
+    with patch.object(Specialiser, "compiled", noted):
+        yield cases
 
 
 class SymbolicNetwork:

@@ -9,7 +9,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from cldnn.runtime.opencl.queue import Queue
+from cldnn.runtime.opencl import measurement
+from cldnn.runtime.opencl.queue import OpenclQueue
 from support.samples import SAMPLES
 
 BUFFERS = []
@@ -33,8 +34,10 @@ def keeping(make):
     return kept
 
 
-Queue.allocate, Queue.buffer_of = keeping(Queue.allocate), keeping(Queue.buffer_of)
-Queue.repeating = lambda queue, pattern, nbytes: queue.buffer_of(np.resize(pattern.view(np.uint8), nbytes))
+OpenclQueue.allocate, OpenclQueue.buffer_of = keeping(OpenclQueue.allocate), keeping(OpenclQueue.buffer_of)
+OpenclQueue.repeating = lambda queue, pattern, nbytes: queue.buffer_of(np.resize(pattern.view(np.uint8), nbytes))
+# The test of speed copies buffers that hold nothing, and after 1,000 reports Oclgrind makes no more.
+measurement._measured = lambda backend, device: (1e9, 1e-5)
 
 
 @pytest.fixture(autouse=True)
