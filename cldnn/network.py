@@ -104,8 +104,13 @@ class Network:
         return self._inputs.regions
 
     @property
+    def _executed(self) -> list[Loaded]:
+        """The regions of the last run that gave the device work."""
+        return [loaded for loaded in self._regions if loaded.compiled.executable]
+
+    @property
     def _loaded(self) -> Loaded:
-        return [loaded for loaded in self._regions if loaded.compiled.executable][-1]
+        return self._executed[-1]
 
     def _variable(self, id: str) -> Variable:
         executables = filter(None, (loaded.compiled.executable for loaded in self._regions))

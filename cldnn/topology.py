@@ -96,16 +96,20 @@ def validate(topology: Topology) -> list[Error]:
     """
     from cldnn.compiler.validation import find_errors
 
-    if not isinstance(template := checked_topology(topology)._template(), HandBuilt):
+    template = checked_topology(topology)._template()
+    if template.fixed_shapes is not None or any(input.shape is None for input in template.inputs.values()):
         return find_errors(list(topology))
     found = []
     for shapes in trial_shapes(template.inputs):
         try:
-            found.append(find_errors(template.instance(shapes).primitives))
+            instance = template.instance(shapes)
         except Error as error:
-            found.append([error])
-        if not found[-1]:
-            break
+            errors = [error]
+        else:
+            errors = find_errors(instance.static("validate").primitives)
+        if not errors:
+            return []
+        found.append([Error(f"{error} (tried with the inputs {shapes})") for error in errors])
     return min(found, key=len)
 
 

@@ -5,7 +5,10 @@ never change: a field that is added to the IR needs `repr=False`. `str(variant)`
 `variant_names.py`.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Annotated
 
 from msgspec import Meta, Struct, field
@@ -15,9 +18,14 @@ from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.kernel_selector.ir.indexing import extent
 from cldnn.kernel_selector.ir.problems import Contraction, Problem
 from cldnn.kernel_selector.scopes import covers, narrowest_first
-from cldnn.kernel_selector.variant import Variant, digest
+from cldnn.kernel_selector.variant import Alternative, Variant, digest
 from cldnn.kernel_selector.variant_names import current_name
 from cldnn.primitives.core.layout import Format
+from cldnn.primitives.core.sizes import is_symbolic
+
+_PRODUCT_KEY = re.compile(r"contraction (\d{1,10})x(\d{1,10})x(\d{1,10})x(\d{1,10}) ")
+_NEAR_ON_CPU, _NEAR_ON_GPU = 8, 4
+"""By what factor a measured product may differ from a symbolic one's typical size. A GPU's is a class."""
 
 
 class Trial(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -92,6 +100,21 @@ class Tuning:
             self._variants[problem, device] = self._winning_variant(problem, device)
         return self._variants[problem, device]
 
+    def borrowed(self, ranked: Variant) -> Variant | None:
+        """For a product with named sizes: the winner of the nearest one that was measured at fixed sizes.
+
+        `ranked` is the cost model's choice. A record counts only if that kernel took part in it, which tells
+        other dtypes, precisions and windows apart.
+        """
+        problem, device = ranked.problem, ranked.device
+        if not (isinstance(problem, Contraction) and problem.is_symbolic):
+            return None
+        for _, rows, record in sorted(self._near(problem, device), key=lambda found: found[0]):
+            if any(name.startswith(f"{ranked.candidate.name}:") for name in record.trials):
+                winner = record.winner and selector.variant_named(record.winner, problem, device)
+                return _with_winner(ranked, winner, rows) if winner else None
+        return None
+
     def format(self, network: str) -> Format | None:
         winner = self._record(network).winner
         return next((format for format in Format if format == winner), None)
@@ -109,12 +132,34 @@ class Tuning:
             return variant
         return None
 
+    def _near(self, problem: Contraction, device: DeviceDescription) -> Iterator[tuple[float, int, Record]]:
+        """The records with the problem's fixed sizes, each after its distance and its number of rows."""
+        reach = math.log(_NEAR_ON_CPU if device.is_cpu else _NEAR_ON_GPU)
+        for key, record in (item for records in self._own for item in records.items()):
+            if (found := _PRODUCT_KEY.match(key)) and all(sizes := [*map(int, found.groups())]):
+                pairs = zip(problem.sizes, sizes, strict=True)
+                ratios = (a / b for a, b in zip(problem.typical_sizes, sizes, strict=True))
+                distance = sum(abs(math.log(ratio)) for ratio in ratios)
+                if distance <= reach and all(is_symbolic(own) or own == size for own, size in pairs):
+                    yield distance, sizes[1], record
+
     def _record(self, key: str) -> Record:
         own: Mapping[str, Record] | None = next((records for records in self._own if key in records), None)
         if own is not None:
             return own[key]
         self.ignored.update(_made_elsewhere(section) for section in self._foreign if key in section.records)
         return Record()
+
+
+def _with_winner(ranked: Variant, winner: Variant, rows: int) -> Variant | None:
+    """Where a run chooses among tiles, the winner takes the place of the one for its number of rows."""
+    if not ranked.alternatives:
+        return winner
+    if winner.candidate.tile_family != ranked.candidate.tile_family:
+        return None
+    start = max(alternative.start for alternative in ranked.alternatives if alternative.start <= rows)
+    tile = Alternative(start, winner.candidate, winner.config)
+    return replace(ranked, alternatives=tuple(tile if x.start == start else x for x in ranked.alternatives))
 
 
 def _made_elsewhere(section: Section) -> str:

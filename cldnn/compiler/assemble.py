@@ -84,8 +84,8 @@ def reference_executable(graph: Graph) -> Executable[ReferenceKernel]:
             is_stored = node.is_constant or node.is_variable
             tensors[node.id] = Tensor(len(buffers), node.layout)
             own = Persistent(node.id, node.layout)
-            buffers.append(_spec(own, graph, {}) if is_stored else BufferSpec(node.layout.nbytes))
-        if not node.is_source:
+            buffers.append(_spec(own, graph, {}) if is_stored else BufferSpec(node.layout.nbytes or 1))
+        if not node.is_source and any(graph[id].layout.size for id in node.writes):
             layouts = {id: graph[id].layout for id in (*node.inputs, *node.writes)}
             arguments = tuple(tensors[id].buffer for id in layouts)
             steps.append(Step(node.id, ReferenceKernel(node.primitive, layouts), arguments))

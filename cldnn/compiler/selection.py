@@ -8,6 +8,7 @@ from cldnn.compiler.lowering import LoweredNode, in_place, lower
 from cldnn.kernel_selector import selector
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.kernel_selector.dispatch import with_alternatives
+from cldnn.kernel_selector.ir.problems import Problem
 from cldnn.kernel_selector.records import Tuning
 from cldnn.kernel_selector.variant import Variant
 from cldnn.primitives.core.errors import no_such, node_error
@@ -70,12 +71,20 @@ def choose_kernels(
             named = ", fused with ".join(map(repr, node.members[:2]))
             raise node_error(node.id, f"the kernel {kernel!r} does not apply to {named}: {reason}; {fix}")
         problems = lowered.problems if kernel else ()
-        tuned = [tuning.variant(p, device) if tuning and node.id not in forced else None for p in problems]
-        variants = tuple(
-            variant or with_alternatives(selector.best_variant(problem, str(kernel), device))
-            for variant, problem in zip(tuned, problems, strict=True)
-        )
-        choices[node.id] = KernelChoice(lowered, ranking, variants, any(tuned))
+        chosen = [_variant(p, str(kernel), device, None if node.id in forced else tuning) for p in problems]
+        variants, is_tuned = tuple(variant for variant, _ in chosen), any(tuned for _, tuned in chosen)
+        choices[node.id] = KernelChoice(lowered, ranking, variants, is_tuned)
         if graph.is_private(node.id) and (kernel is not None or lowered.copied in spare):
             spare.add(node.id)
     return choices
+
+
+def _variant(
+    problem: Problem, kernel: str, device: DeviceDescription, tuning: Tuning | None
+) -> tuple[Variant, bool]:
+    """And whether it comes from the tuning file."""
+    if tuning and (winner := tuning.variant(problem, device)):
+        return winner, True
+    ranked = with_alternatives(selector.best_variant(problem, kernel, device))
+    borrowed = tuning.borrowed(ranked) if tuning else None
+    return borrowed or ranked, borrowed is not None

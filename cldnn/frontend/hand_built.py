@@ -16,7 +16,7 @@ from cldnn.primitives.core.declared import Declared
 from cldnn.primitives.core.errors import Error
 from cldnn.primitives.core.layout import Shape
 from cldnn.primitives.core.primitive import NodeId, Primitive
-from cldnn.primitives.core.sizes import names_in, substituted
+from cldnn.primitives.core.sizes import named, names_in, substituted
 from cldnn.primitives.core.sources import InputLayout
 
 
@@ -39,7 +39,8 @@ class HandBuilt(Template):
         return any(primitive.id == id for primitive in self.added)
 
     def instance(self, shapes: Mapping[NodeId, Shape], region: Region = WHOLE) -> Instance:
-        self._check_sizes(named_sizes(self.inputs, shapes))
+        self._check_guards(named_sizes(self.inputs, shapes))
+        shapes, zero_sizes = self._with_zeros_named(shapes)
         # A trainer takes any batch size, even where the topology states one.
         sizes = {id: shape[0] for id, shape in shapes.items() if not self.inputs[id].takes(shape)}
         stated = {
@@ -52,17 +53,22 @@ class HandBuilt(Template):
             from cldnn.frontend.batch_size import with_batch_sizes  # It imports the compiler.
 
             primitives = with_batch_sizes(primitives, sizes)
-        return Instance(primitives, self._outputs)
+        return Instance(primitives, self._outputs, zero_sizes=zero_sizes)
 
-    def _check_sizes(self, sizes: Mapping[str, int]) -> None:
-        for name in (name for name, size in sizes.items() if size == 0):
-            raise Error(
-                f"the size {name!r} is 0, which the reference engine does not take, nor does a node that "
-                "needs its value at compile time; give it 1 or more"
-            )
+    def _with_zeros_named(self, shapes: Mapping[NodeId, Shape]) -> tuple[dict[NodeId, Shape], list[str]]:
+        names: dict[str, int] = {}
+
+        def size_of(declared: int | str, size: int) -> int:
+            is_zero = isinstance(declared, str) and size == 0
+            return names.setdefault(str(declared), named(str(declared))) if is_zero else size
+
+        own = {id: tuple(map(size_of, self.inputs[id].shape or (), shape)) for id, shape in shapes.items()}
+        return own, list(names)
+
+    def _check_guards(self, sizes: Mapping[str, int]) -> None:
         for guard in (guard for guard in self._guards if substituted(guard, sizes) < 0):
             values = ", ".join(f"{name!r} = {sizes[name]}" for name in sorted(names_in([guard])))
             raise Error(
                 f"the topology was quantised for sizes with {guard} >= 0, not for {values}; "
-                "quantise it again, with such sizes in the first batch"
+                "quantise it again, with batches of such sizes"
             )

@@ -51,6 +51,8 @@ class Instance:
     """Whether it is the model's only region."""
     model_outputs: Sequence[str] = ()
     """In the last region of several: the names of all the outputs."""
+    zero_sizes: Sequence[str] = ()
+    """The named sizes that are 0. They stay names in the primitives, since a layout refuses that number."""
 
     @property
     def is_static(self) -> bool:

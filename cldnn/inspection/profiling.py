@@ -1,6 +1,7 @@
 """Where a network's time goes, and how hard each kernel works the device."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from io import BytesIO
 from typing import Any
@@ -53,7 +54,7 @@ class Profile:
 
 def profile(network: Network, runs: int) -> Profile:
     """Of a network that was built with `profiling=True`, and has its inputs."""
-    executor, program = network._loaded.executor, network.program
+    program = network.program
     if not program._has_kernels:
         raise Error("the reference engine has no kernels to time; choose an OpenCL device")
     samples = defaultdict[str, list[float]](list)
@@ -62,12 +63,22 @@ def profile(network: Network, runs: int) -> Profile:
         for id, seconds in network.timings().items():
             samples[id].append(seconds)
     events = [
-        {"name": step.node, "cat": program.nodes[step.node].kernel, "ph": "X", "pid": 1, "tid": 1}
+        {"name": id, "cat": program.nodes[id].kernel, "ph": "X", "pid": 1, "tid": 1}
         | {"ts": start * 1e6, "dur": (end - start) * 1e6}
-        for step, (start, end) in zip(executor.executable.steps, executor.spans(), strict=True)
+        for id, start, end in _launches(network)
     ]
     kernels = [_rates(program.nodes[id], float(np.median(own))) for id, own in samples.items()]
     return Profile(kernels, {"traceEvents": events, "displayTimeUnit": "ms"})
+
+
+def _launches(network: Network) -> Iterator[tuple[str, float, float]]:
+    """Each one's node, start and end. The regions follow each other, without the host's time in between."""
+    began = 0.0
+    for executor in (loaded.executor for loaded in network._executed):
+        spans = executor.spans()
+        for step, (start, end) in zip(executor.launched, spans, strict=True):
+            yield step.node, began + start, began + end
+        began += max((end for _, end in spans), default=0)
 
 
 def _rates(node: CompiledNode, seconds: float) -> KernelTime:

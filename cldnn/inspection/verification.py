@@ -1,6 +1,6 @@
 """Compares a compiled network, node by node, with the reference engine."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +13,7 @@ from cldnn.primitives.core.layout import Layout
 from cldnn.primitives.core.precision import Precision
 from cldnn.primitives.core.primitive import NodeId
 from cldnn.primitives.core.storing import decoded, stored_as
+from cldnn.runtime.executor import Executor
 
 TOLERANCES = {Precision.f32: 1e-4, Precision.tf32: 5e-3, Precision.f16: 2e-2}
 
@@ -38,39 +39,64 @@ class Verdict:
 
 
 def verify(network: Network, tolerance: float | None) -> Verdict:
-    """Of a network without updates that has just run. The kernels are those of a real run."""
-    executor, program = network._loaded.executor, network.program
+    """Of a network without updates that has just run. The kernels are those of a real run.
+
+    Each region is judged on the inputs that it last had.
+    """
+    program = network.program
     if not program._has_kernels:
         raise Error("the reference engine is what others are compared with; choose an OpenCL device")
-    stated, executable = program._stated_graphs()[-1], executor.executable
-    compiled = executable.tensors
+    executors, graphs = [loaded.executor for loaded in network._executed], program._stated_graphs()
     if tolerance is None:
-        has_f16 = any(layout.dtype == DType.f16 for layout in stated.layouts.values())
+        has_f16 = any(layout.dtype == DType.f16 for graph in graphs for layout in graph.layouts.values())
         tolerance = TOLERANCES[
             Precision.f16 if has_f16 else Precision(program._specialiser.options.precision)
         ]
-    given = {id: executor.read(id) for id in stated.inputs if id in compiled}
-    results = {id: executor.read(id) for id in executable.outputs.values()}
+    # All are read first, since running one region again may overwrite what another has borrowed.
+    inputs = [
+        {id: executor.read(id) for id, input in executor.executable.inputs.items() if input.is_read}
+        for executor in executors
+    ]
+    template, verdict = program._specialiser.template, Verdict([], [])
+    written = {primitive.id for primitive in template.added}
+    for executor, stated, given in zip(executors, graphs, inputs, strict=True):
+        # The ids that are generated for fixed sizes may stand for other values than those for named sizes.
+        is_fixed = not executor.executable.symbols
+        shared = {x.id for x in stated if is_fixed or template.uses(x.id) or x.id in written}
+        own = _verified(executor, stated, given, shared, tolerance)
+        verdict = Verdict(verdict.nodes + own.nodes, verdict.outputs + own.outputs)
+    return verdict
+
+
+def _verified(
+    executor: Executor, stated: Graph, given: Mapping[NodeId, Array], shared: Set[NodeId], tolerance: float
+) -> Verdict:
+    """`shared` are the ids that mean the same in the executable as in the graph."""
+    for id, array in given.items():
+        executor.set_input(id, array)
+    executor.execute()
+    outputs = {name: id for name, id in executor.executable.outputs.items() if name in stated.outputs}
+    results = {id: executor.read(id) for id in outputs.values()}
     found = {
-        id: decoded(executor.read(id), compiled[id].layout)
+        id: decoded(executor.read(id), executor.layout(id))
         for id in executor.node_by_node()
-        if id in stated and stated[id].layout.shape == compiled[id].layout.shape
+        if id in shared and stated[id].layout.shape == executor.layout(id).shape
     }
 
-    def finding(id: NodeId, actual: Array, expected: Array, kept_as: Layout, allowed: float) -> Finding:
-        return _compared(id, actual, decoded(expected, stated[id].layout), kept_as, allowed)
+    def finding(name: str, id: NodeId, actual: Array, expected: Array, allowed: float) -> Finding:
+        return _compared(name, actual, decoded(expected, stated[name].layout), executor.layout(id), allowed)
 
     guided = _reference(stated, given, found)
-    nodes = [finding(id, found[id], guided[id], compiled[id].layout, tolerance) for id in found]
+    nodes = [finding(id, id, found[id], guided[id], tolerance) for id in found]
     # A tie that rounds the other way is no fault, and later layers can magnify it without limit.
-    is_quantised = any(compiled[id].layout.dtype in SMALL_INTEGERS for id in found)
-    alone, outputs = _reference(stated, given, {}), []
-    for name, id in executable.outputs.items():
-        actual, layout = decoded(results[id], compiled[id].layout), compiled[id].layout
-        outputs.append(
-            finding(name, actual, alone[stated.outputs[name]], layout, np.inf if is_quantised else tolerance)
-        )
-    return Verdict(nodes, outputs)
+    is_quantised = any(executor.layout(id).dtype in SMALL_INTEGERS for id in found)
+    alone, allowed = _reference(stated, given, {}), np.inf if is_quantised else tolerance
+    ends = [
+        finding(name, id, decoded(results[id], executor.layout(id)), alone[stated.outputs[name]], allowed)
+        for name, id in outputs.items()
+        if results[id].size
+    ]
+    return Verdict(nodes, ends)
 
 
 def _reference(
@@ -80,7 +106,9 @@ def _reference(
     values = {node.id: node.values for node in graph if node.is_constant or node.is_variable} | dict(inputs)
     computed = dict(values)
     for node in graph:
-        if not node.is_source:
+        if not (node.is_source or node.layout.size):
+            values[node.id] = computed[node.id] = np.empty(node.layout.shape, node.layout.dtype.numpy)
+        elif not node.is_source:
             computed |= node.primitive.reference(values, graph.layouts)
             with np.errstate(all="ignore"):
                 values[node.id] = (

@@ -17,6 +17,8 @@ from cldnn.jit.generalising import Symbols
 from cldnn.kernel_selector.device import EngineType
 from cldnn.options import BuildOptions
 from cldnn.primitives.core.dtypes import Array
+from cldnn.primitives.core.errors import Error
+from cldnn.primitives.core.shape_env import at_zero
 from cldnn.runtime.backend import Backend, DriverError
 from cldnn.storage import cache, mappings
 
@@ -34,6 +36,14 @@ def _is_extended() -> bool:
     from cldnn.kernel_selector.candidates import CANDIDATES
 
     return not all(it.__module__.startswith("cldnn.") for it in (*CANDIDATES, *IMPLEMENTATIONS.values()))
+
+
+def options_for(graph: "Graph", options: BuildOptions) -> BuildOptions:
+    """A region is not told of the kernels that are forced on other regions' nodes."""
+    if not graph.is_region:
+        return options
+    forced = (options.kernels or {}).items()
+    return replace(options, kernels={id: x for id, x in forced if id in graph and not graph[id].is_source})
 
 
 class Specialiser:
@@ -86,7 +96,10 @@ class Specialiser:
         if self._graph_of:
             return self._graph_of(instance)
         outputs = (instance.is_whole and self.options.outputs) or instance.outputs
-        graph = pipeline.checked_graph(instance.primitives, replace(self.options, outputs=outputs))
+        graph = at_zero(
+            instance.zero_sizes,
+            partial(pipeline.checked_graph, instance.primitives, replace(self.options, outputs=outputs)),
+        )
         return replace(graph, is_region=not instance.is_whole)
 
     def _instance(self, case: Case) -> Instance:
@@ -102,22 +115,20 @@ class Specialiser:
     def _stated(self, case: Case, instance: Instance | None = None) -> Callable[[], Compiled[Any]]:
         """Imports and validates. Returns the rest of the compile."""
         instance = instance or self._instance(case)
+        if instance.zero_sizes and self.backend.description.engine != EngineType.reference:
+            raise Error(
+                f"the size {instance.zero_sizes[0]!r} is 0, and a node needs its value at compile time; "
+                "give it 1 or more"
+            )
         has_work = instance.is_whole or instance.outputs or self._graph_of
         return partial(self._finished, instance, self.graph(case, instance) if has_work else None)
 
     def _finished(self, instance: Instance, graph: "Graph | None") -> Compiled[Any]:
         from cldnn.jit.building import build
 
-        options, compiled = self.options, Compiled[Any](None)
-        if graph and graph.is_region:
-            kernels = {
-                id: name
-                for id, name in (options.kernels or {}).items()
-                if id in graph and not graph[id].is_source
-            }
-            options = replace(options, kernels=kernels)
+        compiled = Compiled[Any](None)
         if graph:
-            compiled = build(graph, options, self.backend, self._constants)
+            compiled = build(graph, options_for(graph, self.options), self.backend, self._constants)
         outputs = graph.outputs if graph and instance.is_whole else instance.model_outputs
         return replace(compiled, results=dict(instance.results), then=instance.then, outputs=tuple(outputs))
 

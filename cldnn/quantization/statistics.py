@@ -23,6 +23,7 @@ class Statistics:
         self._low = self._high = 0.0
         self._peaks: list[Array] = []
         self._means: list[Array] = []
+        self._sizes: list[int] = []
 
     @property
     def peaks(self) -> Array:
@@ -31,15 +32,18 @@ class Statistics:
 
     @property
     def means(self) -> Array:
-        return np.asarray(np.mean(self._means, axis=0))
+        return np.asarray(np.average(self._means, axis=0, weights=self._sizes))
 
     def add(self, values: Array) -> None:
+        if not values.size:
+            raise Error("it is empty in a calibration batch; leave that batch out")
         if not np.isfinite(values).all():
             raise Error("it holds NaN or infinity in a calibration batch; check the batches and the weights")
         self._low, self._high = min(self._low, float(values.min())), max(self._high, float(values.max()))
         others = tuple(axis for axis in range(values.ndim) if axis != 1)
         self._peaks.append(np.abs(values).max(others))
         self._means.append(values.mean(others, np.float64))
+        self._sizes.append(values.size)
         inexact = values[values != 0].astype(np.float32)
         self._counts += np.bincount(inexact.view(np.uint32) >> 16, minlength=len(_BINS))
 

@@ -1,6 +1,7 @@
 """The entry point of tuning, `cldnn.tune`."""
 
 import time
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from os import PathLike
 from typing import Any
@@ -9,7 +10,7 @@ from cldnn.compiler.graph import Graph
 from cldnn.engine import Engine, engine_of
 from cldnn.frontend.template import still_dynamic
 from cldnn.jit.case import Case
-from cldnn.jit.specialiser import Specialiser
+from cldnn.jit.specialiser import Specialiser, options_for
 from cldnn.kernel_selector.device import EngineType
 from cldnn.network import Network
 from cldnn.options import BuildOptions, options_from
@@ -21,7 +22,7 @@ from cldnn.storage.files import checked_path
 from cldnn.storage.tuning_file import TuningFile
 from cldnn.topology import ModelSource, Shapes, Topology, topology_of
 from cldnn.training.trainer import Trainer
-from cldnn.tuning.report import TuningReport
+from cldnn.tuning.report import TuningReport, joined
 from cldnn.tuning.tuner import Tuner
 from cldnn.tuning.workers import WorkerPool
 
@@ -48,19 +49,37 @@ def tune(
         if device is not None or shapes is not None or build_options:
             raise Error(f"a {type(model).__name__} has its own device, shapes and options; give none to tune")
         program = model if isinstance(model, Program) else model.program
-        backend, options, graph = (
-            program._specialiser.backend,
-            program._specialiser.options,
-            program._stated_graphs()[-1],
-        )
+        backend, options = program._specialiser.backend, program._specialiser.options
+        graphs = [graph for graph in program._stated_graphs() if _has_work(graph)]
     else:
         backend, options = engine_of(device)._backend, options_from(build_options)
-        graph = _settled_graph(topology_of(model, shapes), backend, options)
+        graphs = [_settled_graph(topology_of(model, shapes), backend, options)]
     if backend.description.engine == EngineType.reference:
         raise Error("the reference engine has no kernels to tune; choose an OpenCL device")
     with WorkerPool(backend.name) as pool:
         options = replace(options, tuning=None, dump_dir=None)
-        return Tuner(graph, options, backend.description, file, pool).run(began, budget)
+        tuners = [
+            Tuner(graph, options_for(graph, options), backend.description, file, pool) for graph in graphs
+        ]
+        reports = dict(_run_in_turn(tuners, began, began + budget))
+    return joined([reports[tuner] for tuner in tuners])
+
+
+def _run_in_turn(
+    tuners: Sequence[Tuner], began: float, deadline: float
+) -> Iterator[tuple[Tuner, TuningReport]]:
+    """The quickest region comes first. Each gets its share, by estimate, of the time that is left."""
+    waiting = sorted(tuners, key=lambda tuner: -tuner.estimate)
+    while waiting:
+        total, tuner = sum(x.estimate for x in waiting), waiting.pop()
+        share = tuner.estimate / total if total else 1
+        yield tuner, tuner.run(began, max(deadline - began, 0) * share)
+        began = time.monotonic()
+
+
+def _has_work(graph: Graph) -> bool:
+    """A region that was empty in the last run has nothing to time."""
+    return all(node.layout.size for node in graph) and not all(node.is_source for node in graph)
 
 
 def _settled_graph(topology: Topology, backend: Backend, options: BuildOptions) -> Graph:

@@ -1,6 +1,6 @@
 """The report and the progress messages of a tuning run."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 
@@ -33,6 +33,24 @@ class TuningReport:
     failures: tuple[str, ...]
     is_complete: bool
     """Whether nothing is left to try."""
+
+
+def joined(reports: Sequence[TuningReport]) -> TuningReport:
+    """Of a program's regions, each of which counts once. It names a format only if they all took it."""
+
+    def total(seconds: Sequence[float | None]) -> float | None:
+        return None if None in seconds else sum(filter(None, seconds))
+
+    formats = {report.format for report in reports}
+    return TuningReport(
+        total([report.before for report in reports]),
+        total([report.after for report in reports]),
+        formats.pop() if len(formats) == 1 else None,
+        tuple(layer for report in reports for layer in report.layers),
+        sum(report.trials for report in reports),
+        tuple(failure for report in reports for failure in report.failures),
+        all(report.is_complete for report in reports),
+    )
 
 
 def announce(activity: str) -> None:

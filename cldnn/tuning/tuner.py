@@ -42,15 +42,20 @@ class Tuner:
         pool: WorkerPool,
     ) -> None:
         self._options, self._device, self._file, self._pool = options, device, file, pool
-        self._records = file.add(scope_of(device), {})
         self._graph = pipeline.simplified(graph, options, device, Dump(None))
         self._key = pipeline.key_of(self._graph)
         self._untuned = pipeline.scheduled(self._graph, options, device)
         self._searches: dict[str, VariantSearch] = {}
         self._trials = 0
 
+    @property
+    def estimate(self) -> float:
+        """The seconds of one run."""
+        return self._untuned.estimate
+
     def run(self, began: float, budget: float) -> TuningReport:
         """Tunes until `budget` seconds after `began`. The first and last timings may overrun that."""
+        self._records = self._file.add(scope_of(self._device), {})
         self._timing = min(budget, 300) * _SHARE_FOR_A_COMPARISON
         announce("Building the network")
         with suppress(TrialError):

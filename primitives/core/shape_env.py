@@ -1,7 +1,7 @@
 """What one compile knows and assumes of its named sizes."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import copy
 from itertools import count
@@ -133,6 +133,15 @@ def _occurs_in(atom: Atom, size: int) -> bool:
 def with_sizes(value: T, values: Mapping[str, int]) -> T:
     """A primitive, a layout or any other plain data, with `values` in place of those names."""
     return _mapped(value, values)  # type: ignore[no-any-return]
+
+
+def at_zero(names: Sequence[str], make: Callable[[], T]) -> T:
+    """Makes something with those named sizes, and then sets them to 0, which no layout takes as a number."""
+    if not names:
+        return make()
+    zeros = dict.fromkeys(names, 0)
+    with ShapeEnv(zeros, zeros).active():
+        return with_sizes(make(), zeros)
 
 
 def names_within(value: object) -> frozenset[str]:

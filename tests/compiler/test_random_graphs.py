@@ -140,7 +140,7 @@ def check_named_inference(engine, random):
     graph = NamedGraph(random, draws.between(2, 6), quantises=kind == "quantised")
     cases = [*map(graph.inputs_at, graph.other_sizes())]
     reference = cldnn.compile(graph.topology, "reference", outputs=graph.outputs)
-    valid = accepted(reference.run, (x for x in cases if not is_empty(x)))
+    valid = accepted(reference.run, cases)
     assert valid[0] is cases[0]
 
     def compute(engine, **options):
@@ -148,8 +148,6 @@ def check_named_inference(engine, random):
         for inputs in cases:
             if any(inputs is x for x in valid):
                 results.append(network.run(inputs))
-            elif is_empty(inputs):
-                accepted(network.run, [inputs])  # It has no oracle, but may leave no trace.
             else:
                 assert not accepted(network.run, [inputs]), "only the reference engine refuses these sizes"
         return numbered(results)

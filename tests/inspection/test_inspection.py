@@ -14,8 +14,9 @@ from test_cli import cldnn
 
 import cldnn as package
 from cldnn import primitives as p
-from cldnn.inspection import verification
+from cldnn.inspection import profiling, verification
 from support import schedule_of, topology_of
+from support.named_sizes import symbolic_at_once
 from support.onnx_models import model_of
 
 MODEL = """(float[8, 16] x, float[16, 32] w) => (float[8, 32] y) {
@@ -154,3 +155,44 @@ def test_the_command_line_tunes_a_training_step():
     onnx.save(model_of(f"(float[8, 2] x) => (float[8, 3] y) {weights} {{ y = MatMul (x, w) }}"), "model.onnx")
     layers = answer("tune model.onnx --output t.json --train adam --budget 0.01")["layers"]
     assert any("w:update" in layer["id"] for layer in layers)
+
+
+FILTER = """(float[n, 4] x) => (float[m, 4] y) {
+    scores = Softmax(x)
+    best = ReduceMax <keepdims = 0> (scores, axes)
+    is_sure = Greater(best, half)
+    sure = Compress <axis = 0> (scores, is_sure)
+    y = Sqrt(sure)
+}"""
+
+
+def test_each_region_is_verified_and_profiled_at_the_sizes_of_the_last_run(engine, monkeypatch):
+    network = package.compile(model_of(FILTER, axes=[1], half=np.float32(0.5)), engine, profiling=True)
+    for x in 3 * np.eye(7, 4), np.zeros((2, 4)), 3 * np.eye(5, 4, 1):
+        with symbolic_at_once():
+            expected = network.run({"x": x})["y"]
+        verdict, running = verification.verify(network, None), network.program.nodes.values()
+        assert verdict.first_fault is None
+        assert "scores" in {finding.node for finding in verdict.nodes + verdict.outputs}
+        assert ("y" in {finding.node for finding in verdict.outputs}) == bool(len(expected))
+        np.testing.assert_array_equal(network.execute()["y"].numpy(), expected)
+
+    found = profiling.profile(network, 1)
+    events = found.trace["traceEvents"]
+    assert {event["name"] for event in events} == {node.id for node in running if node.kernel}
+    assert [event["ts"] for event in events] == sorted(event["ts"] for event in events)
+    softmax = found.kernels[0]
+    assert softmax.gigabytes_per_second * softmax.seconds * 1e9 == pytest.approx(2 * 5 * 4 * 4)
+
+    monkeypatch.setattr(p.Softmax, "compute", lambda _, x: x * 0)
+    assert verification.verify(network, None).first_fault.node.startswith("scores")
+
+
+def test_the_commands_take_a_model_of_several_regions():
+    onnx.save(model_of(FILTER, axes=[1], half=np.float32(0.5)), "model.onnx")
+    np.save("x.npy", 3 * np.eye(7, 4))
+    assert answer("verify model.onnx --input x=x.npy")["agrees"]
+    assert answer("explain model.onnx --input x=x.npy")["nodes"][-1]["shape"] == [4, 4]
+    assert "the host reads" in cldnn("explain model.onnx --input x=x.npy").stdout
+    assert len(answer("profile model.onnx --input x=x.npy --runs 1")["kernels"]) > 1
+    assert "A run, on the device" in cldnn("bench model.onnx --input x=x.npy --runs 1").stdout

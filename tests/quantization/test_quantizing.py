@@ -1,6 +1,7 @@
 """Post-training quantisation."""
 
 import runpy
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -9,6 +10,8 @@ import cldnn
 from cldnn import primitives as p
 from cldnn.quantization.statistics import Statistics
 from support import normal, refused, topology_of
+from support.named_sizes import counting_compiles, symbolic_at_once
+from support.onnx_models import model_of
 
 SHAPE = (4, 3, 17, 15)
 
@@ -98,3 +101,62 @@ def test_a_network_without_layers_is_refused():
 
 def test_the_example():
     assert runpy.run_module("quantized")["correlation"] > 0.999
+
+
+def named_topology(rng, source):
+    w, v = normal(rng, 8, 3, 3, 3) / 5, normal(rng, 5, 8) / 3
+    if source == "onnx":
+        steps = "c = Conv <pads = [1, 1, 1, 1]> (x, w) r = Relu(c) g = GlobalAveragePool(r) f = Flatten(g)"
+        text = f"(float[b, 3, h, ?] x) => (float[b, 5] y) {{ {steps} y = Gemm <transB = 1> (f, v) }}"
+        return cldnn.from_onnx(model_of(text, w=w, v=v))
+    return cldnn.Topology(
+        p.InputLayout("x", cldnn.Layout("f32", "bfyx", ("batch", 3, "height", "width"))),
+        *(p.Data("w", w), p.Data("v", v)),
+        p.Convolution("c", "x", "w", padding=1),
+        p.Activation("r", "c", "relu"),
+        p.Pooling("g", "r", "average"),
+        p.FullyConnected("y", "g", "v"),
+    )
+
+
+@pytest.mark.parametrize("source", ["by hand", "onnx"])
+def test_batches_may_differ_in_named_sizes_and_the_result_keeps_them(engine, rng, source):
+    floats = named_topology(rng, source)
+    batches = [{"x": normal(rng, b, 3, h, w)} for b, h, w in [(1, 4, 4), (8, 6, 9), (30, 2, 3)]]
+    quantized = cldnn.quantize(floats, batches, "reference")
+    network, reference = cldnn.compile(quantized, engine), cldnn.compile(floats, "reference")
+    with symbolic_at_once(), counting_compiles() as compiles:
+        runs = [(x, network.run(x)["y"]) for x in ({"x": normal(rng, n, 3, 4 + n, 7)} for n in (5, 1, 3))]
+    assert (len(compiles), network.program.nodes["c"].layout.dtype) == (1, "u8")
+    for inputs, actual in runs:
+        assert correlation(actual, reference.run(inputs)["y"]) > 0.999
+
+
+def test_a_signal_of_any_length_is_quantised_with_a_mask_whose_size_has_another_name(rng):
+    text = """(float[b, 6, l] x, float[b, 1, m] keep) => (float[b, 6, l] y) {
+        h = Conv(x, w) s = Add(h, x) k = Mul(s, keep) y = Conv(k, w)
+    }"""
+    floats = cldnn.from_onnx(model_of(text, w=normal(rng, 6, 6, 1)))
+    *batches, unseen = ({"x": normal(rng, 9, 6, n), "keep": np.ones((9, 1, n))} for n in (8, 20, 3))
+    network = cldnn.compile(cldnn.quantize(floats, batches, "reference"), "reference")
+    assert correlation(network.run(unseen)["y"], cldnn.compile(floats, "reference").run(unseen)["y"]) > 0.999
+    assert any(node.layout.dtype == "u8" for node in network.program.nodes.values())
+    with refused("'l' = 3, 'm' = 4"):
+        network.run(unseen | {"keep": np.ones((9, 1, 4))})
+
+
+def test_a_size_that_a_node_needs_as_a_number_stays_that_of_the_calibration(rng):
+    @dataclass(frozen=True)
+    class Fussy(p.Softmax):
+        def infer(self, input):
+            range(input.shape[2])
+            return input
+
+    floats = named_topology(rng, "by hand")
+    floats.add(Fussy("z", "r"))
+    with pytest.warns(UserWarning, match="takes only 'height' = 5, because node 'z'"):
+        quantized = cldnn.quantize(floats, [{"x": normal(rng, 2, 3, 5, 6)}], "reference")
+    network = cldnn.compile(quantized, "reference")
+    assert network.run({"x": normal(rng, 1, 3, 5, 9)})["z"].shape == (1, 8, 5, 9)
+    with refused("'x'", "does not fit"):
+        network.run({"x": normal(rng, 2, 3, 4, 6)})

@@ -189,3 +189,18 @@ def test_bad_arguments(tmp_path, monkeypatch, keywords, phrase):
 def test_a_name_is_registered_once():
     with pytest.raises(cldnn.Error, match="registered already"):
         ext.register_kernel(replace(Planted("slow", ext.Map, 1), name="map_vector"))
+
+
+def test_every_region_of_a_program_is_tuned(engine, monkeypatch, tmp_path):
+    monkeypatch.setattr(search.VariantSearch, "_plausible", property(lambda self: [self.ranked]))
+    monkeypatch.setattr(search.VariantSearch, "_relatives", lambda _: ())
+    model = model_of("""(float[n, 256] x, bool flag) => (float[n, 256] y) {
+        h = Relu(x)
+        y = If (flag) <then_branch = a () => (t) { t = Softmax(h) }, else_branch = b () => (e) { e = Neg(h) }>
+    }""")
+    network = cldnn.compile(model, engine)
+    network.run({"x": X, "flag": np.array(True)})
+    report = cldnn.tune(network, tmp_path / "t.json")
+    assert {key.split()[0] for key, _ in trials_in(tmp_path / "t.json")} >= {"map", "reduction"}
+    assert [layer.id for layer in report.layers] == [x.id for x in network.program.nodes.values() if x.kernel]
+    assert (report.is_complete, report.failures) == (True, ())

@@ -15,11 +15,13 @@ from cldnn.compiler import pipeline
 from cldnn.compiler.dump import Dump
 from cldnn.kernel_selector import selector
 from cldnn.kernel_selector.cost import cost_model
-from cldnn.kernel_selector.records import Record, Trial, problem_key
+from cldnn.kernel_selector.records import Record, Section, Trial, Tuning, problem_key
 from cldnn.kernel_selector.scopes import narrowest_first, scope_of
+from cldnn.primitives.core.shape_env import ShapeEnv
 from cldnn.storage.tuning_file import TuningFile
 from support import ROOT, assert_close, schedule_of, topology_of
-from support.devices import NVIDIA
+from support.devices import H100, NVIDIA
+from support.named_sizes import symbolic_at_once
 
 X = np.linspace(-3, 3, 1000, dtype=np.float32)[None]
 SOFTMAX = topology_of([p.Softmax("y", "x")], {"x": X})
@@ -165,3 +167,49 @@ def test_version_1_opens_whole_and_survives_additions(path):
     renamed = SAMPLE.read_text().replace(" Tile(", " RegisterTile(")
     assert json.loads(path.read_text())["sections"][:-1] == json.loads(renamed)["sections"]
     assert any(record.winner for record in TuningFile(SAMPLE).read()[0].records.values())
+
+
+def product_of(rows, depth=64):
+    weights = np.linspace(-1, 1, 48 * depth, dtype=np.float32).reshape(48, depth)
+    x = p.InputLayout("x", cldnn.Layout("f32", "bfyx", (rows, depth)))
+    return cldnn.Topology(x, p.Data("w", weights), p.FullyConnected("y", "x", "w")), weights
+
+
+@pytest.mark.parametrize(
+    ("rows", "depth", "has_rival", "is_used"),
+    [(40, 64, True, True), (2, 64, True, False), (40, 32, True, False), (40, 64, False, False)],
+)
+def test_named_sizes_take_the_winner_of_a_near_product(engine, scope, path, rows, depth, has_rival, is_used):
+    if not engine._backend.description.is_cpu:
+        pytest.skip("a GPU takes only winners that are tiles of its own kernel")
+    [(_, ranked)] = schedule_of(cldnn.compile(product_of(rows, depth)[0], engine).program).variants
+    offered = list(selector.variants(ranked.problem, ranked.device))
+    winner = next(variant for variant in offered if variant.candidate.name == "contraction_general")
+    trials = {str(variant): Trial(variant.code, 1e-6) for variant in [winner, ranked][: 1 + has_rival]}
+    TuningFile(path).add(scope, {problem_key(ranked.problem): Record(str(winner), trials)})
+
+    (topology, weights), x = product_of("rows"), X[0, : 7 * 64].reshape(7, 64)
+    network = cldnn.compile(topology, engine, tuning=path)
+    with symbolic_at_once():
+        assert_close(network.run({"x": x})["y"], x.astype(float) @ weights.T)
+    assert (network.program.nodes["y"].kernel == "contraction_general") == is_used
+    assert ("tuned to" in network.program.explain()) == is_used
+
+
+def test_among_a_gpus_tiles_a_winner_takes_only_its_own_rows():
+    device = H100
+    with (env := ShapeEnv({"rows": 2048}, {"rows": 2048})).active():
+        rows, weights = env.symbols["rows"], np.broadcast_to(np.float16(1), (768, 768))
+        x = p.InputLayout("x", cldnn.Layout("f16", "bfyx", (rows, 768)))
+        options = cldnn.BuildOptions()
+        graph = pipeline.checked_graph([x, p.Data("w", weights), p.FullyConnected("y", "x", "w")], options)
+        [(_, ranked)] = pipeline.compile_graph(graph, options, device).variants
+        configs = [alternative.config for alternative in ranked.alternatives]
+        offered = selector.variants(ranked.problem, device)
+        winner = next(v for v in offered if v.candidate == ranked.candidate and v.config not in configs)
+        record = Record(str(winner), {str(winner): Trial("", 1e-6)})
+        tuning = Tuning([Section({}, {"contraction 1x2048x768x768 0": record})], device)
+        [(_, tuned)] = pipeline.compile_graph(graph, options, device, tuning).variants
+    own = sum(alternative.start <= 2048 for alternative in ranked.alternatives) - 1
+    assert len(configs) > 1
+    assert [x.config for x in tuned.alternatives] == [*configs[:own], winner.config, *configs[own + 1 :]]
