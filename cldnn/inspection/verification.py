@@ -1,17 +1,20 @@
 """Compares a compiled network, node by node, with the reference engine."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from cldnn.compiler.graph import Graph
+from cldnn.jit.shape_cache import Loaded
+from cldnn.jit.specialiser import Specialiser
 from cldnn.network import Network
 from cldnn.primitives.core.dtypes import FLOATS, LARGEST_F16, SMALL_INTEGERS, Array, DType
 from cldnn.primitives.core.errors import Error
 from cldnn.primitives.core.layout import Layout
 from cldnn.primitives.core.precision import Precision
 from cldnn.primitives.core.primitive import NodeId
+from cldnn.primitives.core.shape_env import at_sizes, with_sizes
 from cldnn.primitives.core.storing import decoded, stored_as
 from cldnn.runtime.executor import Executor
 
@@ -46,7 +49,8 @@ def verify(network: Network, tolerance: float | None) -> Verdict:
     program = network.program
     if not program._has_kernels:
         raise Error("the reference engine is what others are compared with; choose an OpenCL device")
-    executors, graphs = [loaded.executor for loaded in network._executed], program._stated_graphs()
+    executors = [loaded.executor for loaded in network._executed]
+    graphs = [_stated_graph(program._specialiser, loaded) for loaded in network._executed]
     if tolerance is None:
         has_f16 = any(layout.dtype == DType.f16 for graph in graphs for layout in graph.layouts.values())
         tolerance = TOLERANCES[
@@ -57,30 +61,28 @@ def verify(network: Network, tolerance: float | None) -> Verdict:
         {id: executor.read(id) for id, input in executor.executable.inputs.items() if input.is_read}
         for executor in executors
     ]
-    template, verdict = program._specialiser.template, Verdict([], [])
-    written = {primitive.id for primitive in template.added}
-    for executor, stated, given in zip(executors, graphs, inputs, strict=True):
-        # The ids that are generated for fixed sizes may stand for other values than those for named sizes.
-        is_fixed = not executor.executable.symbols
-        shared = {x.id for x in stated if is_fixed or template.uses(x.id) or x.id in written}
-        own = _verified(executor, stated, given, shared, tolerance)
-        verdict = Verdict(verdict.nodes + own.nodes, verdict.outputs + own.outputs)
-    return verdict
+    verdicts = [_verified(*region, tolerance) for region in zip(executors, graphs, inputs, strict=True)]
+    return Verdict([x for own in verdicts for x in own.nodes], [x for own in verdicts for x in own.outputs])
 
 
-def _verified(
-    executor: Executor, stated: Graph, given: Mapping[NodeId, Array], shared: Set[NodeId], tolerance: float
-) -> Verdict:
-    """`shared` are the ids that mean the same in the executable as in the graph."""
+def _stated_graph(specialiser: Specialiser, loaded: Loaded) -> Graph:
+    """It is imported for the executable's named sizes, since fixed ones could give other nodes and ids."""
+    case, pattern = loaded.case, loaded.compiled.domain.pattern
+    return at_sizes(
+        loaded.sizes, lambda names: specialiser.graph(case._replace(numbers=with_sizes(pattern, names)))
+    )
+
+
+def _verified(executor: Executor, stated: Graph, given: Mapping[NodeId, Array], tolerance: float) -> Verdict:
     for id, array in given.items():
         executor.set_input(id, array)
     executor.execute()
-    outputs = {name: id for name, id in executor.executable.outputs.items() if name in stated.outputs}
+    outputs = executor.executable.outputs
     results = {id: executor.read(id) for id in outputs.values()}
     found = {
         id: decoded(executor.read(id), executor.layout(id))
         for id in executor.node_by_node()
-        if id in shared and stated[id].layout.shape == executor.layout(id).shape
+        if id in stated and stated[id].layout.shape == executor.layout(id).shape
     }
 
     def finding(name: str, id: NodeId, actual: Array, expected: Array, allowed: float) -> Finding:

@@ -18,7 +18,7 @@ from cldnn.kernel_selector.device import EngineType
 from cldnn.options import BuildOptions
 from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.errors import Error
-from cldnn.primitives.core.shape_env import at_zero
+from cldnn.primitives.core.shape_env import at_sizes
 from cldnn.runtime.backend import Backend, DriverError
 from cldnn.storage import cache, mappings
 
@@ -96,9 +96,9 @@ class Specialiser:
         if self._graph_of:
             return self._graph_of(instance)
         outputs = (instance.is_whole and self.options.outputs) or instance.outputs
-        graph = at_zero(
-            instance.zero_sizes,
-            partial(pipeline.checked_graph, instance.primitives, replace(self.options, outputs=outputs)),
+        options, primitives = replace(self.options, outputs=outputs), instance.primitives
+        graph = at_sizes(
+            dict.fromkeys(instance.zero_sizes, 0), lambda _: pipeline.checked_graph(primitives, options)
         )
         return replace(graph, is_region=not instance.is_whole)
 

@@ -121,6 +121,8 @@ class Reduce(Folding):
         return tuple(axis for axis in range(len(self.space)) if axis not in kept)
 
     def compute(self, *inputs: Array) -> Array:
+        if not all(self.space):
+            return np.full(self.shape, identity(self.combine, self.dtype))
         terms = evaluate(self.term, dict(zip(self.inputs, inputs, strict=True)), self.space)
         return np.reshape(FOLDS[self.combine].reduce(terms, self.folded_axes), self.shape)
 

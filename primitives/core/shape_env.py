@@ -1,7 +1,7 @@
 """What one compile knows and assumes of its named sizes."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy
 from itertools import count
@@ -18,6 +18,7 @@ from cldnn.primitives.core.sizes import (
     linear_in,
     substituted,
 )
+from cldnn.primitives.expr.expression import SizeValue, number
 
 T = TypeVar("T")
 _scopes = count(1)
@@ -135,13 +136,12 @@ def with_sizes(value: T, values: Mapping[str, int]) -> T:
     return _mapped(value, values)  # type: ignore[no-any-return]
 
 
-def at_zero(names: Sequence[str], make: Callable[[], T]) -> T:
-    """Makes something with those named sizes, and then sets them to 0, which no layout takes as a number."""
-    if not names:
-        return make()
-    zeros = dict.fromkeys(names, 0)
-    with ShapeEnv(zeros, zeros).active():
-        return with_sizes(make(), zeros)
+def at_sizes(values: Mapping[str, int], make: Callable[[Mapping[str, int]], T]) -> T:
+    """What `make` makes of named sizes, with `values` put in afterwards. Unlike a number, those may be 0."""
+    if not values:
+        return make({})
+    with (env := ShapeEnv(values, values)).active():
+        return with_sizes(make(env.symbols), values)
 
 
 def names_within(value: object) -> frozenset[str]:
@@ -159,6 +159,8 @@ def _mapped(value: Any, values: Mapping[str, int]) -> Any:
     """What holds no size is returned as it is."""
     if isinstance(value, Size):
         return substituted(value, values)
+    if isinstance(value, SizeValue):
+        return number(substituted(value.value, values))
     if isinstance(value, tuple | list):
         items = [_mapped(item, values) for item in value]
         is_changed = any(new is not old for new, old in zip(items, value, strict=True))

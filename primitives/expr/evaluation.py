@@ -70,6 +70,9 @@ def _position(index: Array) -> Array:
 
 
 def _looked_up(array: Array, indices: list[Array], fill: float) -> Array:
+    if not array.size:  # Every index is outside.
+        shape = np.broadcast_shapes(*(index.shape for index in indices))
+        return _looked_up(np.zeros((1,), array.dtype), [np.full(shape, -1)], fill)
     clipped = tuple(index.clip(0, size - 1) for index, size in zip(indices, array.shape, strict=True))
     found = widened(np.asarray(array[clipped], array.dtype))
     if found.dtype.kind == "i":

@@ -1,5 +1,6 @@
 """Convolution, and its gradients for the input and for the weights."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -60,7 +61,8 @@ class Convolving(Primitive):
 
     def by_group(self, images: Array) -> Array:
         """As `(batch, group, feature, position)`."""
-        return images.reshape(len(images), self.groups, images.shape[1] // self.groups, -1)
+        batch, features, *space = images.shape
+        return images.reshape(batch, self.groups, features // self.groups, math.prod(space))
 
 
 @dataclass(frozen=True)
@@ -99,7 +101,7 @@ class Convolution(Convolving, Weighted):
         window = self.window(input.shape, weights.shape)
         batch, filters, depth = len(input), *weights.shape[:2]
         total = sum(
-            weights[spatial(tap)].reshape(self.groups, -1, depth) @ self.by_group(cells)
+            weights[spatial(tap)].reshape(self.groups, filters // self.groups, depth) @ self.by_group(cells)
             for tap, cells in taps(input, window)
         )
         return np.reshape(total, (batch, filters, *(slide.positions for slide in window)))
@@ -158,7 +160,9 @@ class ConvolutionGradInput(Convolving):
         shape, window = self.source(grad.shape, weights.shape)
 
         def share(tap: tuple[int, ...]) -> Array:
-            matrices = weights[spatial(tap)].reshape(self.groups, -1, weights.shape[1])
+            matrices = weights[spatial(tap)].reshape(
+                self.groups, len(weights) // self.groups, shape[1] // self.groups
+            )
             return np.reshape(matrices.mT @ self.by_group(grad), (*shape[:2], *grad.shape[2:]))
 
         return spread(shape, window, share)

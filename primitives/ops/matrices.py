@@ -34,7 +34,7 @@ class FullyConnected(Weighted):
         return output
 
     def compute(self, input: Array, weights: Array, bias: Array | None) -> Array:
-        product: Array = input.reshape(len(input), -1) @ weights.T
+        product: Array = input.reshape(len(input), math.prod(input.shape[1:])) @ weights.T
         return product
 
     def gradient(self, g: Builder, grad: NodeId) -> Gradients:
@@ -88,7 +88,7 @@ class FullyConnectedGradWeights(GradWeights):
         return FullyConnected(self.id, self.input, self.weights, self.bias).infer(input, weights, bias)
 
     def compute(self, input: Array, grad: Array, weights: Array) -> Array:
-        product: Array = grad.T @ input.reshape(len(input), -1)
+        product: Array = grad.T @ input.reshape(len(input), math.prod(input.shape[1:]))
         return product
 
 

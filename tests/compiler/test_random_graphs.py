@@ -142,6 +142,15 @@ def check_named_inference(engine, random):
     reference = cldnn.compile(graph.topology, "reference", outputs=graph.outputs)
     valid = accepted(reference.run, cases)
     assert valid[0] is cases[0]
+    # A kernel that needs a size as a number cannot be made for 0.
+    device = cldnn.compile(graph.topology, engine, outputs=graph.outputs)
+    for inputs in filter(is_empty, valid):
+        try:
+            device.run(inputs)
+        except cldnn.Error as error:
+            if "needs its value at compile time" not in str(error):
+                raise
+            cases = [x for x in cases if x is not inputs]
 
     def compute(engine, **options):
         network, results = cldnn.compile(graph.topology, engine, outputs=graph.outputs, **options), []
