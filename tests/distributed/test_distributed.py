@@ -64,6 +64,12 @@ def test_batch_norm_dropout_overflow_and_refusals():
     succeed(2, "small_cases")
 
 
+def test_ranks_step_on_images_of_unlike_sizes_and_resume_with_the_same_bits(pytestconfig):
+    if not pytestconfig.getoption("thorough"):
+        pytest.skip("it needs --thorough")
+    succeed(2, "images_of_any_size")
+
+
 def test_each_rank_takes_the_device_of_its_local_rank(engine):
     if "Portable Computing Language 3" not in engine.driver:
         pytest.skip("only PoCL offers a second device on request")

@@ -166,6 +166,40 @@ def small_cases(comm):
         case(comm)
 
 
+def images_of_any_size(comm):
+    """Each pixel has a label, so a rank's share of the loss is its share of the pixels."""
+    topology = cldnn.Topology(
+        p.InputLayout("x", cldnn.Layout("f32", "bfyx", ("batch", 2, "height", "width"))),
+        p.MutableData("filters", normal(np.random.default_rng(0), 3, 2, 1, 1)),
+        p.Convolution("logits", "x", "filters"),
+    )
+
+    def part(number, rank):
+        rng = np.random.default_rng([number, rank])
+        batch, *space = rng.integers(1, 7, 3)
+        return normal(rng, batch, 2, *space), rng.integers(0, 3, (batch, *space))
+
+    def steps(trainer, numbers):
+        parts = (part(number, comm.rank) for number in numbers)
+        return [float(trainer.step({"x": images}, labels)) for images, labels in parts]
+
+    trainer, resumed, alone = (
+        trainer_of(topology, c, None if c else "reference") for c in (comm, comm, None)
+    )
+    losses = steps(trainer, range(2))
+    trainer.save("checkpoint")
+    losses += steps(trainer, range(2, 5))
+    resumed.load("checkpoint")
+    assert steps(resumed, range(2, 5)) == losses[2:]
+    assert resumed.program.explain() == trainer.program.explain()
+    assert resumed.read("filters").tobytes() == trainer.read("filters").tobytes()
+    for number, loss in enumerate(losses):
+        parts = [part(number, rank) for rank in range(comm.size)]
+        pixels = np.concatenate([images.transpose(0, 2, 3, 1).reshape(-1, 2, 1, 1) for images, _ in parts])
+        labels = np.concatenate([labels.reshape(-1, 1, 1) for _, labels in parts])
+        assert loss == pytest.approx(float(alone.step({"x": pixels}, labels)), rel=1e-5)
+
+
 def two_devices(comm):
     engine = cldnn.Engine("cpu")
     cldnn.Trainer(engine, model(), cldnn.CrossEntropy("logits"), cldnn.SGD(), comm=comm)
