@@ -40,6 +40,12 @@ def each_engine(request, engine):
 
 
 @pytest.fixture
+def only_thorough(pytestconfig):
+    if not pytestconfig.getoption("thorough"):
+        pytest.skip("it needs --thorough")
+
+
+@pytest.fixture
 def rng():
     return np.random.default_rng(0)
 

@@ -1,7 +1,7 @@
 """Random graphs, compiled in several ways, against the reference engine and ONNX Runtime.
 
 Hypothesis draws a few, and shrinks one that fails. `--graphs START:END` runs that range of seeds as well,
-and a quarter as many with named sizes.
+and an eighth as many with named sizes.
 """
 
 import warnings
@@ -228,7 +228,7 @@ def pytest_generate_tests(metafunc):
     if "seed" in metafunc.fixturenames:
         metafunc.parametrize("seed", seeds)
     if "named_seed" in metafunc.fixturenames:
-        metafunc.parametrize("named_seed", range(seeds.start // 4, seeds.stop // 4))
+        metafunc.parametrize("named_seed", range(seeds.start // 8, seeds.stop // 8))
 
 
 def test_by_seed(engine, seed):

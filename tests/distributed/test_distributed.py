@@ -64,9 +64,8 @@ def test_batch_norm_dropout_overflow_and_refusals():
     succeed(2, "small_cases")
 
 
-def test_ranks_step_on_images_of_unlike_sizes_and_resume_with_the_same_bits(pytestconfig):
-    if not pytestconfig.getoption("thorough"):
-        pytest.skip("it needs --thorough")
+@pytest.mark.usefixtures("only_thorough")
+def test_ranks_step_on_images_of_unlike_sizes_and_resume_with_the_same_bits():
     succeed(2, "images_of_any_size")
 
 

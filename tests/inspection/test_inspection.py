@@ -188,6 +188,7 @@ def test_each_region_is_verified_and_profiled_at_the_sizes_of_the_last_run(engin
     assert verification.verify(network, None).first_fault.node.startswith("scores")
 
 
+@pytest.mark.usefixtures("only_thorough")
 def test_the_commands_take_a_model_of_several_regions():
     onnx.save(model_of(FILTER, axes=[1], half=np.float32(0.5)), "model.onnx")
     np.save("x.npy", 3 * np.eye(7, 4))

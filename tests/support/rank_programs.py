@@ -183,9 +183,8 @@ def images_of_any_size(comm):
         parts = (part(number, comm.rank) for number in numbers)
         return [float(trainer.step({"x": images}, labels)) for images, labels in parts]
 
-    trainer, resumed, alone = (
-        trainer_of(topology, c, None if c else "reference") for c in (comm, comm, None)
-    )
+    trainer, resumed = trainer_of(topology, comm), trainer_of(topology, comm)
+    alone = trainer_of(topology, device="reference")
     losses = steps(trainer, range(2))
     trainer.save("checkpoint")
     losses += steps(trainer, range(2, 5))

@@ -119,9 +119,8 @@ def sentences(rng, batch, length):
     return {"ids": rng.integers(50, size=(batch, length)), "keep": keep}, rng.integers(5, size=keep.shape)
 
 
-def test_an_exported_encoder_follows_pytorch_on_any_batch_and_length(pytestconfig, engine, rng):
-    if not pytestconfig.getoption("thorough"):
-        pytest.skip("it needs --thorough")
+@pytest.mark.usefixtures("only_thorough")
+def test_an_exported_encoder_follows_pytorch_on_any_batch_and_length(engine, rng):
     torch.manual_seed(0)
     module, file, names = Tagger(), io.BytesIO(), ["ids", "keep"]
     with warnings.catch_warnings(action="ignore"):

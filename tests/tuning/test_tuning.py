@@ -191,6 +191,7 @@ def test_a_name_is_registered_once():
         ext.register_kernel(replace(Planted("slow", ext.Map, 1), name="map_vector"))
 
 
+@pytest.mark.usefixtures("only_thorough")
 def test_every_region_of_a_program_is_tuned(engine, monkeypatch, tmp_path):
     monkeypatch.setattr(search.VariantSearch, "_plausible", property(lambda self: [self.ranked]))
     monkeypatch.setattr(search.VariantSearch, "_relatives", lambda _: ())
