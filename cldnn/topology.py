@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Self, TypeAlias
 
 from cldnn.frontend.hand_built import HandBuilt
 from cldnn.frontend.template import Instance, Template, still_dynamic
+from cldnn.frontend.trial_sizes import trial_shapes
 from cldnn.primitives.core.errors import Error, node_error
 from cldnn.primitives.core.primitive import NodeId, Primitive
 
@@ -89,10 +90,27 @@ def topology_of(model: "Topology | ModelSource", shapes: Shapes | None) -> Topol
 
 
 def validate(topology: Topology) -> list[Error]:
-    """Every problem that building would find on any device. It needs no device and allocates nothing."""
+    """Every problem that building would find on any device. It needs no device and allocates nothing.
+
+    Named sizes are tried at a few values. It is enough that one of those fits.
+    """
     from cldnn.compiler.validation import find_errors
 
-    return find_errors(list(checked_topology(topology)))
+    template = checked_topology(topology)._template()
+    if template.fixed_shapes is not None or any(input.shape is None for input in template.inputs.values()):
+        return find_errors(list(topology))
+    found = []
+    for shapes in trial_shapes(template.inputs):
+        try:
+            instance = template.instance(shapes)
+        except Error as error:
+            errors = [error]
+        else:
+            errors = find_errors(instance.static("validate").primitives)
+        if not errors:
+            return []
+        found.append([Error(f"{error} (tried with the inputs {shapes})") for error in errors])
+    return min(found, key=len)
 
 
 def checked_topology(topology: Topology) -> Topology:

@@ -64,6 +64,11 @@ def test_batch_norm_dropout_overflow_and_refusals():
     succeed(2, "small_cases")
 
 
+@pytest.mark.usefixtures("only_thorough")
+def test_ranks_step_on_images_of_unlike_sizes_and_resume_with_the_same_bits():
+    succeed(2, "images_of_any_size")
+
+
 def test_each_rank_takes_the_device_of_its_local_rank(engine):
     if "Portable Computing Language 3" not in engine.driver:
         pytest.skip("only PoCL offers a second device on request")
