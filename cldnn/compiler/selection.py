@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from cldnn.compiler.graph import Graph
 from cldnn.compiler.lowering import LoweredNode, in_place, lower
+from cldnn.compiler.size_classes import guard_size_class
 from cldnn.kernel_selector import selector
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.kernel_selector.dispatch import with_alternatives
@@ -48,7 +49,17 @@ def choose_kernels(
     for id in kernels.keys() - running:
         raise no_such("node that runs a kernel named", id, sorted(running))
     forced = forced_kernels(graph, kernels)
-    choices = {}
+    span, choices = guard_size_class(graph, device), {}
+
+    def variant_for(problem: Problem, kernel: str, is_forced: bool) -> tuple[Variant, bool]:
+        """And whether it comes from the tuning file."""
+        records = None if is_forced else tuning
+        if records and (winner := records.variant(problem, device)):
+            return winner, True
+        ranked = with_alternatives(selector.best_variant(problem, kernel, device), span, is_forced)
+        borrowed = records.borrowed(ranked) if records else None
+        return borrowed or ranked, borrowed is not None
+
     # Users can overwrite these, so an output must not be a view of one. Nothing views what is updated.
     exposed = {node.id for node in graph if node.is_source}
     spare: set[NodeId] = set()  # Buffers that one node reads, and nothing else sees.
@@ -71,20 +82,9 @@ def choose_kernels(
             named = ", fused with ".join(map(repr, node.members[:2]))
             raise node_error(node.id, f"the kernel {kernel!r} does not apply to {named}: {reason}; {fix}")
         problems = lowered.problems if kernel else ()
-        chosen = [_variant(p, str(kernel), device, None if node.id in forced else tuning) for p in problems]
+        chosen = [variant_for(problem, str(kernel), node.id in forced) for problem in problems]
         variants, is_tuned = tuple(variant for variant, _ in chosen), any(tuned for _, tuned in chosen)
         choices[node.id] = KernelChoice(lowered, ranking, variants, is_tuned)
         if graph.is_private(node.id) and (kernel is not None or lowered.copied in spare):
             spare.add(node.id)
     return choices
-
-
-def _variant(
-    problem: Problem, kernel: str, device: DeviceDescription, tuning: Tuning | None
-) -> tuple[Variant, bool]:
-    """And whether it comes from the tuning file."""
-    if tuning and (winner := tuning.variant(problem, device)):
-        return winner, True
-    ranked = with_alternatives(selector.best_variant(problem, kernel, device))
-    borrowed = tuning.borrowed(ranked) if tuning else None
-    return borrowed or ranked, borrowed is not None

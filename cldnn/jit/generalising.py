@@ -66,7 +66,7 @@ class History:
 
 
 def _typical(number: int, highest: int, device: DeviceDescription) -> int:
-    """A CPU has one executable for all sizes. A GPU has one for each class: see `size_classes.py`."""
+    """A CPU has one executable for all sizes, and a GPU one for each class of `compiler/size_classes.py`."""
     if not device.is_cpu:
         return max(number, 1)
     # Rounded, so that other processes find the executable in the cache.

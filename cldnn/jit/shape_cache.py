@@ -94,6 +94,7 @@ class _Family:
     history: History = field(default_factory=History)
     fixed: OrderedDict[tuple[int, ...], _Recipe] = field(default_factory=OrderedDict)
     symbolic: list[_Recipe] = field(default_factory=list)
+    last: tuple[tuple[int, ...], _Recipe, Sequence[int]] | None = None
 
 
 @dataclass
@@ -157,8 +158,11 @@ def _serving(family: _Family, numbers: tuple[int, ...]) -> tuple[_Recipe | None,
     if recipe := family.fixed.get(numbers):
         family.fixed.move_to_end(numbers)
         return recipe, ()
+    if family.last and family.last[0] == numbers:
+        return family.last[1:]
     for recipe in family.symbolic:
         if (values := recipe.domain.values_for(numbers)) is not None:
+            family.last = numbers, recipe, values
             return recipe, values
     return None, ()
 

@@ -110,7 +110,7 @@ class Specialiser:
             return replace(self._stated(case, instance)(), domain=Domain(case.numbers))
         from cldnn.jit.symbolic import SymbolicCompile
 
-        return SymbolicCompile(case, symbols, self._stated, self.backend.description).result()
+        return SymbolicCompile(case, symbols, self._stated).result()
 
     def _stated(self, case: Case, instance: Instance | None = None) -> Callable[[], Compiled[Any]]:
         """Imports and validates. Returns the rest of the compile."""

@@ -7,8 +7,6 @@ from typing import Any, TypeAlias
 from cldnn.jit.case import Case
 from cldnn.jit.compiled import Compiled, Domain
 from cldnn.jit.generalising import Symbols
-from cldnn.jit.size_classes import guard_size_class
-from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.primitives.core.errors import Error
 from cldnn.primitives.core.shape_env import ShapeEnv
 
@@ -23,8 +21,7 @@ Stated: TypeAlias = Callable[[Case], Callable[[], Compiled[Any]]]
 
 
 class SymbolicCompile:
-    def __init__(self, case: Case, symbols: Symbols, stated: Stated, device: DeviceDescription) -> None:
-        self._device = device
+    def __init__(self, case: Case, symbols: Symbols, stated: Stated) -> None:
         self._case, self._names, self._stated = case, symbols.names, stated
         self._positions = {name: symbols.names.index(name) for name, _ in symbols.typical}
         self._actual = {name: case.numbers[position] for name, position in self._positions.items()}
@@ -59,7 +56,6 @@ class SymbolicCompile:
             return None
         guesses, self._guesses = self._guesses, _MOST_GUESSES  # Only validation insists on equal sizes.
         compiled, self._guesses = finish(), guesses
-        guard_size_class(compiled.nodes, self._device)
         return replace(
             compiled,
             executable=compiled.executable and replace(compiled.executable, symbols=tuple(self._positions)),

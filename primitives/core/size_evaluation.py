@@ -7,6 +7,9 @@ from cldnn.primitives.core.sizes import OPERATIONS, Atom, Size
 
 Evaluator: TypeAlias = Callable[[Sequence[int]], tuple[int, ...]]
 
+_CHOICES = {"min": "{0} if {0} < {1} else {1}", "max": "{0} if {0} > {1} else {1}"}
+"""Several times as fast as the calls."""
+
 
 def evaluator(names: Sequence[str], sizes: Iterable[int]) -> Evaluator:
     """A function from the values of `names` to those of `sizes`.
@@ -28,12 +31,15 @@ def evaluator(names: Sequence[str], sizes: Iterable[int]) -> Evaluator:
             return variables[part]
         if isinstance(part, Size):
             terms = ([*map(text_of, atoms), *[f"{c:d}"] * (c != 1 or not atoms)] for atoms, c in part.terms)
-            return assigned(part, " + ".join(map(" * ".join, terms)))
+            text = " + ".join(map(" * ".join, terms))
+            return text if text.isidentifier() else assigned(part, text)
         if not part.arguments:
             return assigned(part, f"values[{positions[part.name]}]")
         arguments = [*map(text_of, part.arguments)]
         if part.name == "floor_div" and not isinstance(part.arguments[1], Size):
             return assigned(part, " // ".join(arguments))
+        if part.name in _CHOICES and len(arguments) == 2:
+            return assigned(part, _CHOICES[part.name].format(*arguments))
         return assigned(part, f"f{operations.index(part.name)}({', '.join(arguments)})")
 
     result = "".join(f"{text_of(size)}, " for size in sizes)
