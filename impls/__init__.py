@@ -3,7 +3,7 @@
 To implement a primitive, write a function that yields its problems, and mark it with `@implements`.
 """
 
-from cldnn.impls import attention, contractions, handwritten, maps, reductions, sorting, windows
+from cldnn.impls import attention, contractions, handwritten, loops, maps, reductions, sorting, windows
 from cldnn.impls.registry import IMPLEMENTATIONS, Key, is_implemented, look_up
 from cldnn.impls.site import Site
 
@@ -17,6 +17,7 @@ __all__ = [
     "handwritten",
     "is_implemented",
     "look_up",
+    "loops",
     "maps",
     "reductions",
     "sorting",

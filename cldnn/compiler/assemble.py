@@ -50,6 +50,7 @@ def executable_of(schedule: Schedule, packed: Mapping[str, Array] | None = None)
         executable,
         overflow_flags=OverflowFlags(numbers[flags.storage], dict(flags.slots)) if flags else None,
         wants_chains=schedule.wants_chains,
+        loops=schedule.loops,
     )
 
 

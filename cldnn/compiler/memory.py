@@ -10,6 +10,7 @@ from operator import or_
 
 from cldnn.primitives.core.primitive import NodeId
 from cldnn.primitives.core.sizes import maximum, typical
+from cldnn.runtime.executable import Repeat
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,6 +19,14 @@ class Temporary:
 
     node: NodeId
     nbytes: int
+
+
+def kept_through(loops: Sequence[Repeat], steps: list[list[Temporary]]) -> list[list[Temporary]]:
+    """The tensors that each step uses. What a loop takes from earlier steps has to last until its end."""
+    for loop in loops:
+        earlier = {tensor for step in steps[: loop.start] for tensor in step}
+        steps[loop.stop - 1] += [x for step in steps[loop.start : loop.stop] for x in step if x in earlier]
+    return steps
 
 
 def share_buffers(

@@ -17,6 +17,7 @@ from cldnn.compiler.passes.dead_nodes import remove_dead_nodes
 from cldnn.compiler.passes.feature_scales import lower_feature_scales
 from cldnn.compiler.passes.fusion import fuse_epilogues
 from cldnn.compiler.passes.integer_products import lower_products
+from cldnn.compiler.passes.loops import open_loops, order_loops
 from cldnn.compiler.passes.moves import merge_moves
 from cldnn.compiler.passes.outputs import copy_source_outputs
 from cldnn.compiler.passes.pairing import pair_layers
@@ -42,7 +43,7 @@ _SLOW_HOST = 1.5
 
 def checked_graph(primitives: Sequence[Primitive], options: BuildOptions) -> Graph:
     """The graph as the user wrote it, less its dead nodes. The reference engine runs this one."""
-    return trimmed(validation.build_graph(primitives, options.outputs))
+    return trimmed(validation.build_graph(primitives, options.outputs, unrolls=False))
 
 
 def trimmed(graph: Graph) -> Graph:
@@ -61,11 +62,12 @@ def compile_graph(
 
 def simplified(graph: Graph, options: BuildOptions, device: DeviceDescription, dump: Dump) -> Graph:
     """The part of compiling that comes before formats and kernels."""
+    graph = open_loops(graph.forked())
     # Before fusion, so that whether a topology builds does not depend on what happens to fuse.
     raise_all(list(validation.missing_implementations(graph.nodes, device.engine)))
     dump.graph("validate", graph)
     graph, optimize = (
-        replace(graph.forked(), precision=Precision(options.precision), engine=device.engine),
+        replace(graph, precision=Precision(options.precision), engine=device.engine),
         options.optimize,
     )
     for step, is_wanted in (
@@ -113,6 +115,7 @@ def scheduled(
     graph = formats.insert_reorders(graph)
     if options.optimize and device.is_cpu:
         graph = pair_layers(graph, device, kernels)
+    graph = order_loops(graph)
 
     return schedule_of(graph, selection.choose_kernels(graph, device, kernels, tuning), options, device)
 
@@ -135,7 +138,7 @@ def _wants_chains(schedule: Schedule, options: BuildOptions, device: DeviceDescr
         bool(device.tensor_cores)
         and not any(variant.device.avoids_ptx for _, variant in schedule.variants)
         and options.optimize
-        and not (options.profiling or schedule.graph.is_region or schedule.is_symbolic)
+        and not (options.profiling or schedule.graph.is_region or schedule.is_symbolic or schedule.loops)
         and launches in _CHAINED_LAUNCHES
         and schedule.estimate < _SLOW_HOST * device.launch_seconds * launches
     )

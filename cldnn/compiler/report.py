@@ -21,6 +21,8 @@ class Details:
     """Of the problem as it is stated, whatever arithmetic the kernel saves or wastes."""
     nbytes: Dim = 0
     """If each tensor were moved once."""
+    runs: Dim = 1
+    """How often loops repeat it."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,8 @@ def explain(node: CompiledNode) -> str:
     if details.launches:
         launches = "one launch" if details.launches == 1 else f"{details.launches} launches"
         place = "" if details.overwritten is None else f", in place of {details.overwritten!r}"
-        lines.append(f"  runs as  {launches}{place}")
+        steps = "" if details.runs == 1 else f" in each of {details.runs} steps"
+        lines.append(f"  runs as  {launches}{steps}{place}")
         lines.append(f"  {'tuned to' if details.is_tuned else 'with':8} {details.parameters}")
     for name, seconds in sorted(details.seconds.items(), key=lambda item: item[0] != node.kernel):
         lines.append(

@@ -1,11 +1,15 @@
 """Turns chosen kernels into a list of launches, and assigns storage to each of their arguments."""
 
-from collections.abc import Mapping
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeAlias
 
 from cldnn.compiler.graph import Graph, Node
-from cldnn.compiler.memory import Temporary, share_buffers
+from cldnn.compiler.memory import Temporary, kept_through, share_buffers
+from cldnn.compiler.passes.loops import nests_of
 from cldnn.compiler.selection import KernelChoice
 from cldnn.kernel_selector.ir.elements import OVERFLOW_FLAGS, OVERFLOW_SLOT, Tensor
 from cldnn.kernel_selector.ir.indexing import ceil_div
@@ -13,9 +17,10 @@ from cldnn.kernel_selector.ir.problems import Map
 from cldnn.kernel_selector.plan import Launch
 from cldnn.kernel_selector.variant import Variant
 from cldnn.primitives.core.layout import Layout
+from cldnn.primitives.core.loop_parts import Repetition
 from cldnn.primitives.core.primitive import NodeId
-from cldnn.primitives.core.sizes import always_at_most
-from cldnn.runtime.executable import Scalar, Sizes
+from cldnn.primitives.core.sizes import always_at_most, typical
+from cldnn.runtime.executable import Repeat, Scalar, Sizes
 
 
 @dataclass(frozen=True)
@@ -71,6 +76,12 @@ class Schedule:
     overflow_flags: FlagStorage | None
     wants_chains: bool = False
     """Whether neighbouring steps are to share a launch."""
+    loops: tuple[Repeat, ...] = ()
+
+    @cached_property
+    def runs(self) -> dict[NodeId, int]:
+        """How often each node runs."""
+        return {id: math.prod(loop.steps for loop in nest) for id, nest in nests_of(self.graph).items()}
 
     @property
     def persistents(self) -> list[Persistent]:
@@ -88,7 +99,7 @@ class Schedule:
 
     @property
     def estimate(self) -> float:
-        return sum(variant.estimate for _, variant in self.variants)
+        return sum(variant.estimate * typical(self.runs[id]) for id, variant in self.variants)
 
     @property
     def nbytes(self) -> int:
@@ -116,16 +127,25 @@ def make_schedule(graph: Graph, choices: Mapping[NodeId, KernelChoice]) -> Sched
     def temporaries(places: tuple[Storage, ...] | list[Storage]) -> list[Temporary]:
         return [place for place in places if isinstance(place, Temporary) and place is not carried]
 
+    loops = _loops(graph, steps)
     carried = storage[flags.carrier] if flags and flags.carrier else None
     lasting = [storage[id] for id in graph.inputs if id in graph] + ([flags.storage] if flags else [])
     buffers, sizes = share_buffers(
-        [temporaries(step.arguments) for step in steps],
+        kept_through(loops, [temporaries(step.arguments) for step in steps]),
         inputs=temporaries(lasting),
         outputs=temporaries([storage[id] for id in graph.outputs.values()]),
     )
     if flags and isinstance(carried, Temporary):
         buffers[carried] = buffers[flags.storage]
-    return Schedule(graph, choices, tuple(steps), storage, buffers, sizes, flags)
+    return Schedule(graph, choices, tuple(steps), storage, buffers, sizes, flags, loops=loops)
+
+
+def _loops(graph: Graph, steps: Sequence[ScheduledLaunch]) -> tuple[Repeat, ...]:
+    nests, spans = nests_of(graph), defaultdict[Repetition, list[int]](list)
+    for number, step in enumerate(steps):
+        for loop in nests[step.node]:
+            spans[loop].append(number)
+    return tuple(Repeat(own[0], own[-1] + 1, loop.steps) for loop, own in spans.items())
 
 
 def _overflow_flags(graph: Graph, choices: Mapping[NodeId, KernelChoice]) -> FlagStorage | None:

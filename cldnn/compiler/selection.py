@@ -5,11 +5,13 @@ from dataclasses import dataclass
 
 from cldnn.compiler.graph import Graph
 from cldnn.compiler.lowering import LoweredNode, in_place, lower
+from cldnn.compiler.passes import loops
 from cldnn.kernel_selector import selector
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.kernel_selector.records import Tuning
 from cldnn.kernel_selector.variant import Variant
 from cldnn.primitives.core.errors import no_such, node_error
+from cldnn.primitives.core.loop_parts import Carried
 from cldnn.primitives.core.primitive import NodeId
 
 
@@ -50,15 +52,22 @@ def choose_kernels(
     # Users can overwrite these, so an output must not be a view of one. Nothing views what is updated.
     exposed = {node.id for node in graph if node.is_source}
     spare: set[NodeId] = set()  # Buffers that one node reads, and nothing else sees.
+    nests, carried_on = loops.nests_of(graph), loops.carried_on(graph)
+    carried: set[NodeId] = set()  # What a loop overwrites at the end of a step, and the views of that.
     for node in graph:
         if node.is_source:
             continue
         lowered = lower(node, graph)
         could_change = lowered.copied in (exposed if node.id in graph.output_nodes else graph.updated)
-        if lowered.copied and not could_change:
+        if isinstance(node.primitive, Carried):
+            carried.add(node.id)
+        needs_own = node.id in carried or (node.id in carried_on and lowered.copied in carried)
+        if lowered.copied and not (could_change or needs_own):
             ranking = selector.Ranking({}, {})
             if lowered.copied in exposed:
                 exposed.add(node.id)
+            if lowered.copied in carried:
+                carried.add(node.id)
         else:
             lowered = in_place(node, graph, lowered, spare)
             ranking = selector.rank(lowered.problems, device)
@@ -75,6 +84,9 @@ def choose_kernels(
             for variant, problem in zip(tuned, problems, strict=True)
         )
         choices[node.id] = KernelChoice(lowered, ranking, variants, any(tuned))
-        if graph.is_private(node.id) and (kernel is not None or lowered.copied in spare):
+        is_read_once = graph.is_private(node.id) and all(
+            nests[reader] == nests[node.id] for reader in graph.dag.succ[node.id]
+        )
+        if is_read_once and (kernel is not None or lowered.copied in spare):
             spare.add(node.id)
     return choices

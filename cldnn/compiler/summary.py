@@ -18,13 +18,14 @@ def summarise(graph: Graph, schedule: Schedule | None = None) -> tuple[CompiledN
 
     def compiled(node: Node) -> CompiledNode:
         choice = choices.get(node.id)
-        details = _details(node, choice, launches[node.id]) if choice else Details(node.primitive.kind)
+        runs = schedule.runs[node.id] if schedule else 1
+        details = _details(node, choice, launches[node.id], runs) if choice else Details(node.primitive.kind)
         return CompiledNode(node.id, node.layout, choice.kernel if choice else None, node.members, details)
 
     return tuple(compiled(node) for node in graph if not node.is_source or node.id in graph.inputs)
 
 
-def _details(node: Node, choice: KernelChoice, launches: int) -> Details:
+def _details(node: Node, choice: KernelChoice, launches: int, runs: int) -> Details:
     problems = choice.lowered.problems
     return Details(
         kind=node.primitive.kind,
@@ -34,8 +35,9 @@ def _details(node: Node, choice: KernelChoice, launches: int) -> Details:
         overwritten=choice.lowered.overwritten,
         is_tuned=choice.is_tuned,
         parameters="; ".join(dict.fromkeys(str(variant.config) for variant in choice.variants)),
-        operations=sum(map(operations, problems)),
-        nbytes=_traffic(problems),
+        runs=runs,
+        operations=runs * sum(map(operations, problems)),
+        nbytes=runs * _traffic(problems),
     )
 
 

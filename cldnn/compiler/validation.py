@@ -6,9 +6,11 @@ import networkx as nx
 
 from cldnn import impls
 from cldnn.compiler.graph import Graph, Node
+from cldnn.compiler.passes.loops import open_loops
 from cldnn.compiler.passes.updates import order_updates, update_errors
 from cldnn.compiler.passes.variables import lay_out_variables
 from cldnn.kernel_selector.device import EngineType
+from cldnn.primitives.composites.loops import LoopResult
 from cldnn.primitives.core.arrays import Interval, check_indices
 from cldnn.primitives.core.builder import Builder
 from cldnn.primitives.core.errors import CombinedError, Error, blaming, no_such, node_error, raise_all
@@ -18,8 +20,12 @@ from cldnn.primitives.core.sizes import maximum, minimum
 from cldnn.primitives.core.sources import InputLayout
 
 
-def build_graph(primitives: Sequence[Primitive], outputs: Sequence[str] | None) -> Graph:
-    return graph_of(expanded(primitives), default_outputs(primitives) if outputs is None else outputs)
+def build_graph(
+    primitives: Sequence[Primitive], outputs: Sequence[str] | None, unrolls: bool = True
+) -> Graph:
+    return graph_of(
+        expanded(primitives, unrolls), default_outputs(primitives) if outputs is None else outputs
+    )
 
 
 def default_outputs(primitives: Sequence[Primitive]) -> list[NodeId]:
@@ -37,10 +43,10 @@ def inferred(primitives: Sequence[Primitive]) -> dict[NodeId, Node]:
     return nodes
 
 
-def expanded(primitives: Sequence[Primitive]) -> Builder:
-    """The primitives in order, each replaced by what it stands for."""
+def expanded(primitives: Sequence[Primitive], unrolls: bool = True) -> Builder:
+    """The primitives in order, each replaced by what it stands for. Training and quantising unroll loops."""
     nodes = inferred(primitives)
-    builder = Builder(reserved=nodes)
+    builder = Builder(reserved=nodes, unrolls=unrolls)
     for id, node in nodes.items():
         builder.scope = id
         with blaming(id):
@@ -61,7 +67,7 @@ def find_errors(primitives: Sequence[Primitive]) -> list[Error]:
     nodes, errors = _infer(primitives)
     if not errors:
         try:
-            nodes = dict(build_graph(primitives, None).nodes)
+            nodes = dict(open_loops(build_graph(primitives, None, unrolls=False)).nodes)
         except CombinedError as found:
             errors = found.errors
         except Error as error:
@@ -72,7 +78,7 @@ def find_errors(primitives: Sequence[Primitive]) -> list[Error]:
 def missing_implementations(nodes: Mapping[NodeId, Node], engine: EngineType) -> Iterator[Error]:
     layouts = {id: node.layout for id, node in nodes.items()}
     for node in nodes.values():
-        if not (node.is_source or node.primitive.is_composite):
+        if not (node.is_source or node.primitive.is_composite or isinstance(node.primitive, LoopResult)):
             try:
                 impls.look_up(node.primitive, node.first_input(layouts), engine)
             except Error as error:

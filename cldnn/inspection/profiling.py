@@ -64,7 +64,7 @@ def profile(network: Network, runs: int) -> Profile:
     events = [
         {"name": step.node, "cat": program.nodes[step.node].kernel, "ph": "X", "pid": 1, "tid": 1}
         | {"ts": start * 1e6, "dur": (end - start) * 1e6}
-        for step, (start, end) in zip(executor.executable.steps, executor.spans(), strict=True)
+        for step, (start, end) in zip(executor.launched, executor.spans(), strict=True)
     ]
     kernels = [_rates(program.nodes[id], float(np.median(own))) for id, own in samples.items()]
     return Profile(kernels, {"traceEvents": events, "displayTimeUnit": "ms"})

@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import islice
 from typing import Any
 
@@ -13,6 +14,7 @@ from cldnn.compiler.passes.constant_folding import ConstantFolder
 from cldnn.onnx.functions import Functions
 from cldnn.onnx.value import Double, Unlisted, Value, empty
 from cldnn.primitives import Data, Dropout, Reshape
+from cldnn.primitives.composites.loops import LoopResult
 from cldnn.primitives.core.builder import Builder
 from cldnn.primitives.core.dtypes import Array, DType, dtype_of
 from cldnn.primitives.core.errors import Error
@@ -147,6 +149,31 @@ class Context:
         self.pinned_values[key] = value = self._given(key) or value
         return value
 
+    @contextmanager
+    def trial(self) -> Iterator[None]:
+        """For importing a loop's body, which leaves the builder again. It takes and leaves no pinned value."""
+        self._classify()
+        saved = (
+            self._given,
+            self._keys,
+            self.pinned_values,
+            self._classified,
+            self.builder.scope,
+            self.outputs,
+        )
+        self._given, self._keys, self.pinned_values = lambda _: None, Counter(), {}
+        try:
+            yield
+        finally:
+            (
+                self._given,
+                self._keys,
+                self.pinned_values,
+                self._classified,
+                self.builder.scope,
+                self.outputs,
+            ) = saved
+
     def simplified(self, value: Value) -> Value:
         """What follows from the sizes is worked out at once: much of it turns out not to depend on them."""
         self._classify()
@@ -235,7 +262,7 @@ class Context:
         # Taken from the end, so that the earlier ones are not walked again.
         newest = list(islice(reversed(primitives.values()), len(primitives) - self._classified))
         for primitive in reversed(newest):
-            varies = isinstance(primitive, Source | Dropout) and not isinstance(primitive, Data)
+            varies = isinstance(primitive, Source | Dropout | LoopResult) and not isinstance(primitive, Data)
             if not varies and self._constants.issuperset(primitive.dependencies):
                 self._constants.add(primitive.id)
                 if not self._sized.isdisjoint(primitive.dependencies):

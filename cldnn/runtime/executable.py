@@ -73,6 +73,15 @@ class Step(Generic[K]):
 
 
 @dataclass(frozen=True)
+class Repeat:
+    """A loop: the steps from `start` up to `stop` run `count` times."""
+
+    start: int
+    stop: int
+    count: Dim
+
+
+@dataclass(frozen=True)
 class OverflowFlags:
     """An i32 for each node that narrows values. They end their buffer, which an output may begin."""
 
@@ -97,3 +106,5 @@ class Executable(Generic[K]):
     """Whether neighbouring steps are to share a launch."""
     symbols: tuple[str, ...] = ()
     """The named sizes that its layouts, buffers and steps may depend on."""
+    loops: tuple[Repeat, ...] = ()
+    """In the order in which they begin, an outer one before those in it."""

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import compress, groupby
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -25,10 +25,13 @@ from cldnn.runtime.backend import (
     Pending,
     Words,
 )
-from cldnn.runtime.executable import Executable, Input, OverflowFlags, Scalar, Sizes, Step, Tensor
+from cldnn.runtime.executable import Executable, Input, OverflowFlags, Repeat, Scalar, Sizes, Step, Tensor
 from cldnn.runtime.forks import refuse_forked
 from cldnn.runtime.memory import DeviceTensor, Memory, capacity_for
+from cldnn.runtime.repeats import in_run_order, launch_all
 from cldnn.runtime.size_table import SizeTable
+
+T = TypeVar("T")
 
 _SPARE_MEMORIES = 2
 """For each output. A loop that feeds one back in takes turns between two."""
@@ -161,7 +164,10 @@ class Executor:
         if self._launches is None:
             self._launches = list(compress(self._kernels, self._is_active))
         self._is_idle, self._has_unseen_flags = False, True
-        self._events = self._queue.launch(self._launches * repeats)
+        if self.executable.loops:
+            self._events = [event for _ in range(repeats) for event in self._launch(slice(None))]
+        else:
+            self._events = self._queue.launch(self._launches * repeats)
 
     def execute_into(self, targets: Mapping[str, Array]) -> dict[str, Pending]:
         """A run that copies outputs, each as early as it can, into arrays that lie in their formats."""
@@ -174,8 +180,11 @@ class Executor:
         return downloads
 
     def node_by_node(self) -> Iterator[str]:
-        """A run that pauses after each node, while its output can still be fetched."""
-        for id, own in groupby(enumerate(self.executable.steps), key=lambda pair: pair[1].node):
+        """A run that pauses after each node, while its output can still be fetched. A loop counts as one."""
+        nodes = [step.node for step in self.executable.steps]
+        for loop in reversed(self.executable.loops):
+            nodes[loop.start : loop.stop] = [nodes[loop.stop - 1]] * (loop.stop - loop.start)
+        for id, own in groupby(enumerate(nodes), key=lambda pair: pair[1]):
             numbers, self._is_idle = [number for number, _ in own], False
             self._launch(slice(numbers[0], numbers[-1] + 1))
             yield id
@@ -218,7 +227,16 @@ class Executor:
     @property
     def launched(self) -> list[Step[Any]]:
         """The steps that a run launches, at the current sizes."""
-        return list(compress(self.executable.steps, self._is_active))
+        return list(self.in_run_order(self.executable.steps))
+
+    def in_run_order(self, of_steps: Sequence[T], steps: slice = slice(None)) -> Iterator[T]:
+        """Out of an item for each step, one for each launch."""
+        loops = [Repeat(x.start, x.stop, self.value_of(x.count)) for x in self.executable.loops]
+        return in_run_order(
+            range(len(of_steps))[steps],
+            loops,
+            lambda part: [*compress(of_steps[part], self._is_active[part])],
+        )
 
     def spans(self) -> list[tuple[float, float]]:
         """When each launch of the last run began and ended."""
@@ -305,7 +323,7 @@ class Executor:
                 self._launches = [chain.kernel for chain in self._chains]
 
     def _launch(self, steps: slice) -> list[Event]:
-        return self._queue.launch(list(compress(self._kernels[steps], self._is_active[steps])))
+        return launch_all(self._queue, self.in_run_order(self._kernels, steps))
 
     def _collect_overflows(self, flags: OverflowFlags) -> Array:
         """Notes the flags that are raised, and lowers them. Returns their whole buffer."""

@@ -29,5 +29,9 @@ def seconds(executor: Executor, repeats: int = 1) -> float:
 
 
 def seconds_by_launch(profiling: Executor) -> list[float]:
+    """For each step, over all the times that a loop repeats it."""
     profiling.execute()
-    return [end - start for start, end in profiling.spans()]
+    totals = [0.0] * len(profiling.executable.steps)
+    for step, (start, end) in zip(profiling.in_run_order(range(len(totals))), profiling.spans(), strict=True):
+        totals[step] += end - start
+    return totals

@@ -20,6 +20,7 @@ from cldnn.kernel_selector.candidates.generic.as_written import HandwrittenKerne
 from cldnn.kernel_selector.candidates.generic.attention import UnfusedAttention
 from cldnn.kernel_selector.candidates.generic.column_fold import ColumnFold
 from cldnn.kernel_selector.candidates.generic.depthwise import Depthwise
+from cldnn.kernel_selector.candidates.generic.end_of_step import LoopCopies
 from cldnn.kernel_selector.candidates.generic.group_fold import GroupFold, MatrixVector
 from cldnn.kernel_selector.candidates.generic.loop_nest import LoopNest, SegmentLoopNest, VectorLoopNest
 from cldnn.kernel_selector.candidates.generic.patches import Patches
@@ -33,6 +34,7 @@ from cldnn.kernel_selector.candidates.nvidia.tensor_tiles import WarpgroupTiles,
 from cldnn.kernel_selector.ir.problems import (
     Attention,
     Contraction,
+    EndOfStep,
     GroupByKey,
     Handwritten,
     Map,
@@ -75,5 +77,6 @@ CANDIDATES: list[Candidate[Any, Any]] = [
     CountingSort("segments_counting", GroupByKey),
     GroupBySorting("segments_sorting", GroupByKey),
     SegmentLoopNest("segment_fold", SegmentFold),
+    LoopCopies("end_of_step", EndOfStep),
     HandwrittenKernel("as_written", Handwritten),
 ]

@@ -7,18 +7,18 @@
 The classes differ in what a kernel may assume about that nest.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import ClassVar, Self
+from typing import ClassVar, NamedTuple, Self
 
 from cldnn.kernel_selector.ir.elements import Element, Lookup, Position, Tensor, moved
-from cldnn.kernel_selector.ir.indexing import Axes, Axis, extent
+from cldnn.kernel_selector.ir.indexing import Axes, Axis, ceil_div, extent
 from cldnn.kernel_selector.ir.intervals import interval
 from cldnn.primitives.core.dtypes import LARGEST_F16, DType
 from cldnn.primitives.core.formulas import Combine
 from cldnn.primitives.core.precision import Precision
-from cldnn.primitives.core.sizes import is_symbolic, typical
+from cldnn.primitives.core.sizes import is_symbolic, maximum, typical
 from cldnn.primitives.expr.expression import Call, Expr, Number, SizeValue
 from cldnn.primitives.expr.functions import TESTS, computes_integers
 
@@ -357,6 +357,37 @@ class GroupByKey(Opaque):
     @property
     def segments(self) -> int:
         return self.output.shape[0] - self.keys - 1
+
+
+class Carry(NamedTuple):
+    """A copy of all of `source`: to `target` or, with a direction of 1 or -1, to this step's row of it."""
+
+    target: Tensor
+    source: Tensor
+    direction: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class EndOfStep(Opaque):
+    """The copies that end a step of a loop. It counts in its output, and for each group in its first input."""
+
+    carries: tuple[Carry, ...]
+
+    depends_on_data = True
+    least_chunk: ClassVar[int] = 1024
+    """There is a counter for each so many values of the largest source."""
+
+    @staticmethod
+    def groups(counts: Iterable[int], chunk: int) -> int:
+        return maximum(1, *(ceil_div(count, chunk) for count in counts))
+
+    @property
+    def read(self) -> tuple[Tensor, ...]:
+        return tuple(carry.source for carry in self.carries)
+
+    @property
+    def written(self) -> tuple[Tensor, ...]:
+        return tuple(replace(carry.source, name=carry.target.name) for carry in self.carries)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,21 +1,18 @@
-"""Recurrent layers, unrolled. Steps differ only in their data, so all of them share their kernels."""
+"""Recurrent layers: a cell, and the loop that applies it to each step of a sequence."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-import numpy as np
-
 from cldnn.primitives.composites.composite import Composite
+from cldnn.primitives.composites.loops import Stacked, add_loop, position_at, stacked
 from cldnn.primitives.core.arguments import flag
 from cldnn.primitives.core.builder import Builder
-from cldnn.primitives.core.errors import Error
 from cldnn.primitives.core.primitive import NodeId
+from cldnn.primitives.core.sizes import same_shape
 from cldnn.primitives.expr.expression import Coordinate, Expr, Read, at, call, coordinates, select, to_integer
 from cldnn.primitives.ops.matrices import Gemm
-from cldnn.primitives.ops.movement import Concatenation, Reshape
-
-MOST_STEPS = 2048
+from cldnn.primitives.ops.movement import Concatenation, Reorder
 
 Function: TypeAlias = Callable[[Expr], Expr]
 Cell: TypeAlias = Callable[[Expr, Sequence[NodeId]], Sequence[NodeId]]
@@ -60,12 +57,15 @@ class Lstm(Composite):
         shapes = (4 * size, depth), (4 * size, size), (4 * size,), (batch, size), (batch, size)
         for name, id, shape in zip(self.input_fields[1:], self.input_ids[1:], shapes, strict=True):
             self.require(
-                id is None or g[id].shape == shape, f"{name} {id!r} has the wrong shape; give {shape}"
+                id is None or same_shape(g[id].shape, shape),
+                f"{name} {id!r} has the wrong shape; give {shape}",
             )
         states = [id or g.compute(0, (batch, size), input.dtype) for id in (self.hidden, self.cell)]
         gates = projected(g, self.input, self.weights, self.bias)
-        hidden, (_, cell) = unrolled(g, gates, states, lstm_cell(g, self.recurrent), self.reverse)
-        return stacked(g, [*hidden, cell] if self.append_cell else hidden)
+        if g[states[1]].dtype != g[states[0]].dtype:
+            states[1] = g.add(Reorder, states[1], dtype=g[states[0]].dtype)
+        hidden, (_, cell) = recurrence(g, gates, states, lstm_cell(g, self.recurrent), self.reverse)
+        return g.add(Concatenation, [hidden, stacked(g, [cell])], 0) if self.append_cell else hidden
 
 
 def projected(g: Builder, input: NodeId, weights: NodeId, bias: NodeId | None) -> NodeId:
@@ -109,36 +109,28 @@ def lstm_cell(
     return step
 
 
-def unrolled(
+def recurrence(
     g: Builder,
     gates: NodeId,
-    states: Sequence[NodeId],
+    initial: Sequence[NodeId],
     cell: Cell,
     reverse: bool,
     lengths: NodeId | None = None,
-) -> tuple[list[NodeId], Sequence[NodeId]]:
-    """Each step's hidden state, and the last states. Past its length, a sequence outputs zeros."""
+) -> tuple[NodeId, Sequence[NodeId]]:
+    """The hidden states of all steps, and the last states. Past its length, a sequence outputs zeros."""
     steps = g[gates].shape[0]
-    if steps > MOST_STEPS:
-        raise Error(f"it has {steps} steps; run at most {MOST_STEPS} at a time, and pass the states on")
-    outputs = []
-    for step in reversed(range(steps)) if reverse else range(steps):
-        time = Read(g.constant(np.int32(step)))
+
+    def body(step: NodeId, states: Sequence[NodeId]) -> tuple[Sequence[NodeId], list[Stacked]]:
+        time = position_at(step, steps, reverse)
         new = cell(at(gates, (time, *coordinates(2))), states)
-        outputs.append(new[0])
+        output = new[0]
         if lengths is not None:
             runs = call("lt", time, to_integer(at(lengths, [Coordinate(0)])))
-            outputs[-1] = g.formula(select(runs, Read(new[0]), 0), like=new[0])
+            output = g.formula(select(runs, Read(output), 0), like=output)
             new = [
                 g.formula(select(runs, Read(a), Read(b)), like=a) for a, b in zip(new, states, strict=True)
             ]
-        states = new
-    return outputs[::-1] if reverse else outputs, states
+        return new, [Stacked(output, reverse)]
 
-
-def stacked(g: Builder, parts: Sequence[NodeId]) -> NodeId:
-    """Stacks along a new first axis. It joins by halves, so a long list needs few distinct kernels."""
-    if len(parts) == 1:
-        return g.add(Reshape, parts[0], (1, *g[parts[0]].shape))
-    half = 1 << (len(parts) - 1).bit_length() - 1
-    return g.add(Concatenation, [stacked(g, parts[:half]), stacked(g, parts[half:])], 0)
+    *last, hidden = add_loop(g, steps, initial, body)
+    return hidden, last

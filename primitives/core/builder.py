@@ -24,8 +24,11 @@ from cldnn.primitives.expr.expression import At, Expr, Operand, Read, nodes_read
 class Builder:
     """Builds a list of primitives. Composites, gradients and passes get one as `g`; `g[id]` is a layout."""
 
-    def __init__(self, reserved: Iterable[NodeId] = (), expands: bool = True) -> None:
-        """With `expands`, each inserted primitive is replaced by its expansion."""
+    def __init__(self, reserved: Iterable[NodeId] = (), expands: bool = True, unrolls: bool = False) -> None:
+        """With `expands`, each inserted primitive is replaced by its expansion. With `unrolls`, each loop too."""
+        self.unrolls = unrolls
+        self.unrolled: dict[object, list[list[NodeId]]] = {}
+        """The nodes that hold each loop's results, which share one copy of its steps."""
         self.primitives: dict[NodeId, Primitive] = {}
         self.layouts: dict[NodeId, Layout] = {}
         self.index_ranges: list[tuple[NodeId, range | Interval]] = []

@@ -7,6 +7,7 @@ from cldnn.compiler.graph import Constant, Graph, Node
 from cldnn.primitives import Permute, Reshape
 from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.layout import Layout
+from cldnn.primitives.core.loop_parts import LoopPart
 from cldnn.primitives.core.primitive import NodeId, Primitive
 from cldnn.primitives.core.shape_env import names_within
 
@@ -59,7 +60,7 @@ def fold_constants(graph: Graph) -> Graph:
             folder.note_stored(node.layout)
         if node.is_source or not (all(input.is_constant for input in inputs) and node.has_own_expression):
             continue
-        if names_within(node.primitive):
+        if isinstance(node.primitive, LoopPart) or names_within(node.primitive):
             continue
         growth = _work(node.primitive, graph.layouts) - sum(input.layout.size for input in inputs)
         if growth > _FREE_GROWTH and not node.primitive.is_costly:

@@ -15,6 +15,7 @@ from cldnn.kernel_selector.cost import cost_model
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.primitives import Reorder
 from cldnn.primitives.core.layout import Format, Layout
+from cldnn.primitives.core.loop_parts import LoopPart
 from cldnn.primitives.core.primitive import NodeId
 
 _COPIES_PER_REORDER = 3
@@ -104,7 +105,7 @@ def _in_format(node: Node, format: Format) -> Node:
 
 def _inputs_in_its_format(node: Node, graph: Graph) -> list[NodeId]:
     """The inputs that must have the node's format: the first, and those of like rank that are not weights."""
-    if not node.inputs:
+    if not node.inputs or isinstance(node.primitive, LoopPart):
         return []
     ranks = node.layout.rank, graph[node.inputs[0]].layout.rank
     alongside = [

@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 from cldnn.compiler.graph import Graph, Node
+from cldnn.compiler.passes.loops import nests_of
 from cldnn.primitives.core.dtypes import FLOATS, SMALL_INTEGERS, DType
 from cldnn.primitives.core.primitive import NodeId
 from cldnn.primitives.core.quantization import steps_from_zero
@@ -20,12 +21,13 @@ _SPARE_POINTERS = 4
 def fuse_epilogues(graph: Graph, pointers: float = math.inf) -> Graph:
     """Fuses while the epilogue stays small, and the kernel has at most `pointers` buffer arguments."""
     nodes: dict[NodeId, Node] = {}
-    position = {id: number for number, id in enumerate(graph.nodes)}
+    position, nests = {id: number for number, id in enumerate(graph.nodes)}, nests_of(graph)
     for node in graph:
         # The latest producer first: the fused node runs in the reader's place, so it moves least.
         for id in sorted(node.inputs, key=position.__getitem__, reverse=True):
             if (
                 graph.is_private(id)
+                and nests[id] == nests[node.id]
                 and _may_join(nodes[id], node, graph)
                 and (fused := _fused(nodes[id], node))
                 and len(fused.inputs) + len(fused.writes) + _SPARE_POINTERS <= pointers

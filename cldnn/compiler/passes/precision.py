@@ -8,8 +8,10 @@ from dataclasses import replace
 
 from cldnn.compiler.graph import Graph, Node
 from cldnn.compiler.passes import ranges
+from cldnn.compiler.passes.loops import carried_on
 from cldnn.compiler.passes.ranges import Origin, Range, Traits, factors_of
 from cldnn.primitives.core.dtypes import LARGEST_F16, DType
+from cldnn.primitives.core.loop_parts import Carried
 from cldnn.primitives.core.precision import Precision
 from cldnn.primitives.core.primitive import NodeId
 
@@ -17,9 +19,9 @@ from cldnn.primitives.core.primitive import NodeId
 def apply_precision(graph: Graph) -> Graph:
     sensitive, cast_up = ranges.sensitive_nodes(graph), _cast_up(graph)
     traits, exact = _traits(graph, sensitive, cast_up)
-    narrowed = (
-        _narrowed(graph, traits, exact, sensitive | cast_up) if graph.precision == Precision.f16 else ()
-    )
+    # Rounding a loop's states would add up from step to step.
+    kept = sensitive | cast_up | {id for copy in carried_on(graph) for id in graph[copy].inputs}
+    narrowed = _narrowed(graph, traits, exact, kept) if graph.precision == Precision.f16 else ()
 
     def lowered(node: Node) -> Node:
         node = node if node.id in exact else replace(node, precision=graph.precision)
@@ -47,7 +49,7 @@ def _traits(
             )
             exact.update([node.id] * is_exact)
             of_product = _of_product(known, is_exact, is_square=len(set(factors)) == 1)
-        if node.is_source:
+        if node.is_source or isinstance(node.primitive, Carried):
             traits[node.id] = ranges.traits_of_source(node)
         elif not node.updated:
             own = ranges.traits_of(node, traits, of_product)

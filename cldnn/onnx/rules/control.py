@@ -1,6 +1,10 @@
-"""Branches and loops. Only the branch that is taken is imported, and loops are unrolled."""
+"""Branches and loops. Only the branch that is taken is imported.
 
-from collections.abc import Iterable, Sequence
+A loop whose steps are all alike, and whose count is a size, is repeated on the device. Any other is
+unrolled, or left to the host.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
 from itertools import chain, repeat
 
 from cldnn import primitives as p
@@ -8,10 +12,27 @@ from cldnn.onnx.context import Context, UndecidedError
 from cldnn.onnx.rule import rule
 from cldnn.onnx.value import Body, Double, SizeInput, Value, empty
 from cldnn.primitives.composites.axes import axis_of, with_item
-from cldnn.primitives.composites.recurrent import MOST_STEPS, stacked
+from cldnn.primitives.composites.loops import (
+    MOST_STEPS,
+    LoopResult,
+    Stacked,
+    add_loop,
+    has_few,
+    position_at,
+    stacked,
+)
 from cldnn.primitives.core.dtypes import DType
 from cldnn.primitives.core.errors import Error
-from cldnn.primitives.core.sizes import is_symbolic
+from cldnn.primitives.core.primitive import NodeId
+from cldnn.primitives.core.sizes import LARGEST_SIZE, is_symbolic, maximum, same_shape
+from cldnn.primitives.expr.expression import Expr, Read, coordinates
+
+_MOST_CARRIED = 60
+"""One kernel takes two pointers for each, and OpenCL promises room for 128."""
+
+
+class _IrregularError(Exception):
+    """The steps of a loop are not all alike."""
 
 
 @rule("If")
@@ -23,6 +44,18 @@ def branch(g: Context, condition: bool, *, then_branch: Body, else_branch: Body)
 def loop(
     g: Context, turns: SizeInput | None = None, condition: Value | None = None, *carried: Value, body: Body
 ) -> list[Value]:
+    def turn(step: NodeId, states: list[Value]) -> list[Value]:
+        number, known = g.compute(Read(step), (), DType.i64), len(g.builder.index_ranges)
+        goes_on, *outputs = body([number, condition or g.constant(True), *states])
+        # Only constants show which turn has an index that is out of range.
+        ends = [allowed.stop for id, allowed in g.builder.index_ranges[known:] if id == number.id]
+        if not _is_true(g, goes_on) or any(end < (turns or 0) for end in ends):
+            raise _IrregularError
+        return outputs
+
+    is_counted = turns is not None and (not condition or _is_true(g, condition))
+    if is_counted and (results := _repeated(g, maximum(turns or 0, 0), carried, turn)):
+        return results
     if g.may_end_region and (is_symbolic(turns) or (turns or 0) > MOST_STEPS):
         raise UndecidedError(None)
     count = None if turns is None else int(turns)
@@ -62,13 +95,24 @@ def scan(
         raise Error("its batched form of opset 8 is not supported; export at opset 9 or later")
     states, scanned = list(inputs[:-num_scan_inputs]), inputs[-num_scan_inputs:]
     walks = list(zip(scanned, _then_zeros(scan_input_axes), _then_zeros(scan_input_directions), strict=False))
-    [length] = {x.shape[axis] for x, axis, _ in walks}
+    length, *others = lengths = [x.shape[axis] for x, axis, _ in walks]
+    if not same_shape(others, [length] * len(others)):
+        raise Error(f"the inputs that it scans have the lengths {lengths}; make them equal")
+
+    def turn(step: NodeId, states: list[Value]) -> list[Value]:
+        return body(
+            [*states, *(_row(g, x, axis, position_at(step, length, back)) for x, axis, back in walks)]
+        )
+
+    if results := _repeated(g, length, states, turn, scan_output_directions):
+        placed = zip(results[len(states) :], _then_zeros(scan_output_axes), strict=False)
+        return [*results[: len(states)], *(_first_axis_to(g, whole, axis) for whole, axis in placed)]
     if not length:
         # Only the body knows the shapes of what it would have given.
         blanks = (g.compute(0, with_item(x.shape, axis_of(axis, x.shape)), x.dtype) for x, axis, _ in walks)
         items = zip(body([*states, *blanks])[len(states) :], _then_zeros(scan_output_axes), strict=False)
         return [*states, *(_empty_stack(item, 0, axis) for item, axis in items)]
-    _require_few(length)
+    _require_few(length := int(length))
     steps = []
     for step in range(length):
         known = len(g.builder.primitives)
@@ -80,6 +124,55 @@ def scan(
     ways = _then_zeros(scan_output_axes), _then_zeros(scan_output_directions)
     stacks = zip(zip(*steps, strict=True), *ways, strict=False)
     return [*states, *(stack(g, parts[::-1] if back else parts, axis) for parts, axis, back in stacks)]
+
+
+def _repeated(
+    g: Context,
+    steps: int,
+    initial: Sequence[Value],
+    turn: Callable[[NodeId, list[Value]], list[Value]],
+    directions: Sequence[int] = (),
+) -> list[Value] | None:
+    """The last states and the stacks of a loop on the device; or None if it cannot be one, or is better not."""
+
+    def body(step: NodeId, states: list[NodeId]) -> tuple[list[NodeId], list[Stacked]]:
+        outputs = turn(step, [*map(g.value, states)])
+        if not (len(initial) <= len(outputs) <= _MOST_CARRIED and all(map(_is_tensor, outputs))):
+            raise _IrregularError
+        for old, new in zip(initial, outputs, strict=False):
+            if old.dtype != new.dtype or not same_shape(old.shape, new.shape):
+                raise _IrregularError
+        stacks = zip(outputs[len(initial) :], _then_zeros(directions), strict=False)
+        return [x.id for x in outputs[: len(initial)]], [Stacked(x.id, bool(back)) for x, back in stacks]
+
+    is_fixed = not is_symbolic(steps)
+    if has_few(steps) or (is_fixed and steps > LARGEST_SIZE) or not all(map(_is_tensor, initial)):
+        return None
+    try:
+        with g.trial():
+            results = [*map(g.value, add_loop(g.builder, steps, [x.id for x in initial], body))]
+    except (_IrregularError, UndecidedError, Error):
+        return None  # The body may do better with constants. If not, it fails again.
+    first = g.primitive(results[0])
+    assert isinstance(first, LoopResult)
+    if any(part.for_inference() is not part for part in first.loop.body):
+        return None  # Each step needs its own noise or statistics.
+    # Unrolled, it is folded, and so may decide a shape.
+    is_foldable = is_fixed and steps <= MOST_STEPS and all(map(g.is_constant, first.inputs))
+    return None if is_foldable else results
+
+
+def _is_tensor(value: object) -> bool:
+    return type(value) is Value and value.node is not None
+
+
+def _is_true(g: Context, condition: Value) -> bool:
+    return (array := g.folded(condition)) is not None and array.size == 1 and bool(array.item())
+
+
+def _row(g: Context, x: Value, axis: int, index: Expr) -> Value:
+    axis, others = axis_of(axis, x.shape), coordinates(x.rank - 1)
+    return g.compute(x.at((*others[:axis], index, *others[axis:])), with_item(x.shape, axis), x.dtype)
 
 
 def _slice(g: Context, x: Value, axis: int, index: int) -> Value:
@@ -98,7 +191,10 @@ def stack(g: Context, parts: Sequence[Value], axis: int) -> Value:
         raise Error("it cannot stack values of type double; cast them to float")
     if len({part.shape for part in parts}) == 1 and not parts[0].size:
         return _empty_stack(parts[0], len(parts), axis)
-    joined = g.value(stacked(g.builder, [part.id for part in parts]))
+    return _first_axis_to(g, g.value(stacked(g.builder, [part.id for part in parts])), axis)
+
+
+def _first_axis_to(g: Context, joined: Value, axis: int) -> Value:
     order = list(range(1, joined.rank))
     order.insert(axis_of(axis, joined.shape), 0)
     return joined if order[0] == 0 else g.add(p.Permute, joined, order)

@@ -9,6 +9,7 @@ from cldnn import primitives as p
 from cldnn.onnx.context import Context
 from cldnn.onnx.rule import rule
 from cldnn.onnx.value import Value, empty
+from cldnn.primitives.composites.loops import stacked
 from cldnn.primitives.composites.recurrent import (
     Cell,
     Function,
@@ -17,9 +18,8 @@ from cldnn.primitives.composites.recurrent import (
     logistic,
     lstm_cell,
     projected,
-    stacked,
+    recurrence,
     tanh,
-    unrolled,
 )
 from cldnn.primitives.core.builder import Builder
 from cldnn.primitives.core.errors import Error
@@ -97,8 +97,8 @@ def recurrent_layer(
             )
         gates = projected(g.builder, x.id, own(w).id, of_input.id)
         states = [own(start).id for start in starts]
-        steps, last = unrolled(g.builder, gates, states, step, reverse, lengths.id if lengths else None)
-        sequences.append(stacked(g.builder, steps))
+        steps, last = recurrence(g.builder, gates, states, step, reverse, lengths.id if lengths else None)
+        sequences.append(steps)
         ends.append(last)
     y = g.add(p.Permute, stacked(g.builder, sequences), (2, 1, 0, 3) if layout else (1, 0, 2, 3))
     return [y, *(time_first(g.value(stacked(g.builder, state))) for state in zip(*ends, strict=True))]
