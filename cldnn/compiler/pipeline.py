@@ -34,6 +34,7 @@ from cldnn.primitives.core.errors import raise_all
 from cldnn.primitives.core.layout import Format
 from cldnn.primitives.core.precision import Precision
 from cldnn.primitives.core.primitive import NodeId, Primitive
+from cldnn.primitives.core.sizes import actual, typical
 
 _CHAINED_LAUNCHES = range(4, 513)
 """Fewer would gain next to nothing, and the chains of more would take minutes to build."""
@@ -133,14 +134,14 @@ def schedule_of(
 
 def _wants_chains(schedule: Schedule, options: BuildOptions, device: DeviceDescription) -> bool:
     """Where the device takes PTX, and would finish its kernels about as fast as the host launches them."""
-    launches = len(schedule.steps)
+    runs = [typical(schedule.runs[step.node]) for step in schedule.steps if actual(step.launch.condition)]
     return (
         bool(device.tensor_cores)
         and not any(variant.device.avoids_ptx for _, variant in schedule.variants)
         and options.optimize
-        and not (options.profiling or schedule.graph.is_region or schedule.is_symbolic or schedule.loops)
-        and launches in _CHAINED_LAUNCHES
-        and schedule.estimate < _SLOW_HOST * device.launch_seconds * launches
+        and not (options.profiling or schedule.graph.is_region)
+        and len(runs) in _CHAINED_LAUNCHES
+        and schedule.estimate < _SLOW_HOST * device.launch_seconds * sum(runs)
     )
 
 

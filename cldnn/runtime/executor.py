@@ -23,12 +23,12 @@ from cldnn.runtime.backend import (
     Chain,
     Event,
     Pending,
-    Words,
+    distinct,
 )
 from cldnn.runtime.executable import Executable, Input, OverflowFlags, Repeat, Scalar, Sizes, Step, Tensor
 from cldnn.runtime.forks import refuse_forked
 from cldnn.runtime.memory import DeviceTensor, Memory, capacity_for
-from cldnn.runtime.repeats import in_run_order, launch_all
+from cldnn.runtime.repeats import chains_of, in_run_order, launch_all
 from cldnn.runtime.size_table import SizeTable
 
 T = TypeVar("T")
@@ -70,7 +70,7 @@ class Executor:
         self._kernels = [self._bound(number) for number in range(len(executable.steps))]
         self._is_active: Sequence[int] = [True] * len(self._kernels)
         """A step with no work items is left out."""
-        self._launches: list[BoundKernel] | None = None
+        self._launches, self._listed = self._kernels, b""
         self._events: list[Event] | None = None
         self._is_idle = True  # No command that uses its buffers is under way.
         self._has_unseen_flags = False
@@ -79,8 +79,10 @@ class Executor:
             self._flags_layout = Layout("i32", "bfyx", (executable.buffers[flags.buffer].nbytes // 4,))
             self._flags_view = self._memories[flags.buffer].view(self._flags_layout)
             queue.upload(self._buffers[flags.buffer], np.zeros(self._flags_layout.shape, np.int32))
+        self._chains = [Chain(range(at, at + 1), kernel) for at, kernel in enumerate(self._kernels)]
+        self._may_join = executable.wants_chains and not profiling
         if not self._table:
-            self._launches = [chain.kernel for chain in self._chains]
+            self._join()
 
     @property
     def buffers(self) -> Sequence[Buffer]:
@@ -127,10 +129,10 @@ class Executor:
             self._use(number, Memory(self._queue, self._capacity(int(needed[number]))))
             self._capacities[number] = self._memories[number].nbytes
             self._spares.pop(number, None)
-        is_active = [True] * len(self._kernels) if self._table.items.all() else self._table.items.tolist()
-        if is_active != self._is_active:
-            self._is_active, self._launches = is_active, None
-        self._backend.resize(self._kernels)
+        if self._may_join:
+            self._join()
+        self._list_launches(self._table.items)
+        self._backend.resize(self._launches)
         sizes, evaluate = self._interface_sizes
         self._known, self._layouts, self._values = dict(zip(sizes, evaluate(values), strict=True)), {}, values
 
@@ -161,11 +163,11 @@ class Executor:
         for number in self._written:
             if self._memories[number].tensors:
                 self._writable(number)
-        if self._launches is None:
-            self._launches = list(compress(self._kernels, self._is_active))
         self._is_idle, self._has_unseen_flags = False, True
         if self.executable.loops:
-            self._events = [event for _ in range(repeats) for event in self._launch(slice(None))]
+            whole = Repeat(0, len(self._kernels), repeats)
+            kernels = in_run_order(range(whole.stop), [whole, *self._loops()], self._launches_among)
+            self._events = launch_all(self._queue, kernels)
         else:
             self._events = self._queue.launch(self._launches * repeats)
 
@@ -231,10 +233,9 @@ class Executor:
 
     def in_run_order(self, of_steps: Sequence[T], steps: slice = slice(None)) -> Iterator[T]:
         """Out of an item for each step, one for each launch."""
-        loops = [Repeat(x.start, x.stop, self.value_of(x.count)) for x in self.executable.loops]
         return in_run_order(
             range(len(of_steps))[steps],
-            loops,
+            self._loops(),
             lambda part: [*compress(of_steps[part], self._is_active[part])],
         )
 
@@ -248,15 +249,6 @@ class Executor:
         for (start, end), step in zip(self.spans(), self.launched, strict=True):
             seconds[step.node] += end - start
         return seconds
-
-    @cached_property
-    def _chains(self) -> list[Chain]:
-        chains = [Chain(range(at, at + 1), kernel) for at, kernel in enumerate(self._kernels)]
-        if self.executable.wants_chains and not self._profiling:
-            steps = self.executable.steps
-            for chain in reversed(self._backend.chains(steps, [*map(self._arguments, steps)])):
-                chains[chain.steps.start : chain.steps.stop] = [chain]
-        return chains
 
     @cached_property
     def _capacities(self) -> Array:
@@ -281,18 +273,53 @@ class Executor:
         return sizes, evaluator(executable.symbols, sizes)
 
     @cached_property
-    def _uses(self) -> dict[object, list[tuple[int, int]]]:
-        """For each buffer, the steps that take it, and as which argument."""
-        uses = defaultdict[object, list[tuple[int, int]]](list)
-        for number, step in enumerate(self.executable.steps):
+    def _uses(self) -> defaultdict[object, list[tuple[BoundKernel, int]]]:
+        """For each buffer, the kernels that take it, and as which argument."""
+        uses = defaultdict[object, list[tuple[BoundKernel, int]]](list)
+        for step, kernel in zip(self.executable.steps, self._kernels, strict=True):
             for position, argument in enumerate(step.arguments):
-                uses[argument].append((number, position))
+                uses[argument].append((kernel, position))
         return uses
 
     @cached_property
     def _last_uses(self) -> dict[object, int]:
         """How many steps have run when each buffer has been used for the last time."""
-        return {argument: uses[-1][0] + 1 for argument, uses in self._uses.items() if uses}
+        steps = enumerate(self.executable.steps, 1)
+        return {argument: count for count, step in steps for argument in step.arguments}
+
+    def _join(self) -> None:
+        """The first sizes decide which steps share a launch."""
+        if self._may_join:
+            self._may_join, steps = False, self.executable.steps
+            arguments = [*map(self._arguments, steps)]
+            items = self._table.items if self._table else None
+            for chain in reversed(chains_of(self._backend, self.executable, arguments, items)):
+                own = slice(chain.steps.start, chain.steps.stop)
+                self._chains[own], taken = [chain], distinct(arguments[own])
+                for number in {x for step in steps[own] for x in step.arguments if isinstance(x, int)}:
+                    self._uses[number].append((chain.kernel, taken.index(self._buffers[number])))
+        self._launches = [chain.kernel for chain in self._chains]
+
+    def _list_launches(self, items: Array) -> None:
+        is_active, is_outgrown = items > 0, items > self._most_items
+        if (key := is_active.tobytes() + is_outgrown.tobytes()) == self._listed:
+            return
+        self._is_active, outgrown, self._launches = is_active.tolist(), is_outgrown.tolist(), []
+        if len(self._chains) == len(self._kernels):
+            self._launches += compress(self._kernels, self._is_active)
+        for steps, kernel, _ in self._chains if len(self._chains) < len(self._kernels) else ():
+            own = slice(steps.start, steps.stop)
+            kernels = [*compress(self._kernels[own], self._is_active[own])]
+            self._launches += kernels if len(kernels) < 2 or any(outgrown[own]) else [kernel]
+        self._listed = key
+
+    @cached_property
+    def _most_items(self) -> Array:
+        limits = (chain.most_groups for chain in self._chains for _ in chain.steps)
+        return np.array(
+            [groups * step.group_size for groups, step in zip(limits, self.executable.steps, strict=True)],
+            np.uintp,
+        )
 
     def _capacity(self, nbytes: int) -> int:
         return capacity_for(nbytes, self._backend.description.max_allocation)
@@ -315,15 +342,21 @@ class Executor:
     def _bind(self, number: int, buffer: Buffer) -> None:
         if buffer is not self._buffers[number]:
             self._buffers[number] = None  # If this is interrupted, it is done again.
-            for step, position in self._uses[number]:
-                self._backend.rebind(self._kernels[step], position, buffer)
+            for kernel, position in self._uses[number]:
+                self._backend.rebind(kernel, position, buffer)
             self._buffers[number] = buffer
-            if self.executable.wants_chains:
-                vars(self).pop("_chains", None)
-                self._launches = [chain.kernel for chain in self._chains]
 
     def _launch(self, steps: slice) -> list[Event]:
+        """One by one, even if they have a chain."""
+        self._backend.resize(list(compress(self._kernels[steps], self._is_active[steps])))
         return launch_all(self._queue, self.in_run_order(self._kernels, steps))
+
+    def _launches_among(self, steps: slice) -> list[BoundKernel]:
+        chains = (chain.kernel for chain in self._chains if steps.start <= chain.steps.start < steps.stop)
+        return [*filter({*self._kernels[steps], *chains}.__contains__, self._launches)]
+
+    def _loops(self) -> list[Repeat]:
+        return [Repeat(x.start, x.stop, self.value_of(x.count)) for x in self.executable.loops]
 
     def _collect_overflows(self, flags: OverflowFlags) -> Array:
         """Notes the flags that are raised, and lowers them. Returns their whole buffer."""
@@ -344,7 +377,7 @@ class Executor:
         def argument(given: int | Scalar | Sizes) -> Argument:
             if isinstance(given, Sizes):
                 assert self._table
-                return Words(self._table.words[given])
+                return self._table.words[given]
             return np.int32(given.value) if isinstance(given, Scalar) else self._buffers[given]
 
         return [*map(argument, step.arguments)]

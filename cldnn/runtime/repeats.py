@@ -1,11 +1,13 @@
 """Launches the steps of an executable that has loops. The device counts their turns, so no argument changes."""
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain, islice, repeat
-from typing import TypeVar
+from functools import cache
+from itertools import chain, islice, pairwise, repeat
+from typing import Any, TypeVar
 
-from cldnn.runtime.backend import BoundKernel, Event, Queue
-from cldnn.runtime.executable import Repeat
+from cldnn.primitives.core.dtypes import Array
+from cldnn.runtime.backend import Argument, Backend, BoundKernel, Chain, Event, Queue
+from cldnn.runtime.executable import Executable, Repeat
 
 T = TypeVar("T")
 
@@ -16,17 +18,21 @@ _MOST_PENDING = 2**15
 def in_run_order(steps: range, loops: Sequence[Repeat], take: Callable[[slice], list[T]]) -> Iterator[T]:
     """What `take` gives for those steps, as often as they run. An outer loop is listed before its inner ones."""
 
+    @cache
+    def between(start: int, stop: int) -> list[T]:
+        return take(slice(start, stop))
+
     def pieces(start: int, stop: int, loops: Sequence[Repeat]) -> Iterator[list[T]]:
         for number, loop in enumerate(loops):
             if start <= loop.start and loop.stop <= stop:
-                yield take(slice(start, loop.start))
+                yield between(start, loop.start)
                 if inner := [other for other in loops[number + 1 :] if other.start < loop.stop]:
                     for _ in range(loop.count):
                         yield from pieces(loop.start, loop.stop, inner)
                 else:
-                    yield from repeat(take(slice(loop.start, loop.stop)), loop.count)
+                    yield from repeat(between(loop.start, loop.stop), loop.count)
                 start = loop.stop
-        yield take(slice(start, stop))
+        yield between(start, stop)
 
     return chain.from_iterable(pieces(steps.start, steps.stop, loops))
 
@@ -37,3 +43,19 @@ def launch_all(queue: Queue, kernels: Iterator[BoundKernel]) -> list[Event]:
         queue.finish()
         events += queue.launch(batch)
     return events
+
+
+def chains_of(
+    backend: Backend,
+    executable: Executable[Any],
+    arguments: Sequence[Sequence[Argument]],
+    items: Array | None,
+) -> list[Chain]:
+    """None of them crosses the start or the end of a loop."""
+    steps, found = executable.steps, []
+    cuts = {0, len(steps), *(at for loop in executable.loops for at in (loop.start, loop.stop))}
+    for start, stop in pairwise(sorted(cuts)):
+        own = slice(start, stop)
+        for each in backend.chains(steps[own], arguments[own], None if items is None else items[own]):
+            found.append(each._replace(steps=range(start + each.steps.start, start + each.steps.stop)))
+    return found
