@@ -51,12 +51,6 @@ def _parameters(variant: Variant) -> str:
     by_rows = (
         f"from {start} rows {candidate.name}, {config}" for start, candidate, config in variant.alternatives
     )
-
-
-def _parameters(variant: Variant) -> str:
-    by_rows = (
-        f"from {start} rows {candidate.name}, {config}" for start, candidate, config in variant.alternatives
-    )
     return "; ".join(by_rows) or str(variant.config)
 
 

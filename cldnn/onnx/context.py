@@ -151,7 +151,7 @@ class Context:
 
     @contextmanager
     def trial(self) -> Iterator[None]:
-        """For importing a loop's body, which leaves the builder again. It takes and leaves no pinned value."""
+        """For importing a loop's body, which leaves the builder again. It sees and pins no value."""
         self._classify()
         saved = (
             self._given,

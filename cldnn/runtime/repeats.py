@@ -1,4 +1,4 @@
-"""Launches the steps of an executable that has loops. The device counts their turns, so no argument changes."""
+"""Launches an executable that has loops. The device counts their turns, so no argument changes."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
@@ -16,7 +16,7 @@ _MOST_PENDING = 2**15
 
 
 def in_run_order(steps: range, loops: Sequence[Repeat], take: Callable[[slice], list[T]]) -> Iterator[T]:
-    """What `take` gives for those steps, as often as they run. An outer loop is listed before its inner ones."""
+    """What `take` gives for those steps, as often as they run. `loops` has outer ones before inner ones."""
 
     @cache
     def between(start: int, stop: int) -> list[T]:

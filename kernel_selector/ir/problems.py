@@ -371,7 +371,7 @@ class Carry(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class EndOfStep(Opaque):
-    """The copies that end a step of a loop. It counts in its output, and for each group in its first input."""
+    """The copies that end a step of a loop. It counts in its output, and by group in its first input."""
 
     carries: tuple[Carry, ...]
 

@@ -25,7 +25,7 @@ class Builder:
     """Builds a list of primitives. Composites, gradients and passes get one as `g`; `g[id]` is a layout."""
 
     def __init__(self, reserved: Iterable[NodeId] = (), expands: bool = True, unrolls: bool = False) -> None:
-        """With `expands`, each inserted primitive is replaced by its expansion. With `unrolls`, each loop too."""
+        """With `expands`, each inserted primitive is replaced by its expansion; with `unrolls`, loops too."""
         self.unrolls = unrolls
         self.unrolled: dict[object, list[list[NodeId]]] = {}
         """The nodes that hold each loop's results, which share one copy of its steps."""

@@ -1,11 +1,15 @@
 """Small ONNX models from their text form, and ONNX Runtime as their oracle."""
 
+from contextlib import contextmanager
+from unittest.mock import patch
+
 import numpy as np
 import onnx
 import onnxruntime
 from onnx import numpy_helper, parser
 
 import cldnn
+from cldnn.jit.specialiser import Specialiser
 from support import assert_close
 
 onnxruntime.set_default_logger_severity(3)
@@ -42,3 +46,12 @@ def assert_agrees(network, model, inputs):
 
 def check_model(device, model, inputs):
     assert_agrees(cldnn.compile(model, device), model, inputs)
+
+
+@contextmanager
+def compiling_nothing(engine):
+    """Except on a GPU, which has an executable for each class of sizes, and on the reference engine."""
+    with patch.object(Specialiser, "compiled", autospec=True, side_effect=Specialiser.compiled) as compiled:
+        yield
+    if engine.name != "reference" and engine._backend.description.is_cpu:
+        assert [call.args[1] for call in compiled.call_args_list] == []

@@ -133,7 +133,7 @@ def _repeated(
     turn: Callable[[NodeId, list[Value]], list[Value]],
     directions: Sequence[int] = (),
 ) -> list[Value] | None:
-    """The last states and the stacks of a loop on the device; or None if it cannot be one, or is better not."""
+    """The last states and the stacks of a loop on the device; or None if it is to run in another way."""
 
     def body(step: NodeId, states: list[NodeId]) -> tuple[list[NodeId], list[Stacked]]:
         outputs = turn(step, [*map(g.value, states)])
