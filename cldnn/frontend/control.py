@@ -85,8 +85,19 @@ class Parts(Struct, frozen=True, tag=True):
     names: tuple[str, ...]
 
 
-HostResult: TypeAlias = HostValue | Alias | Parts
+class Slices(Struct, frozen=True, tag=True):
+    """A result that is a sequence: the slices of the named tensor along its first axis."""
+
+    name: str
+
+
+HostResult: TypeAlias = HostValue | Alias | Parts | Slices
 
 
 def item_name(sequence: str, position: int) -> str:
     return f"{sequence}[{position}]"
+
+
+def rows_name(sequence: str) -> str:
+    """For the tensor that holds all its items."""
+    return f"{sequence}[:]"

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self, TypeAlias
+from typing import Self, TypeAlias
 
-from cldnn.frontend.control import Place, item_name
+import numpy as np
+
+from cldnn.frontend.control import Place, item_name, rows_name
 from cldnn.jit.case import Case, Port, SequencePort, TensorPort, ValuePort, split
 from cldnn.jit.generalising import Origin
 from cldnn.primitives.core.declared import Declared
@@ -42,11 +44,19 @@ class Operand:
         return Operand(self.dtype, self.shape, self.array) if self.is_known else self
 
 
-class Items(NamedTuple):
+@dataclass(eq=False, slots=True)
+class Items:
     """An ONNX sequence. Regions that only append to it are not told its length."""
 
-    items: tuple[Operand, ...]
+    items: tuple[Operand, ...] = ()
     is_known: bool = False
+    rows: Operand | None = None
+    """The items along a new first axis. Regions are then given this, and `items` may be left out."""
+
+    def listed(self) -> tuple[Operand, ...]:
+        if self.rows and not self.items:
+            self.items = tuple(Operand.of(np.asarray(row)) for row in self.rows.on_host())
+        return self.items
 
 
 Scope: TypeAlias = dict[str, Operand | Items]
@@ -55,12 +65,14 @@ COMPUTED = Origin(Declared.ANY, is_computed=True)
 
 
 def flattened(scope: Scope, names: Iterable[str]) -> Scope:
-    """The named values, each known sequence followed by its items."""
+    """The named values, each sequence followed by its rows or, if it is known, by its items."""
     found: Scope = {}
     for name in names:
         if (value := scope.get(name)) is not None:
             found[name] = value
-            if isinstance(value, Items) and value.is_known:
+            if isinstance(value, Items) and value.rows:
+                found[rows_name(name)] = value.rows
+            elif isinstance(value, Items) and value.is_known:
                 found.update((item_name(name, at), item) for at, item in enumerate(value.items))
     return found
 

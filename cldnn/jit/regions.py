@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Sequence
 from functools import partial
-from itertools import count
+from itertools import chain, count
 
 import numpy as np
 
-from cldnn.frontend.control import Alias, Body, Branch, Entry, HostValue, Loop, Place, Resume
+from cldnn.frontend.control import Alias, Body, Branch, Entry, HostValue, Loop, Place, Resume, Slices
 from cldnn.jit.operands import COMPUTED, Items, Operand, Scope, case_of, flattened, origins_of
 from cldnn.jit.shape_cache import Loaded, ShapeCache
 from cldnn.primitives.core.arrays import check_indices
@@ -62,7 +62,7 @@ class Run:
                 case None:
                     return loaded
                 case Resume():
-                    scope[then.wanted], entry = _known(scope[then.wanted], then.varying), then.entry
+                    scope[then.wanted], entry = self._known(scope[then.wanted], then.varying), then.entry
                 case Branch():
                     body = then.if_true if _number(scope, then.condition, then.node) else then.if_false
                     scope.update(zip(then.outputs, self._call(body, (), scope), strict=False))
@@ -103,11 +103,26 @@ class Run:
                 results[name] = Operand.of(loaded.host_array(result), result.values or result.shape, is_known)
             elif isinstance(result, Alias):
                 results[name] = given[result.name]
+            elif isinstance(result, Slices):
+                results[name] = Items(rows=_tensor(results, result.name).as_tensor())
             else:
-                parts = (results.get(part) or given[part] for part in result.names)
-                items = (x for part in parts for x in (part.items if isinstance(part, Items) else (part,)))
-                results[name] = Items(tuple(items))
+                results[name] = _joined([results.get(part) or given[part] for part in result.names])
         scope.update(results)
+
+    def _known(self, value: Operand | Items, varying: Collection[bool] | None) -> Operand | Items:
+        if isinstance(value, Items):
+            if len({item.shape for item in value.items}) != 1 or 0 in value.items[0].shape:
+                return Items(tuple(item.as_tensor() for item in value.items), is_known=True)
+            stack = _Stack(self._queue, "")
+            for item in value.items:
+                stack.append(item)
+            value.rows = stack.whole()  # In place, so that later turns of a loop find it.
+            return value
+        array = value.on_host()
+        sizes = [
+            COMPUTED if varies else None for varies in varying or [value.dtype not in FLOATS] * array.size
+        ]
+        return Operand.of(array, sizes, is_known=True)
 
     def _call(self, body: Body, arguments: Sequence[Operand | Items], outer: Scope) -> list[Operand | Items]:
         scope = outer | dict(zip(body.inputs, arguments, strict=False))
@@ -182,9 +197,7 @@ def _number(scope: Scope, name: str, node: str) -> float:
     return array.item()  # type: ignore[no-any-return]
 
 
-def _known(value: Operand | Items, varying: Collection[bool] | None) -> Operand | Items:
-    if isinstance(value, Items):
-        return Items(tuple(item.as_tensor() for item in value.items), is_known=True)
-    array = value.on_host()
-    sizes = [COMPUTED if varies else None for varies in varying or [value.dtype not in FLOATS] * array.size]
-    return Operand.of(array, sizes, is_known=True)
+def _joined(parts: Sequence[Operand | Items]) -> Items:
+    if len(parts) == 1 and isinstance(parts[0], Items):
+        return parts[0]
+    return Items(tuple(chain.from_iterable(x.listed() if isinstance(x, Items) else (x,) for x in parts)))

@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike
 
 from cldnn.compiler.passes.constant_folding import ConstantFolder
 from cldnn.onnx.functions import Functions
-from cldnn.onnx.value import Double, Unlisted, Value, empty
-from cldnn.primitives import Data, Dropout, Reshape
+from cldnn.onnx.value import Double, Rows, Unlisted, Value, empty
+from cldnn.primitives import Data, Dropout, Gather, Reshape
 from cldnn.primitives.composites.loops import LoopResult
 from cldnn.primitives.core.builder import Builder
 from cldnn.primitives.core.dtypes import Array, DType, dtype_of
@@ -126,6 +126,17 @@ class Context:
             return x
         return empty(shape, x.dtype) if not x.size and 0 in shape else self.add(Reshape, x, shape)
 
+    def listed(self, sequence: Iterable[Any]) -> tuple[Any, ...]:
+        """With the slices that each `Rows` stands for. The network is specialised for their number."""
+        items = []
+        for item in sequence:
+            if isinstance(item, Rows):
+                self.builder.require_room(2 * (count := int(item.whole.shape[0])))
+                items += [self.add(Gather, item.whole, self.constant(row), 0) for row in range(count)]
+            else:
+                items.append(item)
+        return tuple(items)
+
     def evaluate(self, value: Value) -> Array:
         """Its values, as numbers. If they depend on the inputs, the network is specialised for them."""
         array = self.evaluate_sizes(value)
@@ -153,26 +164,14 @@ class Context:
     def trial(self) -> Iterator[None]:
         """For importing a loop's body, which leaves the builder again. It sees and pins no value."""
         self._classify()
-        saved = (
-            self._given,
-            self._keys,
-            self.pinned_values,
-            self._classified,
-            self.builder.scope,
-            self.outputs,
-        )
+        pins = self._given, self._keys, self.pinned_values
+        position = self._classified, self.builder.scope, self.outputs
         self._given, self._keys, self.pinned_values = lambda _: None, Counter(), {}
         try:
             yield
         finally:
-            (
-                self._given,
-                self._keys,
-                self.pinned_values,
-                self._classified,
-                self.builder.scope,
-                self.outputs,
-            ) = saved
+            self._given, self._keys, self.pinned_values = pins
+            self._classified, self.builder.scope, self.outputs = position
 
     def simplified(self, value: Value) -> Value:
         """What follows from the sizes is worked out at once: much of it turns out not to depend on them."""

@@ -18,7 +18,7 @@ from cldnn.onnx.graphs import name_of, opsets_of, subgraphs
 from cldnn.onnx.rule import Rule, rule_of, schema_of
 from cldnn.onnx.support import gaps_of
 from cldnn.onnx.tensors import DTYPES, array_of
-from cldnn.onnx.value import Items, SizeInput, Unlisted, Value, empty
+from cldnn.onnx.value import Items, ItemsOrRows, SizeInput, Unlisted, Value, empty
 from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.errors import Error, node_error
 from cldnn.primitives.core.sizes import is_symbolic
@@ -77,7 +77,7 @@ def _import_node(
     assert rule is not None
     schema = schema_of(node, opset)
     g.builder.scope = next(filter(None, node.output), node.op_type)
-    _require_listed(node, inputs)
+    inputs = _as_listed(g, node, rule, inputs)
     kinds = [_FROM_ARRAY.get(rule.input_kind(position)) for position in range(len(inputs))]
     arrays = {
         at: (g.evaluate_sizes if rule.input_kind(at) in _SYMBOLIC_KINDS else g.evaluate)(input)
@@ -100,12 +100,18 @@ def _as_sizes(array: Array) -> Array:
     return array if array.dtype == object else array.astype(np.int64)
 
 
-def _require_listed(node: onnx.NodeProto, inputs: Sequence[Any]) -> None:
+def _as_listed(g: Context, node: onnx.NodeProto, rule: Rule, inputs: list[Any]) -> list[Any]:
+    """The inputs, with as much of each sequence spelt out as the rule needs."""
     only_appends = node.op_type == "SequenceInsert" and not any(inputs[2:])
-    if not (only_appends or node.op_type in ("Identity", "Loop")):
-        for item in (item for input in inputs if isinstance(input, tuple) for item in input):
-            if isinstance(item, Unlisted):
-                raise UndecidedError(item)
+    if only_appends or node.op_type in ("Identity", "Loop"):
+        return inputs
+    for item in (item for input in inputs if isinstance(input, tuple) for item in input):
+        if isinstance(item, Unlisted):
+            raise UndecidedError(item)
+    return [
+        g.listed(input) if isinstance(input, tuple) and rule.input_kind(at) != ItemsOrRows else input
+        for at, input in enumerate(inputs)
+    ]
 
 
 def _keywords(

@@ -16,7 +16,9 @@ from cldnn.frontend.control import (
     Loop,
     Parts,
     Resume,
+    Slices,
     item_name,
+    rows_name,
 )
 from cldnn.frontend.template import Instance, Region, outputs_with, with_named_sizes
 from cldnn.onnx.blocks import Block
@@ -25,7 +27,7 @@ from cldnn.onnx.graphs import name_of
 from cldnn.onnx.model import Model
 from cldnn.onnx.nodes import Scope, import_nodes, looked_up
 from cldnn.onnx.tensors import array_of
-from cldnn.onnx.value import Double, Unlisted, Value, empty
+from cldnn.onnx.value import Double, Rows, Unlisted, Value, empty
 from cldnn.primitives import Concatenation, Data, InputLayout, Reorder
 from cldnn.primitives.core.declared import Declared
 from cldnn.primitives.core.dtypes import dtype_of
@@ -99,7 +101,10 @@ class RegionImport:
             )
         for name, length in region.sequences.items():
             items = (self._given[item_name(name, at)] for at in range(length or 0))
-            self._given[name] = (Unlisted(name),) if length is None else tuple(items)
+            if whole := self._given.get(rows_name(name)):
+                self._given[name] = (Rows(whole, name),) if whole.shape[0] else ()
+            else:
+                self._given[name] = (Unlisted(name),) if length is None else tuple(items)
 
     @cached_property
     def _final_names(self) -> list[str]:
@@ -220,14 +225,7 @@ class RegionImport:
             if value is None or self._given.get(name) is value:
                 return
             if isinstance(value, tuple):
-                parts = [
-                    x.name if isinstance(x, Unlisted) else item_name(f"{name}+", at)
-                    for at, x in enumerate(value)
-                ]
-                for part, item in zip(parts, value, strict=True):
-                    if not isinstance(item, Unlisted):
-                        add(part, item)
-                results[name] = Parts(tuple(parts))
+                results[name] = Parts(tuple(part(item_name(f"{name}+", at), x) for at, x in enumerate(value)))
             elif value in names:
                 results[name] = Alias(names[value])
             elif not value.size:
@@ -238,6 +236,16 @@ class RegionImport:
                 results[name] = HostValue(dtype, value.shape, tuple(numbers))
             else:
                 exposed[name] = value
+
+        def part(name: str, item: Value | Rows | Unlisted) -> str:
+            if isinstance(item, Value):
+                add(name, item)
+            elif item.name:
+                return item.name
+            elif isinstance(item, Rows):
+                add(rows_name(name), item.whole)
+                results[name] = Slices(rows_name(name))
+            return name
 
         for name, value in values.items():
             add(name, value)

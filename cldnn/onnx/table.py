@@ -8,7 +8,7 @@ from onnx import defs
 from cldnn.onnx import rules  # noqa: F401  Importing them registers them.
 from cldnn.onnx.rule import NEWEST_OPSET, OLDEST_OPSET, RULES, Rule
 from cldnn.onnx.tensors import DTYPES
-from cldnn.onnx.value import Items, Value
+from cldnn.onnx.value import Items, ItemsOrRows, Value
 
 _HEADING = f"""# ONNX operators
 
@@ -30,7 +30,9 @@ def page() -> str:
 
 def _row(operator: str, rule: Rule) -> str:
     inputs = [name for name, each in rule.parameters.items() if each.kind != each.KEYWORD_ONLY]
-    deciding = (name for at, name in enumerate(inputs) if rule.input_kind(at) not in (Value, Items))
+    deciding = (
+        name for at, name in enumerate(inputs) if rule.input_kind(at) not in (Value, Items, ItemsOrRows)
+    )
     own = (name for name in rule.parameters if name not in inputs and _has_attribute(operator, name))
     attributes = ", ".join(_attribute(name, rule) for name in own)
     family = rule.function.__module__.rpartition(".")[2]

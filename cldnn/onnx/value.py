@@ -71,8 +71,19 @@ class Unlisted:
     name: str
 
 
+@dataclass(frozen=True)
+class Rows:
+    """Stands in a sequence for the slices of a tensor along its first axis, however many they are."""
+
+    whole: Value
+    name: str | None = None
+    """Of the sequence from an earlier region that they make up."""
+
+
 Items: TypeAlias = tuple[Value, ...]
-"""An ONNX sequence. Only a rule that appends to one sees an `Unlisted` in it."""
+"""An ONNX sequence. Only a rule that appends to one sees an `Unlisted` or `Rows` in it."""
+ItemsOrRows: TypeAlias = tuple[Value | Rows, ...]
+"""A sequence, for a rule that need not know its length."""
 SizeInput: TypeAlias = Annotated[int, "may be symbolic"]
 """For a rule's input that may be known only at run time. A plain `int` has the network specialised for it."""
 

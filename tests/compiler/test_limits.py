@@ -71,13 +71,9 @@ def loop(name, count, first, nodes):
 @pytest.mark.parametrize(
     ("nodes", "phrase"),
     [
-        (
-            loop("y", "steps", "x", loop("z", "steps", "y_in", "z_out = Neg(z_in)") + "y_out = Neg(z)"),
-            "nodes",
-        ),
-        (loop("y", "endless", "x", "y_out = Neg(y_in)"), "2048 times"),
+        (loop("y", "endless", "x", "y_out = Neg(y_in)"), "would not end"),
         (f"t = Tile(x, huge) y = Split<num_outputs = {HUGE}>(t)", "nodes"),
-        ("t = Tile(x, huge) s = SplitToSequence(t) y = SequenceAt(s, steps)", "nodes"),
+        ("t = Tile(x, huge) s = SplitToSequence(t) r = SequenceErase(s) y = SequenceAt(r, steps)", "nodes"),
         ("s = Tile(huge, huge) y = Reshape(x, s)", "sizes"),
         ('y = Resize(x, "", "", huge)', "cells"),
         ("y = Tile(x, huge)", "too large"),
@@ -89,6 +85,16 @@ def test_a_small_model_of_a_huge_network(each_engine, nodes, phrase):
     model = model_of(f"(float[1] x) => (float y) {{ {nodes} }}", huge=[HUGE], endless=HUGE, steps=2000)
     with refused("node", phrase):
         cldnn.compile(model, each_engine).run({"x": X})
+
+
+def test_only_training_unrolls_nested_loops(engine):
+    nodes = loop("y", "steps", "xw", loop("z", "steps", "y_in", "z_out = Neg(z_in)") + "y_out = Neg(z)")
+    model = model_of(f"(float[1] x) => (float y) {{ xw = Mul(x, w) {nodes} }}", w=X, steps=2000)
+    assert len(cldnn.compile(model, engine).program.nodes) < 20
+    with refused("node", "nodes"):
+        cldnn.Trainer(
+            engine, cldnn.from_onnx(model, trainable=["w"]), cldnn.MeanSquaredError("y"), cldnn.SGD(1)
+        )
 
 
 def values_folded(*primitives):

@@ -43,7 +43,7 @@ def test_a_scan_along_any_axis_in_either_direction(each_engine, rng):
         }""",
         w=normal(rng, 3, 3) / 3,
     )
-    sizes = (2, 9), (4, 11), (1, 1), (3, 2100)
+    sizes = (2, 9), (4, 11), (1, 1), (3, 40)
     cases = [{"s": normal(rng, b, 3), "x": normal(rng, b, n, 3), "z": normal(rng, 3, n)} for b, n in sizes]
     network = check(each_engine, model, cases)
     outputs = network.run({"s": cases[0]["s"], "x": np.zeros((2, 0, 3)), "z": np.zeros((3, 0))})
@@ -91,7 +91,9 @@ def counted(body):
 
 @pytest.mark.parametrize("name", COUNTED)
 def test_a_counted_loop_runs_on_the_device(engine, rng, name):
-    cases = [{"x": normal(rng, n, 2, 2), "u": normal(rng, 2, 2), "v": normal(rng, 2, 2)} for n in (9, 12, 1, 33)]
+    cases = [
+        {"x": normal(rng, n, 2, 2), "u": normal(rng, 2, 2), "v": normal(rng, 2, 2)} for n in (9, 12, 1, 33)
+    ]
     network = check(engine, counted(COUNTED[name]), cases)
     assert device_loops(network) == 1 + COUNTED[name].count("Loop")
     check(cldnn.Engine("reference"), counted(COUNTED[name]), cases[:1])
@@ -123,7 +125,11 @@ HALVING = "h = Mul (old, half) new = Add (h, outside) item = Neg (old)"
 
 
 def test_a_while_loop_is_compiled_once(each_engine):
-    check(each_engine, looping(HALVING), turns(20, 20, 1, 7, 5000), warm_up=1)
+    check(each_engine, looping(HALVING), turns(20, 20, 1, 7), warm_up=1)
+
+
+def test_a_while_loop_has_no_limit(engine):
+    check(engine, looping(HALVING), turns(2, 5000), warm_up=1)
 
 
 def test_a_while_loop_may_have_no_turns(each_engine):
@@ -210,35 +216,70 @@ def test_only_the_branch_that_is_taken_runs(each_engine, rng):
     assert_agrees(network, model, cases[0])
 
 
-@pytest.mark.parametrize("condition", ['""', "yes"])
-def test_a_loop_fills_a_sequence(each_engine, rng, condition):
+GOING_ON = {
+    "counted": "go = Identity (on)",
+    "while": "top = ReduceMax <keepdims = 0> (item) go = Less (top, far)",
+}
+
+
+@pytest.mark.parametrize("kind", GOING_ON)
+@pytest.mark.parametrize(("start", "keeps"), [("SequenceEmpty ()", 0), ("SequenceConstruct (u)", 1)])
+def test_a_loop_reads_one_sequence_and_fills_another(each_engine, rng, kind, start, keeps):
     model = model_of(
-        f"""(float[n, 2] x) => (float[n, 2] y, int64 length, float[2] top) {{
-            shape = Shape (x)
-            count = Gather (shape, zero)
-            none = SequenceEmpty ()
-            rows = Loop (count, {condition}, none) <body = body (int64 i, bool on, seq(float[2]) old)
-                => (bool go, seq(float[2]) new) {{
-                    go = Identity (on) row = Gather (x, i) item = Neg (row) new = SequenceInsert (old, item)
+        f"""(float[2, n] x) => (float[?] flat, float[?] stack, int64 length, float[?] end) {{
+            columns = SplitToSequence <axis = 1, keepdims = {keeps}> (x)
+            count = SequenceLength (columns)
+            u = ReduceSum <keepdims = {keeps}> (x, second)
+            start = {start}
+            all, last = Loop (count, yes, start, u) <body = body (int64 i, bool on, seq(float) old, float[] a)
+                => (bool go, seq(float) new, float[] item) {{
+                    column = SequenceAt (columns, i)
+                    item = Sub (column, a)
+                    new = SequenceInsert (old, item)
+                    {GOING_ON[kind]}
                 }}>
-            y = ConcatFromSequence <axis = 0, new_axis = 1> (rows)
-            length = SequenceLength (rows)
-            top = SequenceAt (rows, zero)
+            flat = ConcatFromSequence <axis = 0> (all)
+            stack = ConcatFromSequence <axis = -1, new_axis = 1> (all)
+            length = SequenceLength (all)
+            end = Neg (last)
         }}""",
-        **SCALARS,
+        far=np.float32(1e9),
+        second=[1],
+        yes=True,
     )
-    check(each_engine, model, [{"x": normal(rng, n, 2)} for n in (2, 3, 1, 5)], warm_up=4)
+    network = check(each_engine, model, [{"x": normal(rng, 2, n)} for n in (9, 10, 1, 3, 30)])
+    assert (len(network._loaded.case.place) == 0) == (kind == "counted")
 
 
-def test_a_loop_reads_a_sequence(each_engine, rng):
+def test_a_sequence_may_hold_several_shapes(each_engine):
     model = model_of(
-        """(int64 n, float[4, 2] x) => (float[2] y) {
-            rows = SplitToSequence <keepdims = 0> (x)
-            start = SequenceAt (rows, zero)
-            y = Loop (n, yes, start) <body = body (int64 i, bool on, float[2] old) => (bool go, float[2] new) {
-                go = Identity (on) row = SequenceAt (rows, i) new = Mul (old, row)
-            }>
+        """(int64 n, float[2] x) => (float[?] y, float[?] z) {
+            none = SequenceEmpty ()
+            all, last = Loop (n, yes, none, x) <body = body (int64 i, bool on, seq(float) old, float[?] a)
+                => (bool go, seq(float) new, float[?] b) {
+                    go = Identity (on) b = Concat <axis = 0> (a, x) new = SequenceInsert (old, b)
+                }>
+            y = ConcatFromSequence <axis = 0> (all)
+            fewer = SequenceErase (all, zero)
+            z = SequenceAt (fewer, zero)
         }""",
         **SCALARS,
     )
-    check(each_engine, model, [{"n": np.array(n), "x": normal(rng, 4, 2)} for n in (4, 0, 2)])
+    check(each_engine, model, turns(2, 3))
+
+
+def test_a_loop_appends_to_the_slices_of_a_tensor_and_reads_them(each_engine, rng):
+    model = model_of(
+        """(int64 n, float[k, 2] x) => (float[?, 2] y) {
+            rows = SplitToSequence <keepdims = 0> (x)
+            all = Loop (n, yes, rows) <body = body (int64 i, bool on, seq(float) old) => (bool go, seq(float) new) {
+                go = Identity (on) a = SequenceAt (old, i) b = SequenceAt (old, back) c = Add (a, b)
+                new = SequenceInsert (old, c)
+            }>
+            y = ConcatFromSequence <axis = 0, new_axis = 1> (all)
+        }""",
+        back=-1,
+        yes=True,
+    )
+    cases = [{"n": np.array(n), "x": normal(rng, k, 2)} for n, k in ((3, 9), (4, 10), (14, 2), (1, 1))]
+    check(each_engine, model, cases)

@@ -2,10 +2,9 @@
 
 import numpy as np
 import pytest
-import torch
 
 import cldnn
-from support import assert_close, executable_of, normal
+from support import assert_close, normal
 from support.onnx_models import assert_agrees, by_onnx_runtime, compiling_nothing, model_of
 
 GATES = {"LSTM": 4, "GRU": 3, "RNN": 1}

@@ -10,6 +10,7 @@ from onnx import numpy_helper, parser
 
 import cldnn
 from cldnn.jit.specialiser import Specialiser
+from cldnn.kernel_selector.device import EngineType
 from support import assert_close
 
 onnxruntime.set_default_logger_severity(3)
@@ -36,12 +37,12 @@ def by_onnx_runtime(model, inputs):
     )
 
 
-def assert_agrees(network, model, inputs):
+def assert_agrees(network, model, inputs, tolerance=None):
     actual, expected = network.run(inputs), by_onnx_runtime(model, inputs)
     assert list(actual) == list(expected)
     for name, values in expected.items():
         assert actual[name].dtype == values.dtype
-        assert_close(actual[name], values)
+        assert_close(actual[name], values, tolerance)
 
 
 def check_model(device, model, inputs):
@@ -53,5 +54,6 @@ def compiling_nothing(engine):
     """Except on a GPU, which has an executable for each class of sizes, and on the reference engine."""
     with patch.object(Specialiser, "compiled", autospec=True, side_effect=Specialiser.compiled) as compiled:
         yield
-    if engine.name != "reference" and engine._backend.description.is_cpu:
+    device = engine._backend.description
+    if device.engine != EngineType.reference and device.is_cpu:
         assert [call.args[1] for call in compiled.call_args_list] == []

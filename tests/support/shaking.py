@@ -22,7 +22,9 @@ def poisoned_memory():
         executable, queue = executor.executable, executor._queue
         flags, scratch = executable.overflow_flags, first_writes.get(executable.steps, {})
         executor._is_idle, executor._has_unseen_flags = False, True
-        for steps, kernel, _ in executor._chains:
+        starts = {chain.steps.start: chain for chain in executor._chains}
+        in_order = executor.in_run_order(range(len(executable.steps)))
+        for steps, kernel, _ in filter(None, map(starts.get, in_order)):
             used = {flags and flags.buffer}  # A later link of a chain may take over an earlier one's buffer.
             for at in steps:
                 for number in scratch.get(at, set()) - used:

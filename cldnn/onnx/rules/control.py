@@ -6,11 +6,12 @@ unrolled, or left to the host.
 
 from collections.abc import Callable, Iterable, Sequence
 from itertools import chain, repeat
+from typing import Any
 
 from cldnn import primitives as p
 from cldnn.onnx.context import Context, UndecidedError
 from cldnn.onnx.rule import rule
-from cldnn.onnx.value import Body, Double, SizeInput, Value, empty
+from cldnn.onnx.value import Body, Double, Rows, SizeInput, Unlisted, Value, empty
 from cldnn.primitives.composites.axes import axis_of, with_item
 from cldnn.primitives.composites.loops import (
     MOST_STEPS,
@@ -29,6 +30,8 @@ from cldnn.primitives.expr.expression import Expr, Read, coordinates
 
 _MOST_CARRIED = 60
 """One kernel takes two pointers for each, and OpenCL promises room for 128."""
+_MOST_UNROLLED_NODES = 20_000
+"""Of a loop that the host could run instead."""
 
 
 class _IrregularError(Exception):
@@ -53,24 +56,32 @@ def loop(
             raise _IrregularError
         return outputs
 
+    if not condition and (turns is None or (not is_symbolic(turns) and turns > LARGEST_SIZE)):
+        raise Error("it would not end; give it a condition, or a count below 2**31")
     is_counted = turns is not None and (not condition or _is_true(g, condition))
     if is_counted and (results := _repeated(g, maximum(turns or 0, 0), carried, turn)):
         return results
     if g.may_end_region and (is_symbolic(turns) or (turns or 0) > MOST_STEPS):
         raise UndecidedError(None)
     count = None if turns is None else int(turns)
-    states, steps = list(carried), list[list[Value]]()
+    states, steps, first = list(carried), list[list[Value]](), len(g.builder.primitives)
     goes_on = condition or g.constant(True)
-    while len(steps) != (count if count is None else max(count, 0)) and (
-        not condition or g.evaluate(goes_on)
-    ):
+    while len(steps) != (count if count is None else max(count, 0)):
+        if condition and g.may_end_region and g.folded(goes_on) is None:
+            raise UndecidedError(None)
+        if condition and not g.evaluate(goes_on):
+            break
         if g.may_end_region and len(steps) == MOST_STEPS:
             raise UndecidedError(None)
         _require_few(len(steps) + 1)
         known, went_on = len(g.builder.primitives), goes_on
         goes_on, *outputs = body([g.constant(len(steps), DType.i64), goes_on, *states])
-        if count is not None and (not condition or goes_on == went_on):
-            _require_room_to_repeat(g, known, min(count, MOST_STEPS) - len(steps) - 1)
+        is_settled = count is not None and (not condition or goes_on == went_on)
+        to_come = min(count or 0, MOST_STEPS) - len(steps) - 1 if is_settled else 0
+        nodes = len(g.builder.primitives) - first + (len(g.builder.primitives) - known) * to_come
+        if g.may_end_region and nodes > _MOST_UNROLLED_NODES:
+            raise UndecidedError(None)
+        _require_room_to_repeat(g, known, to_come)
         states = outputs[: len(states)]
         steps.append(outputs[len(states) :])
     if not steps and g.outputs > len(states):
@@ -106,7 +117,7 @@ def scan(
 
     if results := _repeated(g, length, states, turn, scan_output_directions):
         placed = zip(results[len(states) :], _then_zeros(scan_output_axes), strict=False)
-        return [*results[: len(states)], *(_first_axis_to(g, whole, axis) for whole, axis in placed)]
+        return [*results[: len(states)], *(first_axis_to(g, whole, axis) for whole, axis in placed)]
     if not length:
         # Only the body knows the shapes of what it would have given.
         blanks = (g.compute(0, with_item(x.shape, axis_of(axis, x.shape)), x.dtype) for x, axis, _ in walks)
@@ -129,37 +140,55 @@ def scan(
 def _repeated(
     g: Context,
     steps: int,
-    initial: Sequence[Value],
-    turn: Callable[[NodeId, list[Value]], list[Value]],
+    initial: Sequence[Any],
+    turn: Callable[[NodeId, list[Any]], list[Any]],
     directions: Sequence[int] = (),
-) -> list[Value] | None:
-    """The last states and the stacks of a loop on the device; or None if it is to run in another way."""
+) -> list[Any] | None:
+    """The last states and the stacks of a loop on the device; or None if it is to run in another way.
+
+    A state is a tensor, or a sequence that gains one item in each step, which makes it a stack too.
+    """
+    tensors = {at: x for at, x in enumerate(initial) if not isinstance(x, tuple)}
+    sequences = {at: (Unlisted(str(at)),) for at in range(len(initial)) if at not in tensors}
 
     def body(step: NodeId, states: list[NodeId]) -> tuple[list[NodeId], list[Stacked]]:
-        outputs = turn(step, [*map(g.value, states)])
-        if not (len(initial) <= len(outputs) <= _MOST_CARRIED and all(map(_is_tensor, outputs))):
+        given = dict(zip(tensors, map(g.value, states), strict=True)) | sequences
+        outputs = turn(step, [given[at] for at in range(len(initial))])
+        if not len(initial) <= len(outputs) <= _MOST_CARRIED:
             raise _IrregularError
-        for old, new in zip(initial, outputs, strict=False):
-            if old.dtype != new.dtype or not same_shape(old.shape, new.shape):
+        for at, old in sequences.items():
+            if not isinstance(outputs[at], tuple) or outputs[at][:-1] != old:
                 raise _IrregularError
-        stacks = zip(outputs[len(initial) :], _then_zeros(directions), strict=False)
-        return [x.id for x in outputs[: len(initial)]], [Stacked(x.id, bool(back)) for x, back in stacks]
+            outputs[at] = outputs[at][-1]
+        if not (outputs and all(map(_is_tensor, outputs))) or any(
+            old.dtype != outputs[at].dtype or not same_shape(old.shape, outputs[at].shape)
+            for at, old in tensors.items()
+        ):
+            raise _IrregularError
+        ways = zip(outputs[len(initial) :], _then_zeros(directions), strict=False)
+        stacks = [
+            *(Stacked(outputs[at].id) for at in sequences),
+            *(Stacked(x.id, bool(back)) for x, back in ways),
+        ]
+        return [outputs[at].id for at in tensors], stacks
 
     is_fixed = not is_symbolic(steps)
-    if has_few(steps) or (is_fixed and steps > LARGEST_SIZE) or not all(map(_is_tensor, initial)):
+    if has_few(steps) or (is_fixed and steps > LARGEST_SIZE) or not all(map(_is_tensor, tensors.values())):
         return None
     try:
         with g.trial():
-            results = [*map(g.value, add_loop(g.builder, steps, [x.id for x in initial], body))]
+            results = [*map(g.value, add_loop(g.builder, steps, [x.id for x in tensors.values()], body))]
     except (_IrregularError, UndecidedError, Error):
         return None  # The body may do better with constants. If not, it fails again.
     first = g.primitive(results[0])
     assert isinstance(first, LoopResult)
     if any(part.for_inference() is not part for part in first.loop.body):
         return None  # Each step needs its own noise or statistics.
-    # Unrolled, it is folded, and so may decide a shape.
-    is_foldable = is_fixed and steps <= MOST_STEPS and all(map(g.is_constant, first.inputs))
-    return None if is_foldable else results
+    if is_fixed and steps <= MOST_STEPS and all(map(g.is_constant, first.inputs)):
+        return None  # Unrolled, it is folded, and so may decide a shape.
+    last = dict(zip((*tensors, *sequences), results, strict=False))
+    states = (last[at] if at in tensors else (*x, Rows(last[at])) for at, x in enumerate(initial))
+    return [*states, *results[len(initial) :]]
 
 
 def _is_tensor(value: object) -> bool:
@@ -191,10 +220,10 @@ def stack(g: Context, parts: Sequence[Value], axis: int) -> Value:
         raise Error("it cannot stack values of type double; cast them to float")
     if len({part.shape for part in parts}) == 1 and not parts[0].size:
         return _empty_stack(parts[0], len(parts), axis)
-    return _first_axis_to(g, g.value(stacked(g.builder, [part.id for part in parts])), axis)
+    return first_axis_to(g, g.value(stacked(g.builder, [part.id for part in parts])), axis)
 
 
-def _first_axis_to(g: Context, joined: Value, axis: int) -> Value:
+def first_axis_to(g: Context, joined: Value, axis: int) -> Value:
     order = list(range(1, joined.rank))
     order.insert(axis_of(axis, joined.shape), 0)
     return joined if order[0] == 0 else g.add(p.Permute, joined, order)

@@ -33,7 +33,7 @@ Reduction: TypeAlias = Literal["none", "add", "mul", "max", "min", "mean"]
 
 @rule("Gather", "GatherElements")
 def gather(g: Context, x: Value, indices: Value, *, axis: int) -> Value:
-    kind = p.Gather if g.operator == "Gather" else p.GatherElements
+    kind = p.GatherElements if g.operator == "GatherElements" else p.Gather
     return g.add(kind, x, _checked(g, indices, x.shape[axis_of(axis, x.shape)]), axis)
 
 
