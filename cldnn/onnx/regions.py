@@ -225,7 +225,13 @@ class RegionImport:
             if value is None or self._given.get(name) is value:
                 return
             if isinstance(value, tuple):
-                results[name] = Parts(tuple(part(item_name(f"{name}+", at), x) for at, x in enumerate(value)))
+                parts = {item_name(f"{name}+", at): x for at, x in enumerate(value)}
+                for part, item in parts.items():
+                    add(part, None if _earlier_name(item) else item)
+                results[name] = Parts(tuple(_earlier_name(item) or part for part, item in parts.items()))
+            elif isinstance(value, Rows):
+                add(rows_name(name), value.whole)
+                results[name] = Slices(rows_name(name))
             elif value in names:
                 results[name] = Alias(names[value])
             elif not value.size:
@@ -236,16 +242,6 @@ class RegionImport:
                 results[name] = HostValue(dtype, value.shape, tuple(numbers))
             else:
                 exposed[name] = value
-
-        def part(name: str, item: Value | Rows | Unlisted) -> str:
-            if isinstance(item, Value):
-                add(name, item)
-            elif item.name:
-                return item.name
-            elif isinstance(item, Rows):
-                add(rows_name(name), item.whole)
-                results[name] = Slices(rows_name(name))
-            return name
 
         for name, value in values.items():
             add(name, value)
@@ -319,6 +315,11 @@ class _Constants(dict[str, Any]):
             if array.size
             else empty(array.shape, dtype_of(array))
         )
+
+
+def _earlier_name(item: Value | Rows | Unlisted) -> str | None:
+    """Of the sequence from an earlier region that it stands for, if it does."""
+    return None if isinstance(item, Value) else item.name
 
 
 def _tensor(name: str, scope: Scope) -> Value:

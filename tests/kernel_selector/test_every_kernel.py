@@ -16,7 +16,9 @@ from cldnn.kernel_selector.candidates import CANDIDATES
 from cldnn.kernel_selector.candidates.generic import column_fold
 from cldnn.kernel_selector.device import TensorCores
 from cldnn.primitives.core.dtypes import FLOATS, SMALL_INTEGERS, dtype_of
+from cldnn.primitives.core.loop_parts import LoopPart
 from support import TOLERANCES, assert_close, assert_within_one_step, normal, run
+from support.onnx_models import model_of
 from support.samples import IMAGE, OVERLAPPING, SAMPLES, SAMPLES_BY_DTYPE
 
 # Between them, each kernel meets floats and integers, and its vectors lie along and across each axis.
@@ -140,7 +142,9 @@ def check_served(engine, kernel, turn, thorough):
 
 
 @pytest.mark.parametrize(
-    "key", IMPLEMENTATIONS, ids=lambda key: f"{key.primitive.__name__}-{key.dtype}-{key.format}"
+    "key",
+    [key for key in IMPLEMENTATIONS if not issubclass(key.primitive, LoopPart)],
+    ids=lambda key: f"{key.primitive.__name__}-{key.dtype}-{key.format}",
 )
 def test_key(engine, key):
     samples = [sample for sample in SAMPLES if type(sample.primitive) is key.primitive]
@@ -149,7 +153,9 @@ def test_key(engine, key):
 
 
 @pytest.mark.parametrize("turn", range(len(VARIANTS)))
-@pytest.mark.parametrize("kernel", [candidate.name for candidate in CANDIDATES])
+@pytest.mark.parametrize(
+    "kernel", [candidate.name for candidate in CANDIDATES if candidate.name != "end_of_step"]
+)
 def test_candidate(engine, pytestconfig, kernel, turn):
     description = engine._backend.description
     if kernel.endswith(("_registers", "_rows", "separable_general")) and not description.is_cpu:
@@ -159,3 +165,31 @@ def test_candidate(engine, pytestconfig, kernel, turn):
     if description.tensor_cores < TENSOR_CORES.get(kernel, TensorCores.none):
         pytest.skip(f"it is for {TENSOR_CORES[kernel].hardware}")
     check_served(engine, kernel, turn, pytestconfig.getoption("thorough"))
+
+
+@pytest.mark.parametrize("width", [3, 17_000])
+def test_the_parts_of_a_loop(engine, rng, width):
+    """They exist only together. Values of each width are carried and stacked, by one group or by several."""
+    kinds = {"a": "uint8", "b": "float16", "c": "float", "d": "int64"}
+
+    def listed(form):
+        return ", ".join(form.format(name=name, kind=kind) for name, kind in kinds.items())
+
+    moves = " ".join(f"{x}_new = Identity ({x}_row) {x}_item = Identity ({x}_old)" for x in kinds)
+    model = model_of(f"""({listed("{kind}[?] {name}")}, {listed("{kind}[8, ?] {name}_rows")})
+        => ({listed("{kind}[?] {name}_last")}, {listed("{kind}[8, ?] {name}_all")}) {{
+        {listed("{name}_last")}, {listed("{name}_all")} = Scan ({listed("{name}")}, {listed("{name}_rows")}) <
+            num_scan_inputs = 4, scan_output_directions = [0, 1, 0, 1],
+            body = body ({listed("{kind}[] {name}_old")}, {listed("{kind}[] {name}_row")})
+            => ({listed("{kind}[] {name}_new")}, {listed("{kind}[] {name}_item")}) {{ {moves} }}> }}""")
+    shapes = {"a": (5, np.uint8), "b": (7, np.float16), "c": (width, np.float32), "d": (2, np.int64)}
+    values = {name: rng.integers(0, 200, (9, size)).astype(dtype) for name, (size, dtype) in shapes.items()}
+    values["d"] += 2**40
+    network = cldnn.compile(model, engine)
+    outputs = network.run(
+        {k: x[0] for k, x in values.items()} | {f"{k}_rows": x[1:] for k, x in values.items()}
+    )
+    assert "end_of_step" in {node.kernel for node in network.program.nodes.values()}
+    for (name, x), way in zip(values.items(), [1, -1, 1, -1], strict=True):
+        assert np.array_equal(outputs[f"{name}_last"], x[-1])
+        assert np.array_equal(outputs[f"{name}_all"], x[:-1][::way])

@@ -72,11 +72,13 @@ COUNTED = {
 
 def counted(body):
     return model_of(
-        f"""(float[n, 2, 2] x, float[2, 2] u, float[2, 2] v) => (float[2, 2] y, float[2, 2] z, float[n, 2, 2] w) {{
+        f"""(float[n, 2, 2] x, float[2, 2] u, float[2, 2] v)
+        => (float[2, 2] y, float[2, 2] z, float[n, 2, 2] w) {{
             shape = Shape (x)
             count = Gather (shape, zero)
             start = Relu (u)
-            y, last, w = Loop (count, yes, start, v) <body = body (int64 i, bool on, float[2, 2] a, float[2, 2] b)
+            y, last, w = Loop (count, yes, start, v) <
+                body = body (int64 i, bool on, float[2, 2] a, float[2, 2] b)
                 => (bool go, float[2, 2] a2, float[2, 2] b2, float[2, 2] item) {{
                     go = Identity (on)
                     row = Gather (x, i)
@@ -272,7 +274,8 @@ def test_a_loop_appends_to_the_slices_of_a_tensor_and_reads_them(each_engine, rn
     model = model_of(
         """(int64 n, float[k, 2] x) => (float[?, 2] y) {
             rows = SplitToSequence <keepdims = 0> (x)
-            all = Loop (n, yes, rows) <body = body (int64 i, bool on, seq(float) old) => (bool go, seq(float) new) {
+            all = Loop (n, yes, rows) <body = body (int64 i, bool on, seq(float) old)
+            => (bool go, seq(float) new) {
                 go = Identity (on) a = SequenceAt (old, i) b = SequenceAt (old, back) c = Add (a, b)
                 new = SequenceInsert (old, c)
             }>

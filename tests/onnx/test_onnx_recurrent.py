@@ -39,10 +39,6 @@ def inputs_for(rng, model, time, batch):
     return inputs | ({"n": rng.integers(1, time + 1, batch, np.int32)} if "n" in inputs else {})
 
 
-def launches(network):
-    return len(network._loaded.executor.launched)
-
-
 LAYERS = [
     ("LSTM", "bidirectional", "", True),
     ("GRU", "reverse", ", linear_before_reset = 1", False),

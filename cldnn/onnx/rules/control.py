@@ -63,16 +63,20 @@ def loop(
         return results
     if g.may_end_region and (is_symbolic(turns) or (turns or 0) > MOST_STEPS):
         raise UndecidedError(None)
-    count = None if turns is None else int(turns)
+    return _unrolled(g, None if turns is None else int(turns), condition, carried, body)
+
+
+def _unrolled(
+    g: Context, count: int | None, condition: Value | None, carried: Sequence[Value], body: Body
+) -> list[Value]:
+    """It gives way to the host, where it may, if sizes or data decide the turns, or if they are many."""
     states, steps, first = list(carried), list[list[Value]](), len(g.builder.primitives)
     goes_on = condition or g.constant(True)
     while len(steps) != (count if count is None else max(count, 0)):
-        if condition and g.may_end_region and g.folded(goes_on) is None:
+        if g.may_end_region and (len(steps) == MOST_STEPS or (condition and g.folded(goes_on) is None)):
             raise UndecidedError(None)
         if condition and not g.evaluate(goes_on):
             break
-        if g.may_end_region and len(steps) == MOST_STEPS:
-            raise UndecidedError(None)
         _require_few(len(steps) + 1)
         known, went_on = len(g.builder.primitives), goes_on
         goes_on, *outputs = body([g.constant(len(steps), DType.i64), goes_on, *states])
@@ -112,7 +116,7 @@ def scan(
 
     def turn(step: NodeId, states: list[Value]) -> list[Value]:
         return body(
-            [*states, *(_row(g, x, axis, position_at(step, length, back)) for x, axis, back in walks)]
+            [*states, *(_row(g, x, axis, position_at(step, length, bool(back))) for x, axis, back in walks)]
         )
 
     if results := _repeated(g, length, states, turn, scan_output_directions):
