@@ -2,6 +2,7 @@
 
 A *region* is a run of nodes that is compiled as one executable. It ends where the next node cannot be
 imported without a value from the device: a size, the condition of a branch, or that of a loop.
+A loop whose turns are counted and all alike ends no region: the device repeats it.
 """
 
 from typing import TypeAlias
@@ -62,7 +63,28 @@ class Loop(Struct, frozen=True, tag=True):
     """The loop's own place, where it is imported if it does not run at all."""
 
 
-Continuation: TypeAlias = Resume | Branch | Loop
+class Walk(Struct, frozen=True):
+    """A tensor that a `Scan` takes apart or puts together, a slice in each turn."""
+
+    name: str
+    axis: int
+    is_reversed: bool
+
+
+class Scan(Struct, frozen=True, tag=True):
+    """As ONNX's, with at least one turn: the body takes the carried values, and then the slices."""
+
+    node: str
+    carried: tuple[str, ...]
+    scanned: tuple[Walk, ...]
+    body: Body
+    outputs: tuple[str, ...]
+    """For the carried values."""
+    stacked: tuple[Walk, ...]
+    entry: Entry
+
+
+Continuation: TypeAlias = Resume | Branch | Loop | Scan
 
 
 class HostValue(Struct, frozen=True, tag=True):

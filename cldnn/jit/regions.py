@@ -1,12 +1,24 @@
 """Runs a model region by region, and follows its branches and loops on the host in between."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from itertools import chain, count
 
 import numpy as np
 
-from cldnn.frontend.control import Alias, Body, Branch, Entry, HostValue, Loop, Place, Resume, Slices
+from cldnn.frontend.control import (
+    Alias,
+    Body,
+    Branch,
+    Entry,
+    HostValue,
+    Loop,
+    Place,
+    Resume,
+    Scan,
+    Slices,
+    Walk,
+)
 from cldnn.jit.operands import COMPUTED, Items, Operand, Scope, case_of, flattened, origins_of
 from cldnn.jit.shape_cache import Loaded, ShapeCache
 from cldnn.primitives.core.arrays import check_indices
@@ -69,6 +81,8 @@ class Run:
                     entry = then.entry
                 case Loop():
                     entry = self._loop(then, scope)
+                case Scan():
+                    entry = self._scan(then, scope)
             given = self._given(entry, scope)
             for name in scope.keys() - given.keys():
                 del scope[name]  # Its memory may be written again.
@@ -152,6 +166,21 @@ class Run:
         scope.update(zip(loop.outputs, (*carried, *(stack.whole() for stack in stacks)), strict=False))
         return loop.entry
 
+    def _scan(self, scan: Scan, scope: Scope) -> Entry:
+        carried = [_tensor(scope, name).as_tensor() for name in scan.carried]
+        stacks = [_Stack(self._queue, scan.node) for _ in scan.stacked]
+        for slices in zip(*(_slices(_tensor(scope, walk.name), walk) for walk in scan.scanned), strict=True):
+            given = self._call(scan.body, (*carried, *slices), scope)
+            results = [_tensor({scan.node: x}, scan.node).as_tensor() for x in given]
+            carried = results[: len(carried)]
+            for stack, item in zip(stacks, results[len(carried) :], strict=False):
+                stack.append(item)
+        scope.update(zip(scan.outputs, carried, strict=False))
+        scope.update(
+            (walk.name, _placed(x.whole(), walk)) for walk, x in zip(scan.stacked, stacks, strict=True)
+        )
+        return scan.entry
+
 
 class _Stack:
     """The values that a loop's turns give, side by side in a buffer that doubles when it is full."""
@@ -183,6 +212,24 @@ class _Stack:
         layout = self._layout.resized((self._count, *self._layout.shape))
         sizes = (COMPUTED, *(self._sizes or self._layout.shape))
         return Operand(layout.dtype, layout.shape, None, DeviceTensor(self._memory, layout), sizes)
+
+
+def _slices(whole: Operand, walk: Walk) -> Iterator[Operand]:
+    sizes = [
+        size for axis, size in enumerate(whole.as_tensor().sizes) if axis != walk.axis % len(whole.shape)
+    ]
+    rows = np.moveaxis(whole.on_host(), walk.axis, 0)
+    return (Operand.of(np.array(row, order="C"), sizes) for row in (rows[::-1] if walk.is_reversed else rows))
+
+
+def _placed(stack: Operand, walk: Walk) -> Operand:
+    """With its first axis where the walk has it."""
+    if not (walk.axis or walk.is_reversed):
+        return stack
+    count, *sizes = stack.sizes
+    sizes.insert(walk.axis % len(stack.shape), count)
+    rows = stack.on_host()[:: -1 if walk.is_reversed else 1]
+    return Operand.of(np.ascontiguousarray(np.moveaxis(rows, 0, walk.axis)), sizes)
 
 
 def _tensor(scope: Scope, name: str) -> Operand:

@@ -16,7 +16,9 @@ from cldnn.frontend.control import (
     Loop,
     Parts,
     Resume,
+    Scan,
     Slices,
+    Walk,
     item_name,
     rows_name,
 )
@@ -62,7 +64,7 @@ class RegionImport:
         self._take_given()
         for position in range(place[-1] if place else 0, len(nodes)):
             node, g.pinned_values = nodes[position], {}
-            g.may_end_region = node.op_type in ("If", "Loop") and not self._region.is_whole
+            g.may_end_region = node.op_type in ("If", "Loop", "Scan") and not self._region.is_whole
             try:
                 import_nodes(g, [node], self._scope, self._model.opsets)
             except UndecidedError as question:
@@ -183,7 +185,7 @@ class RegionImport:
             (*self._region.place[:-1], position), tuple(self._block.live_at(position, self._final_names))
         )
 
-    def _control_flow(self, position: int) -> Branch | Loop:
+    def _control_flow(self, position: int) -> Branch | Loop | Scan:
         node, after = self._block.graph.node[position], self._entry(position + 1)
         bodies = {}
         for number, attribute in enumerate(each for each in node.attribute if each.HasField("g")):
@@ -194,6 +196,8 @@ class RegionImport:
         if node.op_type == "If":
             choices = bodies["then_branch"], bodies["else_branch"]
             return Branch(name_of(node), node.input[0], *choices, tuple(node.output), after)
+        if node.op_type == "Scan":
+            return _scan(node, bodies["body"], after)
         count, condition, *carried = *node.input, *[""] * (2 - len(node.input))
         body, outputs = bodies["body"], tuple(node.output)
         return Loop(
@@ -315,6 +319,21 @@ class _Constants(dict[str, Any]):
             if array.size
             else empty(array.shape, dtype_of(array))
         )
+
+
+def _scan(node: Any, body: Body, after: Entry) -> Scan:
+    settings = {attribute.name: attribute for attribute in node.attribute}
+    count = len(node.input) - settings["num_scan_inputs"].i
+
+    def walks(names: Sequence[str], side: str) -> tuple[Walk, ...]:
+        axes, directions = (
+            [*(settings[key].ints if key in settings else ()), *[0] * len(names)]
+            for key in (f"scan_{side}_axes", f"scan_{side}_directions")
+        )
+        return tuple(map(Walk, names, axes, map(bool, directions)))
+
+    scanned, stacked = walks(node.input[count:], "input"), walks(node.output[count:], "output")
+    return Scan(name_of(node), (*node.input[:count],), scanned, body, (*node.output[:count],), stacked, after)
 
 
 def _earlier_name(item: Value | Rows | Unlisted) -> str | None:

@@ -25,7 +25,13 @@ def device_loops(network):
     return len(network._loaded.executable.loops)
 
 
-def test_a_scan_along_any_axis_in_either_direction(each_engine, rng):
+BRANCHING = """total = ReduceSum <keepdims = 0> (column) is_large = Greater (total, half)
+    new = If (is_large) <then_branch = then () => (float[b, 3] p) { p = Tanh (sum) },
+        else_branch = else () => (float[b, 3] q) { q = Sin (sum) }>"""
+
+
+@pytest.mark.parametrize("ending", ["new = Tanh (sum)", BRANCHING], ids=["on the device", "by the host"])
+def test_a_scan_along_any_axis_in_either_direction(each_engine, rng, ending):
     model = model_of(
         """(float[b, 3] s, float[b, n, 3] x, float[3, n] z)
         => (float[b, 3] last, float[b, 3, n] up, float[n, 3] down) {
@@ -36,12 +42,13 @@ def test_a_scan_along_any_axis_in_either_direction(each_engine, rng):
                 => (float[b, 3] new, float[b, 3] seen, float[3] negated) {
                     mixed = MatMul (old, w)
                     sum = Sum (mixed, row, column)
-                    new = Tanh (sum)
+                    ENDING
                     seen = Identity (old)
                     negated = Neg (column)
                 }>
-        }""",
+        }""".replace("ENDING", ending),
         w=normal(rng, 3, 3) / 3,
+        half=np.float32(0.5),
     )
     sizes = (2, 9), (4, 11), (1, 1), (3, 40)
     cases = [{"s": normal(rng, b, 3), "x": normal(rng, b, n, 3), "z": normal(rng, 3, n)} for b, n in sizes]

@@ -21,7 +21,7 @@ def poisoned_memory():
     def execute(executor):
         executable, queue = executor.executable, executor._queue
         flags, scratch = executable.overflow_flags, first_writes.get(executable.steps, {})
-        executor._is_idle, executor._has_unseen_flags = False, True
+        executor._has_unseen_flags = True
         starts = {chain.steps.start: chain for chain in executor._chains}
         in_order = executor.in_run_order(range(len(executable.steps)))
         for steps, kernel, _ in filter(None, map(starts.get, in_order)):

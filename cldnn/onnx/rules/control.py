@@ -122,12 +122,14 @@ def scan(
     if results := _repeated(g, length, states, turn, scan_output_directions):
         placed = zip(results[len(states) :], _then_zeros(scan_output_axes), strict=False)
         return [*results[: len(states)], *(first_axis_to(g, whole, axis) for whole, axis in placed)]
-    if not length:
+    if g.may_end_region and length > (0 if is_symbolic(length) else MOST_STEPS):
+        raise UndecidedError(None)
+    if not (length := int(length)):
         # Only the body knows the shapes of what it would have given.
         blanks = (g.compute(0, with_item(x.shape, axis_of(axis, x.shape)), x.dtype) for x, axis, _ in walks)
         items = zip(body([*states, *blanks])[len(states) :], _then_zeros(scan_output_axes), strict=False)
         return [*states, *(_empty_stack(item, 0, axis) for item, axis in items)]
-    _require_few(length := int(length))
+    _require_few(length)
     steps = []
     for step in range(length):
         known = len(g.builder.primitives)
