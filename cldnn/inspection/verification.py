@@ -54,7 +54,9 @@ def verify(network: Network, tolerance: float | None) -> Verdict:
     found = {
         id: decoded(executor.read(id), compiled[id].layout)
         for id in executor.node_by_node()
-        if id in stated and stated[id].layout.shape == compiled[id].layout.shape
+        if id in stated and stated[id].layout.shape == executor.layout(id).shape
+        # With named sizes a layer may have other parts than with numbers, under the same generated ids.
+        if not (executable.symbols and "#" in id)
     }
 
     def finding(id: NodeId, actual: Array, expected: Array, kept_as: Layout, allowed: float) -> Finding:

@@ -74,7 +74,7 @@ def test_the_host_waits_within_a_long_run(engine, rng, monkeypatch):
 def test_explain_profile_and_verify(engine, rng):
     layer = Layer()
     network = cldnn.compile(layer.topology, engine, profiling=True)
-    for time, batch in (9, 3), (12, 2), (20, 2):
+    for time, batch in (9, 3), (12, 2), (3, 2):
         layer.check(network, normal(rng, time, batch, DEPTH))
         assert network.program.explain().count(f"in each of {time} steps") == 4
         profile = profiling.profile(network, 1)

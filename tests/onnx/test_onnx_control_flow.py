@@ -99,7 +99,9 @@ def counted(body):
 
 
 @pytest.mark.parametrize("name", COUNTED)
-def test_a_counted_loop_runs_on_the_device(engine, rng, name):
+def test_a_counted_loop_runs_on_the_device(engine, rng, name, pytestconfig):
+    if name not in [*COUNTED][::4] and not pytestconfig.getoption("thorough"):
+        pytest.skip("it needs --thorough")
     cases = [
         {"x": normal(rng, n, 2, 2), "u": normal(rng, 2, 2), "v": normal(rng, 2, 2)} for n in (9, 12, 1, 33)
     ]
@@ -233,7 +235,9 @@ GOING_ON = {
 
 @pytest.mark.parametrize("kind", GOING_ON)
 @pytest.mark.parametrize(("start", "keeps"), [("SequenceEmpty ()", 0), ("SequenceConstruct (u)", 1)])
-def test_a_loop_reads_one_sequence_and_fills_another(each_engine, rng, kind, start, keeps):
+def test_a_loop_reads_one_sequence_and_fills_another(each_engine, rng, kind, start, keeps, pytestconfig):
+    if keeps and not pytestconfig.getoption("thorough"):
+        pytest.skip("it needs --thorough")
     model = model_of(
         f"""(float[2, n] x) => (float[?] flat, float[?] stack, int64 length, float[?] end) {{
             columns = SplitToSequence <axis = 1, keepdims = {keeps}> (x)

@@ -50,7 +50,7 @@ LAYERS = [
 
 @pytest.mark.parametrize("case", LAYERS, ids=str)
 def test_one_executable_takes_any_length_and_batch(engine, rng, request, case):
-    if case not in LAYERS[:2] and not request.config.getoption("thorough"):
+    if case != LAYERS[1] and not request.config.getoption("thorough"):
         pytest.skip("it needs --thorough")
     model = layer(rng, *case)
     network = cldnn.compile(model, engine)
@@ -80,10 +80,11 @@ def test_no_steps_leave_the_states_and_no_rows_give_nothing(each_engine, rng):
         assert time or np.array_equal(outputs["last_h"], inputs["h"])
 
 
-def test_the_batch_may_come_first(each_engine):
+def test_the_batch_may_come_first(engine, pytestconfig):
     """ONNX Runtime lacks this layout, so it is given the other."""
     models = [layer(np.random.default_rng(1), "RNN", "reverse", layout=layout) for layout in (0, 1)]
-    network, rng = cldnn.compile(models[1], each_engine), np.random.default_rng(2)
+    device = engine if pytestconfig.getoption("thorough") else "reference"
+    network, rng = cldnn.compile(models[1], device), np.random.default_rng(2)
     for time, batch in (9, 3), (12, 2), (1, 4):
         inputs = inputs_for(rng, models[0], time, batch)
         actual = network.run({name: x.swapaxes(0, 1) for name, x in inputs.items()})

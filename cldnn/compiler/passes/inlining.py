@@ -48,10 +48,10 @@ class _Inliner:
         gone = {producer.id, *(view.id for view in views)}
         ids = sorted({id for own in gone for id in self._readers[own]} - gone, key=self._position.__getitem__)
         readers = [self._nodes[id] for id in ids]
-        if not (readers and all(map(self._may_change, readers))):
+        # A loop would compute it again in each step.
+        enters_loop = any(self._nests[id] != self._nests[producer.id] for id in ids)
+        if enters_loop or not (readers and all(map(self._may_change, readers))):
             return
-        if any(self._nests[id] != self._nests[producer.id] for id in ids):
-            return  # A loop would compute it again in each step.
         if len(readers) > 1 and any(problem.folded for problem in self._lowered(producer.id).problems):
             return
         results = {}
