@@ -13,6 +13,7 @@ from cldnn.compiler.lowering import LoweredNode, lower, lower_if_possible
 from cldnn.compiler.passes.loops import nests_of
 from cldnn.kernel_selector import selector
 from cldnn.kernel_selector.device import DeviceDescription
+from cldnn.primitives import Reorder
 from cldnn.primitives.core.loop_parts import LoopPart
 from cldnn.primitives.core.primitive import NodeId
 
@@ -96,7 +97,10 @@ class _Inliner:
         return self._may_change(node) and is_steady and node.id not in self._graph.output_nodes
 
     def _may_change(self, node: Node) -> bool:
-        is_special = node.is_source or node.updated or node.prologue or isinstance(node.primitive, LoopPart)
+        # Reorders are where the choice of formats has put them, which has weighed them already.
+        reorders = isinstance(node.primitive, Reorder) and node.format != node.layout.format
+        is_apart = reorders or isinstance(node.primitive, LoopPart)
+        is_special = node.is_source or node.updated or node.prologue or is_apart
         return not is_special and self._untouched.isdisjoint(node.members)
 
     def _fits(self, node: Node) -> bool:
