@@ -44,7 +44,7 @@ def inferred(primitives: Sequence[Primitive]) -> dict[NodeId, Node]:
 
 
 def expanded(primitives: Sequence[Primitive], unrolls: bool = True) -> Builder:
-    """The primitives in order, each replaced by what it stands for. Training and quantising unroll loops."""
+    """The primitives in order, each replaced by what it stands for. Gradients need loops unrolled."""
     nodes = inferred(primitives)
     builder = Builder(reserved=nodes, unrolls=unrolls)
     for id, node in nodes.items():

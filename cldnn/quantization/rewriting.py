@@ -21,6 +21,7 @@ from cldnn.primitives.core.errors import node_error
 from cldnn.primitives.core.kinds import Weighted
 from cldnn.primitives.core.primitive import NodeId, Primitive
 from cldnn.primitives.core.quantization import Quantization
+from cldnn.primitives.core.sizes import is_symbolic
 from cldnn.quantization.layers import beside_weights, layers_of
 from cldnn.quantization.statistics import Statistics
 
@@ -33,7 +34,9 @@ def for_inference(instance: Instance) -> Graph:
     for primitive in frozen:
         if primitive.updates():
             raise node_error(primitive.id, "an update cannot be quantised; give the forward primitives only")
-    return fold_affines(fold_constants(validation.build_graph(frozen, instance.outputs)))
+    # A loop's body is quantised only if it is unrolled, which would fix a named length.
+    unrolls = not any(isinstance(p, InputLayout) and is_symbolic(*p.layout.shape) for p in frozen)
+    return fold_affines(fold_constants(validation.build_graph(frozen, instance.outputs, unrolls)))
 
 
 class Quantizer:

@@ -96,6 +96,18 @@ def test_tuning(engine, rng, tmp_path, pytestconfig):
     layer.check(network, normal(rng, 40, 3, DEPTH))
 
 
+def test_quantising_keeps_a_named_length(rng):
+    layer, weights = Layer(), normal(rng, 3, SIZE)
+    layer.topology.add(
+        p.Data("f", weights), p.Reshape("rows", "y", (-1, SIZE)), p.FullyConnected("z", "rows", "f")
+    )
+    x = normal(rng, 20, 2, DEPTH)
+    network = cldnn.compile(cldnn.quantize(layer.topology, [{"x": x}], device="reference"), "reference")
+    expected = layer.expected(x[:9]).detach().numpy().reshape(-1, SIZE) @ weights.T
+    assert_close(network.run({"x": x[:9]})["z"], expected, 0.1)
+    assert "u8" in {node.layout.dtype for node in network.program.nodes.values()}
+
+
 def test_training_unrolls(rng):
     layer, x, target = Layer(9, 2, p.MutableData), normal(rng, 9, 2, DEPTH), normal(rng, 10, 2, SIZE)
     settings = cldnn.MeanSquaredError("y"), cldnn.SGD(1)
