@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import compress, groupby
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -25,10 +25,13 @@ from cldnn.runtime.backend import (
     Pending,
     distinct,
 )
-from cldnn.runtime.executable import Executable, Input, OverflowFlags, Scalar, Sizes, Step, Tensor
+from cldnn.runtime.executable import Executable, Input, OverflowFlags, Repeat, Scalar, Sizes, Step, Tensor
 from cldnn.runtime.forks import refuse_forked
 from cldnn.runtime.memory import DeviceTensor, Memory, capacity_for
+from cldnn.runtime.repeats import chains_of, in_run_order, launch_all
 from cldnn.runtime.size_table import SizeTable
+
+T = TypeVar("T")
 
 _SPARE_MEMORIES = 2
 """For each output. A loop that feeds one back in takes turns between two."""
@@ -156,7 +159,12 @@ class Executor:
             if self._memories[number].tensors:
                 self._writable(number)
         self._has_unseen_flags = True
-        self._events = self._queue.launch(self._launches * repeats)
+        if self.executable.loops:
+            whole = Repeat(0, len(self._kernels), repeats)
+            kernels = in_run_order(range(whole.stop), [whole, *self._loops()], self._launches_among)
+            self._events = launch_all(self._queue, kernels)
+        else:
+            self._events = self._queue.launch(self._launches * repeats)
 
     def execute_into(self, targets: Mapping[str, Array]) -> dict[str, Pending]:
         """A run that copies outputs, each as early as it can, into arrays that lie in their formats."""
@@ -169,8 +177,11 @@ class Executor:
         return downloads
 
     def node_by_node(self) -> Iterator[str]:
-        """A run that pauses after each node, while its output can still be fetched."""
-        for id, own in groupby(enumerate(self.executable.steps), key=lambda pair: pair[1].node):
+        """A run that pauses after each node, while its output can still be fetched. A loop counts as one."""
+        nodes = [step.node for step in self.executable.steps]
+        for loop in reversed(self.executable.loops):
+            nodes[loop.start : loop.stop] = [nodes[loop.stop - 1]] * (loop.stop - loop.start)
+        for id, own in groupby(enumerate(nodes), key=lambda pair: pair[1]):
             numbers = [number for number, _ in own]
             self._launch(slice(numbers[0], numbers[-1] + 1))
             yield id
@@ -211,7 +222,15 @@ class Executor:
     @property
     def launched(self) -> list[Step[Any]]:
         """The steps that a run launches, at the current sizes."""
-        return list(compress(self.executable.steps, self._is_active))
+        return list(self.in_run_order(self.executable.steps))
+
+    def in_run_order(self, of_steps: Sequence[T], steps: slice = slice(None)) -> Iterator[T]:
+        """Out of an item for each step, one for each launch."""
+        return in_run_order(
+            range(len(of_steps))[steps],
+            self._loops(),
+            lambda part: [*compress(of_steps[part], self._is_active[part])],
+        )
 
     def spans(self) -> list[tuple[float, float]]:
         """When each launch of the last run began and ended."""
@@ -266,9 +285,8 @@ class Executor:
         if self._may_join:
             self._may_join, steps = False, self.executable.steps
             arguments = [*map(self._arguments, steps)]
-            for chain in reversed(
-                self._backend.chains(steps, arguments, self._table.items if self._table else None)
-            ):
+            items = self._table.items if self._table else None
+            for chain in reversed(chains_of(self._backend, self.executable, arguments, items)):
                 own = slice(chain.steps.start, chain.steps.stop)
                 self._chains[own], taken = [chain], distinct(arguments[own])
                 for number in {x for step in steps[own] for x in step.arguments if isinstance(x, int)}:
@@ -323,9 +341,15 @@ class Executor:
 
     def _launch(self, steps: slice) -> list[Event]:
         """One by one, even if they have a chain."""
-        kernels = list(compress(self._kernels[steps], self._is_active[steps]))
-        self._backend.resize(kernels)
-        return self._queue.launch(kernels)
+        self._backend.resize(list(compress(self._kernels[steps], self._is_active[steps])))
+        return launch_all(self._queue, self.in_run_order(self._kernels, steps))
+
+    def _launches_among(self, steps: slice) -> list[BoundKernel]:
+        chains = (chain.kernel for chain in self._chains if steps.start <= chain.steps.start < steps.stop)
+        return [*filter({*self._kernels[steps], *chains}.__contains__, self._launches)]
+
+    def _loops(self) -> list[Repeat]:
+        return [Repeat(x.start, x.stop, self.value_of(x.count)) for x in self.executable.loops]
 
     def _collect_overflows(self, flags: OverflowFlags) -> Array:
         """Notes the flags that are raised, and lowers them. Returns their whole buffer."""

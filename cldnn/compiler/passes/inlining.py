@@ -10,9 +10,11 @@ from functools import cache
 
 from cldnn.compiler.graph import Graph, Node
 from cldnn.compiler.lowering import LoweredNode, lower, lower_if_possible
+from cldnn.compiler.passes.loops import nests_of
 from cldnn.kernel_selector import selector
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.primitives import Reorder
+from cldnn.primitives.core.loop_parts import LoopPart
 from cldnn.primitives.core.primitive import NodeId
 
 _LARGEST_EXPRESSION, _DEEPEST_EXPRESSION = 256, 64
@@ -32,6 +34,7 @@ class _Inliner:
         self._nodes = dict(graph.nodes)
         self._readers = defaultdict(set, {id: set(readers) for id, readers in graph.dag.succ.items()})
         self._position = {id: number for number, id in enumerate(graph.nodes)}
+        self._nests = nests_of(graph)
         self._lowered = cache(lambda id: lower(self._nodes[id], graph))
         self._merged: dict[NodeId, LoweredNode] = {}
 
@@ -46,7 +49,9 @@ class _Inliner:
         gone = {producer.id, *(view.id for view in views)}
         ids = sorted({id for own in gone for id in self._readers[own]} - gone, key=self._position.__getitem__)
         readers = [self._nodes[id] for id in ids]
-        if not (readers and all(map(self._may_change, readers))):
+        # A loop would compute it again in each step.
+        enters_loop = any(self._nests[id] != self._nests[producer.id] for id in ids)
+        if enters_loop or not (readers and all(map(self._may_change, readers))):
             return
         if len(readers) > 1 and any(problem.folded for problem in self._lowered(producer.id).problems):
             return
@@ -94,7 +99,8 @@ class _Inliner:
     def _may_change(self, node: Node) -> bool:
         # Reorders are where the choice of formats has put them, which has weighed them already.
         reorders = isinstance(node.primitive, Reorder) and node.format != node.layout.format
-        is_special = node.is_source or node.updated or node.prologue or reorders
+        is_apart = reorders or isinstance(node.primitive, LoopPart)
+        is_special = node.is_source or node.updated or node.prologue or is_apart
         return not is_special and self._untouched.isdisjoint(node.members)
 
     def _fits(self, node: Node) -> bool:
