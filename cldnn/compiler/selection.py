@@ -9,7 +9,7 @@ from cldnn.compiler.passes import loops
 from cldnn.compiler.size_classes import guard_size_class
 from cldnn.kernel_selector import selector
 from cldnn.kernel_selector.device import DeviceDescription
-from cldnn.kernel_selector.dispatch import with_alternatives
+from cldnn.kernel_selector.dispatch import Span, with_alternatives
 from cldnn.kernel_selector.ir.problems import Problem
 from cldnn.kernel_selector.records import Tuning
 from cldnn.kernel_selector.variant import Variant
@@ -52,16 +52,6 @@ def choose_kernels(
         raise no_such("node that runs a kernel named", id, sorted(running))
     forced = forced_kernels(graph, kernels)
     span, choices = guard_size_class(graph, device), {}
-
-    def variant_for(problem: Problem, kernel: str, is_forced: bool) -> tuple[Variant, bool]:
-        """And whether it comes from the tuning file."""
-        records = None if is_forced else tuning
-        if records and (winner := records.variant(problem, device)):
-            return winner, True
-        ranked = with_alternatives(selector.best_variant(problem, kernel, device), span, is_forced)
-        borrowed = records.borrowed(ranked) if records else None
-        return borrowed or ranked, borrowed is not None
-
     # Users can overwrite these, so an output must not be a view of one. Nothing views what is updated.
     exposed = {node.id for node in graph if node.is_source}
     spare: set[NodeId] = set()  # Buffers that one node reads, and nothing else sees.
@@ -91,7 +81,7 @@ def choose_kernels(
             named = ", fused with ".join(map(repr, node.members[:2]))
             raise node_error(node.id, f"the kernel {kernel!r} does not apply to {named}: {reason}; {fix}")
         problems = lowered.problems if kernel else ()
-        chosen = [variant_for(problem, str(kernel), node.id in forced) for problem in problems]
+        chosen = [_variant(p, str(kernel), node.id in forced, device, span, tuning) for p in problems]
         variants, is_tuned = tuple(variant for variant, _ in chosen), any(tuned for _, tuned in chosen)
         choices[node.id] = KernelChoice(lowered, ranking, variants, is_tuned)
         is_read_once = graph.is_private(node.id) and all(
@@ -100,3 +90,20 @@ def choose_kernels(
         if is_read_once and (kernel is not None or lowered.copied in spare):
             spare.add(node.id)
     return choices
+
+
+def _variant(
+    problem: Problem,
+    kernel: str,
+    is_forced: bool,
+    device: DeviceDescription,
+    span: Span,
+    tuning: Tuning | None,
+) -> tuple[Variant, bool]:
+    """And whether it comes from the tuning file."""
+    tuning = None if is_forced else tuning
+    if tuning and (winner := tuning.variant(problem, device)):
+        return winner, True
+    ranked = with_alternatives(selector.best_variant(problem, kernel, device), span, is_forced)
+    borrowed = tuning.borrowed(ranked) if tuning else None
+    return borrowed or ranked, borrowed is not None

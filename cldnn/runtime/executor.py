@@ -72,7 +72,7 @@ class Executor:
         """A step with no work items is left out."""
         self._launches, self._listed = self._kernels, b""
         self._events: list[Event] | None = None
-        self._has_unseen_flags = False
+        self._has_unseen_flags = self._has_new_sizes = False
         self._overflows: list[str] = []
         if flags := executable.overflow_flags:
             self._flags_layout = Layout("i32", "bfyx", (executable.buffers[flags.buffer].nbytes // 4,))
@@ -131,7 +131,7 @@ class Executor:
         if self._may_join:
             self._join()
         self._list_launches(self._table.items)
-        self._backend.resize(self._launches)
+        self._has_new_sizes = True
         sizes, evaluate = self._interface_sizes
         self._known, self._layouts, self._values = dict(zip(sizes, evaluate(values), strict=True)), {}, values
 
@@ -158,7 +158,9 @@ class Executor:
         for number in self._written:
             if self._memories[number].tensors:
                 self._writable(number)
-        self._has_unseen_flags = True
+        if self._has_new_sizes:  # Only now, while the inputs are on their way.
+            self._backend.resize(self._launches)
+        self._has_unseen_flags, self._has_new_sizes = True, False
         if self.executable.loops:
             whole = Repeat(0, len(self._kernels), repeats)
             kernels = in_run_order(range(whole.stop), [whole, *self._loops()], self._launches_among)
