@@ -6,7 +6,8 @@ of sizes. The choice depends only on the rows, so equal inputs still give equal 
 
 from bisect import bisect_left
 from functools import cache
-from itertools import chain, pairwise
+from heapq import nsmallest
+from itertools import pairwise
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -24,8 +25,8 @@ _SAMPLES, _MARGIN = 24, 1.15
 """The numbers of rows that are tried, and how far they reach beyond the span."""
 _RIVAL = 1.5
 """Another family of tiles is tried too if it is no more than so much slower at the typical size."""
-_MOST_TILES = 4
-_LEAST_GAIN = 0.01
+_CONTENDERS, _MOST_TILES = 3, 4
+_LEAST_GAIN = 0.005
 """Of the average time. Each further tile is another kernel to build."""
 
 Tiling: TypeAlias = tuple[Candidate[Any, Any], Any]
@@ -41,50 +42,52 @@ class Span(NamedTuple):
 @memoised
 def with_alternatives(variant: Variant, span: Span, is_forced: bool) -> Variant:
     """A kernel that `is_forced` stays within its family."""
-    problem = variant.problem
-    if not (isinstance(problem, Contraction) and variant.candidate.tile_family) or variant.device.is_cpu:
+    problem, device = variant.problem, variant.device
+    if not (isinstance(problem, Contraction) and variant.candidate.tile_family) or device.is_cpu:
         return variant
     batch, rows, columns, depth = problem.sizes
     if not isinstance(rows, Size) or is_symbolic(batch, columns, depth):
         return variant
-    values = environment.get().typical_values(names_within(problem))
-    varied = max(sorted(rows.names), key=values.__getitem__)
-
-    @cache
-    def sample(value: int) -> Contraction:
-        return with_sizes(problem, values | {varied: value})
-
-    def rows_at(value: int) -> int:
-        return sample(value).sizes[1]
-
-    points = sorted(filter(rows_at, _spread(values[varied], span)), key=rows_at)
-    if not points:
+    samples = _Samples(problem, rows, device)
+    if not (points := sorted(filter(samples.rows, _spread(samples.typical, span)), key=samples.rows)):
         return variant
     rivals = _rivals(variant, is_forced)
-    seconds = [_estimates(sample(value), rivals, variant.device) for value in points]
-    # A tile's slowdown at each number of rows. One that is not offered there counts as twice as slow.
-    slowdowns = {
-        tiling: [own[tiling] / min(own.values()) if tiling in own else 2 for own in seconds]
-        for tiling in dict.fromkeys(((variant.candidate, variant.config), *chain(*seconds)))
-    }
-    chosen = _covering(slowdowns)
-    best = [min(chosen, key=lambda tiling: slowdowns[tiling][at]) for at in range(len(seconds))]
-
-    def start_of(tiling: Tiling, before: Tiling, low: int, high: int) -> int:
-        """The rows from which it is the better. The change is often a step, where a further wave begins."""
-
-        def wins(value: int) -> bool:
-            own, other = (x.estimate(sample(value), config, variant.device) for x, config in (tiling, before))
-            return own < other
-
-        last_loss = rows_at(low + bisect_left(range(low + 1, high), True, key=wins))
-        return min(max(last_loss, rows_at(low)) + 1, rows_at(high))
-
+    contenders = dict.fromkeys(tiling for point in points for tiling in samples.fastest(rivals, point))
+    seconds = {tiling: [samples.estimate(tiling, point) for point in points] for tiling in contenders}
+    chosen = _covering(seconds)
+    best = [min(chosen, key=lambda tiling: seconds[tiling][at]) for at in range(len(points))]
     alternatives = [Alternative(0, *best[0])]
     for (low, before), (high, tiling) in pairwise(zip(points, best, strict=True)):
         if tiling != before:
-            alternatives.append(Alternative(start_of(tiling, before, low, high), *tiling))
-    return Variant(problem, *chosen[0], variant.device, tuple(alternatives) * (len(chosen) > 1))
+            alternatives.append(Alternative(samples.crossover(before, tiling, low, high), *tiling))
+    return Variant(problem, *chosen[0], device, tuple(alternatives) * (len(chosen) > 1))
+
+
+class _Samples:
+    """The problem at fixed sizes: a value of the largest name in its rows, and typical ones of the others."""
+
+    def __init__(self, problem: Contraction, rows: Size, device: DeviceDescription) -> None:
+        values = environment.get().typical_values(names_within(problem))
+        varied = max(sorted(rows.names), key=values.__getitem__)
+        self.typical, self._device = values[varied], device
+        self._at = cache(lambda value: with_sizes(problem, values | {varied: value}))
+        self.estimate = cache(lambda tiling, value: tiling[0].estimate(self._at(value), tiling[1], device))
+
+    def rows(self, value: int) -> int:
+        return self._at(value).sizes[1]
+
+    def fastest(self, candidates: list[Candidate[Any, Any]], value: int) -> list[Tiling]:
+        tilings = ((x, config) for x in candidates for config in x.configs(self._at(value), self._device))
+        return nsmallest(_CONTENDERS, tilings, key=lambda tiling: self.estimate(tiling, value))
+
+    def crossover(self, before: Tiling, after: Tiling, low: int, high: int) -> int:
+        """The rows from which `after` is the faster. That is often a step, where a further wave begins."""
+
+        def wins(value: int) -> bool:
+            return bool(self.estimate(after, value) < self.estimate(before, value))
+
+        last_loss = self.rows(low + bisect_left(range(low + 1, high), True, key=wins))
+        return min(max(last_loss, self.rows(low)) + 1, self.rows(high))
 
 
 def _spread(value: int, span: Span) -> list[int]:
@@ -103,25 +106,15 @@ def _rivals(variant: Variant, is_forced: bool) -> list[Candidate[Any, Any]]:
     return [candidate for candidate in tiled if candidate.tile_family in families]
 
 
-def _estimates(
-    sample: Contraction, candidates: list[Candidate[Any, Any]], device: DeviceDescription
-) -> dict[Tiling, float]:
-    return {
-        (candidate, config): candidate.estimate(sample, config, device)
-        for candidate in candidates
-        for config in candidate.configs(sample, device)
-    }
-
-
-def _covering(slowdowns: dict[Tiling, list[float]]) -> list[Tiling]:
+def _covering(seconds: dict[Tiling, list[float]]) -> list[Tiling]:
     """The best tile on average, and those of its family that gain enough to be worth a build."""
-    chosen = [min(slowdowns, key=lambda tiling: sum(slowdowns[tiling]))]
-    kin = [tiling for tiling in slowdowns if tiling[0].tile_family == chosen[0][0].tile_family]
-    so_far = slowdowns[chosen[0]]
+    chosen = [min(seconds, key=lambda tiling: sum(seconds[tiling]))]
+    kin = [tiling for tiling in seconds if tiling[0].tile_family == chosen[0][0].tile_family]
+    so_far = seconds[chosen[0]]
     while len(chosen) < _MOST_TILES:
-        tiling = min(kin, key=lambda tiling: sum(map(min, so_far, slowdowns[tiling])))
-        improved = [*map(min, so_far, slowdowns[tiling])]
-        if sum(so_far) - sum(improved) < _LEAST_GAIN * len(so_far):
+        tiling = min(kin, key=lambda tiling: sum(map(min, so_far, seconds[tiling])))
+        improved = [*map(min, so_far, seconds[tiling])]
+        if sum(so_far) - sum(improved) < _LEAST_GAIN * sum(so_far):
             break
         chosen, so_far = [*chosen, tiling], improved
     return chosen

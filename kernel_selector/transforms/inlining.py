@@ -21,8 +21,8 @@ from cldnn.kernel_selector.ir.problems import (
     Store,
     is_integer,
 )
-from cldnn.kernel_selector.transforms.affine_lookups import with_affine_lookups
 from cldnn.kernel_selector.transforms.composition import Split, composed
+from cldnn.kernel_selector.transforms.simplification import simplified
 from cldnn.primitives.core.dtypes import FLOATS, DType
 from cldnn.primitives.expr.expression import Call, Expr, Number, call, real
 
@@ -105,7 +105,7 @@ def _inlined(producers: Problems, reader: Problem, tensor: str) -> Problem | Non
             reader = changed
         else:
             return None
-    return reader.with_expressions(with_affine_lookups)
+    return reader.with_expressions(simplified)
 
 
 def _with_value(reader: Problem, read: Element, value: Expr) -> Problem | None:

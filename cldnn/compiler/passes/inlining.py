@@ -14,8 +14,10 @@ from cldnn.compiler.passes.loops import nests_of
 from cldnn.kernel_selector import selector
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.primitives import Reorder
+from cldnn.primitives.core.dtypes import FLOATS, DType
 from cldnn.primitives.core.loop_parts import LoopPart
 from cldnn.primitives.core.primitive import NodeId
+from cldnn.primitives.expr.expression import Expr, Read, call, number
 
 _LARGEST_EXPRESSION, _DEEPEST_EXPRESSION = 256, 64
 _MOST_PARTS, _MOST_INPUTS = 32, 16
@@ -33,7 +35,7 @@ class _Inliner:
         self._graph, self._device, self._untouched = graph, device, set(untouched)
         self._nodes = dict(graph.nodes)
         self._readers = defaultdict(set, {id: set(readers) for id, readers in graph.dag.succ.items()})
-        self._position = {id: number for number, id in enumerate(graph.nodes)}
+        self._position = {id: at for at, id in enumerate(graph.nodes)}
         self._nests = nests_of(graph)
         self._lowered = cache(lambda id: lower(self._nodes[id], graph))
         self._merged: dict[NodeId, LoweredNode] = {}
@@ -74,13 +76,29 @@ class _Inliner:
 
     def _joined(self, reader: Node, producer: Node, views: list[Node]) -> Node:
         wanted, parts = set(reader.inputs), []
-        for part in reversed([producer, *views]):
+        for part in reversed([self._with_literals(producer), *views]):
             if part.id in wanted:
                 parts.append(part)
                 wanted.update(part.inputs)
         inlined = sorted((*parts, *reader.inlined), key=lambda part: self._position[part.id])
         members = (*(id for part in reversed(parts) for id in part.members), *reader.members)
         return replace(reader, inlined=tuple(inlined), members=members)
+
+    def _with_literals(self, node: Node) -> Node:
+        """A reader may compute it many times, and should not load a scalar or an all-true mask each time."""
+
+        def literal(leaf: Expr) -> Expr:
+            if type(leaf) is not Read or not (source := self._graph[leaf.node]).is_constant:
+                return leaf
+            layout = source.layout
+            if layout.dtype == DType.bool and source.values.all():
+                return number(1.0)
+            if layout.size != 1 or layout.quantization or layout.dtype not in (*FLOATS, DType.i64):
+                return leaf
+            value = source.values.item()
+            return call("long", value) if layout.dtype == DType.i64 else number(value)
+
+        return replace(node, writes={node.id: node.writes[node.id].map_leaves(literal)})
 
     def _views_of(self, node: Node) -> Iterator[Node]:
         """Those that see its memory in another shape, each after its own input."""

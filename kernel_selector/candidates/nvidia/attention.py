@@ -19,6 +19,8 @@ from cldnn.primitives.core.dtypes import DType
 from cldnn.primitives.core.sizes import always_at_most
 
 _BLOCK = 64
+_CLOCKS_PER_SCORING = 48
+"""For each instruction of the score: a work item has 16 pairs of a block, and each waits about 3 clocks."""
 _GROUP_SIZES = 64, 128, 160, 224, 256
 
 
@@ -63,12 +65,13 @@ class TensorAttention(Modelled[Attention, int]):
         per_unit = ceil_div(extent(batch) * ceil_div(row.size, config // 2), device.compute_units)
         scoring = counting.instructions(problem.term_elements[3:], [problem.score], (token,), 2).total
         block = CostFeatures(
-            warps=config / 32 * (150 + depth.size + column.size + scoring),
+            warps=config / 32 * (150 + depth.size + column.size + 2 * scoring),
             copies=3 * (depth.size + column.size),
         )
         blocks = ceil_div(token.size, _BLOCK)
         waiting = CostFeatures(
-            waiting=1500 * (1 + blocks) * ceil_div(per_unit, _groups_per_unit(problem, config, device))
+            waiting=(1500 + (1500 + _CLOCKS_PER_SCORING * scoring) * blocks)
+            * ceil_div(per_unit, _groups_per_unit(problem, config, device))
         )
         moved = CostFeatures(bytes=sum(tensor.nbytes for tensor in problem.tensors))
         yield cost_model.launch("attention", device, block * (per_unit * blocks), waiting, moved=moved)
