@@ -7,6 +7,7 @@ from cldnn import cl_kernels
 from cldnn.impls.registry import implements
 from cldnn.impls.site import Site
 from cldnn.kernel_selector.codegen.emitter import literal
+from cldnn.kernel_selector.codegen.size_arguments import SizeArguments
 from cldnn.kernel_selector.ir.problems import Handwritten
 from cldnn.primitives import CustomKernel
 from cldnn.primitives.composites.suppression import SuppressInOrder
@@ -28,6 +29,10 @@ def suppress_in_order(primitive: SuppressInOrder, site: Site) -> Iterator[Handwr
         "LIMIT": primitive.limit,
         "OVERLAP": literal(primitive.overlap),
     }
-    source = "\n".join((cl_kernels.defining(constants), cl_kernels.read("generic/suppression.cl")))
+    sizes = SizeArguments()
+    head = [sizes.defining(constants)]
+    if sizes.values:  # The file does not list the parameter, because tuning files are keyed by its text.
+        head.append("#define suppression(a, b, c, d) suppression(a, b, c, d SIZE_PARAMETER)")
+    source = "\n".join((*head, cl_kernels.read("generic/suppression.cl")))
     items = math.prod(scores.shape[:2])
-    yield Handwritten(source=source, inputs=inputs, output=site.output, items=items)
+    yield Handwritten(source=source, inputs=inputs, output=site.output, items=items, sizes=sizes.values)

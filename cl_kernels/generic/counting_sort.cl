@@ -3,7 +3,7 @@
 //
 // Expects  COUNT (of keys), SEGMENTS
 
-__kernel void counting_sort(const __global uint* restrict keys, __global uint* restrict output) {
+__kernel void counting_sort(const __global uint* restrict keys, __global uint* restrict output SIZE_PARAMETER) {
     for (uint key = 0; key <= SEGMENTS; key++) output[key] = 0;
     for (uint position = 0; position < COUNT; position++) output[keys[position]]++;
     for (uint key = 0, end = SEGMENTS + 1; key <= SEGMENTS; key++) output[key] = end += output[key];

@@ -5,7 +5,7 @@
 //
 // Expects  ROWS, LENGTH (of a row), BLOCK (the values behind each of the first runs), K, SHARE
 
-__kernel void merge_runs(const __global entry* runs, __global result* merged, const __global int* stage) {
+__kernel void merge_runs(const __global entry* runs, __global result* merged, const __global int* stage SIZE_PARAMETER) {
     const uint covered = (uint)BLOCK << stage[0], count = (LENGTH - 1u) / covered + 1, pairs = (count + 1) / 2;
     const uint length = LESSER(covered, (uint)K), kept = LESSER(2 * length, (uint)K), shares = (kept - 1) / SHARE + 1;
     const uint item = get_global_id(0), row = item / shares / pairs, pair = item / shares % pairs;

@@ -2,7 +2,7 @@
 //
 // Expects  COUNT (of keys), SEGMENTS
 
-__kernel void segment_starts(const __global uint* keys, const __global uint* order, __global uint* output) {
+__kernel void segment_starts(const __global uint* keys, const __global uint* order, __global uint* output SIZE_PARAMETER) {
     const uint item = get_global_id(0);
     if (item > SEGMENTS) {
         if (item - SEGMENTS <= COUNT) output[item] = order[item - SEGMENTS - 1];

@@ -58,7 +58,7 @@ __kernel void sort_blocks(const __global VALUE* values, __global result* runs
 #if HAS_SCRATCH
                              , __global entry* scratch
 #endif
-) {
+                             SIZE_PARAMETER) {
     const size_t item = get_global_id(0);
     if (item >= ITEMS) return;
 #if HAS_SCRATCH

@@ -2,12 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import ClassVar
 
 from cldnn.primitives.composites.axes import along, axis_of, from_front, with_item
 from cldnn.primitives.composites.composite import Composite
-from cldnn.primitives.core.arguments import integer
+from cldnn.primitives.core.arguments import count, integer
 from cldnn.primitives.core.arrays import Interval, check_indices
 from cldnn.primitives.core.builder import Builder
 from cldnn.primitives.core.dtypes import DType
@@ -95,7 +94,7 @@ class OneHot(Composite):
     input_fields = ("indices",)
 
     def normalise(self) -> None:
-        self._coerce("depth", partial(integer, least=1))
+        self._coerce("depth", count)
         self._coerce("axis", integer)
         self._choose("dtype", DType)
 

@@ -1,12 +1,11 @@
 """Top-k and argmax: the indices of the largest or smallest values along an axis."""
 
 from dataclasses import dataclass
-from functools import partial
 
 from cldnn.primitives.composites.axes import axis_of, with_item
 from cldnn.primitives.composites.composite import Composite
 from cldnn.primitives.composites.reducing import total_dtype
-from cldnn.primitives.core.arguments import flag, integer
+from cldnn.primitives.core.arguments import count, flag, integer
 from cldnn.primitives.core.builder import Builder
 from cldnn.primitives.core.dtypes import DType
 from cldnn.primitives.core.formulas import Combine
@@ -29,7 +28,7 @@ class TopK(Composite):
     largest: bool = True
 
     def normalise(self) -> None:
-        self._coerce("k", partial(integer, least=1))
+        self._coerce("k", count)
         self._coerce("axis", integer)
         self._coerce("largest", flag)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import auto
 
-from cldnn.primitives.composites.axes import along, axes_of, axis_of
+from cldnn.primitives.composites.axes import along, axes_of, axis_of, with_item
 from cldnn.primitives.composites.composite import Composite
 from cldnn.primitives.core.arguments import flag, integer, optional_integers
 from cldnn.primitives.core.builder import Builder
@@ -13,10 +13,13 @@ from cldnn.primitives.core.dtypes import WIDE_INTEGERS, DType
 from cldnn.primitives.core.enums import Choice
 from cldnn.primitives.core.formulas import Combine, identity
 from cldnn.primitives.core.primitive import NodeId
+from cldnn.primitives.core.sizes import is_symbolic
 from cldnn.primitives.expr.derivatives import root_of_sum
 from cldnn.primitives.expr.expression import Coordinate, Expr, Read, at, call, coordinates, select, to_integer
 
 _SCAN_RADIX = 16
+_SCAN_LEVELS, _MOST_SCANNED_DIRECTLY = 2, 4096
+"""The last level takes quadratic time. With these, one program serves lengths up to a million."""
 
 
 class ContractMode(Choice):
@@ -106,6 +109,9 @@ class Cumulative(Composite):
         axis, rank, dtype = axis_of(self.axis, input.shape), input.rank, total_dtype(input.dtype)
         combine: Combine = "add" if self.mode == ContractMode.sum else "mul"
         length, back = input.shape[axis], 1 if self.reverse else -1
+        if is_symbolic(length):
+            total = _scanned_in_blocks(g, self.input, axis, combine, self.exclusive, self.reverse)
+            return g.compute(total, input.shape, input.dtype)
         # Each pass combines the totals of neighbouring spans, so the spans grow geometrically.
         totals, span, skipped = self.input, 1, int(self.exclusive)
         while span < length or totals == self.input:
@@ -115,6 +121,32 @@ class Cumulative(Composite):
             totals = g.fold(combine, term, (*input.shape, steps), [rank], dtype=dtype)
             span, skipped = span * steps, 0
         return g.compute(Read(totals), input.shape, input.dtype)
+
+
+def _scanned_in_blocks(
+    g: Builder, input: NodeId, axis: int, combine: Combine, exclusive: bool, reverse: bool, level: int = 0
+) -> Expr:
+    """A scan whose passes do not depend on the length: one within each block, and one of their totals."""
+    shape, dtype = g[input].shape, total_dtype(g[input].dtype)
+    here, step, nothing = Coordinate(axis), Coordinate(len(shape)), identity(combine, dtype)
+
+    def value_at(index: Expr) -> Expr:
+        return at(input, along(len(shape), axis, index), nothing)
+
+    def folded(term: Expr, length: int, steps: int) -> NodeId:
+        return g.fold(combine, term, (*with_item(shape, axis, length), steps), [len(shape)], dtype=dtype)
+
+    length, distance = shape[axis], step + int(exclusive)
+    earlier = value_at(here + distance if reverse else here - distance)
+    if level >= _SCAN_LEVELS and length <= _MOST_SCANNED_DIRECTLY:
+        return Read(folded(earlier, length, length))
+    room = _SCAN_RADIX - 1 - here % _SCAN_RADIX if reverse else here % _SCAN_RADIX
+    within = folded(select(call("le", distance, room), earlier, nothing), length, _SCAN_RADIX)
+    blocks = -(-length // _SCAN_RADIX)
+    totals = folded(value_at(here * _SCAN_RADIX + step), blocks, _SCAN_RADIX)
+    carry = _scanned_in_blocks(g, totals, axis, combine, True, reverse, level + 1)
+    carries = g.compute(carry, g[totals].shape, dtype, keeps_dtype=True)
+    return call(combine, Read(within), at(carries, along(len(shape), axis, here // _SCAN_RADIX)))
 
 
 def total_dtype(dtype: DType) -> DType:

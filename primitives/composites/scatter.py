@@ -13,6 +13,7 @@ from cldnn.primitives.core.enums import Choice
 from cldnn.primitives.core.formulas import Combine
 from cldnn.primitives.core.primitive import NodeId
 from cldnn.primitives.core.scattering import scattered
+from cldnn.primitives.core.sizes import same, same_shape
 from cldnn.primitives.expr.expression import Coordinate, Expr, Read, at, call, number, select, to_integer
 
 
@@ -47,10 +48,12 @@ class Scatter(Indexing):
         axis, rank = axis_of(self.indexed_axis, input.shape), input.rank
         self.require_alongside(input, updates, axis)
         sizes = enumerate(zip(indices.shape, updates.shape, input.shape, strict=False))
-        shared = [each for each, (own, given, all) in sizes if each != axis and (own, given) == (1, all)]
+        shared = [each for each, (own, given, all) in sizes if each != axis and own == 1 and same(given, all)]
         self.require(
             updates.dtype == input.dtype
-            and indices.shape == tuple(1 if each in shared else n for each, n in enumerate(updates.shape)),
+            and same_shape(
+                indices.shape, (1 if each in shared else n for each, n in enumerate(updates.shape))
+            ),
             f"the values are {updates}; give them the input's dtype and the indices' shape, {indices.shape}",
         )
         cell = along(rank, axis, from_front(to_integer(Read(self.indices)), input.shape[axis]))

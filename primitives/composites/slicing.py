@@ -3,17 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import auto
-from functools import partial
 from typing import Any, NamedTuple
 
 from cldnn.primitives.composites.axes import axes_of
 from cldnn.primitives.composites.composite import Composite
-from cldnn.primitives.core.arguments import integers, optional_integers, scalar, sequence, sizes
+from cldnn.primitives.core.arguments import counts, integers, optional_integers, scalar, sequence, sizes
 from cldnn.primitives.core.builder import Builder
 from cldnn.primitives.core.enums import Choice
 from cldnn.primitives.core.layout import Shape
 from cldnn.primitives.core.primitive import NodeId
-from cldnn.primitives.core.sizes import LARGEST_SIZE, maximum, minimum
+from cldnn.primitives.core.sizes import LARGEST_SIZE, is_symbolic, maximum, minimum
 from cldnn.primitives.expr.expression import Coordinate, Expr, Read, at, call, clamp, coordinates
 from cldnn.primitives.ops.eltwise import broadcast
 
@@ -93,7 +92,7 @@ class Tile(Composite):
     repeats: Sequence[int]
 
     def normalise(self) -> None:
-        self._coerce("repeats", partial(integers, least=1))
+        self._coerce("repeats", counts)
 
     def build(self, g: Builder) -> NodeId:
         input = g[self.input]
@@ -151,12 +150,13 @@ class Border(Composite):
         indices, shape = [], []
         for axis, (size, (before, after)) in enumerate(zip(input.shape, self.padding, strict=True)):
             shape.append(before + size + after)
-            kept = size + min(before, 0) + min(after, 0)
-            is_constant = self.mode == BorderMode.constant
-            self.require((shape[-1] if is_constant else kept) > 0, f"it crops all of axis {axis}; crop less")
-            index = Coordinate(axis) - max(before, 0)
+            kept = size + minimum(before, 0) + minimum(after, 0)
+            left = shape[-1] if self.mode == BorderMode.constant or shape[-1] == kept else kept
+            may_be_empty = is_symbolic(left) and left == shape[-1]
+            self.require(left >= (0 if may_be_empty else 1), f"it crops all of axis {axis}; crop less")
+            index = Coordinate(axis) - maximum(before, 0)
             indices.append(
-                (index if shape[-1] == kept else folded_into(index, kept, self.mode)) - min(before, 0)
+                (index if shape[-1] == kept else folded_into(index, kept, self.mode)) - minimum(before, 0)
             )
         return g.compute(at(self.input, indices, self.value), shape, input.dtype)
 
@@ -168,8 +168,9 @@ def folded_into(index: Expr, size: int, mode: str) -> Expr:
             return index
         case BorderMode.wrap:
             return index % size
-        case BorderMode.reflect if size > 1:
-            return call("min", index % (2 * size - 2), -index % (2 * size - 2))
+        case BorderMode.reflect if size != 1:
+            period = maximum(2 * size - 2, 1)
+            return call("min", index % period, -index % period)
         case BorderMode.symmetric:
             return call("min", index % (2 * size), (-1 - index) % (2 * size))
     return clamp(index, 0, size - 1)

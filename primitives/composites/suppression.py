@@ -2,16 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
 from cldnn.primitives.composites.composite import Composite
-from cldnn.primitives.core.arguments import integer, real
+from cldnn.primitives.core.arguments import count, real
 from cldnn.primitives.core.builder import Builder
 from cldnn.primitives.core.dtypes import Array, DType
 from cldnn.primitives.core.layout import Format, Layout
 from cldnn.primitives.core.primitive import STEP_TERMS, NodeId, Primitive
+from cldnn.primitives.core.sizes import same_shape
 from cldnn.primitives.core.sorting import Argsort
 
 
@@ -34,14 +34,14 @@ class NonMaxSuppression(Composite):
     input_fields = ("boxes", "scores")
 
     def normalise(self) -> None:
-        self._coerce("limit", partial(integer, least=1))
+        self._coerce("limit", count)
         self._coerce("overlap", real)
         self._coerce("threshold", real)
 
     def build(self, g: Builder) -> NodeId:
         boxes, scores = g[self.boxes], g[self.scores]
         self.require(
-            scores.rank == 3 and boxes.shape == (*scores.shape[::2], 4),
+            scores.rank == 3 and same_shape(boxes.shape, (*scores.shape[::2], 4)),
             f"the boxes {boxes.shape} and the scores {scores.shape} do not fit; "
             "give (batch, count, 4) and (batch, classes, count)",
         )

@@ -18,6 +18,15 @@ def integer(value: object, name: str, least: int | None = None) -> int:
     return number
 
 
+def count(value: object, name: str) -> int:
+    """A number of 1 or more, or a symbolic size, which may turn out to be 0."""
+    return integer(value, name, 0 if isinstance(value, Size) else 1)
+
+
+def counts(values: object, name: str) -> tuple[int, ...]:
+    return tuple(count(value, name) for value in sequence(values, name))
+
+
 def sizes(values: object, name: str, least: int = 1) -> tuple[int, ...]:
     """A shape, in which a string is a named size. Those may turn out to be 0."""
 

@@ -11,7 +11,7 @@ from cldnn.primitives.core.dtypes import DType
 from cldnn.primitives.core.formulas import Combine, identity
 from cldnn.primitives.core.layout import Shape
 from cldnn.primitives.core.segment_reduce import SegmentReduce
-from cldnn.primitives.core.sizes import typical
+from cldnn.primitives.core.sizes import names_in, substituted, typical
 from cldnn.primitives.core.sorting import Segments
 from cldnn.primitives.expr.expression import (
     Coordinate,
@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 
 _SEARCH_STEPS_PER_VALUE = 16
 """Up to so many for each cell and update, a search costs less than sorting the updates by cell."""
+_LARGE_SIZE = 4096
 
 
 class UpdateSearch(NamedTuple):
@@ -56,9 +57,9 @@ def scattered(
 ) -> Expr:
     """For each cell of `shape`, the reduction of `term` over the positions of `space` that index it."""
     search = inverted(g, indices, space, shape)
-    if typical(math.prod(search.space)) > _SEARCH_STEPS_PER_VALUE * typical(
-        math.prod(shape) + math.prod(space)
-    ):
+    excess = math.prod(search.space) - _SEARCH_STEPS_PER_VALUE * (math.prod(shape) + math.prod(space))
+    # A search takes quadratic time, and the same kernels may meet far larger sizes than the typical ones.
+    if max(typical(excess), substituted(excess, dict.fromkeys(names_in([excess]), _LARGE_SIZE))) > 0:
         return _by_segments(g, combine, term, space, indices, shape, dtype)
     found = select(search.hits, moved(g, term, search.positions), identity(combine, dtype))
     searched = range(len(shape), len(search.space))

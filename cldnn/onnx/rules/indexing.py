@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 from cldnn import primitives as p
 from cldnn.onnx.context import Context
 from cldnn.onnx.rule import rule
-from cldnn.onnx.value import Value
+from cldnn.onnx.value import SizeInput, Value
 from cldnn.primitives.composites.axes import along, axis_of, from_front
 from cldnn.primitives.core.dtypes import WIDE_INTEGERS, DType
 from cldnn.primitives.core.errors import Error
@@ -90,7 +90,7 @@ def tensor_scatter(
 
 
 @rule("OneHot")
-def one_hot(g: Context, indices: Value, depth: int, values: Value, *, axis: int) -> Value:
+def one_hot(g: Context, indices: Value, depth: SizeInput, values: Value, *, axis: int) -> Value:
     is_hot = g.add(p.OneHot, indices, depth, axis, DType.bool).read
     return g.map(select(is_hot, values.at([1]), values.at([0])), values.dtype)
 

@@ -53,7 +53,7 @@ def flatten(g: Context, x: Value, *, axis: int) -> Value:
 
 @rule("Squeeze")
 def squeeze(g: Context, x: Value, axes: list[int] | None = None) -> Value:
-    gone = axes_of(axes, x.shape) if axes else [axis for axis, size in enumerate(x.shape) if 0 < size < 2]
+    gone = axes_of(axes, x.shape) if axes else [axis for axis, n in enumerate(x.shape) if abs(n - 1) < 1]
     if axes and not all(same(x.shape[axis], 1) for axis in gone):
         raise Error(f"the axes {axes} of {x.shape} do not all have size 1; squeeze only those that do")
     return g.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in gone])

@@ -5,7 +5,7 @@ import math
 from cldnn import primitives as p
 from cldnn.onnx.context import Context
 from cldnn.onnx.rule import rule
-from cldnn.onnx.value import Value, empty
+from cldnn.onnx.value import SizeInput, Value, empty
 from cldnn.primitives.composites.axes import along, axes_of, axis_of, with_item
 from cldnn.primitives.composites.ranking import first_extreme
 from cldnn.primitives.core.dtypes import WIDE_INTEGERS, DType
@@ -108,7 +108,7 @@ def arg_extreme(g: Context, x: Value, *, axis: int, keepdims: int, select_last_i
 
 # Where any order is allowed, the sorted one serves too.
 @rule("TopK")
-def top_k(g: Context, x: Value, k: int, *, axis: int, largest: int = 1, sorted: int = 1) -> list[Value]:
+def top_k(g: Context, x: Value, k: SizeInput, *, axis: int, largest: int = 1, sorted: int = 1) -> list[Value]:
     if k == 0:
         return [empty(with_item(x.shape, axis_of(axis, x.shape), 0), dtype) for dtype in (x.dtype, DType.i64)]
     indices = g.add(p.TopK, x, k, axis, largest)

@@ -12,6 +12,7 @@ from cldnn.kernel_selector.ir.problems import Handwritten
 from cldnn.kernel_selector.kernel import Kernel
 from cldnn.kernel_selector.plan import Launch, Plan
 from cldnn.kernel_selector.transforms import rewrites
+from cldnn.primitives.core.sizes import known_factor
 
 _LARGEST_GROUP = 64
 
@@ -20,12 +21,13 @@ class HandwrittenKernel(Modelled[Handwritten, int]):
     """The config is the work-group size. It must divide the work, because the kernel checks no bounds."""
 
     def configs(self, problem: Handwritten, device: DeviceDescription) -> Iterator[int]:
-        yield math.gcd(problem.items, 1 if device.is_cpu else min(_LARGEST_GROUP, device.max_work_group))
+        yield math.gcd(
+            known_factor(problem.items), 1 if device.is_cpu else min(_LARGEST_GROUP, device.max_work_group)
+        )
 
     def variations(self, problem: Handwritten, config: int, device: DeviceDescription) -> Iterator[int]:
-        return (
-            size for size in (8, 32, 128, 256) if size <= device.max_work_group and problem.items % size == 0
-        )
+        factor = known_factor(problem.items)
+        return (size for size in (8, 32, 128, 256) if size <= device.max_work_group and factor % size == 0)
 
     def launch_costs(
         self, problem: Handwritten, config: int, device: DeviceDescription
@@ -36,5 +38,5 @@ class HandwrittenKernel(Modelled[Handwritten, int]):
     def plan(self, problem: Handwritten, config: int, device: DeviceDescription) -> Plan:
         inputs = [rewrites.plain(input) for input in problem.inputs]
         tensors = (*(tensor for _, tensor in inputs), problem.output)
-        own = Launch(Kernel(problem.source), tensors, problem.items // config, config)
+        own = Launch(Kernel(problem.source), tensors, problem.items // config, config, sizes=problem.sizes)
         return auxiliary_plans((copy for copies, _ in inputs for copy in copies), device) + Plan((own,))

@@ -13,6 +13,7 @@ from cldnn.kernel_selector.candidates.generic.auxiliary import (
     auxiliary_plans,
 )
 from cldnn.kernel_selector.codegen.emitter import C_TYPES, c_type, literal
+from cldnn.kernel_selector.codegen.size_arguments import SizeArguments
 from cldnn.kernel_selector.cost import counting
 from cldnn.kernel_selector.cost.cost_model import CostFeatures, LaunchCost
 from cldnn.kernel_selector.device import DeviceDescription
@@ -23,6 +24,7 @@ from cldnn.kernel_selector.kernel import Kernel
 from cldnn.kernel_selector.plan import Launch, Plan
 from cldnn.kernel_selector.transforms import rewrites
 from cldnn.primitives.core.dtypes import DType
+from cldnn.primitives.core.sizes import always_at_most, is_symbolic, maximum, minimum, typical
 
 _GPU_GROUP_SIZE = 64
 _MOST_PRIVATE_ENTRIES = 32
@@ -46,13 +48,15 @@ class _Stage(NamedTuple):
 
     runs: int
     length: int
+    block: int
+    """The values behind each run."""
 
 
 class MergeSort(Modelled[Sort, MergeSortConfig]):
     """Sorts blocks of each row, and then merges the sorted runs in pairs, with one launch for each level."""
 
     def configs(self, problem: Sort, device: DeviceDescription) -> Iterator[MergeSortConfig]:
-        length, k = problem.inputs[0].shape[-1], problem.output.shape[-1]
+        length, k = typical(problem.inputs[0].shape[-1]), typical(problem.output.shape[-1])
         if device.is_cpu:
             parts = (2**power for power in range(device.compute_units.bit_length()))
             yield from (MergeSortConfig(ceil_div(length, count), ceil_div(k, count)) for count in parts)
@@ -64,7 +68,7 @@ class MergeSort(Modelled[Sort, MergeSortConfig]):
     ) -> Iterator[LaunchCost]:
         for copy in rewrites.plain(*problem.inputs)[0]:
             yield from auxiliary_costs(copy, device)
-        first, *later = _stages(problem, config)
+        first, *later = (_Stage(*map(typical, stage)) for stage in _stages(problem, config))
         capacity = min(config.block, 2 * first.length)
         # In random order, each sort comes twice as late as the last.
         passes = min(capacity, _LEAST_BY_RADIX // 8 if device.is_cpu else capacity).bit_length()
@@ -80,13 +84,19 @@ class MergeSort(Modelled[Sort, MergeSortConfig]):
         copies, values = rewrites.plain(*problem.inputs)
         key = DType.i64 if values.dtype == DType.i64 else DType.i32
         first, *later = stages = _stages(problem, config)
-        entries = max(stage.runs * stage.length for stage in stages)
+        rows, length = math.prod(values.shape[:-1]), values.shape[-1]
+        if is_symbolic(length, first.length, *(stage.length for stage in later)):
+            entries = rows * 2 ** len(later) * first.length
+        else:
+            entries = maximum(*(stage.runs * stage.length for stage in stages))
         turns = [Tensor.dense(f"runs_{number % 2}", key, (entries, 2)) for number in range(len(later))]
         results = [*turns, problem.output]
-        shared = {"KEY": C_TYPES[key], "LENGTH": values.shape[-1], "BLOCK": config.block}
+        shared = {"KEY": C_TYPES[key], "LENGTH": length, "BLOCK": first.block}
 
-        capacity = min(config.block, 2 * first.length)
-        is_long = capacity > _MOST_PRIVATE_ENTRIES
+        capacity = minimum(first.block, 2 * first.length)
+        if is_symbolic(capacity) and always_at_most(capacity, _MOST_PRIVATE_ENTRIES):
+            capacity = next(n for n in range(1, _MOST_PRIVATE_ENTRIES + 1) if always_at_most(capacity, n))
+        is_long = is_symbolic(capacity) or capacity > _MOST_PRIVATE_ENTRIES
         scratch = [Tensor.dense("collected", key, (first.runs, 2 * capacity, 2))] * is_long
         constants = shared | {
             "RUN_SPACE": "__global" if is_long else "__private",
@@ -104,9 +114,8 @@ class MergeSort(Modelled[Sort, MergeSortConfig]):
             constants["THRESHOLD"] = literal(problem.threshold)
         tensors = values, results[0], *scratch
         plan = auxiliary_plans(copies, device)
-        plan += _launch(
-            ["generic/sorting.h", "generic/sort_blocks.cl"], constants, tensors, first.runs, device
-        )
+        items = first.runs * minimum(first.length, 1)
+        plan += _launch(["generic/sorting.h", "generic/sort_blocks.cl"], constants, tensors, items, device)
 
         for number, stage in enumerate(later):
             numbering = rewrites.filled(f"stage_{number}", DType.i32, number)
@@ -134,7 +143,9 @@ class CountingSort(Modelled[GroupByKey, None]):
         self, problem: GroupByKey, config: None, device: DeviceDescription
     ) -> Iterator[LaunchCost]:
         each = _SCAN_INSTRUCTIONS if device.is_cpu else _GPU_ACCESS_INSTRUCTIONS
-        yield _launch_cost(1, each * (2 * problem.keys + problem.segments), problem.output.nbytes, device)
+        yield _launch_cost(
+            1, each * typical(2 * problem.keys + problem.segments), problem.output.nbytes, device
+        )
 
     def plan(self, problem: GroupByKey, config: None, device: DeviceDescription) -> Plan:
         return _launch(["generic/counting_sort.cl"], _sizes(problem), problem.tensors, 1, device)
@@ -153,7 +164,7 @@ class GroupBySorting(Modelled[GroupByKey, MergeSortConfig]):
         self, problem: GroupByKey, config: MergeSortConfig, device: DeviceDescription
     ) -> Iterator[LaunchCost]:
         yield from _BY_MERGING.launch_costs(_as_sort(problem), config, device)
-        searching = _MERGE_INSTRUCTIONS * problem.keys.bit_length()
+        searching = _MERGE_INSTRUCTIONS * typical(problem.keys).bit_length()
         yield _launch_cost(problem.output.shape[0], searching, problem.output.nbytes, device)
 
     def plan(self, problem: GroupByKey, config: MergeSortConfig, device: DeviceDescription) -> Plan:
@@ -167,11 +178,11 @@ class GroupBySorting(Modelled[GroupByKey, MergeSortConfig]):
 
 def _stages(problem: Sort, config: MergeSortConfig) -> list[_Stage]:
     *rows, length = problem.inputs[0].shape
-    blocks = [config.block]
-    while blocks[-1] < length:
-        blocks.append(2 * blocks[-1])
-    k = problem.output.shape[-1]
-    return [_Stage(math.prod(rows) * ceil_div(length, block), min(block, k)) for block in blocks]
+    merges = (ceil_div(typical(length), config.block) - 1).bit_length()
+    # The number of launches is fixed, so it is the blocks that grow with a symbolic length.
+    first = maximum(ceil_div(length, 2**merges), 1) if is_symbolic(length) else config.block
+    blocks, k = (first * 2**level for level in range(merges + 1)), problem.output.shape[-1]
+    return [_Stage(math.prod(rows) * ceil_div(length, block), minimum(block, k), block) for block in blocks]
 
 
 def _as_sort(problem: GroupByKey) -> Sort:
@@ -186,7 +197,7 @@ def _sizes(problem: GroupByKey) -> dict[str, int]:
 
 def _launch_cost(items: int, instructions: int, nbytes: int, device: DeviceDescription) -> LaunchCost:
     return counting.independent_items(
-        "sorting", device, items, CostFeatures(steps=instructions), 1, CostFeatures(bytes=nbytes)
+        "sorting", device, items, CostFeatures(steps=instructions), 1, CostFeatures(bytes=typical(nbytes))
     )
 
 
@@ -199,5 +210,7 @@ def _launch(
 ) -> Plan:
     """One launch of the joined `files`. The grid is rounded up, so work items past `items` must return."""
     group_size = 1 if device.is_cpu or items == 1 else min(_GPU_GROUP_SIZE, device.max_work_group)
-    source = "\n\n".join([cl_kernels.defining(constants), *map(cl_kernels.read, files)])
-    return Plan((Launch(Kernel(source), tensors, ceil_div(items, group_size), group_size),))
+    sizes = SizeArguments()
+    head = sizes.defining(constants) + ("" if sizes.values else "\n#define SIZE_PARAMETER")
+    kernel = Kernel("\n\n".join([head, *map(cl_kernels.read, files)]))
+    return Plan((Launch(kernel, tensors, ceil_div(items, group_size), group_size, sizes=sizes.values),))
