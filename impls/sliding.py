@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import chain, groupby, pairwise, product
 from typing import NamedTuple
 
-from cldnn.kernel_selector.ir.indexing import Axes, Axis, Index, axes_over
+from cldnn.kernel_selector.ir.indexing import Axes, Axis, Index, axes_over, ceil_div
 from cldnn.primitives.core.errors import Error
+from cldnn.primitives.core.sizes import is_symbolic
 from cldnn.primitives.core.window import Slide
 
 _MOST_PHASES = 1024
@@ -48,14 +50,28 @@ def phases(window: Sequence[Slide]) -> list[Phase]:
 
 
 def _phases_along(slide: Slide, name: str) -> Iterator[Phase]:
-    """A cell lies at `block * stride + remainder` of the padded input."""
+    """A cell lies at `block * stride + remainder` of the padded input.
+
+    Where symbolic sizes hide the remainder of either end, the blocks overshoot it, and stores check bounds.
+    """
+    if is_symbolic(slide.size) and slide.span == slide.size == slide.length == slide.padded_length:
+        cell = Axis(f"within{name}", slide.length)
+        yield Phase((cell,), (), (cell.as_index(),), (Index(),), (cell.as_index(),))
+        return
+    slide = replace(slide, size=int(slide.size), stride=int(slide.stride))
     stride, common = slide.stride, math.gcd(slide.stride, slide.dilation)
     period = stride // common
+    start, stop = slide.before, slide.before + slide.length
+    # Rounded outwards to whole blocks.
+    start, stop = (
+        start // stride * stride if is_symbolic(start % stride) else start,
+        ceil_div(stop, stride) * stride if is_symbolic(stop % stride) else stop,
+    )
 
     def pattern(remainder: int) -> tuple[int, ...]:
         """Neighbouring remainders with one pattern become one more axis, not several phases."""
-        first_block = -((remainder - slide.before) // stride)
-        blocks = (slide.before + slide.length - 1 - remainder) // stride - first_block + 1
+        first_block = -((remainder - start) // stride)
+        blocks = (stop - 1 - remainder) // stride - first_block + 1
         tap = remainder // common * pow(slide.dilation // common, -1, period) % period
         if remainder % common or tap >= slide.size:
             return first_block, blocks, 0, 0, 0
@@ -63,7 +79,7 @@ def _phases_along(slide: Slide, name: str) -> Iterator[Phase]:
         return first_block, blocks, taps, tap - remainder, tap * slide.dilation // stride
 
     for (first_block, blocks, taps, tap_offset, lag), run in groupby(
-        pairwise(_edges(slide)), key=lambda edges: pattern(edges[0])
+        pairwise(_edges(slide, start, stop)), key=lambda edges: pattern(edges[0])
     ):
         if not blocks:
             continue
@@ -79,9 +95,9 @@ def _phases_along(slide: Slide, name: str) -> Iterator[Phase]:
         )
 
 
-def _edges(slide: Slide) -> list[int]:
+def _edges(slide: Slide, start: int, stop: int) -> list[int]:
     """The remainders at which the pattern can change, and the stride."""
-    cells = [0, slide.before, slide.before + slide.length, slide.size]
+    cells = [0, start, stop, slide.size]
     if slide.dilation > 1:
         cells += (
             tap * slide.dilation + end for tap in range(min(slide.size, slide.stride)) for end in (0, 1)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from cldnn.primitives.composites.composite import Composite
 from cldnn.primitives.core.builder import Builder
 from cldnn.primitives.core.primitive import NodeId
+from cldnn.primitives.core.sizes import maximum, same
 from cldnn.primitives.core.window import Padding, PerAxis, optional_sizes, source_window
 from cldnn.primitives.expr.expression import Expr, Read, at, coordinates
 from cldnn.primitives.ops.convolution import ConvolutionGradInput, Convolving
@@ -38,7 +39,7 @@ class Deconvolution(Convolving, Composite):
         input, weights = g[self.input], g[self.weights]
         self.require(
             3 <= input.rank == weights.rank <= 5
-            and input.shape[1] == weights.shape[0]
+            and same(input.shape[1], weights.shape[0])
             and len(self.output_size or input.shape[2:]) == input.rank - 2,
             f"the input {input.shape} and the weights {weights.shape} do not form a deconvolution; give "
             "(batch, in, *space) and (in, out / groups, *size), and one output_size per spatial axis",
@@ -48,7 +49,8 @@ class Deconvolution(Convolving, Composite):
         # Where the output ends decides the padding after it, and beyond the last window there is only bias.
         full = [slide.length + slide.after for slide in window]
         padding = [
-            (slide.before, max(0, end - size)) for slide, end, size in zip(window, full, wanted, strict=True)
+            (slide.before, maximum(0, end - size))
+            for slide, end, size in zip(window, full, wanted, strict=True)
         ]
         spread = g.add(ConvolutionGradInput, self.input, self.weights, **self.geometry | {"padding": padding})
         self.require_per_feature(g[spread], bias=g.optional(self.bias))

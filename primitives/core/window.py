@@ -14,7 +14,7 @@ from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.errors import Error
 from cldnn.primitives.core.layout import Shape
 from cldnn.primitives.core.primitive import STEP_TERMS
-from cldnn.primitives.core.sizes import maximum, minimum
+from cldnn.primitives.core.sizes import maximum, minimum, same_shape
 
 PerAxis: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = int | Sequence[int | Sequence[int]]
@@ -148,12 +148,10 @@ def source_window(
     """The window that has `output` positions. `lengths` are the input's; by default, the least that fit."""
     if lengths is None:
         ample = window_over((sys.maxsize,) * len(output))
-        lengths = [
-            max(1, (n - 1) * s.stride + s.span - s.before - s.after)
-            for n, s in zip(output, ample, strict=True)
-        ]
+        least = ((n - 1) * s.stride + s.span - s.before - s.after for n, s in zip(output, ample, strict=True))
+        lengths = [length if length > 0 else 1 for length in least]
     window = window_over(tuple(lengths))
-    if (positions := tuple(slide.positions for slide in window)) != output:
+    if not same_shape(positions := tuple(slide.positions for slide in window), output):
         raise Error(
             f"an image of {tuple(lengths)} gives {positions} positions, not {output}; "
             "use the size, stride and padding of the forward primitive"

@@ -14,6 +14,7 @@ from cldnn.primitives.core.dtypes import Array, DType
 from cldnn.primitives.core.enums import Choice
 from cldnn.primitives.core.layout import Layout, Shape
 from cldnn.primitives.core.primitive import Gradients, NodeId, Primitive
+from cldnn.primitives.core.sizes import same_shape
 from cldnn.primitives.core.window import (
     Padding,
     PerAxis,
@@ -75,7 +76,7 @@ class Pooled(Dilated):
         size = image[2:] if self.size is None else self.size
         window = slides(image[2:], size, self.stride or size, self.padding, self.dilation, self.ceil_mode)
         self.require(
-            all(max(slide.before, slide.after) < slide.span for slide in window),
+            all(pad < slide.span for slide in window for pad in (slide.before, slide.after)),
             "a window could hold nothing but padding; make the padding smaller than the size",
         )
         return window
@@ -185,7 +186,7 @@ class MaxUnpooling(Unpooling):
 
     def infer(self, input: Layout, argmax: Layout) -> Layout:
         self.require(
-            (argmax.dtype, argmax.shape) == (DType.i32, input.shape),
+            argmax.dtype == DType.i32 and same_shape(argmax.shape, input.shape),
             f"argmax {self.argmax!r} is {argmax}; give PoolingArgmax's i32 indices, of shape {input.shape}",
         )
         return replace(input, shape=self.source(input.shape)[0])

@@ -29,6 +29,7 @@ def case(text, inputs, sizes, quick=False, opset=21, **weights):
 
 
 LENGTHS = 40, 37, 0, 1, 2, 16, 17, 300, 5000
+IMAGES = (2, 9, 8), (3, 10, 7), (1, 1, 1), (1, 2, 3), (2, 33, 20), (1, 4, 41)
 CASES = {
     "detector": case(
         """(float[n, 4] boxes, float[n] scores) => (float[?, 4] y) {
@@ -109,6 +110,27 @@ CASES = {
         }""",
         lambda n, m: {"x": reals(n, 3), "i": rng.permutation(n)[:m, None], "u": reals(m, 3)},
         [(9, 4), (8, 5), (1, 1), (5, 0), (3000, 2000)],
+    ),
+    "transposed": case(
+        """(float[b, 4, h, w] x) => (float[?, ?, ?, ?] y, float[?, ?, ?, ?] z) {
+            y = ConvTranspose<strides = [2, 3], pads = [1, 0, 1, 1], output_padding = [1, 0]>(x, w)
+            z = ConvTranspose<strides = [2, 2], auto_pad = "SAME_UPPER">(x, w)
+        }""",
+        lambda b, h, w: {"x": reals(b, 4, h, w)},
+        IMAGES,
+        w=reals(4, 5, 3, 3),
+    ),
+    "same_padding": case(
+        """(float[b, 4, h, w] x) => (float[?, ?, ?, ?] y, float[?, ?, ?, ?] z) {
+            c = Conv<strides = [2, 3], auto_pad = "SAME_LOWER">(x, w)
+            m = MaxPool<kernel_shape = [3, 3], strides = [2, 3], auto_pad = "SAME_UPPER">(x)
+            y = Add(c, m)
+            a = AveragePool<kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1], ceil_mode = 1>(x)
+            mean = GlobalAveragePool(a) z = Sub(a, mean)
+        }""",
+        lambda b, h, w: {"x": reals(b, 4, h, w)},
+        IMAGES,
+        w=reals(4, 4, 3, 3),
     ),
 }
 

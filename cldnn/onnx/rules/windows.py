@@ -4,16 +4,15 @@ import math
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
-import numpy as np
-
 from cldnn.onnx.context import Context
 from cldnn.onnx.rule import rule
-from cldnn.onnx.value import Value
+from cldnn.onnx.value import SizeInput, Value
 from cldnn.primitives import Convolution, Deconvolution, Pooling, PoolingArgmax, Scatter
 from cldnn.primitives.composites.axes import with_item
 from cldnn.primitives.core.dtypes import DType
 from cldnn.primitives.core.errors import Error
 from cldnn.primitives.core.layout import Shape
+from cldnn.primitives.core.sizes import maximum, same_shape
 from cldnn.primitives.core.window import slides
 from cldnn.primitives.expr.derivatives import root_of_sum
 from cldnn.primitives.expr.expression import (
@@ -40,12 +39,13 @@ def window_of(
 
 
 def _halves(total: int, auto_pad: str) -> tuple[int, int]:
-    less, more = max(total, 0) // 2, (max(total, 0) + 1) // 2
+    less = maximum(total, 0) // 2
+    more = maximum(total, 0) - less
     return (less, more) if auto_pad == "SAME_UPPER" else (more, less)
 
 
 def filter_size(w: Value, kernel_shape: Sizes) -> Shape:
-    if kernel_shape and tuple(kernel_shape) != w.shape[2:]:
+    if kernel_shape and not same_shape(kernel_shape, w.shape[2:]):
         raise Error(f"kernel_shape is {kernel_shape}, but the weights are {w.shape}; make them agree")
     return w.shape[2:]
 
@@ -94,14 +94,25 @@ def conv_transpose(
 ) -> Value:
     size = filter_size(w, kernel_shape)
     window = window_of(x.shape, size, "NOTSET", () if auto_pad == "VALID" else pads, strides, dilations)
-    lengths, stride = np.array(x.shape[2:]), np.array(window["stride"])
-    full = (lengths - 1) * stride + np.subtract(size, 1) * window["dilation"] + 1 + (output_padding or 0)
-    wanted = full - np.sum(window["padding"], axis=1)
+    extras = output_padding or [0] * len(size)
+    full = [n + extra for n, extra in zip(_covered(x.shape, size, window), extras, strict=True)]
+    wanted = _unpadded(full, window)
     if output_shape or auto_pad.startswith("SAME"):
-        wanted = np.array(output_shape[-len(size) :]) if output_shape else lengths * stride
-        window["padding"] = [_halves(total, auto_pad) for total in full - wanted]
+        upsampled = (n * stride for n, stride in zip(x.shape[2:], window["stride"], strict=True))
+        wanted = [*(output_shape[-len(size) :] or upsampled)]
+        window["padding"] = [_halves(n - kept, auto_pad) for n, kept in zip(full, wanted, strict=True)]
     x, w = with_features(g, x, w, group, 0)
     return g.add(Deconvolution, x, w, bias, groups=group, output_size=wanted, **window)
+
+
+def _covered(x: Shape, size: Sizes, window: dict[str, Any]) -> list[int]:
+    """The cells that a window passes over, if `x` has its positions."""
+    axes = zip(x[2:], size, window["stride"], window["dilation"], strict=True)
+    return [(n - 1) * s + (k - 1) * d + 1 for n, k, s, d in axes]
+
+
+def _unpadded(lengths: Sizes, window: dict[str, Any]) -> list[int]:
+    return [n - sum(pair) for n, pair in zip(lengths, window["padding"], strict=True)]
 
 
 @rule("AveragePool", "LpPool", "MaxPool")
@@ -163,14 +174,13 @@ def max_unpool(
     g: Context,
     x: Value,
     indices: Value,
-    shape: list[int] | None = None,
+    shape: list[SizeInput] | None = None,
     *,
     kernel_shape: Sizes,
     pads: Sizes = (),
     strides: Sizes = (),
 ) -> Value:
     window = window_of(x.shape, kernel_shape, "NOTSET", pads, strides, ())
-    space = np.subtract(x.shape[2:], 1) * window["stride"] + kernel_shape - np.sum(window["padding"], axis=1)
-    shape = shape or [*x.shape[:2], *space.tolist()]
+    shape = shape or [*x.shape[:2], *_unpadded(_covered(x.shape, kernel_shape, window), window)]
     zeros, flat = g.compute(0, [math.prod(shape)], x.dtype), (x.size,)
     return g.reshape(g.add(Scatter, zeros, g.reshape(indices, flat), g.reshape(x, flat)), shape)
