@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 
-from cldnn import cl_kernels
 from cldnn.impls.registry import implements
 from cldnn.impls.site import Site
 from cldnn.kernel_selector.codegen.emitter import literal
@@ -30,9 +29,11 @@ def suppress_in_order(primitive: SuppressInOrder, site: Site) -> Iterator[Handwr
         "OVERLAP": literal(primitive.overlap),
     }
     sizes = SizeArguments()
-    head = [sizes.defining(constants)]
-    if sizes.values:  # The file does not list the parameter, because tuning files are keyed by its text.
-        head.append("#define suppression(a, b, c, d) suppression(a, b, c, d SIZE_PARAMETER)")
-    source = "\n".join((*head, cl_kernels.read("generic/suppression.cl")))
-    items = math.prod(scores.shape[:2])
-    yield Handwritten(source=source, inputs=inputs, output=site.output, items=items, sizes=sizes.values)
+    yield Handwritten(
+        source=sizes.source(constants, ["generic/suppression.cl"]),
+        inputs=inputs,
+        output=site.output,
+        items=math.prod(scores.shape[:2]),
+        sizes=sizes.values,
+        is_by_groups=True,
+    )

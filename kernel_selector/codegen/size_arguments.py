@@ -1,6 +1,6 @@
 """Passes a kernel's symbolic sizes to it, as one struct of 32-bit words."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from cldnn import cl_kernels
 from cldnn.primitives.core.sizes import Size, applied, known_factor
@@ -35,11 +35,13 @@ class SizeArguments:
             return f"{dividend} % {divisor}u"
         return f"({dividend} - {self.quotient(dividend, divisor)} * {self.unsigned(divisor)})"
 
-    def defining(self, macros: Mapping[str, object]) -> str:
-        """The head of a kernel's source. Nothing may be numbered after this.
+    def source(self, macros: Mapping[str, object], files: Iterable[str]) -> str:
+        """Of a kernel that lists its own parameters, and ends them with `SIZE_PARAMETER`."""
+        head = self.defining(macros) + ("" if self._slots else "\n#define SIZE_PARAMETER")
+        return "\n\n".join([head, *map(cl_kernels.read, files)])
 
-        `SIZE_PARAMETER` ends the parameters of a kernel that lists its own.
-        """
+    def defining(self, macros: Mapping[str, object]) -> str:
+        """The head of a kernel's source. Nothing may be numbered after this."""
         texts = {name: self.unsigned(x) if isinstance(x, Size) else x for name, x in macros.items()}
         if not self._slots:
             return cl_kernels.defining(texts)

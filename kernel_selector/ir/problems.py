@@ -369,6 +369,8 @@ class Handwritten(Opaque):
     items: int
     sizes: tuple[int, ...] = ()
     """The symbolic sizes that the source reads from its last argument."""
+    is_by_groups: bool = False
+    """Whether each of the `items` is a whole work-group. The source is told its `GROUP_SIZE`, up to 64."""
 
     def __repr__(self) -> str:
         """Tuning files are keyed by this text, so the fields keep the order of the first release."""

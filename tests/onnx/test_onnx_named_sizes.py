@@ -5,7 +5,7 @@ import pytest
 
 import cldnn
 from cldnn.jit.specialiser import Specialiser
-from support.onnx_models import assert_agrees, model_of
+from support.onnx_models import assert_agrees, detections, detector_tail, model_of
 
 rng = np.random.default_rng(0)
 
@@ -31,23 +31,11 @@ def case(text, inputs, sizes, quick=False, opset=21, **weights):
 LENGTHS = 40, 37, 0, 1, 2, 16, 17, 300, 5000
 IMAGES = (2, 9, 8), (3, 10, 7), (1, 1, 1), (1, 2, 3), (2, 33, 20), (1, 4, 41)
 CASES = {
-    "detector": case(
-        """(float[n, 4] boxes, float[n] scores) => (float[?, 4] y) {
-            good = Greater(scores, zero) found = NonZero(good) places = Squeeze(found, first)
-            b = Gather(boxes, places) s = Gather(scores, places)
-            b3 = Unsqueeze(b, first) s3 = Unsqueeze(s, both)
-            chosen = NonMaxSuppression(b3, s3, limit, overlap)
-            kept = Gather<axis = 1>(chosen, two) y = Gather(b, kept)
-        }""",
-        lambda n: {"boxes": boxes(abs(n)), "scores": reals(abs(n)) - 9 * (n < 0)},
-        (*LENGTHS, -30),
-        quick=True,
-        zero=np.float32(0),
-        first=[0],
-        both=[0, 1],
-        limit=[20],
-        overlap=np.float32([0.4]),
-        two=2,
+    "detector": (
+        detector_tail(),
+        lambda count, passing: detections(rng, count, passing),
+        [(40, 20), (37, 9), (0, 0), (1, 1), (30, 0), (30, 1), (17, 16), (300, 300), (2000, 1500)],
+        True,
     ),
     "suppression": case(
         """(float[b, n, 4] x, float[b, c, n] s, int64[1] limit) => (int64[?, 3] y) {

@@ -42,3 +42,29 @@ def assert_agrees(network, model, inputs):
 
 def check_model(device, model, inputs):
     assert_agrees(cldnn.compile(model, device), model, inputs)
+
+
+def detector_tail(limit=100):
+    """A threshold, NonZero, Gather, suppression and Gather, on `boxes` and `scores`. See `detections`."""
+    return model_of(
+        """(float[n, 4] boxes, float[n] scores) => (float[?, 4] y) {
+            good = Greater(scores, threshold) found = NonZero(good) places = Squeeze(found, first)
+            b = Gather(boxes, places) s = Gather(scores, places)
+            b3 = Unsqueeze(b, first) s3 = Unsqueeze(s, both)
+            chosen = NonMaxSuppression(b3, s3, limit, overlap)
+            kept = Gather<axis = 1>(chosen, two) y = Gather(b, kept)
+        }""",
+        threshold=np.float32(0.5),
+        first=[0],
+        both=[0, 1],
+        limit=[limit],
+        overlap=np.float32([0.5]),
+        two=2,
+    )
+
+
+def detections(rng, count, passing):
+    """Inputs for `detector_tail`: `count` boxes, of which `passing` score above its threshold."""
+    corners, sides = rng.random((2, count, 2), np.float32)
+    scores = (rng.random(count, np.float32) * 0.98 + 0.01 + (rng.permutation(count) < passing)) / 2
+    return {"boxes": np.hstack([corners * 300, corners * 300 + 40 + sides * 60]), "scores": scores}

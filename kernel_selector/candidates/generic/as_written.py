@@ -21,12 +21,11 @@ class HandwrittenKernel(Modelled[Handwritten, int]):
     """The config is the work-group size. It must divide the work, because the kernel checks no bounds."""
 
     def configs(self, problem: Handwritten, device: DeviceDescription) -> Iterator[int]:
-        yield math.gcd(
-            known_factor(problem.items), 1 if device.is_cpu else min(_LARGEST_GROUP, device.max_work_group)
-        )
+        largest = 1 if device.is_cpu else min(_LARGEST_GROUP, device.max_work_group)
+        yield largest if problem.is_by_groups else math.gcd(known_factor(problem.items), largest)
 
     def variations(self, problem: Handwritten, config: int, device: DeviceDescription) -> Iterator[int]:
-        factor = known_factor(problem.items)
+        factor = _LARGEST_GROUP if problem.is_by_groups else known_factor(problem.items)
         return (size for size in (8, 32, 128, 256) if size <= device.max_work_group and factor % size == 0)
 
     def launch_costs(
@@ -38,5 +37,8 @@ class HandwrittenKernel(Modelled[Handwritten, int]):
     def plan(self, problem: Handwritten, config: int, device: DeviceDescription) -> Plan:
         inputs = [rewrites.plain(input) for input in problem.inputs]
         tensors = (*(tensor for _, tensor in inputs), problem.output)
-        own = Launch(Kernel(problem.source), tensors, problem.items // config, config, sizes=problem.sizes)
+        source, groups = problem.source, problem.items // config
+        if problem.is_by_groups:
+            source, groups = f"#define GROUP_SIZE {config}\n{source}", problem.items
+        own = Launch(Kernel(source), tensors, groups, config, sizes=problem.sizes)
         return auxiliary_plans((copy for copies, _ in inputs for copy in copies), device) + Plan((own,))

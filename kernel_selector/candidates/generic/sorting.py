@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from cldnn import cl_kernels
 from cldnn.kernel_selector.candidate import Modelled
 from cldnn.kernel_selector.candidates.generic.auxiliary import (
     auxiliary_costs,
@@ -211,6 +210,5 @@ def _launch(
     """One launch of the joined `files`. The grid is rounded up, so work items past `items` must return."""
     group_size = 1 if device.is_cpu or items == 1 else min(_GPU_GROUP_SIZE, device.max_work_group)
     sizes = SizeArguments()
-    head = sizes.defining(constants) + ("" if sizes.values else "\n#define SIZE_PARAMETER")
-    kernel = Kernel("\n\n".join([head, *map(cl_kernels.read, files)]))
+    kernel = Kernel(sizes.source(constants, files))
     return Plan((Launch(kernel, tensors, ceil_div(items, group_size), group_size, sizes=sizes.values),))
