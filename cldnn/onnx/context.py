@@ -21,7 +21,7 @@ from cldnn.primitives.core.primitive import NodeId, Primitive
 from cldnn.primitives.core.sizes import LARGEST_SIZE, is_symbolic
 from cldnn.primitives.core.sources import Source
 from cldnn.primitives.expr.expression import Expr, Operand, Read, call, coordinates, number, row_major, select
-from cldnn.primitives.expr.size_arithmetic import NotASizeError, settled
+from cldnn.primitives.expr.size_arithmetic import NotASizeError, holds_reals, settled
 from cldnn.primitives.ops.eltwise import broadcast
 
 _MOST_DECIDING_VALUES = 2**20
@@ -131,12 +131,17 @@ class Context:
 
     def evaluate_sizes(self, value: Value) -> Array:
         """Its values, of which integers may be symbolic. If the data decides them, the region ends here."""
+        return self._decided(value, self.symbolic)
+
+    def evaluate_reals(self, value: Value) -> Array:
+        """As `evaluate_sizes`, and reals may be symbolic too: see `real_sizes.py`."""
+        return self._decided(value, self._followed)
+
+    def _decided(self, value: Value, values_of: Callable[[Value], Array | None]) -> Array:
         key = self._next_key()
         if int(value.size) > _MOST_DECIDING_VALUES:
             raise Error(f"it takes at most {_MOST_DECIDING_VALUES:,} sizes or settings, not {value.size:,}")
-        if (array := self.symbolic(value)) is None and (
-            array := self.symbolic(self._given(key) or value)
-        ) is None:
+        if (array := values_of(value)) is None and (array := values_of(self._given(key) or value)) is None:
             raise UndecidedError(value, key)
         self.pinned_values[key] = self._given(key) or value
         return array
@@ -173,7 +178,11 @@ class Context:
         return None if array is None or array.dtype == object else array
 
     def symbolic(self, value: Value) -> Array | None:
-        """As `folded`, but an array of objects where they follow from symbolic sizes."""
+        """As `folded`, but an array of objects where they are whole numbers that follow from sizes."""
+        array = self._followed(value)
+        return None if array is None or holds_reals(array) else array
+
+    def _followed(self, value: Value) -> Array | None:
         if is_symbolic(*value.shape):
             return None
         if isinstance(value, Double):
@@ -212,7 +221,8 @@ class Context:
             return None
         if folded is None or folded.dtype != object:
             return folded
-        return folded if is_symbolic(*folded.flat) else folded.astype(layouts[primitive.id].dtype.numpy)
+        folded = settled(folded)
+        return folded if folded.dtype == object else folded.astype(layouts[primitive.id].dtype.numpy)
 
     def _of_sizes(self, array: Array, dtype: DType) -> Value:
         # Kernels take sizes in 32 bits.

@@ -18,7 +18,7 @@ from cldnn.onnx.graphs import name_of, opsets_of, subgraphs
 from cldnn.onnx.rule import Rule, rule_of, schema_of
 from cldnn.onnx.support import gaps_of
 from cldnn.onnx.tensors import DTYPES, array_of
-from cldnn.onnx.value import Items, SizeInput, Unlisted, Value, empty
+from cldnn.onnx.value import Items, RealInput, SizeInput, Unlisted, Value, empty
 from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.errors import Error, node_error
 from cldnn.primitives.core.sizes import is_symbolic
@@ -36,9 +36,13 @@ _FROM_ARRAY: dict[object, Callable[[Array], Any]] = {
     bool: lambda array: bool(array.item() > 0 if array.dtype == object else array.item()),
     SizeInput: lambda array: _as_sizes(array).item(),
     list[SizeInput]: lambda array: _as_sizes(array).ravel().tolist(),
+    list[RealInput]: lambda array: array.ravel().tolist(),
 }
 _TAKING_EMPTY_TENSORS = {"Concat", "Shape", "Size", "Identity", "Reshape"}
-_SYMBOLIC_KINDS = bool, SizeInput, list[SizeInput]
+_EVALUATORS: dict[object, Callable[[Context, Value], Array]] = {
+    **dict.fromkeys((bool, SizeInput, list[SizeInput]), Context.evaluate_sizes),
+    list[RealInput]: Context.evaluate_reals,
+}
 
 
 def import_nodes(
@@ -80,7 +84,7 @@ def _import_node(
     _require_listed(node, inputs)
     kinds = [_FROM_ARRAY.get(rule.input_kind(position)) for position in range(len(inputs))]
     arrays = {
-        at: (g.evaluate_sizes if rule.input_kind(at) in _SYMBOLIC_KINDS else g.evaluate)(input)
+        at: _EVALUATORS.get(rule.input_kind(at), Context.evaluate)(g, input)
         for at, input in enumerate(inputs)
         if kinds[at] and input is not None
     }

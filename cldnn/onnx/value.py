@@ -75,6 +75,7 @@ Items: TypeAlias = tuple[Value, ...]
 """An ONNX sequence. Only a rule that appends to one sees an `Unlisted` in it."""
 SizeInput: TypeAlias = Annotated[int, "may be symbolic"]
 """For a rule's input that may be known only at run time. A plain `int` has the network specialised for it."""
+RealInput: TypeAlias = Annotated[Operand, "may follow from symbolic sizes"]
 
 Body: TypeAlias = Callable[[Sequence[Value | None]], list[Value]]
 """A subgraph or a function: calling it imports it once more."""

@@ -1,23 +1,39 @@
-"""Resampling, one axis at a time. Which cells each output mixes depends on the shapes alone."""
+"""Resampling, one axis at a time.
 
-from collections.abc import Callable, Sequence
+Which cells each output mixes depends on the shapes alone. With fixed shapes, those tables fold to constants.
+"""
+
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from enum import auto
-from functools import partial
-
-import numpy as np
+from typing import NamedTuple
 
 from cldnn.primitives.composites.axes import along, with_item
 from cldnn.primitives.composites.composite import Composite
-from cldnn.primitives.core.arguments import flag, integers, real, reals, scalar
+from cldnn.primitives.core.arguments import counts, flag, real, scalar, sequence
 from cldnn.primitives.core.builder import Builder
-from cldnn.primitives.core.dtypes import Array
+from cldnn.primitives.core.dtypes import DType
 from cldnn.primitives.core.enums import Choice
 from cldnn.primitives.core.primitive import NodeId
-from cldnn.primitives.expr.expression import Coordinate, Expr, Read, all_of, at, select
+from cldnn.primitives.core.sizes import maximum
+from cldnn.primitives.expr.expression import (
+    Coordinate,
+    Expr,
+    Operand,
+    Read,
+    all_of,
+    at,
+    call,
+    clamp,
+    is_within,
+    number,
+    select,
+    to_integer,
+)
+from cldnn.primitives.expr.size_arithmetic import on_scalars, varies
 
 _MOST_CELLS = 2**24
-"""The host works out a table for each axis."""
+"""Beyond it, f32 cannot tell the cells of an axis apart."""
 
 
 class ResizeMode(Choice):
@@ -45,6 +61,30 @@ class Rounding(Choice):
     ceil = auto()
 
 
+class _Position(NamedTuple):
+    """Where the output cell `Coordinate(0)` lies in the input."""
+
+    cell: Expr
+    fraction: Expr
+    """From 0, and below 1."""
+
+    @classmethod
+    def of(cls, position: Expr) -> "_Position":
+        return cls(to_integer(call("floor", position)), position - call("floor", position))
+
+    def rounded(self, rounding: str) -> Expr:
+        test, bound = _ROUNDING_UP[rounding]
+        return self.cell + to_integer(call(test, self.fraction, bound))
+
+
+_ROUNDING_UP = {
+    "round_prefer_floor": ("gt", 0.5),
+    "round_prefer_ceil": ("ge", 0.5),
+    "floor": ("ge", 1),
+    "ceil": ("gt", 0),
+}
+
+
 @dataclass(frozen=True)
 class Resize(Composite):
     """Resamples the input to `shape`. The keywords mean what they do in ONNX's Resize."""
@@ -65,7 +105,7 @@ class Resize(Composite):
     outside: float = 0
 
     def normalise(self) -> None:
-        self._coerce("shape", partial(integers, least=1))
+        self._coerce("shape", counts)
         self._choose("mode", ResizeMode)
         self._choose("alignment", Alignment)
         self._choose("rounding", Rounding)
@@ -75,98 +115,118 @@ class Resize(Composite):
         self._coerce("outside", scalar)
         for name, count in {"scales": len(self.shape), "region": 2 * len(self.shape)}.items():
             if getattr(self, name) is not None:
-                self._coerce(name, reals)
+                self._coerce(name, _reals)
                 self.require(len(getattr(self, name)) == count, f"{name} takes {count} numbers")
-        self.require(all(scale > 0 for scale in self.scales or ()), "scales takes numbers above 0")
+        self.require(
+            all(varies(scale) or scale > 0 for scale in self.scales or ()), "scales takes numbers above 0"
+        )
 
     def build(self, g: Builder) -> NodeId:
         input, rank = g[self.input], g[self.input].rank
         self.require(len(self.shape) == rank, f"shape takes a size for each axis of {input.shape}")
-        self._require_short(max((*self.shape, *input.shape), default=1))
+        for cells in (*self.shape, *input.shape):
+            self._require_short(cells)
         resized, inside = self.input, []
         for axis in reversed(range(rank)):
-            length, positions = input.shape[axis], self._positions(axis, input.shape[axis])
-            if not np.array_equal(positions, np.arange(length)):
-                resized = self._resampled(g, resized, axis, positions)
-            within = (positions >= 0) & (positions <= length - 1)
-            if self.alignment == Alignment.tf_crop_and_resize and not within.all():
-                inside.append(at(g.constant(within), [Coordinate(axis)]))
+            if self._leaves_alone(axis, length := input.shape[axis]):
+                continue
+            self.require(length > 0 or self.shape[axis] <= 0, f"axis {axis} is empty; give it a cell")
+            position = self._position(g, axis, length)
+            resized = self._resampled(g, resized, axis, position)
+            if self.alignment == Alignment.tf_crop_and_resize:
+                ends = (is_within(position.rounded(way), length) for way in ("floor", "ceil"))
+                inside.append(at(g.compute(all_of(ends), [self.shape[axis]], DType.bool), [Coordinate(axis)]))
         value = select(all_of(inside), Read(resized), self.outside) if inside else Read(resized)
         return g.compute(value, self.shape, input.dtype)
 
-    def _require_short(self, cells: float) -> None:
+    def _require_short(self, cells: int) -> None:
         self.require(cells <= _MOST_CELLS, f"an axis has over {_MOST_CELLS:,} cells; resize it in parts")
 
-    def _scale(self, axis: int, length: int) -> float:
-        return self.scales[axis] if self.scales else self.shape[axis] / length
+    def _ends(self, axis: int) -> Sequence[float]:
+        return tuple(self.region[axis :: len(self.shape)]) if self.region else (0, 1)
 
-    def _positions(self, axis: int, length: int) -> Array:
-        """The position of each output cell, in input coordinates."""
-        size, scale = self.shape[axis], self._scale(axis, length)
-        cells = np.arange(size, dtype=np.float64)
+    def _leaves_alone(self, axis: int, length: int) -> bool:
+        if self.shape[axis] != length or self.alignment == Alignment.tf_half_pixel_for_nn:
+            return False
+        if self.alignment == Alignment.tf_crop_and_resize:
+            return self._ends(axis) == (0, 1)
+        return not self.scales or self.scales[axis] == 1 or self.alignment == Alignment.align_corners
 
-        def unscaled(x: Array) -> Array:
-            """An integer position has to stay one, though a scale such as 0.6 has no exact float."""
-            if self.scales and self.mode == ResizeMode.nearest:
-                return (x / scale).astype(np.float32).astype(np.float64)
-            return x / scale if self.scales else x * length / size
+    def _position(self, g: Builder, axis: int, length: int) -> _Position:
+        size, cell = self.shape[axis], Coordinate(0)
+        is_alone = call("eq", size, 1)
 
-        match self.alignment:
-            case Alignment.asymmetric:
-                return unscaled(cells)
-            case Alignment.tf_half_pixel_for_nn:
-                return unscaled(cells + 0.5)
-            case Alignment.align_corners:
-                return cells * (length - 1) / (size - 1) if size > 1 else cells
-            case Alignment.pytorch_half_pixel if size == 1:
-                return cells
-            case Alignment.tf_crop_and_resize:
-                start, end = self.region[axis :: len(self.shape)] if self.region else (0, 1)
-                along_region = cells * (length - 1) / (size - 1) if size > 1 else cells + (length - 1) / 2
-                return start * (length - 1) + along_region * (end - start)
-        offset = (length - size / scale) / 2 if self.alignment == Alignment.half_pixel_symmetric else 0
-        return offset + unscaled(cells + 0.5) - 0.5
+        def exactly(numerator: Expr, denominator: int) -> _Position:
+            """Products of sizes need 64 bits, which a kernel uses if one of its tensors does."""
+            stored = at(g.compute(numerator, [size], DType.i64), [cell])
+            return _Position(stored // denominator, stored % denominator / denominator)
 
-    def _resampled(self, g: Builder, input: NodeId, axis: int, positions: Array) -> NodeId:
-        rank, length = g[input].rank, g[input].shape[axis]
-        shape = with_item(g[input].shape, axis, len(positions))
+        if self.alignment == Alignment.align_corners:
+            return exactly(cell * (length - 1), maximum(size - 1, 1))
+        if self.alignment == Alignment.tf_crop_and_resize:
+            start, end = map(number, self._ends(axis))
+            last = call("real", length - 1)
+            along_region = select(is_alone, last / 2, cell * last / (size - 1))
+            return _Position.of(start * last + along_region * (end - start))
 
-        def read(cells: Array, *position: Expr) -> Expr:
-            table = g.constant(cells.clip(0, length - 1).astype(np.int32))
-            return at(input, along(rank, axis, at(table, position)))
+        halves = 2 * cell + int(self.alignment != Alignment.asymmetric)
+        is_centred = int(self.alignment not in (Alignment.asymmetric, Alignment.tf_half_pixel_for_nn))
+        stays_at_zero = is_alone if self.alignment == Alignment.pytorch_half_pixel else number(0)
+        if not self.scales:
+            return exactly(select(stays_at_zero, 0, halves * length - is_centred * size), 2 * size)
+        scale = number(self.scales[axis])
+        position = halves * 0.5 / scale
+        if self.mode == ResizeMode.nearest:
+            # An integer position has to stay one, though a scale such as 0.6 has no exact float.
+            position = at(g.f32(position, (size,)), [cell])
+        if self.alignment == Alignment.half_pixel_symmetric:
+            position += (length - size / scale) / 2
+        return _Position.of(select(stays_at_zero, 0, position - 0.5 * is_centred))
+
+    def _resampled(self, g: Builder, input: NodeId, axis: int, position: _Position) -> NodeId:
+        rank, length, size = g[input].rank, g[input].shape[axis], self.shape[axis]
+        shape = with_item(g[input].shape, axis, size)
+
+        def read(cells: Expr, table_shape: Sequence[int], *place: Expr) -> Expr:
+            table = g.compute(clamp(cells, 0, length - 1), table_shape, DType.i32)
+            return at(input, along(rank, axis, at(table, place)))
 
         if self.mode == ResizeMode.nearest:
-            return g.compute(
-                read(_ROUNDINGS[self.rounding](positions), Coordinate(axis)), shape, g[input].dtype
-            )
-        cells, weights = self._taps(positions, length, self._scale(axis, length))
-        tap = Coordinate(axis), Coordinate(rank)
-        return g.fold(
-            "add", read(cells, *tap) * at(g.constant(weights), tap), (*shape, cells.shape[1]), [rank]
-        )
-
-    def _taps(self, positions: Array, length: int, scale: float) -> tuple[Array, Array]:
-        """The cells that each output mixes, and their weights."""
-        narrowing = min(scale, 1) if self.antialias else 1
-        self._require_short(len(positions) / narrowing)
-        reach = int(np.ceil((1 if self.mode == ResizeMode.linear else 2) / narrowing))
-        cells = np.floor(positions)[:, None] + np.arange(1 - reach, reach + 1)
-        x, a = np.abs(cells - positions[:, None]) * narrowing, self.cubic_a
-        if self.mode == ResizeMode.linear:
-            weights = (1 - x).clip(0)
-        else:
-            weights = np.select(
-                [x <= 1, x < 2], [((a + 2) * x - a - 3) * x * x + 1, a * (x - 1) * (x - 2) ** 2]
-            )
+            nearest = read(position.rounded(self.rounding), [size], Coordinate(axis))
+            return g.compute(nearest, shape, g[input].dtype)
+        narrowing, reach = self._filter(axis, length)
+        table_shape, step = (size, 2 * reach), Coordinate(1) + (1 - reach)
+        weight = self._weight(call("abs", step - position.fraction) * narrowing)
         if self.exclude_outside:
-            weights = weights * ((cells >= 0) & (cells < length))
-        totals = weights.sum(axis=1, keepdims=True)
-        return cells, weights / np.where(totals, totals, 1)
+            weight = weight * is_within(position.cell + step, length)
+        weights = g.f32(weight, table_shape)
+        if self.antialias or self.exclude_outside:
+            total = Read(g.fold("add", Read(weights), table_shape, [1], keep_axes=True))
+            weights = g.f32(Read(weights) / select(total, total, 1), table_shape)
+        tap = Coordinate(axis), Coordinate(rank)
+        term = read(position.cell + step, table_shape, *tap) * at(weights, tap)
+        return g.fold("add", term, (*shape, 2 * reach), [rank])
+
+    def _filter(self, axis: int, length: int) -> tuple[Operand, int]:
+        """The factor for distances, and how many cells on each side an output mixes."""
+        reach, size = 1 if self.mode == ResizeMode.linear else 2, self.shape[axis]
+        if not self.antialias:
+            return 1, reach
+        if self.scales:
+            scale: Operand = self.scales[axis]
+            wide = on_scalars("ceil", on_scalars("div", reach, scale))
+        else:
+            scale, wide = number(size) / length, (reach * length + size - 1) // size
+        self._require_short(size * wide // reach)
+        return call("min", scale, 1), maximum(wide, reach)
+
+    def _weight(self, x: Expr) -> Expr:
+        if self.mode == ResizeMode.linear:
+            return call("max", 1 - x, 0)
+        near, far = ((self.cubic_a + 2) * x - (self.cubic_a + 3)) * x * x + 1, (x - 1) * (x - 2) * (x - 2)
+        return select(call("le", x, 1), near, select(call("lt", x, 2), far * self.cubic_a, 0))
 
 
-_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
-    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
-    "floor": np.floor,
-    "ceil": np.ceil,
-}
+def _reals(values: object, name: str) -> tuple[object, ...]:
+    """The importer also gives reals that follow from symbolic sizes."""
+    return tuple(value if varies(value) else real(value, name) for value in sequence(values, name))

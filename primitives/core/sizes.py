@@ -20,9 +20,10 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from math import gcd, prod
-from numbers import Integral
+from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeAlias
 
+from cldnn.primitives.core import float_bits
 from cldnn.primitives.core.errors import Error
 
 if TYPE_CHECKING:
@@ -47,6 +48,7 @@ OPERATIONS: dict[str, Callable[..., int]] = {
     "log2_ceiling": _log2_ceiling,
     # Granlund and Montgomery's multiplier, which lets a kernel divide by multiplying.
     "reciprocal": lambda size: size and (2 ** _log2_ceiling(size) - size << 32) // size + 1,
+    **float_bits.OPERATIONS,
 }
 
 
@@ -71,6 +73,8 @@ class Atom:
 
     @cached_property
     def is_non_negative(self) -> bool:
+        if self.name in float_bits.OPERATIONS:
+            return True
         return (any if self.name == "max" and self.arguments else all)(map(_is_non_negative, self.arguments))
 
     def __hash__(self) -> int:
@@ -123,7 +127,7 @@ def _arithmetic(on_sizes: Callable[[int, int], int] | None, on_reals: Callable[[
             return on_sizes(a, b)
         if on_sizes and isinstance(a, Size | Integral) and isinstance(b, Size | Integral):
             return on_sizes(*(x if isinstance(x, Size) else int(x) for x in (a, b)))
-        is_real = all(isinstance(x, Size | Integral) or hasattr(x, "is_integer") for x in (a, b))
+        is_real = all(isinstance(x, Size | Real) for x in (a, b))
         return on_reals(float(a), float(b)) if is_real else NotImplemented
 
     return applied, lambda b, a: applied(a, b)

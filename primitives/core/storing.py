@@ -20,6 +20,8 @@ def stored_as(value: Array, layout: Layout) -> Array:
     if (value := settled(value)).dtype == object:
         if layout.quantization or layout.dtype in (*SMALL_INTEGERS, DType.f16):
             raise NotASizeError
+        if layout.dtype in WIDE_INTEGERS:
+            return on_sizes("round", [value])
         return on_sizes("ne", [value, np.zeros(())]) if layout.dtype == DType.bool else value
     is_real = value.dtype.kind == "f"
     if layout.quantization is not None or (is_real and layout.dtype in SMALL_INTEGERS):

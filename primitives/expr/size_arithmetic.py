@@ -1,16 +1,29 @@
-"""Scalar functions on arrays of symbolic sizes, with which a model's shape arithmetic is folded."""
+"""Scalar functions on arrays of symbolic sizes, with which a model's shape arithmetic is folded.
+
+Such an array holds objects: numbers, sizes, and the expressions of `real_sizes.py`.
+"""
 
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 
+from cldnn.primitives.core import float_bits
 from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.sizes import at_least, is_symbolic, maximum, minimum
+from cldnn.primitives.expr.expression import Expr, Operand, call
+from cldnn.primitives.expr.functions import FUNCTIONS
+from cldnn.primitives.expr.real_sizes import as_size, rounded
+
+_ROUNDINGS = "whole", "floor", "ceil", "round"
+_MOST_OPERATIONS = 64
+"""In a real that the host follows."""
 
 
 class NotASizeError(Exception):
-    """The result is not known to be a whole number, so the device has to compute it."""
+    """The host cannot follow the result, so the device has to compute it."""
 
 
 def _equal(a: int, b: int) -> int:
@@ -26,7 +39,7 @@ def _quotient(a: int, b: int) -> int:
 
 
 _FUNCTIONS: dict[str, Callable[..., int]] = {
-    **dict.fromkeys(("whole", "real", "floor", "ceil", "round"), lambda x: x),
+    **dict.fromkeys((*_ROUNDINGS, "real"), lambda x: x),
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,
@@ -53,14 +66,51 @@ _FUNCTIONS: dict[str, Callable[..., int]] = {
 
 
 def on_sizes(function: str, arguments: Sequence[Array]) -> Array:
-    """The result holds objects only if a symbolic size is left in it."""
-    numbers = [x for x in arguments if x.dtype != object]
-    if function not in _FUNCTIONS or not all((np.isfinite(x) & (x == np.trunc(x))).all() for x in numbers):
+    """The result holds objects only if something symbolic is left in it."""
+    each = np.frompyfunc(partial(on_scalars, function), len(arguments), 1)
+    return settled(np.asarray(each(*(x.astype(object) for x in arguments)), object))
+
+
+def on_scalars(function: str, *given: Operand) -> Any:
+    """Reals are computed in f32."""
+    arguments = [*map(_plain, given)]
+    if function in _FUNCTIONS and not any(isinstance(x, float | Expr) for x in arguments):
+        return _FUNCTIONS[function](*arguments)
+    if function == "real":
+        return arguments[0]
+    if function == "select" and not varies(arguments[0]):
+        return arguments[1 if arguments[0] else 2]
+    if function not in (*float_bits.FUNCTIONS, *_ROUNDINGS):
         raise NotASizeError
-    whole = (x if x.dtype == object else x.astype(np.int64).astype(object) for x in arguments)
-    return settled(np.asarray(np.frompyfunc(_FUNCTIONS[function], len(arguments), 1)(*whole), object))
+    if not any(map(varies, arguments)):
+        with np.errstate(all="ignore"):
+            on_numbers = np.trunc if function == "whole" else FUNCTIONS[function]
+            return _plain(on_numbers(*map(np.float32, arguments)))
+    if function in _ROUNDINGS:
+        return rounded(function, arguments[0])
+    if (value := call(function, *arguments)).size > _MOST_OPERATIONS:
+        raise NotASizeError
+    return value if (size := as_size(value)) is None else size
+
+
+def holds_reals(array: Array) -> bool:
+    """Whether it is symbolic, and not all of it is whole numbers."""
+    return array.dtype == object and any(isinstance(_plain(x), float | Expr) for x in array.flat)
 
 
 def settled(array: Array) -> Array:
-    """An array of objects as i64, unless a symbolic size is among them."""
-    return array if array.dtype != object or is_symbolic(*array.flat) else array.astype(np.int64)
+    """An array of objects as numbers, unless something symbolic is among them."""
+    if array.dtype != object or any(map(varies, array.flat)):
+        return array
+    return array.astype(np.float64 if holds_reals(array) else np.int64)
+
+
+def varies(x: object) -> bool:
+    return is_symbolic(x) or isinstance(x, Expr)
+
+
+def _plain(x: Any) -> Any:
+    """A whole number as an int."""
+    x = x.item() if isinstance(x, np.generic) else x
+    is_whole = isinstance(x, bool) or (isinstance(x, float) and x.is_integer() and abs(x) < 2**63)
+    return int(x) if is_whole else x

@@ -1,22 +1,22 @@
 """Operators that read an image between its cells."""
 
-from functools import partial
-from typing import Literal
-
-import numpy as np
-from numpy.typing import ArrayLike
+from collections.abc import Iterable, Sequence
+from functools import cmp_to_key, partial
+from typing import Any, Literal
 
 from cldnn import primitives as p
 from cldnn.onnx.context import Context
 from cldnn.onnx.rule import rule
-from cldnn.onnx.value import Value, empty
+from cldnn.onnx.value import RealInput, SizeInput, Value, empty
 from cldnn.primitives.composites.axes import axes_of
-from cldnn.primitives.core.dtypes import Array, DType
+from cldnn.primitives.core.dtypes import DType
 from cldnn.primitives.core.errors import Error
 from cldnn.primitives.core.layout import Shape
+from cldnn.primitives.core.sizes import is_symbolic, maximum
 from cldnn.primitives.expr.expression import (
     Coordinate,
     Expr,
+    Operand,
     call,
     clamp,
     coordinates,
@@ -25,6 +25,7 @@ from cldnn.primitives.expr.expression import (
     select,
     to_integer,
 )
+from cldnn.primitives.expr.size_arithmetic import on_scalars
 
 _CUBIC_A = -0.75
 
@@ -33,9 +34,9 @@ _CUBIC_A = -0.75
 def resize(
     g: Context,
     x: Value,
-    roi: list[float] | None = None,
-    scales: list[float] | None = None,
-    sizes: list[int] | None = None,
+    roi: list[RealInput] | None = None,
+    scales: list[RealInput] | None = None,
+    sizes: list[SizeInput] | None = None,
     *,
     mode: Literal["nearest", "linear", "cubic"],
     coordinate_transformation_mode: Literal[
@@ -57,20 +58,29 @@ def resize(
 ) -> Value:
     if g.version == 10:
         return upsample(g, x, roi or [], mode=mode)
-    chosen = list(axes_of(axes, x.shape))
-    shape, factors, region = np.array(x.shape), np.ones(x.rank), np.repeat([[0.0], [1.0]], x.rank, axis=1)
+    chosen = axes_of(axes, x.shape)
+
+    def for_each_axis(given: Sequence[Any], others: Iterable[Any]) -> list[Any]:
+        own = dict(zip(chosen, given, strict=True))
+        return [own.get(axis, other) for axis, other in enumerate(others)]
+
+    ones, region = [1] * x.rank, None
     if coordinate_transformation_mode == "tf_crop_and_resize" and roi:
-        region[:, chosen] = np.reshape(roi, (2, -1))
+        region = for_each_axis(roi[: len(chosen)], [0] * x.rank) + for_each_axis(roi[len(chosen) :], ones)
     if not sizes:
-        factors[chosen] = scales or []
+        factors = for_each_axis(scales or [], ones)
         shape = _scaled(x.shape, factors)
     elif keep_aspect_ratio_policy == "stretch":
-        shape[chosen] = sizes
+        factors, shape = None, for_each_axis(sizes, x.shape)
     else:
-        factors[chosen] = (min if keep_aspect_ratio_policy == "not_larger" else max)(sizes / shape[chosen])
-        shape = (shape * factors + 0.5).astype(int)
+        ratios = [(size, x.shape[axis]) for axis, size in zip(chosen, sizes, strict=True)]
+        by_value = cmp_to_key(lambda a, b: a[0] * b[1] - b[0] * a[1])
+        size, length = (min if keep_aspect_ratio_policy == "not_larger" else max)(ratios, key=by_value)
+        scale = on_scalars("div", size, length) if is_symbolic(size, length) else size / length
+        factors = for_each_axis([scale] * len(chosen), ones)
+        shape = for_each_axis([(2 * n * size + length) // (2 * length) for _, n in ratios], x.shape)
     if 0 in shape:
-        return empty(shape.tolist(), x.dtype)
+        return empty(shape, x.dtype)
     return g.add(
         p.Resize,
         x,
@@ -81,25 +91,30 @@ def resize(
         antialias=antialias,
         cubic_a=cubic_coeff_a,
         exclude_outside=exclude_outside,
-        scales=None if sizes and keep_aspect_ratio_policy == "stretch" else factors,
-        region=region.ravel(),
+        scales=factors,
+        region=region,
         outside=extrapolation_value if x.is_float else int(extrapolation_value),
     )
 
 
 @rule("Upsample")
 def upsample(
-    g: Context, x: Value, scales: list[float], *, mode: Literal["nearest", "linear", "cubic"]
+    g: Context, x: Value, scales: list[RealInput], *, mode: Literal["nearest", "linear", "cubic"]
 ) -> Value:
-    if mode == "nearest" and min(scales) < 1 < max(scales):
+    shrinks = any(_floor(scale) < 1 for scale in scales)
+    if mode == "nearest" and shrinks and any(_floor(on_scalars("negative", scale)) < -1 for scale in scales):
         raise Error("runtimes disagree on how to shrink and grow at once; export at opset 11 or later")
-    rounding = "ceil" if min(scales) < 1 else "floor"
+    rounding = "ceil" if shrinks else "floor"
     return g.add(p.Resize, x, _scaled(x.shape, scales), mode, "asymmetric", rounding=rounding, scales=scales)
 
 
-def _scaled(shape: Shape, scales: ArrayLike) -> Array:
+def _scaled(shape: Shape, scales: Sequence[Operand]) -> list[int]:
     """In f32, where 10 * 0.7 is 7."""
-    return np.multiply(shape, scales, dtype=np.float32).astype(int)
+    return [_floor(on_scalars("mul", size, scale)) for size, scale in zip(shape, scales, strict=True)]
+
+
+def _floor(x: Operand) -> int:
+    return on_scalars("floor", x)  # type: ignore[no-any-return]
 
 
 @rule("GridSample")
@@ -117,7 +132,7 @@ def grid_sample(
     cells, weight = [], number(1)
     for axis, size in enumerate(x.shape[2:]):
         given = grid.at((*coordinates(rank + 1), rank - 1 - axis))
-        position = (given + 1) * ((size - 1) / 2) if align_corners else ((given + 1) * size - 1) * 0.5
+        position = (given + 1) * (real(size - 1) * 0.5) if align_corners else ((given + 1) * size - 1) * 0.5
         if padding_mode != "zeros" and taps < 4:
             position = _moved_inside(position, size, padding_mode, align_corners)
         stored = g.value(g.builder.f32(position, points)).at((Coordinate(0), *coordinates(x.rank)[2:]))
@@ -135,9 +150,10 @@ def grid_sample(
 
 
 def _moved_inside(position: Expr, size: int, padding_mode: str, align_corners: int) -> Expr:
-    start, span = (0.0, size - 1.0) if align_corners else (-0.5, float(size))
+    start, span = (0.0, size - 1) if align_corners else (-0.5, size)
     if padding_mode == "reflection" and span:
-        position = start + span - call("abs", (position - start) % (2 * span) - span)
+        period = real(maximum(2 * span, 1))
+        position = real(span) + start - call("abs", (position - start) % period - span)
     return clamp(position, 0, size - 1)
 
 
