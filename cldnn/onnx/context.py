@@ -18,7 +18,7 @@ from cldnn.primitives.core.dtypes import Array, DType, dtype_of
 from cldnn.primitives.core.errors import Error
 from cldnn.primitives.core.formulas import Combine, identity
 from cldnn.primitives.core.primitive import NodeId, Primitive
-from cldnn.primitives.core.sizes import LARGEST_SIZE, is_symbolic
+from cldnn.primitives.core.sizes import LARGEST_SIZE, is_symbolic, same
 from cldnn.primitives.core.sources import Source
 from cldnn.primitives.expr.expression import Expr, Operand, Read, call, coordinates, number, row_major, select
 from cldnn.primitives.expr.size_arithmetic import NotASizeError, holds_reals, settled
@@ -122,7 +122,7 @@ class Context:
     def reshape(self, x: Value, shape: Sequence[int]) -> Value:
         if x.shape == tuple(shape):
             return x
-        return empty(shape, x.dtype) if not x.size and 0 in shape else self.add(Reshape, x, shape)
+        return empty(shape, x.dtype) if 0 in shape and same(x.size, 0) else self.add(Reshape, x, shape)
 
     def evaluate(self, value: Value) -> Array:
         """Its values, as numbers. If they depend on the inputs, the network is specialised for them."""
@@ -135,7 +135,7 @@ class Context:
 
     def evaluate_reals(self, value: Value) -> Array:
         """As `evaluate_sizes`, and reals may be symbolic too: see `real_sizes.py`."""
-        return self._decided(value, self._followed)
+        return self._decided(value, self.followed)
 
     def _decided(self, value: Value, values_of: Callable[[Value], Array | None]) -> Array:
         key = self._next_key()
@@ -179,10 +179,11 @@ class Context:
 
     def symbolic(self, value: Value) -> Array | None:
         """As `folded`, but an array of objects where they are whole numbers that follow from sizes."""
-        array = self._followed(value)
+        array = self.followed(value)
         return None if array is None or holds_reals(array) else array
 
-    def _followed(self, value: Value) -> Array | None:
+    def followed(self, value: Value) -> Array | None:
+        """As `symbolic`, and with the reals that follow from sizes."""
         if is_symbolic(*value.shape):
             return None
         if isinstance(value, Double):

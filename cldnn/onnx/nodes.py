@@ -39,10 +39,11 @@ _FROM_ARRAY: dict[object, Callable[[Array], Any]] = {
     list[RealInput]: lambda array: array.ravel().tolist(),
 }
 _TAKING_EMPTY_TENSORS = {"Concat", "Shape", "Size", "Identity", "Reshape"}
-_EVALUATORS: dict[object, Callable[[Context, Value], Array]] = {
+EVALUATORS: dict[object, Callable[[Context, Value], Array]] = {
     **dict.fromkeys((bool, SizeInput, list[SizeInput]), Context.evaluate_sizes),
     list[RealInput]: Context.evaluate_reals,
 }
+"""For the kinds of input that may be symbolic."""
 
 
 def import_nodes(
@@ -84,7 +85,7 @@ def _import_node(
     _require_listed(node, inputs)
     kinds = [_FROM_ARRAY.get(rule.input_kind(position)) for position in range(len(inputs))]
     arrays = {
-        at: _EVALUATORS.get(rule.input_kind(at), Context.evaluate)(g, input)
+        at: EVALUATORS.get(rule.input_kind(at), Context.evaluate)(g, input)
         for at, input in enumerate(inputs)
         if kinds[at] and input is not None
     }

@@ -28,7 +28,7 @@ from cldnn.onnx.tensors import array_of
 from cldnn.onnx.value import Double, Unlisted, Value, empty
 from cldnn.primitives import Concatenation, Data, InputLayout, Reorder
 from cldnn.primitives.core.declared import Declared
-from cldnn.primitives.core.dtypes import dtype_of
+from cldnn.primitives.core.dtypes import Array, dtype_of
 from cldnn.primitives.core.errors import Error, blaming, no_such
 from cldnn.primitives.core.layout import Format, Layout, Shape
 from cldnn.primitives.core.primitive import NodeId, Primitive
@@ -232,7 +232,7 @@ class RegionImport:
                 results[name] = Alias(names[value])
             elif not value.size:
                 results[name] = HostValue(value.dtype.numpy.name, value.shape)
-            elif always_at_most(value.size, MOST_SIZES) and (array := self.g.symbolic(value)) is not None:
+            elif always_at_most(value.size, MOST_SIZES) and (array := self._on_host(value)) is not None:
                 dtype = "float64" if isinstance(value, Double) else value.dtype.numpy.name
                 numbers = (int(x) if isinstance(x, bool) else x for x in array.ravel().tolist())
                 results[name] = HostValue(dtype, value.shape, tuple(numbers))
@@ -242,6 +242,10 @@ class RegionImport:
         for name, value in values.items():
             add(name, value)
         return exposed, results
+
+    def _on_host(self, value: Value) -> Array | None:
+        """Later regions are compiled for each real that they are given, so only constant ones are."""
+        return self.g.folded(value) if value.is_float else self.g.symbolic(value)
 
     def _primitives(
         self, exposed: Mapping[str, Value], kept: Iterable[str] = (), in_order: bool = False

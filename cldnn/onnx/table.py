@@ -6,6 +6,7 @@ from functools import cache
 from onnx import defs
 
 from cldnn.onnx import rules  # noqa: F401  Importing them registers them.
+from cldnn.onnx.nodes import EVALUATORS
 from cldnn.onnx.rule import NEWEST_OPSET, OLDEST_OPSET, RULES, Rule
 from cldnn.onnx.tensors import DTYPES
 from cldnn.onnx.value import Items, Value
@@ -13,11 +14,14 @@ from cldnn.onnx.value import Items, Value
 _HEADING = f"""# ONNX operators
 
 This page is generated from the import rules, which cover opsets {OLDEST_OPSET} to {NEWEST_OPSET}.
-Other attributes and values are refused. A network is specialised for each value of a deciding input;
-see [ONNX models](onnx.md). The family is the rule's file in `cldnn/onnx/rules/`.
+Other attributes and values are refused. The family is the rule's file in `cldnn/onnx/rules/`.
 
-| Operator | Family | Deciding inputs | Attributes |
-|---|---|---|---|
+An input under "Sizes" decides a shape, and may change from run to run with the same kernels. If the data
+decides it, the run waits until it is computed. The network is compiled again for each new value of an input
+under "Settings", and of `scales` or `roi` unless they follow from shapes. See [ONNX models](onnx.md).
+
+| Operator | Family | Sizes | Settings | Attributes |
+|---|---|---|---|---|
 """
 
 
@@ -30,11 +34,13 @@ def page() -> str:
 
 def _row(operator: str, rule: Rule) -> str:
     inputs = [name for name, each in rule.parameters.items() if each.kind != each.KEYWORD_ONLY]
-    deciding = (name for at, name in enumerate(inputs) if rule.input_kind(at) not in (Value, Items))
+    kinds = {name: rule.input_kind(at) for at, name in enumerate(inputs)}
+    sizes = (name for name, kind in kinds.items() if kind in EVALUATORS)
+    settings = (name for name, kind in kinds.items() if kind not in (Value, Items, *EVALUATORS))
     own = (name for name in rule.parameters if name not in inputs and _has_attribute(operator, name))
-    attributes = ", ".join(_attribute(name, rule) for name in own)
+    attributes = "all" if rule.follows_definition else ", ".join(_attribute(name, rule) for name in own)
     family = rule.function.__module__.rpartition(".")[2]
-    cells = operator, family, ", ".join(deciding), "all" if rule.follows_definition else attributes
+    cells = operator, family, ", ".join(sizes), ", ".join(settings), attributes
     return f"| {' | '.join(cells)} |\n"
 
 

@@ -9,6 +9,7 @@ from cldnn.primitives.core.builder import Builder
 from cldnn.primitives.core.dtypes import DType
 from cldnn.primitives.core.errors import Error
 from cldnn.primitives.core.primitive import NodeId
+from cldnn.primitives.core.sizes import is_symbolic, same, same_shape
 from cldnn.primitives.expr.expression import Coordinate, Expr, Read, call, nodes_read, number, select
 from cldnn.primitives.ops.eltwise import broadcast
 from cldnn.primitives.ops.matrices import Gemm
@@ -49,7 +50,9 @@ class Attention(Composite):
 
 def attention_scores(g: Builder, query: NodeId, key: NodeId, scale: float | None) -> NodeId:
     products = by_heads(g, query, key, transposed=True)
-    return g.formula(Read(products) * (g[query].shape[3] ** -0.5 if scale is None else scale), like=products)
+    size = g[query].shape[3]
+    default = call("rsqrt", size) if is_symbolic(size) else size**-0.5
+    return g.formula(Read(products) * (default if scale is None else scale), like=products)
 
 
 def as_bias(mask: Expr, dtype: DType) -> Expr:
@@ -62,7 +65,7 @@ def attention_weights(g: Builder, scores: NodeId, bias: Expr | None) -> NodeId:
         return g.add(Softmax, scores, 3)
     shape = g[scores].shape
     masks = [leaf for leaf in bias.leaves() if type(leaf) is Read]
-    if broadcast(shape, *(g[id].shape for id in nodes_read(*masks))) != shape:
+    if not same_shape(broadcast(shape, *(g[id].shape for id in nodes_read(*masks))), shape):
         raise Error(f"the mask is larger than the scores; give one that broadcasts to {shape}")
     attends = Read(g.fold("max", call("ne", bias, -math.inf), shape, [3], keep_axes=True))
     weights = g.add(Softmax, g.formula(Read(scores) + select(attends, bias, 0), like=scores), 3)
@@ -72,12 +75,12 @@ def attention_weights(g: Builder, scores: NodeId, bias: Expr | None) -> NodeId:
 def by_heads(g: Builder, rows: NodeId, matrices: NodeId, transposed: bool = False) -> NodeId:
     """Multiplies each head's rows by its matrix. In grouped-query attention, several heads share one."""
     ours, theirs = g[rows].shape, g[matrices].shape
-    if (len(ours), len(theirs)) != (4, 4) or ours[1] % theirs[1]:
+    if (len(ours), len(theirs)) != (4, 4) or ours[1] % theirs[1] > 0:
         raise Error(
             f"the shapes {ours} and {theirs} do not fit; give (batch, heads, tokens, size), "
             "with a count of heads for keys and values that divides the query's"
         )
-    if ours[1] == theirs[1]:
+    if same(ours[1], theirs[1]):
         return g.add(Gemm, rows, matrices, transpose_b=transposed)
     stacked = g.add(Reshape, rows, (ours[0], theirs[1], -1, ours[3]))
     product = g.add(Gemm, stacked, matrices, transpose_b=transposed)

@@ -10,6 +10,7 @@ from cldnn.primitives.composites.composite import Composite
 from cldnn.primitives.core.arguments import integer, integers, non_negative, real
 from cldnn.primitives.core.builder import Builder
 from cldnn.primitives.core.primitive import NodeId
+from cldnn.primitives.core.sizes import same, same_shape
 from cldnn.primitives.expr.expression import Coordinate, Expr, Read, at, call
 from cldnn.primitives.ops.eltwise import broadcast
 from cldnn.primitives.ops.movement import Reshape
@@ -37,7 +38,7 @@ class LayerNorm(Composite):
     def build(self, g: Builder) -> NodeId:
         shape = g[self.input].shape
         self.require(
-            broadcast(*(g[id].shape for id in self.dependencies)) == shape,
+            same_shape(broadcast(*(g[id].shape for id in self.dependencies)), shape),
             f"the scale or the shift is larger than the input {shape}; give it the normalised axes' shape",
         )
         axes = range(axis_of(self.axis, shape), len(shape))
@@ -76,7 +77,7 @@ class GroupNorm(Composite):
         batch, features = input.shape[:2]
         groups = self.groups or features
         self.require(
-            features % groups == 0, f"{groups} groups do not divide {features} features; use a divisor"
+            same(features % groups, 0), f"{groups} groups do not divide {features} features; use a divisor"
         )
         if groups == features:
             normalised = g.add(Mvn, self.input, range(2, input.rank), self.epsilon)

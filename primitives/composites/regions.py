@@ -14,6 +14,7 @@ from cldnn.primitives.core.builder import Builder
 from cldnn.primitives.core.dtypes import DType
 from cldnn.primitives.core.errors import Error
 from cldnn.primitives.core.primitive import NodeId
+from cldnn.primitives.core.sizes import same_shape
 from cldnn.primitives.core.window import PerAxis, height_and_width
 from cldnn.primitives.expr.expression import (
     Coordinate,
@@ -50,7 +51,7 @@ class OverRegions(Composite):
 
     def output_shape(self, g: Builder) -> tuple[int, ...]:
         input, regions = g[self.input].shape, g[self.regions].shape
-        if len(input) != 4 or regions[1:] != (5,):
+        if len(input) != 4 or not same_shape(regions[1:], (5,)):
             raise Error(
                 f"the input {input} and the regions {regions} do not fit; "
                 "give (batch, features, y, x) and rows of (sample, x1, y1, x2, y2)"
@@ -171,7 +172,9 @@ class PyramidRoiAlign(Composite):
             for input, scale in zip(self.inputs, self.scales, strict=True)
         )
         for level, scale in zip(coarser, self.scales[1:], strict=True):
-            self.require(g[level].shape == g[chosen].shape, "the inputs' features differ; make them equal")
+            self.require(
+                same_shape(g[level].shape, g[chosen].shape), "the inputs' features differ; make them equal"
+            )
             chosen = g.formula(
                 select(call("ge", side * scale, _CANONICAL_CELLS), Read(level), Read(chosen)), chosen
             )

@@ -78,8 +78,11 @@ def _span(size: int, start: int, end: int, step: int) -> Span:
         return minimum(index, high)
 
     if step > 0:
-        start, end = placed(start, 0, size), placed(end, 0, size)
-        return Span(start, step, maximum(0, -((start - end) // step)))
+        # The length is not taken from the clamped start, which would hide that `x[-1:]` has one value.
+        end = placed(end, 0, size)
+        first = placed(start, 0, size) if start < 0 else start
+        room = minimum(end, end - size - start) if -LARGEST_SIZE < start < 0 else end - first
+        return Span(first, step, maximum(0, -(-room // step)))
     start, end = minimum(placed(start, 0, size - 1), size - 1), placed(end, -1, size - 1)
     return Span(start, step, maximum(0, -((start - end) // step)))
 

@@ -15,6 +15,7 @@ from cldnn.primitives.core.quantization import Quantization
 from cldnn.primitives.expr.derivatives import differentiate
 from cldnn.primitives.expr.evaluation import evaluate
 from cldnn.primitives.expr.expression import Coordinate, Expr, at, call, renaming, select
+from cldnn.primitives.expr.size_arithmetic import fold_of_sizes
 
 if TYPE_CHECKING:
     from cldnn.primitives.core.builder import Builder
@@ -115,6 +116,8 @@ class Reduce(Folding):
     combine: Combine
     dtype: DType = DType.f32
 
+    computes_sizes = True
+
     @property
     def folded_axes(self) -> tuple[int, ...]:
         kept = {axis for axis, size in zip(self.axes, self.shape, strict=True) if size != 1}
@@ -122,6 +125,8 @@ class Reduce(Folding):
 
     def compute(self, *inputs: Array) -> Array:
         terms = evaluate(self.term, dict(zip(self.inputs, inputs, strict=True)), self.space)
+        if terms.dtype == object:
+            return np.reshape(fold_of_sizes(self.combine, terms, self.folded_axes), self.shape)
         return np.reshape(FOLDS[self.combine].reduce(terms, self.folded_axes), self.shape)
 
     def spread(self, id: NodeId) -> Expr:

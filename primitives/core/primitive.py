@@ -17,6 +17,7 @@ from cldnn.primitives.core.quantization import Quantization
 from cldnn.primitives.core.storing import decoded, stored_as
 from cldnn.primitives.expr.evaluation import evaluate
 from cldnn.primitives.expr.expression import RESULT, Expr, nodes_read
+from cldnn.primitives.expr.size_arithmetic import NotASizeError
 
 if TYPE_CHECKING:
     from cldnn.primitives.core.builder import Builder
@@ -45,6 +46,8 @@ class Primitive:
     takes_epilogue: ClassVar[bool] = True
     """Whether later elementwise primitives may be computed inside this one."""
 
+    computes_sizes: ClassVar[bool] = False
+    """Whether `compute` takes arrays of symbolic sizes, as it does where it `only_moves`."""
     only_moves: ClassVar[bool] = False
     """Whether its values are those of its inputs, in other places."""
 
@@ -184,6 +187,9 @@ class Primitive:
         return outcomes
 
     def compute_for(self, target: NodeId, inputs: list[Array | None]) -> Array:
+        is_symbolic = any(input is not None and input.dtype == object for input in inputs)
+        if is_symbolic and not (self.only_moves or self.computes_sizes):
+            raise NotASizeError
         return self.compute(*inputs)
 
     def reading(self, renamed: Mapping[NodeId, NodeId]) -> Self:

@@ -378,7 +378,7 @@ def _floor_div(count: int, size: int) -> int:
         return count // size
     if size < 0:
         return _floor_div(-count, -size)
-    if count.terms[0][1] < 0:
+    if next((factor for atoms, factor in count.terms if atoms and factor % size), 0) < 0:
         return -_floor_div(size - 1 - count, size)
     whole = _polynomial({atoms: factor // size for atoms, factor in count.terms})
     if not isinstance(rest := count - whole * size, Size):

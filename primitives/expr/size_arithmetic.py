@@ -71,6 +71,13 @@ def on_sizes(function: str, arguments: Sequence[Array]) -> Array:
     return settled(np.asarray(each(*(x.astype(object) for x in arguments)), object))
 
 
+def fold_of_sizes(function: str, terms: Array, axes: Sequence[int]) -> Array:
+    pairwise = np.frompyfunc(partial(on_scalars, function), 2, 1)
+    for axis in axes:
+        terms = pairwise.reduce(terms, axis, keepdims=True)
+    return settled(terms)
+
+
 def on_scalars(function: str, *given: Operand) -> Any:
     """Reals are computed in f32."""
     arguments = [*map(_plain, given)]

@@ -14,7 +14,7 @@ from cldnn.primitives.core.formulas import Formula
 from cldnn.primitives.core.kinds import Elementwise, Requantizing
 from cldnn.primitives.core.layout import Layout, Shape
 from cldnn.primitives.core.primitive import NodeId, Primitive
-from cldnn.primitives.core.sizes import actual, same
+from cldnn.primitives.core.sizes import Size, actual, same
 from cldnn.primitives.expr.expression import Expr, Read, call
 
 MAX_INPUTS = 64
@@ -103,8 +103,7 @@ def broadcast(*shapes: Shape) -> Shape:
     def of_axis(sizes: Sequence[int]) -> int:
         chosen, *others = sorted(dict.fromkeys(sizes), key=lambda size: (size == 1, actual(size) == 1))
         for size in others:
-            # A named size that is broadcast is compiled as the number 1.
-            if not (size == 1 or same(size, chosen) or (actual(size) == 1 and int(size) == 1)):
+            if not (size == 1 or same(size, chosen) or _is_taken_for_one(size)):
                 raise Error(
                     f"the shapes {' and '.join(map(str, shapes))} do not broadcast; "
                     "counting from the last axis, make the sizes equal or 1"
@@ -112,3 +111,9 @@ def broadcast(*shapes: Shape) -> Shape:
         return chosen
 
     return tuple(map(of_axis, zip_longest(*map(reversed, shapes), fillvalue=1)))[::-1]
+
+
+def _is_taken_for_one(size: int) -> bool:
+    """A named size that is broadcast is compiled as the number 1. `min(n, 1)` is 1 with `n` left open."""
+    is_a_name = isinstance(size, Size) and size.name
+    return actual(size) == 1 and (int(size) == 1 if is_a_name else same(size, 1))

@@ -10,11 +10,12 @@ from cldnn.onnx.rule import rule
 from cldnn.onnx.tensors import DTYPES, ElementType
 from cldnn.onnx.value import Double, SizeInput, Value
 from cldnn.primitives.core.dtypes import Array, DType, dtype_of
-from cldnn.primitives.core.sizes import is_symbolic, maximum
+from cldnn.primitives.core.sizes import maximum
 from cldnn.primitives.expr.expression import (
     Coordinate,
     call,
 )
+from cldnn.primitives.expr.size_arithmetic import on_scalars, varies
 
 
 @rule("Constant")
@@ -42,14 +43,18 @@ def constant_of_shape(g: Context, shape: list[SizeInput], *, value: Array | None
 
 @rule("Range")
 def arange(g: Context, start: Value, limit: Value, delta: Value, *, stash_type: Literal[1] = 1) -> Value:
-    given = [array.item() for array in map(g.symbolic, (start, limit, delta)) if array is not None]
-    if len(given) < 3 or (start.is_float and is_symbolic(*given)):
+    given = [array.item() for array in map(g.followed, (start, limit, delta)) if array is not None]
+    if len(given) < 3:
         low, high, stride = (g.reshape(x, ()).read for x in (start, limit, delta))
         steps = call("ceil", (high - low) / stride) if start.is_float else -((low - high) // stride)
         count = g.evaluate_sizes(g.compute(call("max", steps, 0), (), DType.i64)).item()
         return g.compute(Coordinate(0) * stride + low, [count], start.dtype)
     first, end, step = given
-    count = maximum(0, math.ceil((end - first) / step) if start.is_float else -((first - end) // step))
+    if start.is_float and any(map(varies, given)):
+        count = on_scalars("ceil", on_scalars("div", on_scalars("sub", end, first), step))
+    else:
+        count = math.ceil((end - first) / step) if start.is_float else -((first - end) // step)
+    count = maximum(count, 0)
     if isinstance(start, Double):
         g.require_foldable([count])
         return g.tensor(np.arange(count) * step + first)

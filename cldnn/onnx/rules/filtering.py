@@ -35,7 +35,7 @@ def non_max_suppression(
     scores: Value,
     limit: SizeInput | None = None,
     overlap: float | None = None,
-    threshold: float = -math.inf,
+    threshold: Value | None = None,
     *,
     center_point_box: Literal[0, 1],
 ) -> Value:
@@ -45,7 +45,13 @@ def non_max_suppression(
     if center_point_box:
         centre, side = (boxes.at(along(3, 2, Coordinate(2) % 2 + first)) for first in (0, 2))
         boxes = g.compute(centre + side * (Coordinate(2) // 2 - 0.5), boxes.shape, boxes.dtype)
-    chosen = g.pinned(g.add(p.NonMaxSuppression, boxes, scores, limit, overlap or 0, threshold))
+    least = -math.inf
+    if threshold and (known := g.known(threshold)) is not None:
+        least = known.item()
+    elif threshold:
+        is_low = call("le", scores.read, g.reshape(threshold, ()).read)
+        scores = g.map(select(is_low, least, scores.read), scores.dtype)
+    chosen = g.pinned(g.add(p.NonMaxSuppression, boxes, scores, limit, overlap or 0, least))
     count, place = _places(g, chosen, Coordinate(0), dropped=-1)
     entry = unravelled(place, chosen.shape)
     return g.compute(_chosen(Coordinate(1), [*entry[:2], chosen.at(entry)]), (count, 3), DType.i64)

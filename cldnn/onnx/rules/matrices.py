@@ -12,6 +12,7 @@ from cldnn.primitives.composites.axes import with_item
 from cldnn.primitives.composites.reducing import total_dtype
 from cldnn.primitives.core.errors import Error
 from cldnn.primitives.core.layout import Shape
+from cldnn.primitives.core.sizes import same
 from cldnn.primitives.expr.expression import Coordinate, at, to_integer
 from cldnn.primitives.ops.eltwise import broadcast
 
@@ -65,7 +66,7 @@ def gemm(
 
 
 def _require_same_depth(columns: int, rows: int) -> None:
-    if columns != rows:
+    if not same(columns, rows):
         raise Error(f"it multiplies {columns} columns by {rows} rows; make them equal")
 
 

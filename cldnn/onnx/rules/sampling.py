@@ -193,9 +193,8 @@ def roi_align(
     if sampling_ratio > 0:
         return g.add(align, samples=sampling_ratio)
     widest = g.fold("max", call("max", *map(align("bins").bin_size, (2, 3))), boxes.shape[:1], [0])
-    # A power of two, so that few specialisations serve all images.
-    doublings = g.map(call("ceil", call("log2", call("max", call("ceil", widest.read), 1) - 0.5)), DType.i32)
-    return g.add(align, samples=2 ** max(0, int(g.evaluate(doublings))), adaptive=True)
+    samples_wanted = g.evaluate_sizes(g.map(call("max", call("ceil", widest.read), 1), DType.i32)).item()
+    return g.add(align, samples=maximum(samples_wanted, 1), adaptive=True)
 
 
 @rule("MaxRoiPool")

@@ -6,8 +6,9 @@ from cldnn.onnx.rules.control import stack
 from cldnn.onnx.rules.movement import concat, split, squeeze
 from cldnn.onnx.value import Items, Value
 from cldnn.primitives.composites.axes import with_item
-from cldnn.primitives.core.dtypes import Array, DType
+from cldnn.primitives.core.dtypes import DType
 from cldnn.primitives.core.errors import Error
+from cldnn.primitives.core.sizes import minimum
 
 
 @rule("SequenceEmpty", "SequenceConstruct")
@@ -39,15 +40,15 @@ def length(g: Context, items: Items) -> Value:
 
 
 @rule("SplitToSequence")
-def split_to_sequence(g: Context, x: Value, sizes: Array | None = None, *, axis: int, keepdims: int) -> Items:
-    if not (x.shape[axis] or (sizes is not None and sizes.ndim and sizes.size)):
+def split_to_sequence(g: Context, x: Value, sizes: Value | None = None, *, axis: int, keepdims: int) -> Items:
+    if not (x.shape[axis] or (sizes and sizes.rank and sizes.size)):
         return ()
-    if sizes is None or sizes.ndim == 0:
-        size, total = 1 if sizes is None else int(sizes), x.shape[axis]
-        g.builder.require_room(total // size)
-        parts = split(g, x, [min(size, total - start) for start in range(0, total, size)], axis=axis)
+    if sizes is None or sizes.rank == 0:
+        size, total = 1 if sizes is None else g.evaluate_sizes(sizes).item(), x.shape[axis]
+        g.builder.require_room(count := (total + size - 1) // size)
+        parts = split(g, x, [minimum(size, total - part * size) for part in range(count)], axis=axis)
     else:
-        parts = split(g, x, sizes.tolist(), axis=axis)
+        parts = split(g, x, g.evaluate_sizes(sizes).tolist(), axis=axis)
     return tuple(parts if keepdims or sizes is not None else (squeeze(g, part, [axis]) for part in parts))
 
 
