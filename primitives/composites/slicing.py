@@ -75,7 +75,8 @@ def _span(size: int, start: int, end: int, step: int) -> Span:
     def placed(index: int, low: int, high: int) -> int:
         if index < 0:
             return low if index <= -LARGEST_SIZE else maximum(index + size, low)
-        return minimum(index, high)
+        # A guard: a table of positions is rarely outgrown, and `table[n : n + 1]` should have one row.
+        return min(index, high) if not is_symbolic(high) else minimum(index, high)
 
     if step > 0:
         # The length is not taken from the clamped start, which would hide that `x[-1:]` has one value.
