@@ -91,7 +91,7 @@ def on_scalars(function: str, *given: Operand) -> Any:
         raise NotASizeError
     if not any(map(varies, arguments)):
         with np.errstate(all="ignore"):
-            on_numbers = np.trunc if function == "whole" else FUNCTIONS[function]
+            on_numbers: Callable[..., Any] = np.trunc if function == "whole" else FUNCTIONS[function]
             return _plain(on_numbers(*map(np.float32, arguments)))
     if function in _ROUNDINGS:
         return rounded(function, arguments[0])

@@ -1,7 +1,7 @@
 """Operators that read an image between its cells."""
 
 from collections.abc import Iterable, Sequence
-from functools import cmp_to_key, partial
+from functools import partial
 from typing import Any, Literal
 
 from cldnn import primitives as p
@@ -74,8 +74,10 @@ def resize(
         factors, shape = None, for_each_axis(sizes, x.shape)
     else:
         ratios = [(size, x.shape[axis]) for axis, size in zip(chosen, sizes, strict=True)]
-        by_value = cmp_to_key(lambda a, b: a[0] * b[1] - b[0] * a[1])
-        size, length = (min if keep_aspect_ratio_policy == "not_larger" else max)(ratios, key=by_value)
+        size, length = ratios[0]
+        for a, b in ratios[1:]:
+            if (a * length < size * b) == (keep_aspect_ratio_policy == "not_larger"):
+                size, length = a, b
         scale = on_scalars("div", size, length) if is_symbolic(size, length) else size / length
         factors = for_each_axis([scale] * len(chosen), ones)
         shape = for_each_axis([(2 * n * size + length) // (2 * length) for _, n in ratios], x.shape)
