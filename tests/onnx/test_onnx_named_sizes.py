@@ -62,7 +62,7 @@ CASES = {
         [(9, 7), (8, 5), (1, 1), (0, 0), (5, 0), (300, 300), (4, 9)],
     ),
     "top_k": case(
-        "(float[r, n] x, int64[1] k) => (float[r, ?] y, int64[r, ?] i) { y, i = TopK(x, k) }",
+        "(float[r, n] x, int64[1] k) => (int64[r, ?] i) { a = Abs(x) y, i = TopK(a, k) }",
         lambda r, n, k: {"x": reals(r, n).round(1), "k": ints(k)},
         [(2, 9000, 3000), (3, 9001, 4000), (1, 1, 1), (2, 5, 0), (2, 0, 0), (3, 7, 7), (1, 500, 1)],
         quick=True,
