@@ -18,6 +18,7 @@ from cldnn.compiler.passes.feature_scales import lower_feature_scales
 from cldnn.compiler.passes.fusion import fuse_epilogues
 from cldnn.compiler.passes.inlining import inline_producers
 from cldnn.compiler.passes.integer_products import lower_products
+from cldnn.compiler.passes.loops import open_loops, order_loops
 from cldnn.compiler.passes.moves import merge_moves
 from cldnn.compiler.passes.outputs import copy_source_outputs
 from cldnn.compiler.passes.pairing import pair_layers
@@ -34,7 +35,7 @@ from cldnn.primitives.core.errors import raise_all
 from cldnn.primitives.core.layout import Format
 from cldnn.primitives.core.precision import Precision
 from cldnn.primitives.core.primitive import NodeId, Primitive
-from cldnn.primitives.core.sizes import actual
+from cldnn.primitives.core.sizes import actual, typical
 
 _CHAINED_LAUNCHES = range(4, 513)
 """Fewer would gain next to nothing, and the chains of more would take minutes to build."""
@@ -44,7 +45,7 @@ _SLOW_HOST = 1.5
 
 def checked_graph(primitives: Sequence[Primitive], options: BuildOptions) -> Graph:
     """The graph as the user wrote it, less its dead nodes. The reference engine runs this one."""
-    return trimmed(validation.build_graph(primitives, options.outputs))
+    return trimmed(validation.build_graph(primitives, options.outputs, unrolls=False))
 
 
 def trimmed(graph: Graph) -> Graph:
@@ -63,11 +64,12 @@ def compile_graph(
 
 def simplified(graph: Graph, options: BuildOptions, device: DeviceDescription, dump: Dump) -> Graph:
     """The part of compiling that comes before formats and kernels."""
+    graph = open_loops(graph.forked())
     # Before fusion, so that whether a topology builds does not depend on what happens to fuse.
     raise_all(list(validation.missing_implementations(graph.nodes, device.engine)))
     dump.graph("validate", graph)
     graph, optimize = (
-        replace(graph.forked(), precision=Precision(options.precision), engine=device.engine),
+        replace(graph, precision=Precision(options.precision), engine=device.engine),
         options.optimize,
     )
     for step, is_wanted in (
@@ -117,6 +119,7 @@ def scheduled(
         graph = pair_layers(graph, device, kernels)
     if options.optimize:
         graph = inline_producers(graph, device, kernels)
+    graph = order_loops(graph)
 
     return schedule_of(graph, selection.choose_kernels(graph, device, kernels, tuning), options, device)
 
@@ -134,14 +137,14 @@ def schedule_of(
 
 def _wants_chains(schedule: Schedule, options: BuildOptions, device: DeviceDescription) -> bool:
     """Where the device takes PTX, and would finish its kernels about as fast as the host launches them."""
-    launches = sum(actual(step.launch.condition) for step in schedule.steps)
+    runs = [typical(schedule.runs[step.node]) for step in schedule.steps if actual(step.launch.condition)]
     return (
         bool(device.tensor_cores)
         and not any(variant.device.avoids_ptx for _, variant in schedule.variants)
         and options.optimize
         and not (options.profiling or schedule.graph.is_region)
-        and launches in _CHAINED_LAUNCHES
-        and schedule.estimate < _SLOW_HOST * device.launch_seconds * launches
+        and len(runs) in _CHAINED_LAUNCHES
+        and schedule.estimate < _SLOW_HOST * device.launch_seconds * sum(runs)
     )
 
 

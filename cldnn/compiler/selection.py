@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from cldnn.compiler.graph import Graph
 from cldnn.compiler.lowering import LoweredNode, in_place, lower
+from cldnn.compiler.passes import loops
+from cldnn.compiler.size_classes import guard_size_class
 from cldnn.kernel_selector import selector
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.kernel_selector.dispatch import with_alternatives
@@ -12,6 +14,7 @@ from cldnn.kernel_selector.ir.problems import Problem
 from cldnn.kernel_selector.records import Tuning
 from cldnn.kernel_selector.variant import Variant
 from cldnn.primitives.core.errors import no_such, node_error
+from cldnn.primitives.core.loop_parts import Carried
 from cldnn.primitives.core.primitive import NodeId
 
 
@@ -48,19 +51,36 @@ def choose_kernels(
     for id in kernels.keys() - running:
         raise no_such("node that runs a kernel named", id, sorted(running))
     forced = forced_kernels(graph, kernels)
-    choices = {}
+    span, choices = guard_size_class(graph, device), {}
+
+    def variant_for(problem: Problem, kernel: str, is_forced: bool) -> tuple[Variant, bool]:
+        """And whether it comes from the tuning file."""
+        records = None if is_forced else tuning
+        if records and (winner := records.variant(problem, device)):
+            return winner, True
+        ranked = with_alternatives(selector.best_variant(problem, kernel, device), span, is_forced)
+        borrowed = records.borrowed(ranked) if records else None
+        return borrowed or ranked, borrowed is not None
+
     # Users can overwrite these, so an output must not be a view of one. Nothing views what is updated.
     exposed = {node.id for node in graph if node.is_source}
     spare: set[NodeId] = set()  # Buffers that one node reads, and nothing else sees.
+    nests, carried_on = loops.nests_of(graph), loops.carried_on(graph)
+    carried: set[NodeId] = set()  # What a loop overwrites at the end of a step, and the views of that.
     for node in graph:
         if node.is_source:
             continue
         lowered = lower(node, graph)
         could_change = lowered.copied in (exposed if node.id in graph.output_nodes else graph.updated)
-        if lowered.copied and not could_change:
+        if isinstance(node.primitive, Carried):
+            carried.add(node.id)
+        needs_own = node.id in carried or (node.id in carried_on and lowered.copied in carried)
+        if lowered.copied and not (could_change or needs_own):
             ranking = selector.Ranking({}, {})
             if lowered.copied in exposed:
                 exposed.add(node.id)
+            if lowered.copied in carried:
+                carried.add(node.id)
         else:
             lowered = in_place(node, graph, lowered, spare)
             ranking = selector.rank(lowered.problems, device)
@@ -71,20 +91,12 @@ def choose_kernels(
             named = ", fused with ".join(map(repr, node.members[:2]))
             raise node_error(node.id, f"the kernel {kernel!r} does not apply to {named}: {reason}; {fix}")
         problems = lowered.problems if kernel else ()
-        chosen = [_variant(p, str(kernel), device, None if node.id in forced else tuning) for p in problems]
+        chosen = [variant_for(problem, str(kernel), node.id in forced) for problem in problems]
         variants, is_tuned = tuple(variant for variant, _ in chosen), any(tuned for _, tuned in chosen)
         choices[node.id] = KernelChoice(lowered, ranking, variants, is_tuned)
-        if graph.is_private(node.id) and (kernel is not None or lowered.copied in spare):
+        is_read_once = graph.is_private(node.id) and all(
+            nests[reader] == nests[node.id] for reader in graph.dag.succ[node.id]
+        )
+        if is_read_once and (kernel is not None or lowered.copied in spare):
             spare.add(node.id)
     return choices
-
-
-def _variant(
-    problem: Problem, kernel: str, device: DeviceDescription, tuning: Tuning | None
-) -> tuple[Variant, bool]:
-    """And whether it comes from the tuning file."""
-    if tuning and (winner := tuning.variant(problem, device)):
-        return winner, True
-    ranked = with_alternatives(selector.best_variant(problem, kernel, device))
-    borrowed = tuning.borrowed(ranked) if tuning else None
-    return borrowed or ranked, borrowed is not None

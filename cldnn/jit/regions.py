@@ -1,12 +1,24 @@
 """Runs a model region by region, and follows its branches and loops on the host in between."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import partial
-from itertools import count
+from itertools import chain, count
 
 import numpy as np
 
-from cldnn.frontend.control import Alias, Body, Branch, Entry, HostValue, Loop, Place, Resume
+from cldnn.frontend.control import (
+    Alias,
+    Body,
+    Branch,
+    Entry,
+    HostValue,
+    Loop,
+    Place,
+    Resume,
+    Scan,
+    Slices,
+    Walk,
+)
 from cldnn.jit.operands import COMPUTED, Items, Operand, Scope, case_of, flattened, origins_of
 from cldnn.jit.shape_cache import Loaded, ShapeCache
 from cldnn.primitives.core.arrays import check_indices
@@ -62,13 +74,15 @@ class Run:
                 case None:
                     return loaded
                 case Resume():
-                    scope[then.wanted], entry = _known(scope[then.wanted], then.varying), then.entry
+                    scope[then.wanted], entry = self._known(scope[then.wanted], then.varying), then.entry
                 case Branch():
                     body = then.if_true if _number(scope, then.condition, then.node) else then.if_false
                     scope.update(zip(then.outputs, self._call(body, (), scope), strict=False))
                     entry = then.entry
                 case Loop():
                     entry = self._loop(then, scope)
+                case Scan():
+                    entry = self._scan(then, scope)
             given = self._given(entry, scope)
             for name in scope.keys() - given.keys():
                 del scope[name]  # Its memory may be written again.
@@ -103,11 +117,26 @@ class Run:
                 results[name] = Operand.of(loaded.host_array(result), result.values or result.shape, is_known)
             elif isinstance(result, Alias):
                 results[name] = given[result.name]
+            elif isinstance(result, Slices):
+                results[name] = Items(rows=_tensor(results, result.name).as_tensor())
             else:
-                parts = (results.get(part) or given[part] for part in result.names)
-                items = (x for part in parts for x in (part.items if isinstance(part, Items) else (part,)))
-                results[name] = Items(tuple(items))
+                results[name] = _joined([results.get(part) or given[part] for part in result.names])
         scope.update(results)
+
+    def _known(self, value: Operand | Items, varying: Collection[bool] | None) -> Operand | Items:
+        if isinstance(value, Items):
+            if len({item.shape for item in value.items}) != 1 or 0 in value.items[0].shape:
+                return Items(tuple(item.as_tensor() for item in value.items), is_known=True)
+            stack = _Stack(self._queue, "")
+            for item in value.items:
+                stack.append(item)
+            value.rows = stack.whole()  # In place, so that later turns of a loop find it.
+            return value
+        array = value.on_host()
+        sizes = [
+            COMPUTED if varies else None for varies in varying or [value.dtype not in FLOATS] * array.size
+        ]
+        return Operand.of(array, sizes, is_known=True)
 
     def _call(self, body: Body, arguments: Sequence[Operand | Items], outer: Scope) -> list[Operand | Items]:
         scope = outer | dict(zip(body.inputs, arguments, strict=False))
@@ -136,6 +165,21 @@ class Run:
                 break
         scope.update(zip(loop.outputs, (*carried, *(stack.whole() for stack in stacks)), strict=False))
         return loop.entry
+
+    def _scan(self, scan: Scan, scope: Scope) -> Entry:
+        carried = [_tensor(scope, name).as_tensor() for name in scan.carried]
+        stacks = [_Stack(self._queue, scan.node) for _ in scan.stacked]
+        for slices in zip(*(_slices(_tensor(scope, walk.name), walk) for walk in scan.scanned), strict=True):
+            given = self._call(scan.body, (*carried, *slices), scope)
+            results = [_tensor({scan.node: x}, scan.node).as_tensor() for x in given]
+            carried = results[: len(carried)]
+            for stack, item in zip(stacks, results[len(carried) :], strict=False):
+                stack.append(item)
+        scope.update(zip(scan.outputs, carried, strict=False))
+        scope.update(
+            (walk.name, _placed(x.whole(), walk)) for walk, x in zip(scan.stacked, stacks, strict=True)
+        )
+        return scan.entry
 
 
 class _Stack:
@@ -170,6 +214,24 @@ class _Stack:
         return Operand(layout.dtype, layout.shape, None, DeviceTensor(self._memory, layout), sizes)
 
 
+def _slices(whole: Operand, walk: Walk) -> Iterator[Operand]:
+    sizes = [
+        size for axis, size in enumerate(whole.as_tensor().sizes) if axis != walk.axis % len(whole.shape)
+    ]
+    rows = np.moveaxis(whole.on_host(), walk.axis, 0)
+    return (Operand.of(np.array(row, order="C"), sizes) for row in (rows[::-1] if walk.is_reversed else rows))
+
+
+def _placed(stack: Operand, walk: Walk) -> Operand:
+    """With its first axis where the walk has it."""
+    if not (walk.axis or walk.is_reversed):
+        return stack
+    count, *sizes = stack.sizes
+    sizes.insert(walk.axis % len(stack.shape), count)
+    rows = stack.on_host()[:: -1 if walk.is_reversed else 1]
+    return Operand.of(np.ascontiguousarray(np.moveaxis(rows, 0, walk.axis)), sizes)
+
+
 def _tensor(scope: Scope, name: str) -> Operand:
     if not isinstance(value := scope[name], Operand):
         raise Error(f"{name!r} is a sequence, where a tensor is needed; export the model with tensors there")
@@ -182,9 +244,7 @@ def _number(scope: Scope, name: str, node: str) -> float:
     return array.item()  # type: ignore[no-any-return]
 
 
-def _known(value: Operand | Items, varying: Collection[bool] | None) -> Operand | Items:
-    if isinstance(value, Items):
-        return Items(tuple(item.as_tensor() for item in value.items), is_known=True)
-    array = value.on_host()
-    sizes = [COMPUTED if varies else None for varies in varying or [value.dtype not in FLOATS] * array.size]
-    return Operand.of(array, sizes, is_known=True)
+def _joined(parts: Sequence[Operand | Items]) -> Items:
+    if len(parts) == 1 and isinstance(parts[0], Items):
+        return parts[0]
+    return Items(tuple(chain.from_iterable(x.listed() if isinstance(x, Items) else (x,) for x in parts)))

@@ -16,7 +16,11 @@ from cldnn.frontend.control import (
     Loop,
     Parts,
     Resume,
+    Scan,
+    Slices,
+    Walk,
     item_name,
+    rows_name,
 )
 from cldnn.frontend.template import Instance, Region, outputs_with, with_named_sizes
 from cldnn.onnx.blocks import Block
@@ -25,7 +29,7 @@ from cldnn.onnx.graphs import name_of
 from cldnn.onnx.model import Model
 from cldnn.onnx.nodes import Scope, import_nodes, looked_up
 from cldnn.onnx.tensors import array_of
-from cldnn.onnx.value import Double, Unlisted, Value, empty
+from cldnn.onnx.value import Double, Rows, Unlisted, Value, empty
 from cldnn.primitives import Concatenation, Data, InputLayout, Reorder
 from cldnn.primitives.core.declared import Declared
 from cldnn.primitives.core.dtypes import Array, dtype_of
@@ -60,7 +64,7 @@ class RegionImport:
         self._take_given()
         for position in range(place[-1] if place else 0, len(nodes)):
             node, g.pinned_values = nodes[position], {}
-            g.may_end_region = node.op_type in ("If", "Loop") and not self._region.is_whole
+            g.may_end_region = node.op_type in ("If", "Loop", "Scan") and not self._region.is_whole
             try:
                 import_nodes(g, [node], self._scope, self._model.opsets)
             except UndecidedError as question:
@@ -99,7 +103,10 @@ class RegionImport:
             )
         for name, length in region.sequences.items():
             items = (self._given[item_name(name, at)] for at in range(length or 0))
-            self._given[name] = (Unlisted(name),) if length is None else tuple(items)
+            if whole := self._given.get(rows_name(name)):
+                self._given[name] = (Rows(whole, name),) if whole.shape[0] else ()
+            else:
+                self._given[name] = (Unlisted(name),) if length is None else tuple(items)
 
     @cached_property
     def _final_names(self) -> list[str]:
@@ -178,7 +185,7 @@ class RegionImport:
             (*self._region.place[:-1], position), tuple(self._block.live_at(position, self._final_names))
         )
 
-    def _control_flow(self, position: int) -> Branch | Loop:
+    def _control_flow(self, position: int) -> Branch | Loop | Scan:
         node, after = self._block.graph.node[position], self._entry(position + 1)
         bodies = {}
         for number, attribute in enumerate(each for each in node.attribute if each.HasField("g")):
@@ -189,6 +196,8 @@ class RegionImport:
         if node.op_type == "If":
             choices = bodies["then_branch"], bodies["else_branch"]
             return Branch(name_of(node), node.input[0], *choices, tuple(node.output), after)
+        if node.op_type == "Scan":
+            return _scan(node, bodies["body"], after)
         count, condition, *carried = *node.input, *[""] * (2 - len(node.input))
         body, outputs = bodies["body"], tuple(node.output)
         return Loop(
@@ -220,14 +229,13 @@ class RegionImport:
             if value is None or self._given.get(name) is value:
                 return
             if isinstance(value, tuple):
-                parts = [
-                    x.name if isinstance(x, Unlisted) else item_name(f"{name}+", at)
-                    for at, x in enumerate(value)
-                ]
-                for part, item in zip(parts, value, strict=True):
-                    if not isinstance(item, Unlisted):
-                        add(part, item)
-                results[name] = Parts(tuple(parts))
+                parts = {item_name(f"{name}+", at): x for at, x in enumerate(value)}
+                for part, item in parts.items():
+                    add(part, None if _earlier_name(item) else item)
+                results[name] = Parts(tuple(_earlier_name(item) or part for part, item in parts.items()))
+            elif isinstance(value, Rows):
+                add(rows_name(name), value.whole)
+                results[name] = Slices(rows_name(name))
             elif value in names:
                 results[name] = Alias(names[value])
             elif not value.size:
@@ -315,6 +323,26 @@ class _Constants(dict[str, Any]):
             if array.size
             else empty(array.shape, dtype_of(array))
         )
+
+
+def _scan(node: Any, body: Body, after: Entry) -> Scan:
+    settings = {attribute.name: attribute for attribute in node.attribute}
+    count = len(node.input) - settings["num_scan_inputs"].i
+
+    def walks(names: Sequence[str], side: str) -> tuple[Walk, ...]:
+        axes, directions = (
+            [*(settings[key].ints if key in settings else ()), *[0] * len(names)]
+            for key in (f"scan_{side}_axes", f"scan_{side}_directions")
+        )
+        return tuple(map(Walk, names, axes, map(bool, directions)))
+
+    scanned, stacked = walks(node.input[count:], "input"), walks(node.output[count:], "output")
+    return Scan(name_of(node), (*node.input[:count],), scanned, body, (*node.output[:count],), stacked, after)
+
+
+def _earlier_name(item: Value | Rows | Unlisted) -> str | None:
+    """Of the sequence from an earlier region that it stands for, if it does."""
+    return None if isinstance(item, Value) else item.name
 
 
 def _tensor(name: str, scope: Scope) -> Value:

@@ -9,7 +9,7 @@ from cldnn.onnx import rules  # noqa: F401  Importing them registers them.
 from cldnn.onnx.nodes import EVALUATORS
 from cldnn.onnx.rule import NEWEST_OPSET, OLDEST_OPSET, RULES, Rule
 from cldnn.onnx.tensors import DTYPES
-from cldnn.onnx.value import Items, Value
+from cldnn.onnx.value import Items, ItemsOrRows, Value
 
 _HEADING = f"""# ONNX operators
 
@@ -36,7 +36,7 @@ def _row(operator: str, rule: Rule) -> str:
     inputs = [name for name, each in rule.parameters.items() if each.kind != each.KEYWORD_ONLY]
     kinds = {name: rule.input_kind(at) for at, name in enumerate(inputs)}
     sizes = (name for name, kind in kinds.items() if kind in EVALUATORS)
-    settings = (name for name, kind in kinds.items() if kind not in (Value, Items, *EVALUATORS))
+    settings = (name for name, kind in kinds.items() if kind not in (Value, Items, ItemsOrRows, *EVALUATORS))
     own = (name for name in rule.parameters if name not in inputs and _has_attribute(operator, name))
     attributes = "all" if rule.follows_definition else ", ".join(_attribute(name, rule) for name in own)
     family = rule.function.__module__.rpartition(".")[2]
