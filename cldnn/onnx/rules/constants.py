@@ -10,9 +10,10 @@ from cldnn.onnx.rule import rule
 from cldnn.onnx.tensors import DTYPES, ElementType
 from cldnn.onnx.value import Double, SizeInput, Value
 from cldnn.primitives.core.dtypes import Array, DType, dtype_of
-from cldnn.primitives.core.sizes import maximum
+from cldnn.primitives.core.sizes import Size, maximum
 from cldnn.primitives.expr.expression import (
     Coordinate,
+    Operand,
     call,
 )
 from cldnn.primitives.expr.size_arithmetic import on_scalars, varies
@@ -51,7 +52,7 @@ def arange(g: Context, start: Value, limit: Value, delta: Value, *, stash_type: 
         return g.compute(Coordinate(0) * stride + low, [count], start.dtype)
     first, end, step = given
     if start.is_float and any(map(varies, given)):
-        count = on_scalars("ceil", on_scalars("div", on_scalars("sub", end, first), step))
+        count = _steps_within(on_scalars("sub", end, first), step)
     else:
         count = math.ceil((end - first) / step) if start.is_float else -((first - end) // step)
     count = maximum(count, 0)
@@ -59,6 +60,14 @@ def arange(g: Context, start: Value, limit: Value, delta: Value, *, stash_type: 
         g.require_foldable([count])
         return g.tensor(np.arange(count) * step + first)
     return g.compute(Coordinate(0) * step + first, [count], start.dtype)
+
+
+def _steps_within(span: Operand, step: Operand) -> int:
+    """Exactly, where it can be: 7 holds a little over 10 steps of f32's 0.7, though f32's quotient is 10."""
+    if isinstance(span, int | Size) and isinstance(step, float):
+        numerator, denominator = step.as_integer_ratio()
+        return -(-span * denominator // numerator)
+    return on_scalars("ceil", on_scalars("div", span, step))  # type: ignore[no-any-return]
 
 
 @rule("EyeLike")
