@@ -100,9 +100,9 @@ def test_bad_sizes_are_refused_before_anything_is_enqueued(engine, rng, monkeypa
 
 def test_a_node_that_needs_a_number_is_named_and_warns_once(engine, rng):
     text = """(float[n, 2] x) => (float y) {
-        rows = SplitToSequence(x) y = ConcatFromSequence<axis = 1>(rows)
+        rows = SplitToSequence(x, two) y = ConcatFromSequence<axis = 0>(rows)
     }"""
-    network = cldnn.compile(model := model_of(text), engine)
+    network = cldnn.compile(model := model_of(text, two=2), engine)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         for rows in 2, 3, 4, 5:
