@@ -3,10 +3,10 @@
 import math
 from collections.abc import Iterator
 
-from cldnn import cl_kernels
 from cldnn.impls.registry import implements
 from cldnn.impls.site import Site
 from cldnn.kernel_selector.codegen.emitter import literal
+from cldnn.kernel_selector.codegen.size_arguments import SizeArguments
 from cldnn.kernel_selector.ir.problems import Handwritten
 from cldnn.primitives import CustomKernel
 from cldnn.primitives.composites.suppression import SuppressInOrder
@@ -28,6 +28,12 @@ def suppress_in_order(primitive: SuppressInOrder, site: Site) -> Iterator[Handwr
         "LIMIT": primitive.limit,
         "OVERLAP": literal(primitive.overlap),
     }
-    source = "\n".join((cl_kernels.defining(constants), cl_kernels.read("generic/suppression.cl")))
-    items = math.prod(scores.shape[:2])
-    yield Handwritten(source=source, inputs=inputs, output=site.output, items=items)
+    sizes = SizeArguments()
+    yield Handwritten(
+        source=sizes.source(constants, ["generic/suppression.cl"]),
+        inputs=inputs,
+        output=site.output,
+        items=math.prod(scores.shape[:2]),
+        sizes=sizes.values,
+        is_by_groups=True,
+    )

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import auto
-from functools import partial
 from typing import Any, NamedTuple
 
 from cldnn.primitives.composites.axes import axes_of
 from cldnn.primitives.composites.composite import Composite
-from cldnn.primitives.core.arguments import integers, optional_integers, scalar, sequence, sizes
+from cldnn.primitives.core.arguments import counts, integers, optional_integers, scalar, sequence, sizes
 from cldnn.primitives.core.builder import Builder
 from cldnn.primitives.core.enums import Choice
 from cldnn.primitives.core.layout import Shape
@@ -80,8 +79,11 @@ def _span(size: int, start: int, end: int, step: int) -> Span:
         return min(index, high) if not is_symbolic(high) else minimum(index, high)
 
     if step > 0:
-        start, end = placed(start, 0, size), placed(end, 0, size)
-        return Span(start, step, maximum(0, -((start - end) // step)))
+        # The length is not taken from the clamped start, which would hide that `x[-1:]` has one value.
+        end = placed(end, 0, size)
+        first = placed(start, 0, size) if start < 0 else start
+        room = minimum(end, end - size - start) if -LARGEST_SIZE < start < 0 else end - first
+        return Span(first, step, maximum(0, -(-room // step)))
     start, end = minimum(placed(start, 0, size - 1), size - 1), placed(end, -1, size - 1)
     return Span(start, step, maximum(0, -((start - end) // step)))
 
@@ -94,7 +96,7 @@ class Tile(Composite):
     repeats: Sequence[int]
 
     def normalise(self) -> None:
-        self._coerce("repeats", partial(integers, least=1))
+        self._coerce("repeats", counts)
 
     def build(self, g: Builder) -> NodeId:
         input = g[self.input]
@@ -152,12 +154,13 @@ class Border(Composite):
         indices, shape = [], []
         for axis, (size, (before, after)) in enumerate(zip(input.shape, self.padding, strict=True)):
             shape.append(before + size + after)
-            kept = size + min(before, 0) + min(after, 0)
-            is_constant = self.mode == BorderMode.constant
-            self.require((shape[-1] if is_constant else kept) > 0, f"it crops all of axis {axis}; crop less")
-            index = Coordinate(axis) - max(before, 0)
+            kept = size + minimum(before, 0) + minimum(after, 0)
+            left = shape[-1] if self.mode == BorderMode.constant or shape[-1] == kept else kept
+            may_be_empty = is_symbolic(left) and left == shape[-1]
+            self.require(left >= (0 if may_be_empty else 1), f"it crops all of axis {axis}; crop less")
+            index = Coordinate(axis) - maximum(before, 0)
             indices.append(
-                (index if shape[-1] == kept else folded_into(index, kept, self.mode)) - min(before, 0)
+                (index if shape[-1] == kept else folded_into(index, kept, self.mode)) - minimum(before, 0)
             )
         return g.compute(at(self.input, indices, self.value), shape, input.dtype)
 
@@ -169,8 +172,9 @@ def folded_into(index: Expr, size: int, mode: str) -> Expr:
             return index
         case BorderMode.wrap:
             return index % size
-        case BorderMode.reflect if size > 1:
-            return call("min", index % (2 * size - 2), -index % (2 * size - 2))
+        case BorderMode.reflect if size != 1:
+            period = maximum(2 * size - 2, 1)
+            return call("min", index % period, -index % period)
         case BorderMode.symmetric:
             return call("min", index % (2 * size), (-1 - index) % (2 * size))
     return clamp(index, 0, size - 1)

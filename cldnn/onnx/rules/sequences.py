@@ -9,8 +9,9 @@ from cldnn.onnx.rules.movement import concat, split, squeeze
 from cldnn.onnx.value import Items, ItemsOrRows, Rows, Value
 from cldnn.primitives.composites.axes import axis_of, with_item
 from cldnn.primitives.composites.loops import has_few
-from cldnn.primitives.core.dtypes import Array, DType
+from cldnn.primitives.core.dtypes import DType
 from cldnn.primitives.core.errors import Error
+from cldnn.primitives.core.sizes import minimum
 
 
 @rule("SequenceEmpty", "SequenceConstruct")
@@ -47,9 +48,10 @@ def length(g: Context, items: ItemsOrRows) -> Value:
 
 @rule("SplitToSequence")
 def split_to_sequence(
-    g: Context, x: Value, sizes: Array | None = None, *, axis: int, keepdims: int
+    g: Context, x: Value, split_sizes: Value | None = None, *, axis: int, keepdims: int
 ) -> ItemsOrRows:
-    axis, by_one = axis_of(axis, x.shape), sizes is None or (sizes.ndim == 0 and int(sizes) == 1)
+    sizes = g.evaluate_sizes(split_sizes) if split_sizes else None
+    axis, by_one = axis_of(axis, x.shape), sizes is None or (sizes.ndim == 0 and abs(sizes.item() - 1) < 1)
     # The standard ignores `keepdims` beside a size, but PyTorch's `unbind` and ONNX Runtime do not.
     drops_axis = by_one and not keepdims
     if by_one and x.node and not has_few(x.shape[axis]):
@@ -58,9 +60,9 @@ def split_to_sequence(
     if not (x.shape[axis] or (sizes is not None and sizes.ndim and sizes.size)):
         return ()
     if sizes is None or sizes.ndim == 0:
-        size, total = 1 if sizes is None else int(sizes), x.shape[axis]
-        g.builder.require_room(total // size)
-        parts = split(g, x, [min(size, total - start) for start in range(0, total, size)], axis=axis)
+        size, total = 1 if sizes is None else sizes.item(), x.shape[axis]
+        g.builder.require_room(count := (total + size - 1) // size)
+        parts = split(g, x, [minimum(size, total - part * size) for part in range(count)], axis=axis)
     else:
         parts = split(g, x, sizes.tolist(), axis=axis)
     return tuple((squeeze(g, part, [axis]) for part in parts) if drops_axis else parts)
