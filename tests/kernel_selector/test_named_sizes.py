@@ -142,6 +142,7 @@ USES = {
     "tensor_warpgroups": ON_TENSOR_CORES,
     "winograd": uses(["convolution", "filter gradient"]),
     "matrix_vector": uses(["one row"]),
+    "vector_matrix": uses(["one row"], ("f32", "bfyx"), ("f16", "bfyx")),
     "attention_general": uses(ATTENTIONS, ("f32", "bfyx"), ("f16", "bfyx")),
     "attention_tensor": uses(ATTENTIONS, ("f16", "bfyx"), ("f16", "byxf"), ("f32", "bfyx", "f16")),
     "separable_general": uses(["separable"], ("f32", "byxf")),

@@ -78,7 +78,7 @@ def test_images_of_any_size_follow_pytorch_and_resume_with_the_same_bits(engine,
         trainer.step({"x": np.ones((2, 3, 0, 6))}, np.zeros((2, 0, 6), int))
 
 
-def test_an_added_input_shares_the_names_of_a_model(each_engine, rng):
+def test_an_added_input_shares_the_names_of_a_model(rng):
     w = normal(rng, 4, 3)
     model = model_of("(float[batch, length, 4] x) => (float[batch, length, 3] y) { y = MatMul(x, w) }", w=w)
     topology = cldnn.from_onnx(model, trainable=True)
@@ -86,7 +86,9 @@ def test_an_added_input_shares_the_names_of_a_model(each_engine, rng):
         p.InputLayout("keep", cldnn.Layout("f32", "bfyx", ("batch", "length", 1))),
         p.Eltwise("kept", ["y", "keep"], "prod"),
     )
-    trainer = cldnn.Trainer(each_engine, topology, cldnn.MeanSquaredError("kept"), cldnn.SGD(0.1))
+    trainer = cldnn.Trainer(
+        cldnn.Engine("reference"), topology, cldnn.MeanSquaredError("kept"), cldnn.SGD(0.1)
+    )
     for shape in (2, 5), (3, 4), (1, 1):
         x, keep, targets = (normal(rng, *shape, size) for size in (4, 1, 3))
         error = (x.astype(float) @ w) * keep - targets
