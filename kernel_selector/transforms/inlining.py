@@ -31,7 +31,9 @@ Problems = tuple[Problem, ...]
 
 def merged(producers: Problems, readers: Problems, tensor: str) -> Problems | None:
     """What does the work of both without the tensor of that name, or None if nothing can."""
-    if not all(map(_is_plain, producers)) or not all(_is_plain(x) or not _reads(x, tensor) for x in readers):
+    # By its tensors, since a sort or a handwritten kernel has no elements.
+    affected = (reader for reader in readers if any(own.name == tensor for own in reader.read))
+    if not all(map(_is_plain, (*producers, *affected))):
         return None
     if all(type(producer) is Map for producer in producers):
         results = [_inlined(producers, reader, tensor) for reader in readers]

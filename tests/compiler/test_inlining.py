@@ -13,7 +13,7 @@ from cldnn import primitives as p
 from cldnn.compiler.passes import inlining
 from cldnn.kernel_selector.ir.indexing import Axis, Index, weighted_sum
 from cldnn.kernel_selector.transforms.composition import Split, composed
-from support import normal, topology_of
+from support import assert_close, normal, topology_of
 from support.onnx_models import assert_agrees, model_of
 
 
@@ -162,3 +162,13 @@ def test_random_moves_keep_their_values(engine, seed):
     expected = cldnn.compile(topology, "reference", outputs=[id]).run(inputs)[id]
     actual = cldnn.compile(topology, engine, outputs=[id]).run(inputs)[id]
     np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-4 * max(1, np.abs(expected).max()))
+
+
+def test_a_kernel_that_takes_its_tensor_whole_keeps_its_producer(engine, eagerly, rng):
+    """The gradient of an embedding sorts keys, which a map computes from the ids."""
+    table, ids = normal(rng, 50, 4), rng.integers(50, size=(4, 12))
+    topology = topology_of([p.MutableData("table", table), p.Gather("y", "table", "ids", 0)], {"ids": ids})
+    trainer = cldnn.Trainer(engine, topology, cldnn.MeanSquaredError("y"), cldnn.SGD(ids.size * 4 / 2))
+    assert any(str(node.kernel).startswith("segments_") for node in trainer.program.nodes.values())
+    trainer.step({"ids": ids}, np.zeros((4, 12, 4)))
+    assert_close(trainer.read("table"), table * (1 - np.bincount(ids.ravel(), minlength=50))[:, None])

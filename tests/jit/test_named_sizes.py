@@ -5,7 +5,6 @@ import warnings
 import numpy as np
 import onnx
 import pytest
-from support.named_sizes import counting_compiles
 
 import cldnn
 from cldnn import primitives as p
@@ -14,6 +13,7 @@ from cldnn.runtime.opencl.backend import OpenclBackend
 from cldnn.runtime.opencl.queue import OpenclQueue
 from support import assert_close, normal, refused
 from support.devices import DESCRIBED
+from support.named_sizes import counting_compiles
 from support.onnx_models import assert_agrees, model_of
 
 ATTENTION = """(float[batch, length, 256] x) => (float y) {
