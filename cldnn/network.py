@@ -18,7 +18,7 @@ from cldnn.program import Program
 from cldnn.runtime.executable import Variable
 from cldnn.runtime.forks import ForkSafeLock
 from cldnn.runtime.input_checks import fitted
-from cldnn.runtime.settings import Setting, set_run_number
+from cldnn.runtime.settings import Setting
 from cldnn.runtime.state import State
 from cldnn.topology import ModelSource, Shapes, Topology, topology_of
 
@@ -72,10 +72,8 @@ class Network:
         """
         with self._lock:
             self._inputs.check()
-            if self._inputs.draws_noise:
-                set_run_number(self._state, self._runs)
             self._runs += 1
-            return {id: Output(self, id) for id in self._inputs.execute()}
+            return {id: Output(self, id) for id in self._inputs.execute(self._runs - 1)}
 
     def read(self, id: str) -> Array:
         """The current value of a `MutableData`."""

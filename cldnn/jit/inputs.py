@@ -25,7 +25,6 @@ class FixedInputs:
     def __init__(self, loaded: Loaded) -> None:
         self.regions: Sequence[Loaded] = [loaded]
         self.output, self._loaded, self._inputs = loaded.output, loaded, loaded.executable.inputs
-        self.draws_noise = loaded.executable.draws_noise
         self._given = set[str]()
 
     def take(self, inputs: Mapping[str, ArrayLike], complete: bool) -> None:
@@ -36,9 +35,9 @@ class FixedInputs:
     def check(self) -> None:
         require_inputs(self._given, self._inputs)
 
-    def execute(self) -> Sequence[str]:
-        """Returns the names of the outputs."""
-        self._loaded.executor.execute()
+    def execute(self, number: int) -> Sequence[str]:
+        """The run of that number. Returns the names of the outputs."""
+        self._loaded.execute(number)
         return self._loaded.compiled.outputs
 
 
@@ -53,13 +52,6 @@ class DynamicInputs:
         self._run: Run | None = None
         self._is_repeated = False
         """Whether one executable has all the inputs already."""
-
-    @property
-    def draws_noise(self) -> bool:
-        """A later region may, and is not compiled yet."""
-        assert self._first
-        compiled = self._first[0].compiled
-        return bool(compiled.then or (compiled.executable and compiled.executable.draws_noise))
 
     def take(self, inputs: Mapping[str, ArrayLike], complete: bool) -> None:
         """If they are `complete`, `execute` follows at once."""
@@ -80,15 +72,15 @@ class DynamicInputs:
     def check(self) -> None:
         self._first = self._first or self._checked(self._operands)
 
-    def execute(self) -> Sequence[str]:
-        """Returns the names of the outputs."""
+    def execute(self, number: int) -> Sequence[str]:
+        """The run of that number. Returns the names of the outputs."""
         assert self._first
         if self._run and self._is_repeated:
-            self._run.last.executor.execute()
+            self._run.last.execute(number)
             return self._run.last.compiled.outputs
         first, self._run, self._is_repeated = self._first, None, False
         self._first = first if first[0].compiled.is_static else None
-        run = Run(self._cache, self._queue)
+        run = Run(self._cache, self._queue, number)
         try:
             run.start(*first)
         finally:

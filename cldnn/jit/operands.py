@@ -10,7 +10,7 @@ from cldnn.frontend.control import Place, item_name, rows_name
 from cldnn.jit.case import Case, Port, SequencePort, TensorPort, ValuePort, split
 from cldnn.jit.generalising import Origin
 from cldnn.primitives.core.declared import Declared
-from cldnn.primitives.core.dtypes import Array, DType, dtype_of
+from cldnn.primitives.core.dtypes import Array, DType, dtype_of, name_of
 from cldnn.primitives.core.layout import Shape
 from cldnn.primitives.core.sizes import Size
 from cldnn.runtime.memory import DeviceTensor
@@ -88,10 +88,10 @@ def case_of(place: Place, given: Scope) -> Case:
             numbers += value.shape
         elif _holds_sizes(array := value.on_host()):
             pairs = [*map(split, array.ravel().tolist())]
-            ports.append(ValuePort(name, array.shape, array.dtype.name, tuple(kind for kind, _ in pairs)))
+            ports.append(ValuePort(name, array.shape, name_of(array.dtype), tuple(kind for kind, _ in pairs)))
             numbers += (number for _, number in pairs)
         else:
-            ports.append(ValuePort(name, array.shape, array.dtype.name, array.tobytes()))
+            ports.append(ValuePort(name, array.shape, name_of(array.dtype), array.tobytes()))
     return Case(place, tuple(ports), tuple(numbers))
 
 

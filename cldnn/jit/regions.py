@@ -44,8 +44,8 @@ def checked_region(cache: ShapeCache, place: Place, given: Scope) -> Loaded:
 class Run:
     """One run of a network. Its outputs stay valid while it lives."""
 
-    def __init__(self, cache: ShapeCache, queue: Queue) -> None:
-        self._cache, self._queue = cache, queue
+    def __init__(self, cache: ShapeCache, queue: Queue, number: int) -> None:
+        self._cache, self._queue, self._number = cache, queue, number
         self.regions: dict[Loaded, None] = {}
         """Those that have run, each once, in order."""
         self._scope: Scope = {}
@@ -107,7 +107,7 @@ class Run:
                 else:
                     executor.set_input(id, operand.on_host())
                     operand.tensor = executor.lend(id)
-            executor.execute()
+            loaded.execute(self._number)
             for name, id in executable.outputs.items() if lends else ():
                 tensor, sizes = executor.lend(id), executable.tensors[id].layout.shape
                 results[name] = Operand(tensor.layout.dtype, tensor.layout.shape, None, tensor, sizes)

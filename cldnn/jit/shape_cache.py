@@ -20,6 +20,7 @@ from cldnn.primitives.core.sizes import substituted
 from cldnn.runtime.executable import Executable
 from cldnn.runtime.executor import Executor
 from cldnn.runtime.input_checks import complete_inputs
+from cldnn.runtime.settings import set_run_number
 from cldnn.runtime.state import State
 
 _REMEMBERED_RECIPES = 1024
@@ -35,7 +36,7 @@ class Loaded:
         self.case, self.compiled = case, compiled
         self.values: Sequence[int] = ()
         """Of its named sizes."""
-        self._executor = compiled.executable and state.load(compiled.executable)
+        self._state, self._executor = state, compiled.executable and state.load(compiled.executable)
 
     @property
     def executor(self) -> Executor:
@@ -60,6 +61,12 @@ class Loaded:
         inputs = self.executor.inputs
         for id, array in complete_inputs({id: arrays[id] for id in inputs if id in arrays}, inputs).items():
             self.executor.set_input(id, array)
+
+    def execute(self, run: int) -> None:
+        """`run` is its number, which dropout draws from."""
+        if self.executable.draws_noise:
+            set_run_number(self._state, run)
+        self.executor.execute()
 
     def host_array(self, result: HostValue) -> Array:
         sizes = self.sizes

@@ -42,7 +42,7 @@ class FloatGraph:
         case = Case.of(max(map(self._shapes_of, batches), key=lambda x: sum(map(math.prod, x.values()))))
         origins = declared_origins(case.shapes, template.inputs)
         symbols = History().symbols_for(case, [x and x._replace(is_computed=True) for x in origins], device)
-        compiled = SymbolicCompile(case, symbols, self._stated, device).result()
+        compiled = SymbolicCompile(case, symbols, self._stated).result()
         for reason in compiled.specialised:
             warnings.warn(f"the quantised topology takes only {reason}", stacklevel=3)
         pairs = [*zip(symbols.names, compiled.domain.pattern, strict=True)]

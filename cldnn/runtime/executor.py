@@ -3,35 +3,28 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import compress, groupby
-from typing import Any, TypeVar
+from itertools import groupby
+from typing import Any
 
 import numpy as np
 
 from cldnn.primitives.core.arrays import Interval
 from cldnn.primitives.core.dtypes import Array
-from cldnn.primitives.core.errors import blaming
 from cldnn.primitives.core.layout import Layout, in_memory_order, logical_view
 from cldnn.primitives.core.size_evaluation import Evaluator, evaluator
 from cldnn.primitives.core.sizes import Size, substituted
 from cldnn.runtime.backend import (
-    Argument,
     Arrived,
     Backend,
-    BoundKernel,
     Buffer,
-    Chain,
     Event,
     Pending,
-    distinct,
 )
-from cldnn.runtime.executable import Executable, Input, OverflowFlags, Repeat, Scalar, Sizes, Step, Tensor
+from cldnn.runtime.executable import Executable, Input, OverflowFlags, Step, Tensor
 from cldnn.runtime.forks import refuse_forked
+from cldnn.runtime.launches import Launches
 from cldnn.runtime.memory import DeviceTensor, Memory, capacity_for
-from cldnn.runtime.repeats import chains_of, in_run_order, launch_all
 from cldnn.runtime.size_table import SizeTable
-
-T = TypeVar("T")
 
 _SPARE_MEMORIES = 2
 """For each output. A loop that feeds one back in takes turns between two."""
@@ -48,7 +41,7 @@ class Executor:
         profiling: bool = False,
     ) -> None:
         """`given` holds, by number, the buffers that outlive it, such as constants and variables."""
-        self.executable, self._backend, self._profiling = executable, backend, profiling
+        self.executable, self._backend = executable, backend
         self._queue = queue = backend.queue(profiling)
         self._memories = [
             Memory(
@@ -67,21 +60,14 @@ class Executor:
         self._known: dict[int, int] = {}
         self._layouts: dict[str, Layout] = {}
 
-        self._kernels = [self._bound(number) for number in range(len(executable.steps))]
-        self._is_active: Sequence[int] = [True] * len(self._kernels)
-        """A step with no work items is left out."""
-        self._launches, self._listed = self._kernels, b""
+        self.launches = Launches(executable, backend, profiling, self._buffers, self._table)
         self._events: list[Event] | None = None
-        self._has_unseen_flags = self._has_new_sizes = False
+        self._has_unseen_flags = False
         self._overflows: list[str] = []
         if flags := executable.overflow_flags:
             self._flags_layout = Layout("i32", "bfyx", (executable.buffers[flags.buffer].nbytes // 4,))
             self._flags_view = self._memories[flags.buffer].view(self._flags_layout)
             queue.upload(self._buffers[flags.buffer], np.zeros(self._flags_layout.shape, np.int32))
-        self._chains = [Chain(range(at, at + 1), kernel) for at, kernel in enumerate(self._kernels)]
-        self._may_join = executable.wants_chains and not profiling
-        if not self._table:
-            self._join()
 
     @property
     def buffers(self) -> Sequence[Buffer]:
@@ -128,12 +114,10 @@ class Executor:
             self._use(number, Memory(self._queue, self._capacity(int(needed[number]))))
             self._capacities[number] = self._memories[number].nbytes
             self._spares.pop(number, None)
-        if self._may_join:
-            self._join()
-        self._list_launches(self._table.items)
-        self._has_new_sizes = True
         sizes, evaluate = self._interface_sizes
-        self._known, self._layouts, self._values = dict(zip(sizes, evaluate(values), strict=True)), {}, values
+        self._known, self._layouts = dict(zip(sizes, evaluate(values), strict=True)), {}
+        self.launches.resize(self.value_of)
+        self._values = values
 
     def set_input(self, id: str, array: Array) -> None:
         tensor = self.executable.tensors[id]
@@ -158,24 +142,17 @@ class Executor:
         for number in self._written:
             if self._memories[number].tensors:
                 self._writable(number)
-        if self._has_new_sizes:  # Only now, while the inputs are on their way.
-            self._backend.resize(self._launches)
-        self._has_unseen_flags, self._has_new_sizes = True, False
-        if self.executable.loops:
-            whole = Repeat(0, len(self._kernels), repeats)
-            kernels = in_run_order(range(whole.stop), [whole, *self._loops()], self._launches_among)
-            self._events = launch_all(self._queue, kernels)
-        else:
-            self._events = self._queue.launch(self._launches * repeats)
+        self._has_unseen_flags = True
+        self._events = self.launches.launch(repeats)
 
     def execute_into(self, targets: Mapping[str, Array]) -> dict[str, Pending]:
         """A run that copies outputs, each as early as it can, into arrays that lie in their formats."""
         tensors, downloads, launched = self.executable.tensors, {}, 0
         self._events = []
         for due, id in sorted((self._last_uses.get(tensors[id].buffer, 0), id) for id in targets):
-            self._events += self._launch(slice(launched, due))
+            self._events += self.launches.launch_singly(slice(launched, due))
             downloads[id], launched = self.fetch(id, targets[id]), due
-        self._events += self._launch(slice(launched, None))
+        self._events += self.launches.launch_singly(slice(launched, None))
         return downloads
 
     def node_by_node(self) -> Iterator[str]:
@@ -185,7 +162,7 @@ class Executor:
             nodes[loop.start : loop.stop] = [nodes[loop.stop - 1]] * (loop.stop - loop.start)
         for id, own in groupby(enumerate(nodes), key=lambda pair: pair[1]):
             numbers = [number for number, _ in own]
-            self._launch(slice(numbers[0], numbers[-1] + 1))
+            self.launches.launch_singly(slice(numbers[0], numbers[-1] + 1))
             yield id
 
     def finish(self) -> None:
@@ -224,15 +201,7 @@ class Executor:
     @property
     def launched(self) -> list[Step[Any]]:
         """The steps that a run launches, at the current sizes."""
-        return list(self.in_run_order(self.executable.steps))
-
-    def in_run_order(self, of_steps: Sequence[T], steps: slice = slice(None)) -> Iterator[T]:
-        """Out of an item for each step, one for each launch."""
-        return in_run_order(
-            range(len(of_steps))[steps],
-            self._loops(),
-            lambda part: [*compress(of_steps[part], self._is_active[part])],
-        )
+        return list(self.launches.in_run_order(self.executable.steps))
 
     def spans(self) -> list[tuple[float, float]]:
         """When each launch of the last run began and ended."""
@@ -251,13 +220,14 @@ class Executor:
 
     @cached_property
     def _interface_sizes(self) -> tuple[Sequence[int], Evaluator]:
-        """The symbolic sizes of the inputs and outputs, and a function that gives their values."""
+        """The symbolic sizes of the inputs, outputs and loops, and a function that gives their values."""
         executable = self.executable
         ends: list[Input | Tensor] = [
             *executable.inputs.values(),
             *(executable.tensors[id] for id in executable.outputs.values()),
         ]
-        bounds = (bound for input in executable.inputs.values() for bound in input.allowed or ())
+        bounds = [bound for input in executable.inputs.values() for bound in input.allowed or ()]
+        bounds += (loop.count for loop in executable.loops)
         sizes = [
             *{
                 x
@@ -268,53 +238,10 @@ class Executor:
         return sizes, evaluator(executable.symbols, sizes)
 
     @cached_property
-    def _uses(self) -> defaultdict[object, list[tuple[BoundKernel, int]]]:
-        """For each buffer, the kernels that take it, and as which argument."""
-        uses = defaultdict[object, list[tuple[BoundKernel, int]]](list)
-        for step, kernel in zip(self.executable.steps, self._kernels, strict=True):
-            for position, argument in enumerate(step.arguments):
-                uses[argument].append((kernel, position))
-        return uses
-
-    @cached_property
     def _last_uses(self) -> dict[object, int]:
         """How many steps have run when each buffer has been used for the last time."""
         steps = enumerate(self.executable.steps, 1)
         return {argument: count for count, step in steps for argument in step.arguments}
-
-    def _join(self) -> None:
-        """The first sizes decide which steps share a launch."""
-        if self._may_join:
-            self._may_join, steps = False, self.executable.steps
-            arguments = [*map(self._arguments, steps)]
-            items = self._table.items if self._table else None
-            for chain in reversed(chains_of(self._backend, self.executable, arguments, items)):
-                own = slice(chain.steps.start, chain.steps.stop)
-                self._chains[own], taken = [chain], distinct(arguments[own])
-                for number in {x for step in steps[own] for x in step.arguments if isinstance(x, int)}:
-                    self._uses[number].append((chain.kernel, taken.index(self._buffers[number])))
-        self._launches = [chain.kernel for chain in self._chains]
-
-    def _list_launches(self, items: Array) -> None:
-        is_active, is_outgrown = items > 0, items > self._most_items
-        if (key := is_active.tobytes() + is_outgrown.tobytes()) == self._listed:
-            return
-        self._is_active, outgrown, self._launches = is_active.tolist(), is_outgrown.tolist(), []
-        if len(self._chains) == len(self._kernels):
-            self._launches += compress(self._kernels, self._is_active)
-        for steps, kernel, _ in self._chains if len(self._chains) < len(self._kernels) else ():
-            own = slice(steps.start, steps.stop)
-            kernels = [*compress(self._kernels[own], self._is_active[own])]
-            self._launches += kernels if len(kernels) < 2 or any(outgrown[own]) else [kernel]
-        self._listed = key
-
-    @cached_property
-    def _most_items(self) -> Array:
-        limits = (chain.most_groups for chain in self._chains for _ in chain.steps)
-        return np.array(
-            [groups * step.group_size for groups, step in zip(limits, self.executable.steps, strict=True)],
-            np.uintp,
-        )
 
     def _capacity(self, nbytes: int) -> int:
         return capacity_for(nbytes, self._backend.description.max_allocation)
@@ -337,21 +264,8 @@ class Executor:
     def _bind(self, number: int, buffer: Buffer) -> None:
         if buffer is not self._buffers[number]:
             self._buffers[number] = None  # If this is interrupted, it is done again.
-            for kernel, position in self._uses[number]:
-                self._backend.rebind(kernel, position, buffer)
+            self.launches.rebind(number, buffer)
             self._buffers[number] = buffer
-
-    def _launch(self, steps: slice) -> list[Event]:
-        """One by one, even if they have a chain."""
-        self._backend.resize(list(compress(self._kernels[steps], self._is_active[steps])))
-        return launch_all(self._queue, self.in_run_order(self._kernels, steps))
-
-    def _launches_among(self, steps: slice) -> list[BoundKernel]:
-        chains = (chain.kernel for chain in self._chains if steps.start <= chain.steps.start < steps.stop)
-        return [*filter({*self._kernels[steps], *chains}.__contains__, self._launches)]
-
-    def _loops(self) -> list[Repeat]:
-        return [Repeat(x.start, x.stop, self.value_of(x.count)) for x in self.executable.loops]
 
     def _collect_overflows(self, flags: OverflowFlags) -> Array:
         """Notes the flags that are raised, and lowers them. Returns their whole buffer."""
@@ -367,18 +281,3 @@ class Executor:
             if words is not self._flags_view:
                 self._queue.upload(buffer, words)
         return words
-
-    def _arguments(self, step: Step[Any]) -> list[Argument]:
-        def argument(given: int | Scalar | Sizes) -> Argument:
-            if isinstance(given, Sizes):
-                assert self._table
-                return self._table.words[given]
-            return np.int32(given.value) if isinstance(given, Scalar) else self._buffers[given]
-
-        return [*map(argument, step.arguments)]
-
-    def _bound(self, number: int) -> BoundKernel:
-        step = self.executable.steps[number]
-        with blaming(step.node):
-            items = self._table.items[number : number + 1] if self._table else None
-            return self._backend.bind(step, self._arguments(step), items)

@@ -32,6 +32,8 @@ def seconds_by_launch(profiling: Executor) -> list[float]:
     """For each step, over all the times that a loop repeats it."""
     profiling.execute()
     totals = [0.0] * len(profiling.executable.steps)
-    for step, (start, end) in zip(profiling.in_run_order(range(len(totals))), profiling.spans(), strict=True):
+    for step, (start, end) in zip(
+        profiling.launches.in_run_order(range(len(totals))), profiling.spans(), strict=True
+    ):
         totals[step] += end - start
     return totals

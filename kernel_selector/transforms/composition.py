@@ -22,7 +22,7 @@ class Split(NamedTuple):
         return Axis(f"{name}_outer", self.axis.size // self.inner), Axis(f"{name}_inner", self.inner)
 
     @property
-    def index(self) -> Index:
+    def position(self) -> Index:
         return flat_index(self.parts, tuple(part.size for part in self.parts))
 
 

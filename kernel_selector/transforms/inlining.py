@@ -225,7 +225,7 @@ def _split(problem: Problem, split: Split) -> Problem | None:
     def cut(axes: Axes) -> Axes:
         return tuple(part for axis in axes for part in (split.parts if axis == split.axis else (axis,)))
 
-    values: dict[Axis, Index] = {split.axis: split.index}
+    values: dict[Axis, Index] = {split.axis: split.position}
     changed = problem.with_leaves(lambda leaf: moved(leaf, values))
     stores = tuple(Store(store.target.at(values), store.value) for store in changed.stores)
     changed = replace(changed, kept=cut(problem.kept), folded=cut(problem.folded), stores=stores)

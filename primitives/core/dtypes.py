@@ -1,6 +1,7 @@
 """Element types, and their NumPy counterparts."""
 
 from enum import auto
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -56,6 +57,12 @@ _BY_NAME = {numpy.name: dtype for dtype, numpy in _NUMPY.items()} | {"float64": 
 
 def dtype_of(array: Array) -> DType:
     """The type that stores `array`. NumPy's default, float64, is stored as f32."""
-    if array.dtype.name not in _BY_NAME:
+    if (name := name_of(array.dtype)) not in _BY_NAME:
         raise Error(f"an array of {array.dtype} cannot be stored; convert it to one of {', '.join(_BY_NAME)}")
-    return _BY_NAME[array.dtype.name]
+    return _BY_NAME[name]
+
+
+@cache
+def name_of(dtype: np.dtype[Any]) -> str:
+    """NumPy works it out anew each time, in Python."""
+    return dtype.name

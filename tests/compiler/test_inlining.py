@@ -44,7 +44,7 @@ def addresses(draw, prefix):
 @given(addresses("read"), addresses("stored"))
 def test_a_composition_finds_the_position_that_was_stored(read, stored):
     while isinstance(answer := composed(read, stored), Split):
-        read = read.at({answer.axis: answer.index})
+        read = read.at({answer.axis: answer.position})
     axes = [axis for axis, _ in read.terms]
     for position in itertools.product(*(range(axis.size) for axis in axes)) if answer is not None else ():
         here = dict(zip(axes, position, strict=True))
@@ -57,7 +57,7 @@ def test_a_composition_splits_an_axis_that_spans_two():
     flat, row, column = Axis("flat", 12), Axis("row", 3), Axis("column", 4)
     split = composed(flat.as_index(), row * 4 + column)
     outer, inner = split.parts
-    assert composed(split.index, row * 4 + column) == {row: outer.as_index(), column: inner.as_index()}
+    assert composed(split.position, row * 4 + column) == {row: outer.as_index(), column: inner.as_index()}
     assert composed(Index(constant=12), row * 4 + column) is None
 
 

@@ -188,4 +188,4 @@ def test_a_step_is_one_chain(engine, rng, monkeypatch, precision, tolerance):
         layer.check(network, normal(rng, time, batch, DEPTH), tolerance)
         executor = network._loaded.executor
         [loop] = executor.executable.loops
-        assert range(loop.start, loop.stop) in [chain.steps for chain in executor._chains]
+        assert range(loop.start, loop.stop) in [chain.steps for chain in executor.launches.chains]

@@ -135,7 +135,7 @@ def always_chaining(engine, monkeypatch):
 
 
 def spans(network):
-    return [chain.steps for chain in network._loaded.executor._chains]
+    return [chain.steps for chain in network._loaded.executor.launches.chains]
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("f32", 1e-4), ("f16", 2e-2)])

@@ -23,8 +23,8 @@ def poisoned_memory():
         flags, scratch = executable.overflow_flags, first_writes.get(executable.steps, {})
 
         def launch_each(active):
-            starts = {chain.steps.start: chain for chain in executor._chains}
-            in_order = executor.in_run_order(range(len(executable.steps)))
+            starts = {chain.steps.start: chain for chain in executor.launches.chains}
+            in_order = executor.launches.in_run_order(range(len(executable.steps)))
             for steps, kernel, _ in filter(None, map(starts.get, in_order)):
                 # A later link of a chain may take over an earlier one's buffer.
                 used = {flags and flags.buffer}
@@ -32,7 +32,7 @@ def poisoned_memory():
                     for buffer in (executor.buffers[number] for number in scratch.get(at, set()) - used):
                         queue.upload(buffer, np.full(buffer.size, 255, "B"))
                     used.update(executable.steps[at].arguments)
-                own = kernel, *(executor._kernels[at] for at in steps)
+                own = kernel, *(executor.launches.kernels[at] for at in steps)
                 launch([x for x in dict.fromkeys(active) if any(x is it for it in own)])
 
         launch = queue.launch
