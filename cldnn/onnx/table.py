@@ -18,7 +18,7 @@ Other attributes and values are refused. The family is the rule's file in `cldnn
 
 An input under "Sizes" decides a shape, and may change from run to run with the same kernels. If the data
 decides it, the run waits until it is computed. The network is compiled again for each new value of an input
-under "Settings", and of `scales` or `roi` unless they follow from shapes. See [ONNX models](onnx.md).
+under "Settings", and of `scales` or `roi` unless they follow from shapes. See [Inputs of any size](sizes.md).
 
 | Operator | Family | Sizes | Settings | Attributes |
 |---|---|---|---|---|
