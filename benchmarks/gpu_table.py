@@ -2,7 +2,6 @@
 
 import argparse
 import sys
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -27,8 +26,6 @@ INFERENCE = [
     ("vit_b_16", "f16", 64),
 ]
 TRAINING = [("resnet18", "f32", 64), ("resnet18", "f16", 64)]
-TENSOR_LANES = {"sm_90": 2048}
-"""f16 multiply-adds for each unit and clock."""
 LEAST_SHARE = 0.05
 
 
@@ -50,21 +47,13 @@ def copy_bandwidth() -> float:
     return 2 * source.nbytes / min(harness.take_turn(copying))
 
 
-def print_limits(engine: cldnn.Engine, network: cldnn.Network, bandwidth: float) -> None:
-    """A node's floor is its arithmetic at the peak rate or its bytes at a copy's, whichever is longer."""
-    device, spent, floors = engine._backend.description, defaultdict(float), defaultdict(float)
-    for node in profile(network, harness.PROFILED_RUNS).kernels:
-        lanes = TENSOR_LANES.get(device.family, 1024) if "tensor" in node.kernel else device.lanes
-        peak = 2 * lanes * device.compute_units * device.clock_hz
-        spent[node.kernel] += node.seconds
-        floors[node.kernel] += (
-            node.seconds * 1e9 * max(node.gflops_per_second / peak, node.gigabytes_per_second / bandwidth)
-        )
-    for kernel, seconds in sorted(spent.items(), key=lambda item: -item[1]):
-        if (share := seconds / sum(spent.values())) >= LEAST_SHARE:
-            harness.console.print(
-                f"  {kernel}: {share:.0%} of the time, at {floors[kernel] / seconds:.0%} of its limit"
-            )
+def print_limits(network: cldnn.Network) -> None:
+    totals = profile(network, harness.PROFILED_RUNS).by_kernel()
+    seconds = sum(total.seconds for total in totals.values())
+    for kernel, total in totals.items():
+        if (share := total.seconds / seconds) >= LEAST_SHARE:
+            limit = f"{total.share_of_limit:.0%} of its {'estimated ' * total.limit_is_estimated}limit"
+            harness.console.print(f"  {kernel}: {share:.0%} of the time, at {limit}")
 
 
 def inference(
@@ -87,7 +76,7 @@ def inference(
     if batch > 1:
         profiled = cldnn.compile(topology, engine, precision=precision, profiling=True)
         profiled.set_input_data("image", images)
-        print_limits(engine, profiled, copy_bandwidth())
+        print_limits(profiled)
     return results
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 from cldnn.impls.site import Site
 from cldnn.kernel_selector.device import EngineType
 from cldnn.kernel_selector.ir.problems import Problem
-from cldnn.primitives.core.dtypes import FLOATS, DType
+from cldnn.primitives.core.dtypes import DType
 from cldnn.primitives.core.errors import node_error
 from cldnn.primitives.core.layout import Format, Layout
 from cldnn.primitives.core.primitive import Primitive
@@ -33,11 +33,16 @@ IMPLEMENTATIONS: dict[Key, Factory] = {}
 
 def implements(
     *primitives: type[Primitive],
-    dtypes: Iterable[DType] = FLOATS,
+    dtypes: Iterable[DType] = (DType.f32, DType.f16),
     formats: Iterable[Format] = Format,
     engines: Iterable[EngineType] = (EngineType.ocl,),
 ) -> Callable[[F], F]:
-    """A decorator that registers a factory for every combination of these keys."""
+    """A decorator that registers a factory for every combination of these keys.
+
+    f16 brings bf16 with it: only a kernel's loads and stores tell the two apart.
+    """
+    dtypes = list(dtypes)
+    dtypes += [DType.bf16] * (DType.f16 in dtypes)
 
     def register(factory: F) -> F:
         for primitive, engine, dtype, format in product(primitives, engines, dtypes, formats):

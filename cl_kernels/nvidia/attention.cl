@@ -102,8 +102,8 @@ KERNEL attention(TENSOR_PARAMETERS) {
 
         UNROLL for (uint step = 0; step < 4; step++) {
             const float* p = &products[8 * step];
-            const uint4 rows = (uint4)(pair_of_halves(p[0], p[1]), pair_of_halves(p[2], p[3]),
-                                       pair_of_halves(p[4], p[5]), pair_of_halves(p[6], p[7]));
+            const uint4 rows = (uint4)(PAIR_OF_OPERANDS(p[0], p[1]), PAIR_OF_OPERANDS(p[2], p[3]),
+                                       PAIR_OF_OPERANDS(p[4], p[5]), PAIR_OF_OPERANDS(p[6], p[7]));
             UNROLL for (uint j = 0; j < COLUMNS / 16; j++)
                 multiply_twice(&sums[8 * j], rows, load_operand(values, false, 16 * j, step, matrix / 2, matrix % 2));
         }

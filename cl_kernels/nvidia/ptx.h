@@ -37,9 +37,14 @@ INLINE uint4 load_matrices(Shared chunk, bool transposed) {
 #if OPERAND_BYTES == 1
 #define MMA "m16n8k32.row.col.s32.u8.s8.s32"
 #define SUM "+r"
+#elif OPERANDS_ARE_BF16
+#define MMA "m16n8k16.row.col.f32.bf16.bf16.f32"
+#define SUM "+f"
+#define PAIR_OF_OPERANDS pair_of_bfloats
 #elif OPERAND_BYTES == 2
 #define MMA "m16n8k16.row.col.f32.f16.f16.f32"
 #define SUM "+f"
+#define PAIR_OF_OPERANDS pair_of_halves
 #else
 #define MMA "m16n8k8.row.col.f32.tf32.tf32.f32"
 #define SUM "+f"

@@ -10,7 +10,7 @@ import click
 import numpy as np
 
 from cldnn.cli.request import Request
-from cldnn.primitives.core.dtypes import Array
+from cldnn.primitives.core.dtypes import Array, DType
 from cldnn.primitives.core.errors import Error
 from cldnn.primitives.core.precision import Precision
 from cldnn.storage.files import checked_path
@@ -89,8 +89,10 @@ def _arrays(_: click.Context, option: click.Parameter, texts: Sequence[str]) -> 
 def _array(path: Path) -> Array:
     try:
         with path.open("rb") as file:
-            return np.asarray(np.lib.format.read_array(file))
+            array = np.asarray(np.lib.format.read_array(file))
     except (OSError, ValueError) as cause:
         raise Error(
             f"{str(path)!r}: cannot read an array ({cause}); give a file that numpy.save wrote"
         ) from cause
+    # numpy.save writes bf16 as two bytes of no type.
+    return array.view(DType.bf16.numpy) if array.dtype == np.dtype("V2") else array

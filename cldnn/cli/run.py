@@ -9,7 +9,7 @@ from cldnn.cli.options import FILE, build_options, model_options
 from cldnn.cli.output import showing_builds
 from cldnn.cli.request import Request
 from cldnn.network import compile
-from cldnn.primitives.core.dtypes import Array
+from cldnn.primitives.core.dtypes import Array, DType, dtype_of
 from cldnn.storage.files import save
 
 
@@ -37,5 +37,7 @@ def _save(path: Path, arrays: dict[str, Array]) -> None:
     with ZipFile(contents, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, array)
+                # The format has no name for bf16, and f32 holds each of its values.
+                is_bf16 = dtype_of(array) == DType.bf16
+                np.lib.format.write_array(member, array.astype(np.float32) if is_bf16 else array)
     save(path, "the outputs", contents.getvalue())

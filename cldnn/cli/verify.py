@@ -16,7 +16,7 @@ from cldnn.primitives.core.errors import node_error
 @click.option(
     "--tolerance",
     type=click.FloatRange(min=0),
-    help="As a fraction of a node's largest value. By default 1e-4, or 5e-3 in tf32 and 2e-2 in f16.",
+    help="As a fraction of a node's largest value. By default 1e-4; tf32 5e-3, f16 2e-2, bf16 0.1.",
 )
 @json_option
 def verify(request: Request, tolerance: float | None, as_json: bool) -> None:

@@ -57,7 +57,7 @@ class Node:
     precision: Precision = Precision.f32
     """The precision that its product may round its operands to."""
     is_narrowed: bool = False
-    """Whether its output is f16 by the compiler's choice, and not by the model's."""
+    """Whether its output has 16 bits by the compiler's choice, and not by the model's."""
 
     @classmethod
     def of(cls, primitive: Primitive, layout: Layout) -> Self:

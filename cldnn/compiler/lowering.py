@@ -106,13 +106,14 @@ def _viewed(problems: tuple[Problem, ...]) -> Tensor | None:
 
 def _input(name: str, layout: Layout, input: Node, is_narrow: bool, graph: Graph) -> Tensor:
     """An input's tensor. It is checked for overflow if a tensor-core kernel may copy it to f16."""
-    may_narrow = is_narrow and layout.dtype == DType.f32 and not input.is_constant
+    may_narrow = is_narrow and layout.dtype in (DType.f32, DType.bf16) and not input.is_constant
     tensor = Tensor.of(name, layout, input.is_constant)
     return replace(tensor, checks_overflow=may_narrow and graph.checks_overflow)
 
 
 def _result(name: str, node: Node, graph: Graph) -> Tensor:
-    return replace(Tensor.of(name, node.layout), checks_overflow=node.is_narrowed and graph.checks_overflow)
+    may_overflow = node.is_narrowed and node.layout.dtype == DType.f16
+    return replace(Tensor.of(name, node.layout), checks_overflow=may_overflow and graph.checks_overflow)
 
 
 def in_place(node: Node, graph: Graph, lowered: LoweredNode, spare: Collection[NodeId]) -> LoweredNode:

@@ -23,6 +23,9 @@ class Details:
     """If each tensor were moved once."""
     runs: Dim = 1
     """How often loops repeat it."""
+    on_tensor_cores: bool = False
+    factor_bits: int = 32
+    """Of the values that its instructions multiply."""
 
 
 @dataclass(frozen=True)

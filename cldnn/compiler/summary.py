@@ -7,10 +7,13 @@ from cldnn.compiler.graph import Graph, Node
 from cldnn.compiler.report import CompiledNode, Details
 from cldnn.compiler.schedule import Schedule
 from cldnn.compiler.selection import KernelChoice
+from cldnn.kernel_selector.ir.elements import Tensor
 from cldnn.kernel_selector.ir.indexing import extent
-from cldnn.kernel_selector.ir.problems import Attention, Problem, Separable
+from cldnn.kernel_selector.ir.problems import Attention, Contraction, Map, Problem, Reduction, Separable
+from cldnn.kernel_selector.kernel import Need
 from cldnn.kernel_selector.variant import Variant
-from cldnn.primitives.core.sizes import actual
+from cldnn.primitives.core.dtypes import DType
+from cldnn.primitives.core.sizes import actual, minimum
 from cldnn.primitives.expr.expression import Call, Expr
 from cldnn.primitives.expr.functions import CONVERSIONS
 
@@ -23,16 +26,23 @@ def summarise(graph: Graph, schedule: Schedule | None = None) -> tuple[CompiledN
         else Counter()
     )
 
+    steps = schedule.steps if schedule else ()
+    on_tensor_cores = {step.node for step in steps if Need.tensor_cores in step.launch.kernel.needs}
+
     def compiled(node: Node) -> CompiledNode:
         choice = choices.get(node.id)
         runs = schedule.runs[node.id] if schedule else 1
-        details = _details(node, choice, launches[node.id], runs) if choice else Details(node.primitive.kind)
+        details = (
+            _details(choice, launches[node.id], runs, node.id in on_tensor_cores)
+            if choice
+            else Details(node.primitive.kind)
+        )
         return CompiledNode(node.id, node.layout, choice.kernel if choice else None, node.members, details)
 
     return tuple(compiled(node) for node in graph if not node.is_source or node.id in graph.inputs)
 
 
-def _details(node: Node, choice: KernelChoice, launches: int, runs: int) -> Details:
+def _details(choice: KernelChoice, launches: int, runs: int, on_tensor_cores: bool) -> Details:
     problems = choice.lowered.problems
     return Details(
         kind=choice.lowered.kind,
@@ -45,7 +55,17 @@ def _details(node: Node, choice: KernelChoice, launches: int, runs: int) -> Deta
         runs=runs,
         operations=runs * sum(map(operations, problems)),
         nbytes=runs * _traffic(problems),
+        on_tensor_cores=on_tensor_cores,
+        factor_bits=min((_factor_bits(problem, on_tensor_cores) for problem in problems), default=32),
     )
+
+
+def _factor_bits(problem: Problem, on_tensor_cores: bool) -> int:
+    if not isinstance(problem, Contraction | Attention):
+        return 32
+    if problem.folds_integers and all(x.tensor.dtype in (DType.u8, DType.i8) for x in problem.operands):
+        return 8
+    return 16 if on_tensor_cores and problem.narrow_type else 32
 
 
 def _parameters(variant: Variant) -> str:
@@ -56,9 +76,17 @@ def _parameters(variant: Variant) -> str:
 
 
 def _traffic(problems: Sequence[Problem]) -> int:
-    read = {tensor.name: tensor.nbytes for problem in problems for tensor in problem.read}
+    read = {tensor.name: _bytes_read(tensor, problem) for problem in problems for tensor in problem.read}
     written = {tensor.name: tensor.nbytes for problem in problems for tensor in problem.written}
     return sum(read.values()) + sum(written.values())
+
+
+def _bytes_read(tensor: Tensor, problem: Problem) -> int:
+    """A lookup or a slice has too few steps to read all of its tensor."""
+    if not isinstance(problem, Map | Reduction):
+        return tensor.nbytes
+    reads = problem.read.count(tensor) * extent((*problem.kept, *problem.folded))
+    return minimum(tensor.nbytes, reads * tensor.dtype.numpy.itemsize)
 
 
 def operations(problem: Problem) -> int:

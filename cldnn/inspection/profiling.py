@@ -1,7 +1,7 @@
 """Where a network's time goes, and how hard each kernel works the device."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from io import BytesIO
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from cldnn.compiler.report import CompiledNode
+from cldnn.inspection.limits import Limits, measured_limits
 from cldnn.network import Network
 from cldnn.primitives.core.errors import Error
 
@@ -24,6 +25,25 @@ class KernelTime:
     """Of the problem as it is stated, whatever arithmetic the kernel saves or wastes."""
     gigabytes_per_second: float
     """If each tensor were moved once."""
+    share_of_limit: float
+    """The longer of its arithmetic at the peak rate and its bytes at the bandwidth, over its time."""
+    limited_by: str
+    """Which of those is longer: "arithmetic" or "memory"."""
+    limit_is_estimated: bool
+
+
+@dataclass(frozen=True)
+class Total:
+    """Of several nodes together."""
+
+    seconds: float
+    share_of_limit: float
+    limit_is_estimated: bool
+
+    @classmethod
+    def of(cls, times: Sequence[KernelTime]) -> "Total":
+        seconds, least = sum(x.seconds for x in times), sum(x.seconds * x.share_of_limit for x in times)
+        return cls(seconds, least / (seconds or 1), any(x.limit_is_estimated for x in times))
 
 
 @dataclass(frozen=True)
@@ -32,6 +52,15 @@ class Profile:
     """Medians, in the order of the run."""
     trace: dict[str, Any]
     """The last run, in the Trace Event format that Perfetto opens."""
+    limits: Limits
+
+    def by_kernel(self) -> dict[str, Total]:
+        """The nodes that have the same kernel, taken together. The slowest comes first."""
+        groups = defaultdict[str, list[KernelTime]](list)
+        for time in self.kernels:
+            groups[time.kernel].append(time)
+        totals = {kernel: Total.of(times) for kernel, times in groups.items()}
+        return dict(sorted(totals.items(), key=lambda item: -item[1].seconds))
 
     def plot(self, format: str) -> bytes:
         from matplotlib.figure import Figure
@@ -67,8 +96,9 @@ def profile(network: Network, runs: int) -> Profile:
         | {"ts": start * 1e6, "dur": (end - start) * 1e6}
         for id, start, end in _launches(network)
     ]
-    kernels = [_rates(program.nodes[id], float(np.median(own))) for id, own in samples.items()]
-    return Profile(kernels, {"traceEvents": events, "displayTimeUnit": "ms"})
+    limits = measured_limits(program._specialiser.backend)
+    kernels = [_rates(program.nodes[id], float(np.median(own)), limits) for id, own in samples.items()]
+    return Profile(kernels, {"traceEvents": events, "displayTimeUnit": "ms"}, limits)
 
 
 def _launches(network: Network) -> Iterator[tuple[str, float, float]]:
@@ -81,8 +111,16 @@ def _launches(network: Network) -> Iterator[tuple[str, float, float]]:
         began += max((end for _, end in spans), default=0)
 
 
-def _rates(node: CompiledNode, seconds: float) -> KernelTime:
+def _rates(node: CompiledNode, seconds: float, limits: Limits) -> KernelTime:
     details, nanoseconds = node._details, max(seconds * 1e9, 1)
+    floor = limits.floor(details)
     return KernelTime(
-        node.id, str(node.kernel), seconds, details.operations / nanoseconds, details.nbytes / nanoseconds
+        node.id,
+        str(node.kernel),
+        seconds,
+        details.operations / nanoseconds,
+        details.nbytes / nanoseconds,
+        floor.seconds * 1e9 / nanoseconds,
+        floor.limited_by,
+        floor.is_estimated,
     )

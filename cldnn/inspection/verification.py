@@ -18,7 +18,7 @@ from cldnn.primitives.core.shape_env import at_sizes, with_sizes
 from cldnn.primitives.core.storing import decoded, stored_as
 from cldnn.runtime.executor import Executor
 
-TOLERANCES = {Precision.f32: 1e-4, Precision.tf32: 5e-3, Precision.f16: 2e-2}
+TOLERANCES = {Precision.f32: 1e-4, Precision.tf32: 5e-3, Precision.f16: 2e-2, Precision.bf16: 1e-1}
 
 
 @dataclass(frozen=True)
@@ -52,10 +52,9 @@ def verify(network: Network, tolerance: float | None) -> Verdict:
     executors = [loaded.executor for loaded in network._executed]
     graphs = [_stated_graph(program._specialiser, loaded) for loaded in network._executed]
     if tolerance is None:
-        has_f16 = any(layout.dtype == DType.f16 for graph in graphs for layout in graph.layouts.values())
-        tolerance = TOLERANCES[
-            Precision.f16 if has_f16 else Precision(program._specialiser.options.precision)
-        ]
+        dtypes = {layout.dtype for graph in graphs for layout in graph.layouts.values()}
+        declared = (precision for precision in Precision if precision.narrow_type in dtypes)
+        tolerance = max(TOLERANCES[x] for x in (Precision(program._specialiser.options.precision), *declared))
     # All are read first, since running one region again may overwrite what another has borrowed.
     inputs = [
         {id: executor.read(id) for id, input in executor.executable.inputs.items() if input.is_read}

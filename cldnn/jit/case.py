@@ -8,7 +8,7 @@ import numpy as np
 
 from cldnn.frontend.control import Place
 from cldnn.frontend.template import Region
-from cldnn.primitives.core.dtypes import Array, DType
+from cldnn.primitives.core.dtypes import Array, DType, numpy_named
 from cldnn.primitives.core.layout import Shape
 from cldnn.primitives.expr.size_arithmetic import settled
 
@@ -77,7 +77,7 @@ class Case(NamedTuple):
         known: dict[str, Array] = {}
         for port, own in self._by_port(self.numbers):
             if isinstance(port, ValuePort) and isinstance(port.contents, bytes):
-                known[port.name] = np.frombuffer(port.contents, port.dtype).reshape(port.shape)
+                known[port.name] = np.frombuffer(port.contents, numpy_named(port.dtype)).reshape(port.shape)
             elif isinstance(port, ValuePort):
                 values = np.array([*map(_joined, port.contents, own)], object)
                 known[port.name] = settled(values.reshape(port.shape))

@@ -12,7 +12,7 @@ import numpy as np
 
 from cldnn.jit.compiled import Compiled
 from cldnn.kernel_selector.kernel import Kernel
-from cldnn.primitives.core.dtypes import Array
+from cldnn.primitives.core.dtypes import Array, name_of, numpy_named
 from cldnn.runtime.executable import BufferSpec
 from cldnn.storage import cache
 from cldnn.storage.files import Chunk
@@ -113,8 +113,8 @@ def _converted(
 
 
 def _encoded(value: Array) -> object:
-    return value.dtype.str, value.shape, value.tobytes()
+    return name_of(value.dtype), value.shape, value.tobytes()
 
 
 def _decoded(kind: object, stored: Any) -> object:
-    return np.frombuffer(stored[2], stored[0]).reshape(stored[1])
+    return np.frombuffer(stored[2], numpy_named(stored[0])).reshape(stored[1])

@@ -15,7 +15,7 @@ from cldnn.jit.compiled import Compiled, Domain
 from cldnn.jit.generalising import History, Origin, Symbols
 from cldnn.jit.specialiser import Specialiser
 from cldnn.kernel_selector.device import EngineType
-from cldnn.primitives.core.dtypes import LARGEST_F16, Array
+from cldnn.primitives.core.dtypes import LARGEST_F16, Array, numpy_named
 from cldnn.primitives.core.sizes import substituted
 from cldnn.runtime.executable import Executable
 from cldnn.runtime.executor import Executor
@@ -71,7 +71,7 @@ class Loaded:
     def host_array(self, result: HostValue) -> Array:
         sizes = self.sizes
         shape, values = ([substituted(x, sizes) for x in part] for part in (result.shape, result.values))  # type: ignore[arg-type]
-        return np.array(values, result.dtype).reshape(shape)
+        return np.array(values, numpy_named(result.dtype)).reshape(shape)
 
     def output(self, name: str) -> Array:
         if isinstance(result := self.compiled.results.get(name), HostValue):
@@ -192,5 +192,5 @@ def _overflow_message(nodes: Sequence[str]) -> str:
     others = f", as do {len(nodes) - 1} later nodes" if len(nodes) > 1 else ""
     return (
         f"node {nodes[0]!r}: its values overflow f16, which ends at {LARGEST_F16:,.0f}{others}, "
-        'so the results may be wrong; build with precision="tf32" or "f32"'
+        'so the results may be wrong; build with precision="tf32" or "f32", or with the coarser "bf16"'
     )

@@ -11,6 +11,7 @@ from cldnn.onnx.stored import ModelFiles
 from cldnn.onnx.template import ModelTemplate
 from cldnn.primitives.core.arguments import flag, sequence
 from cldnn.primitives.core.declared import narrowed_inputs
+from cldnn.primitives.core.dtypes import holds_floats
 from cldnn.primitives.core.errors import Error, no_such
 
 
@@ -28,7 +29,7 @@ def load(source: object, shapes: object, trainable: object) -> ModelTemplate:
 
 
 def _trainable(model: Model, choice: object) -> frozenset[str]:
-    floats = {name: data.values for name, data in model.weights.items() if data.values.dtype.kind == "f"}
+    floats = {name: data.values for name, data in model.weights.items() if holds_floats(data.values)}
     if not isinstance(choice, Iterable):
         return frozenset(name for name, array in floats.items() if flag(choice, "trainable") and array.ndim)
     names = frozenset(

@@ -9,7 +9,7 @@ from cldnn.primitives.core.errors import Error
 
 DTYPES = {int(helper.np_dtype_to_tensor_dtype(dtype.numpy)): dtype for dtype in DType}
 
-ElementType: TypeAlias = Literal[1, 2, 3, 5, 6, 7, 9, 10]
+ElementType: TypeAlias = Literal[1, 2, 3, 5, 6, 7, 9, 10, 16]
 """The keys of `DTYPES`, for attributes that name one."""
 
 CONSTANT_TYPES = {*DTYPES, TensorProto.DOUBLE}

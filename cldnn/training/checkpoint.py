@@ -113,5 +113,5 @@ def _checksum(metadata: Mapping[str, str], tensors: Mapping[str, Array]) -> str:
     layouts = {name: [array.dtype.name, array.shape] for name, array in tensors.items()}
     digest = hashlib.sha256(json.dumps([metadata, layouts], sort_keys=True).encode())
     for name in sorted(tensors):
-        digest.update(np.ascontiguousarray(tensors[name]).data)
+        digest.update(np.ascontiguousarray(tensors[name]).view(np.uint8).data)
     return digest.hexdigest()

@@ -81,8 +81,10 @@ class Step:
                 "give the weights to train as MutableData",
             )
         for id in self.gradients:
-            if g[id].dtype != DType.f32:
-                raise node_error(id, "small updates vanish in f16; store it as f32, and use precision='f16'")
+            if (dtype := g[id].dtype) != DType.f32:
+                raise node_error(
+                    id, f"small updates vanish in {dtype}; store it as f32, and use precision='{dtype}'"
+                )
         g.scope = "optimizer"
 
     def add_updates(

@@ -15,7 +15,7 @@ from cldnn.primitives.core.precision import Precision
 _PERIOD = 100_003
 """Values repeat after so many, which is quick to make. It is prime, so no stride lines up with it."""
 
-_TOLERANCES = {DType.f32: 1e-4, DType.f16: 4e-3}
+_TOLERANCES = {DType.f32: 1e-4, DType.f16: 4e-3, DType.bf16: 3e-2}
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,13 @@ def operands_of(problem: Problem) -> tuple[Operand, ...]:
     if isinstance(problem, Contraction) or len(problem.term_elements) == 2:
         first, second = problem.term_elements[0], problem.term_elements[-1]
         spreads |= {first.tensor.name: 1.0, second.tensor.name: extent(problem.folded) ** -0.5}
-    may_round = isinstance(problem, Contraction | Attention) and problem.precision != Precision.f32
-    tolerances = {t: _TOLERANCES.get(DType.f16 if may_round else t.dtype, 0) for t in tensors}
+    tolerances = {t: max(_TOLERANCES.get(t.dtype, 0), _rounding_of_factors(problem)) for t in tensors}
     return tuple(Operand(t, t.name in written, spreads.get(t.name), tolerances[t]) for t in tensors)
+
+
+def _rounding_of_factors(problem: Problem) -> float:
+    """The tolerance for what a kernel may round before it multiplies. tf32 has the mantissa of f16."""
+    if isinstance(problem, Contraction | Attention) and problem.precision != Precision.f32:
+        return _TOLERANCES[problem.narrow_type or DType.f16]
+    # Attention rounds its weights to the type of the values.
+    return _TOLERANCES[problem.narrow_type or DType.f32] if isinstance(problem, Attention) else 0

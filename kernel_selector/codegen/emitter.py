@@ -27,6 +27,7 @@ from cldnn.primitives.expr.functions import CONVERSIONS, TESTS, computes_integer
 C_TYPES = {
     DType.f32: "float",
     DType.f16: "half",
+    DType.bf16: "bfloat",
     DType.i8: "char",
     DType.u8: "uchar",
     DType.i16: "short",

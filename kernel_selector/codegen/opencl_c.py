@@ -173,6 +173,7 @@ class KernelSource:
                     "include/integers.h",
                 ),
             ),
+            *[cl_kernels.read("include/bfloats.h")] * any(tensor.dtype == DType.bf16 for tensor in tensors),
             *[cl_kernels.read("include/overflow.h")] * checks_overflow,
             *self._functions,
             *texts,

@@ -15,7 +15,7 @@ from typing import ClassVar, NamedTuple, Self, cast
 from cldnn.kernel_selector.ir.elements import Element, Lookup, Position, Tensor, moved
 from cldnn.kernel_selector.ir.indexing import Axes, Axis, ceil_div, extent
 from cldnn.kernel_selector.ir.intervals import interval
-from cldnn.primitives.core.dtypes import LARGEST_F16, DType
+from cldnn.primitives.core.dtypes import LARGEST_F16, NARROW_FLOATS, DType
 from cldnn.primitives.core.formulas import Combine
 from cldnn.primitives.core.precision import Precision
 from cldnn.primitives.core.sizes import is_symbolic, maximum, typical
@@ -234,6 +234,10 @@ class Contraction(Problem):
     def operands(self) -> tuple[Element, ...]:
         return self.a, self.b
 
+    @property
+    def narrow_type(self) -> DType | None:
+        return _narrow_type(self.operands, self.precision)
+
     @cached_property
     def column(self) -> Axis:
         """The longest axis that only `b` depends on."""
@@ -299,8 +303,8 @@ class Attention(Problem):
         return self.query, self.key, self.value
 
     @property
-    def allows_f16(self) -> bool:
-        return self.precision == Precision.f16 or all(x.tensor.dtype == DType.f16 for x in self.operands)
+    def narrow_type(self) -> DType | None:
+        return _narrow_type(self.operands, self.precision)
 
     def with_expressions(self, change: Callable[[Expr], Expr]) -> Self:
         query, key, value = (cast(Element, change(operand)) for operand in self.operands)
@@ -453,6 +457,12 @@ def _needs_64_bits(expr: Expr) -> bool:
     if isinstance(expr, Lookup):
         return any(_needs_64_bits(index) for _, index in expr.computed)
     return isinstance(expr, Number) and expr.is_integer and not -(2**31) <= expr.value < 2**31
+
+
+def _narrow_type(operands: tuple[Element, ...], precision: Precision) -> DType | None:
+    """The 16-bit type that `operands` may be multiplied in: the one that they share, or the precision's."""
+    first, *others = {operand.tensor.dtype for operand in operands}
+    return first if first in NARROW_FLOATS and not others else precision.narrow_type
 
 
 def _elements(expressions: Iterator[Expr]) -> tuple[Element, ...]:

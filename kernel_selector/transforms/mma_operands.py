@@ -10,7 +10,7 @@ from cldnn.kernel_selector.ir.elements import Element, Tensor
 from cldnn.kernel_selector.ir.indexing import Axes, Axis, axes_over, ceil_div, extent
 from cldnn.kernel_selector.ir.problems import Contraction, Map, Store
 from cldnn.kernel_selector.transforms import rewrites
-from cldnn.primitives.core.dtypes import DType
+from cldnn.primitives.core.dtypes import NARROW_FLOATS, DType
 from cldnn.primitives.core.sizes import always_at_most, typical
 
 
@@ -21,7 +21,7 @@ class MmaOperands(NamedTuple):
     problem: Contraction
     a_along_k: bool
     b_along_k: bool
-    """If False, the chunks run along m or n, which only f16 allows."""
+    """If False, the chunks run along m or n, which only 16-bit floats allow."""
 
 
 def has_mma_layout(element: Element, axes: Axes, dtype: DType) -> bool:
@@ -67,7 +67,7 @@ def in_mma_layout(problem: Contraction, a_type: DType, b_type: DType) -> MmaOper
     if not b.tensor.constant:
         if has_mma_layout(b, problem.depth, b_type):
             return MmaOperands(copies, problem, a_along_k, True)
-        if b_type == DType.f16 and has_mma_layout(b, (column,), b_type):
+        if b_type in NARROW_FLOATS and has_mma_layout(b, (column,), b_type):
             return MmaOperands(copies, problem, a_along_k, False)
     if b_along_k := extent(problem.depth) % _count(b_type) == 0:
         copy, b = rewrites.packed("packed", b, (*problem.batch, column, *problem.depth), b_type)
@@ -84,7 +84,7 @@ def _direction_of_a(problem: Contraction, dtype: DType) -> bool | None:
     """True if the chunks of `a` run along k, False if along m, and None if it is not in MMA layout."""
     if has_mma_layout(problem.a, problem.depth, dtype):
         return True
-    return False if dtype == DType.f16 and has_mma_layout(problem.a, problem.rows, dtype) else None
+    return False if dtype in NARROW_FLOATS and has_mma_layout(problem.a, problem.rows, dtype) else None
 
 
 def _moves_b_too(problem: Contraction, rewritten: Contraction, dtype: DType) -> bool:

@@ -8,7 +8,7 @@ from typing import TypeVar
 from cldnn.kernel_selector.ir.elements import Element, Tensor, moved
 from cldnn.kernel_selector.ir.indexing import Axes, Axis, IndexLike, axes_over, extent, flat_index
 from cldnn.kernel_selector.ir.problems import Contraction, Fold, Folded, Map, Problem, Reduction, Store
-from cldnn.primitives.core.dtypes import DType
+from cldnn.primitives.core.dtypes import NARROW_FLOATS, DType
 from cldnn.primitives.core.sizes import known_factor, typical
 from cldnn.primitives.expr.expression import number
 
@@ -31,7 +31,7 @@ def narrows(source: Tensor, dtype: DType) -> bool:
 
 def plain(tensor: Tensor) -> tuple[list[Map], Tensor]:
     """The tensor in row-major order, with reals in f32; and the copy that makes it, if one is needed."""
-    dtype = DType.f32 if tensor.quantization or tensor.dtype == DType.f16 else tensor.dtype
+    dtype = DType.f32 if tensor.quantization or tensor.dtype in NARROW_FLOATS else tensor.dtype
     dense, axes = Tensor.dense(f"plain_{tensor.name}", dtype, tensor.shape), axes_over(tensor.shape)
     if (dense.dtype, dense.strides) == (tensor.dtype, tensor.strides):
         return [], tensor

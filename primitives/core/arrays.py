@@ -1,11 +1,11 @@
 """Converts users' values to arrays of a known dtype, and refuses conversions that would lose data."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cldnn.primitives.core.dtypes import FLOATS, Array, DType
+from cldnn.primitives.core.dtypes import FLOATS, Array, DType, holds_floats
 from cldnn.primitives.core.errors import Error
 from cldnn.primitives.core.sizes import Dim
 
@@ -15,12 +15,19 @@ def as_array(values: ArrayLike) -> Array:
         raise Error("the array has masked values; replace them with .filled(value)")
     try:
         # A layer's parameter in PyTorch gives up its values only once it is detached.
-        array = np.asarray(getattr(values, "detach", lambda: values)())
+        array = _from_any(getattr(values, "detach", lambda: values)())
     except (TypeError, ValueError, RuntimeError) as cause:
         raise Error(f"the values do not form an array ({cause}); pass a NumPy array") from cause
-    if array.dtype.kind not in "biuf":
+    if array.dtype.kind not in "biu" and not holds_floats(array):
         raise Error(f"the array holds {array.dtype} values; pass real numbers")
     return array
+
+
+def _from_any(values: Any) -> Array:
+    # PyTorch hands NumPy no bf16, and the way through f32 is exact.
+    if not isinstance(values, np.ndarray) and str(getattr(values, "dtype", "")) == "torch.bfloat16":
+        return np.asarray(values.float()).astype(DType.bf16.numpy)
+    return np.asarray(values)
 
 
 def convert(array: Array, dtype: DType) -> Array:
@@ -45,12 +52,13 @@ class Interval(NamedTuple):
 def check_indices(indices: Array, allowed: range | Interval) -> None:
     if not indices.size:
         return
-    is_whole = indices.dtype.kind != "f" or bool(
+    is_whole = not holds_floats(indices) or bool(
         (np.isfinite(indices) & (indices == np.trunc(indices))).all()
     )
     if is_whole and allowed.start <= int(indices.min()) and int(indices.max()) < allowed.stop:
         return
     start, stop = int(allowed.start), int(allowed.stop)
+    indices = indices.astype(np.float64) if indices.itemsize == 2 and holds_floats(indices) else indices
     wrong = ~((indices >= start) & (indices < stop) & (indices == np.trunc(indices)))
     raise Error(
         f"the {'index' if start else 'label'} {indices[wrong][0]} is out of range; "

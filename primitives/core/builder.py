@@ -82,7 +82,7 @@ class Builder:
         return id if self[id].quantization == quantization else self.add(Reinterpret, id, quantization)
 
     def compute(self, term: Operand, shape: Sequence[int], dtype: DType, keeps_dtype: bool = False) -> NodeId:
-        """Adds a node with `term` at each position. Unless it `keeps_dtype`, f16 precision may narrow it."""
+        """Adds a node with `term` at each position. Unless it `keeps_dtype`, a precision may narrow it."""
         term = number(term)
         return self.add(Formula, self.inputs_of(term), term, Layout(dtype, Format.bfyx, shape), keeps_dtype)
 

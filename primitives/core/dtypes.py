@@ -16,6 +16,7 @@ Array: TypeAlias = NDArray[Any]
 class DType(Choice):
     f32 = auto()
     f16 = auto()
+    bf16 = auto()
     i8 = auto()
     u8 = auto()
     i16 = auto()
@@ -25,7 +26,7 @@ class DType(Choice):
 
     @property
     def numpy(self) -> np.dtype[Any]:
-        return _NUMPY[self]
+        return _bfloat16() if self is DType.bf16 else _NUMPY[self]
 
     @property
     def limits(self) -> tuple[int, int]:
@@ -33,7 +34,8 @@ class DType(Choice):
         return int(np.iinfo(self.numpy).min), int(np.iinfo(self.numpy).max)
 
 
-FLOATS = (DType.f32, DType.f16)
+NARROW_FLOATS = (DType.f16, DType.bf16)
+FLOATS = (DType.f32, *NARROW_FLOATS)
 SMALL_INTEGERS = (DType.u8, DType.i8, DType.i16)
 """Computed on as reals, then rounded and saturated."""
 WIDE_INTEGERS = (DType.i32, DType.i64)
@@ -52,7 +54,28 @@ _NUMPY: dict[DType, np.dtype[Any]] = {
     DType.i64: np.dtype(np.int64),
     DType.bool: np.dtype(np.bool_),
 }
-_BY_NAME = {numpy.name: dtype for dtype, numpy in _NUMPY.items()} | {"float64": DType.f32}
+_BFLOAT16 = "bfloat16"
+_BY_NAME = {numpy.name: dtype for dtype, numpy in _NUMPY.items()} | {
+    _BFLOAT16: DType.bf16,
+    "float64": DType.f32,
+}
+
+
+@cache
+def _bfloat16() -> np.dtype[Any]:
+    import ml_dtypes  # It is slow to import, and most programs never need it.
+
+    return np.dtype(ml_dtypes.bfloat16)
+
+
+def numpy_named(name: str) -> np.dtype[Any]:
+    """The inverse of `name_of`. NumPy itself knows bfloat16 only once `ml_dtypes` is imported."""
+    return _bfloat16() if name == _BFLOAT16 else np.dtype(name)
+
+
+def holds_floats(array: Array) -> bool:
+    """NumPy does not count bfloat16 among its floats."""
+    return array.dtype.kind == "f" or name_of(array.dtype) == _BFLOAT16
 
 
 def dtype_of(array: Array) -> DType:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cldnn.primitives.core.dtypes import SMALL_INTEGERS, WIDE_INTEGERS, Array, DType
+from cldnn.primitives.core.dtypes import NARROW_FLOATS, SMALL_INTEGERS, WIDE_INTEGERS, Array, DType
 from cldnn.primitives.core.layout import Layout
 from cldnn.primitives.core.quantization import UNIT
 from cldnn.primitives.expr.evaluation import widened
@@ -18,7 +18,7 @@ def decoded(stored: Array, layout: Layout) -> Array:
 def stored_as(value: Array, layout: Layout) -> Array:
     """Converts to the layout's dtype. Into an integer type, reals round and saturate, and integers wrap."""
     if (value := settled(value)).dtype == object:
-        if layout.quantization or layout.dtype in (*SMALL_INTEGERS, DType.f16):
+        if layout.quantization or layout.dtype in (*SMALL_INTEGERS, *NARROW_FLOATS):
             raise NotASizeError
         if layout.dtype in WIDE_INTEGERS:
             return on_sizes("round", [value])

@@ -21,6 +21,7 @@ total_lane value_at(Shared slice, bool along_k, uint across, uint k, bool is_sig
     const uint byte = (along_k ? k : across % 64) * OPERAND_BYTES;
     const Shared at = chunk_at(slice, along_k ? across : across / 64 * 64 + k, byte / 16) + byte % 16;
     if (OPERAND_BYTES == 1) return is_signed ? (char)*at : *at;
+    if (OPERANDS_ARE_BF16) return as_float((uint)*(__local ushort*)at << 16);
     return OPERAND_BYTES == 2 ? vload_half(0, (const __global half*)(size_t)at) : *(__local float*)at;
 }
 

@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +15,13 @@ from test_cli import cldnn
 
 import cldnn as package
 from cldnn import primitives as p
+from cldnn.compiler import pipeline
+from cldnn.compiler.summary import summarise
 from cldnn.inspection import profiling, verification
+from cldnn.inspection.limits import limits_of
+from cldnn.kernel_selector.device import TensorCores
 from support import schedule_of, topology_of
+from support.devices import A100
 from support.named_sizes import symbolic_at_once
 from support.onnx_models import model_of
 
@@ -70,6 +76,65 @@ def test_profile():
     )
     assert "[bold]$x$" in Path("plot.svg").read_text()
     assert "'[bold]$x$'" in cldnn("profile model.onnx --runs 1").stdout
+
+
+def test_profile_gives_each_kernels_share_of_the_limit():
+    found = answer("profile model.onnx --runs 1")
+    limits, (product, softmax) = found["limits"], found["kernels"]
+    computing = 2 * 8 * 16 * 32 / limits["f32_gflops_per_second"] / 1e9
+    moving = 4 * (128 + 512 + 256) / limits["gigabytes_per_second"] / 1e9
+    assert product["share_of_limit"] * product["seconds"] == pytest.approx(max(computing, moving))
+    assert product["limited_by"] == ("arithmetic" if computing > moving else "memory")
+    assert found["by_kernel"][product["kernel"]]["share_of_limit"] == pytest.approx(product["share_of_limit"])
+    least = sum(kernel["share_of_limit"] * kernel["seconds"] for kernel in (product, softmax))
+    assert found["share_of_limit"] * found["seconds"] == pytest.approx(least)
+    assert not found["limit_is_estimated"]
+    table = cldnn("profile model.onnx --runs 1").stdout
+    assert re.search(r"'y' .*\d+% +(memory|arithmetic)", table)
+    assert "Measured limits" in table
+
+
+def details_on(device, layers, precision="f32"):
+    options = package.BuildOptions(precision=precision)
+    schedule = pipeline.compile_graph(pipeline.checked_graph(layers, options), options, device)
+    return next(node for node in summarise(schedule.graph, schedule) if node.id == "y")._details
+
+
+@pytest.mark.parametrize(
+    ("has_tensor_cores", "dtype", "precision", "teraops", "is_estimated"),
+    [
+        (True, "f32", "f32", 19.5, False),
+        (True, "f32", "tf32", 156, True),
+        (True, "f16", "f32", 312, True),
+        (True, "f32", "bf16", 312, True),
+        (True, "i8", "f32", 624, True),
+        (False, "f16", "f32", 19.5, False),
+        (False, "i8", "f32", 78, True),
+    ],
+)
+def test_a_product_is_held_to_the_peak_of_its_instruction(
+    has_tensor_cores, dtype, precision, teraops, is_estimated
+):
+    """The peaks are those that NVIDIA publishes for the A100."""
+    device = replace(A100, family="sm_80", clock_hz=1.41e9, tensor_cores=TensorCores(has_tensor_cores))
+    scale = package.Quantization(1) if dtype == "i8" else None
+    layers = [
+        p.InputLayout("x", package.Layout("u8" if scale else dtype, "bfyx", (8192, 2048), scale)),
+        p.Data("w", np.ones((2048, 2048), package.DType(dtype).numpy), scale),
+        p.FullyConnected("y", "x", "w"),
+    ]
+    floor = limits_of(device, 1.4e12, 19.5e12).floor(details_on(device, layers, precision))
+    assert floor == (pytest.approx(2 * 8192 * 2048**2 / teraops / 1e12, 0.01), "arithmetic", is_estimated)
+
+
+def test_a_lookup_is_held_to_the_rows_that_it_reads():
+    ids = p.InputLayout("ids", package.Layout("i32", "bfyx", (8,)))
+    details = details_on(A100, [ids, p.Data("table", np.ones((5000, 64))), p.Gather("y", "table", "ids")])
+    assert limits_of(A100, 1e9, 1e15).floor(details) == (
+        pytest.approx(4e-9 * (8 + 2 * 8 * 64)),
+        "memory",
+        False,
+    )
 
 
 def test_verify_agrees():

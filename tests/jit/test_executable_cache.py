@@ -123,11 +123,22 @@ def test_a_warm_start_imports_neither_onnx_nor_the_compiler(save):
     script = f"""
 import sys, numpy, cldnn
 print(cldnn.compile({str(path)!r}).run({{"x": numpy.array({X.tolist()})}})["y"][0, 0])
-print(*(name in sys.modules for name in ("onnx", "networkx", "cldnn.compiler.pipeline")))
+print(*(name in sys.modules for name in ("onnx", "networkx", "cldnn.compiler.pipeline", "ml_dtypes")))
 """
     cold, warm = (run_in_new_process(script)[0].splitlines() for _ in range(2))
     assert_close(np.float32(warm[0]), expected[0, 0], 1e-4)
-    assert (cold[1], warm[1]) == ("True True True", "False False False")
+    assert (cold[1], warm[1]) == ("True True True True", "False False False False")
+
+
+def test_a_topology_without_bf16_never_imports_ml_dtypes():
+    script = """
+import sys, cldnn
+from cldnn import primitives as p
+x = p.InputLayout("x", cldnn.Layout("f32", "bfyx", (1, 1)))
+topology = cldnn.Topology(x, p.Data("w", [[3.0]]), p.FullyConnected("y", "x", "w"))
+print(cldnn.compile(topology, precision="f16").run({"x": [[2]]})["y"].item(), "ml_dtypes" in sys.modules)
+"""
+    assert run_in_new_process(script)[0].split() == ["6.0", "False"]
 
 
 def test_what_was_used_longest_ago_is_evicted(monkeypatch):

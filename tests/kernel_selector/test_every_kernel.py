@@ -4,6 +4,7 @@ The cases come from the registries, so an entry without a sample fails here.
 """
 
 from functools import cache
+from itertools import product
 
 import numpy as np
 import pytest
@@ -105,7 +106,11 @@ def check(engine, sample, dtype, format, kernel=None, precision="f32"):
     network = cldnn.compile(topology, engine, format=format, kernels=kernels, precision=precision)
     assert kernel in (None, network.program.nodes["y"].kernel)
     reference = cldnn.compile(topology, "reference")
-    tolerance = None if precision == "f32" else TOLERANCES[np.dtype("f2")]
+    tolerance = (
+        None
+        if precision == "f32"
+        else TOLERANCES[cldnn.DType("bf16" if precision == "bf16" else "f16").numpy]
+    )
     # Oclgrind is slow, and these values take no other path through memory.
     if dtype in FLOATS and not sample.variables and "Oclgrind" not in engine.name:
         check_non_finite(network, reference, sample, inputs, tolerance)
@@ -129,9 +134,12 @@ def candidates(description, position, dtype, format, precision):
     return list(schedule.choices["y"].ranking.seconds)
 
 
-def check_served(engine, kernel, turn, thorough):
-    dtype, format, precision = (*OWN_VARIANTS.get(kernel, VARIANTS)[turn], "f32")[:3]
-    variant = dtype, format, precision
+def variant_of(kernel, turn, narrow="f16"):
+    return tuple(narrow if x == "f16" else x for x in (*OWN_VARIANTS.get(kernel, VARIANTS)[turn], "f32")[:3])
+
+
+def check_served(engine, kernel, turn, thorough, narrow="f16"):
+    dtype, format, precision = variant = variant_of(kernel, turn, narrow)
     served = [
         s for at, s in enumerate(SAMPLES) if kernel in candidates(engine._backend.description, at, *variant)
     ]
@@ -146,25 +154,41 @@ def check_served(engine, kernel, turn, thorough):
     [key for key in IMPLEMENTATIONS if not issubclass(key.primitive, LoopPart)],
     ids=lambda key: f"{key.primitive.__name__}-{key.dtype}-{key.format}",
 )
-def test_key(engine, key):
+def test_key(engine, request, key):
+    if key.dtype == "bf16" and (
+        key.format != "byxf" or key.primitive not in (p.Convolution, p.Pooling, p.Softmax)
+    ):
+        request.getfixturevalue("only_thorough")  # It differs from f16 only in its loads and stores.
     samples = [sample for sample in SAMPLES if type(sample.primitive) is key.primitive]
     assert samples, "add a sample of this primitive"
     check(engine, SAMPLES_BY_DTYPE.get((key.primitive, key.dtype), samples[0]), key.dtype, key.format)
 
 
-@pytest.mark.parametrize("turn", range(len(VARIANTS)))
-@pytest.mark.parametrize(
-    "kernel", [candidate.name for candidate in CANDIDATES if candidate.name != "end_of_step"]
-)
-def test_candidate(engine, pytestconfig, kernel, turn):
-    description = engine._backend.description
+KERNELS = [candidate.name for candidate in CANDIDATES if candidate.name != "end_of_step"]
+TURNS = [*product(KERNELS, range(len(VARIANTS)))]
+
+
+def skip_unless_it_runs(kernel, description):
     if kernel.endswith(("_registers", "_rows", "separable_general")) and not description.is_cpu:
         pytest.skip("it is for CPUs")
     if kernel == "reduction_columns" and description.max_work_group < column_fold._GROUP_SIZE:
         pytest.skip("the device is too small")
     if description.tensor_cores < TENSOR_CORES.get(kernel, TensorCores.none):
         pytest.skip(f"it is for {TENSOR_CORES[kernel].hardware}")
+
+
+@pytest.mark.parametrize(("kernel", "turn"), TURNS)
+def test_candidate(engine, pytestconfig, kernel, turn):
+    skip_unless_it_runs(kernel, engine._backend.description)
     check_served(engine, kernel, turn, pytestconfig.getoption("thorough"))
+
+
+@pytest.mark.parametrize(("kernel", "turn"), [pair for pair in TURNS if "f16" in variant_of(*pair)])
+def test_candidate_in_bf16(engine, request, kernel, turn):
+    skip_unless_it_runs(kernel, engine._backend.description)
+    if kernel not in TENSOR_CORES:
+        request.getfixturevalue("only_thorough")
+    check_served(engine, kernel, turn, request.config.getoption("thorough"), "bf16")
 
 
 @pytest.mark.parametrize("width", [3, 17_000])

@@ -15,7 +15,7 @@ from cldnn.kernel_selector import selector
 from cldnn.kernel_selector.device import DotProduct, TensorCores
 from cldnn.kernel_selector.kernel import Kernel, Need
 from cldnn.runtime.opencl.nvidia import ptx
-from support import ROOT, assert_close, normal, topology_of
+from support import ROOT, assert_close, normal, run, topology_of
 from support.devices import AMPERE, HOPPER
 
 STAND_INS = {
@@ -38,6 +38,14 @@ def imitation(engine, monkeypatch):
 @pytest.mark.parametrize("turn", range(len(VARIANTS)))
 def test_loaders_and_epilogues(imitation, pytestconfig, turn):
     check_served(imitation, "tensor_warps", turn, pytestconfig.getoption("thorough"))
+
+
+def test_loaders_and_epilogues_in_bf16(imitation, rng, pytestconfig):
+    inputs = {"a": normal(rng, 70, 96, dtype="bf16"), "b": normal(rng, 96, 64, dtype="bf16")}
+    y = run(imitation, [p.Gemm("y", "a", "b")], inputs, kernels={"y": "tensor_warps"})
+    assert_close(y, inputs["a"].astype(float) @ inputs["b"].astype(float))
+    for turn in (0, 1) if pytestconfig.getoption("thorough") else ():
+        check_served(imitation, "tensor_warps", turn, True, "bf16")
 
 
 def build_product(engine, **options):

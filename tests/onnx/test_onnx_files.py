@@ -25,7 +25,7 @@ def test_one_error_lists_all_that_is_unsupported():
         first = Det (x)
         second = Det (x)
         other = local.Magic (x)
-        narrow = Cast <to = 16> (x)
+        narrow = Cast <to = 19> (x)
         padded = Pad <mode = "mirror"> (x, x)
         y = If (flag) <
             then_branch = then () => (float a) { a = Relu <slope = 2.0> (x) },
@@ -35,7 +35,7 @@ def test_one_error_lists_all_that_is_unsupported():
     with refused(
         "'Det', in the nodes 'first', 'second'",
         "'local.Magic', in the nodes 'other'",
-        "to='bfloat16' of Cast, in the nodes 'narrow'",
+        "to='float8e5m2' of Cast, in the nodes 'narrow'",
         "mode='mirror' of Pad, in the nodes 'padded'",
         "'slope' of Relu, in the nodes 'a'",
         "an invalid Add",

@@ -184,7 +184,7 @@ def network(request, engine):
         ({"b": X.T}, ["node 'b'", "(4, 3, 2)", "(2, 3, 4)"]),
         ({"b": X[0]}, ["node 'b'", "(3, 4)", "(2, 3, 4)"]),
         ({"b": X[:0]}, ["node 'b'", "(0, 3, 4)", "(2, 3, 4)"]),
-        ({"b": torch.tensor(X).bfloat16()}, ["node 'b'", "BFloat16", "NumPy array"]),
+        ({"b": torch.tensor(X).to(torch.float8_e5m2)}, ["node 'b'", "Float8_e5m2", "NumPy array"]),
         ({"b": None}, ["node 'b'", "real numbers"]),
         ({"b": X.astype(str)}, ["node 'b'", "real numbers"]),
         ({"b": X * 1j}, ["node 'b'", "complex", "real numbers"]),

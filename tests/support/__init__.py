@@ -13,8 +13,8 @@ from cldnn.compiler import pipeline
 from cldnn.primitives.core.dtypes import dtype_of
 
 ROOT = Path(__file__).parents[2]
-TOLERANCES = {np.dtype(np.float32): 1e-5, np.dtype(np.float16): 2e-3}
-"""Of a single node: f16 is rounded once, to 11 bits."""
+TOLERANCES = {np.dtype(np.float32): 1e-5, np.dtype(np.float16): 2e-3, cldnn.DType.bf16.numpy: 8e-3}
+"""Of a single node: f16 is rounded once, to 11 bits, and bf16 to 8."""
 
 
 def assert_close(actual, expected, tolerance=None):

@@ -8,9 +8,8 @@ from cldnn.kernel_selector import selector
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.primitives import Gemm, Permute, Softmax
 from cldnn.primitives.core.builder import Builder
-from cldnn.primitives.core.dtypes import FLOATS, DType
+from cldnn.primitives.core.dtypes import FLOATS, NARROW_FLOATS
 from cldnn.primitives.core.layout import Shape
-from cldnn.primitives.core.precision import Precision
 from cldnn.primitives.core.primitive import NodeId
 from cldnn.primitives.expr.expression import RESULT, Call, Expr, Number, Read, call, nodes_read
 from cldnn.primitives.ops.fused_attention import FusedAttention
@@ -20,7 +19,7 @@ _LARGEST_SCORE = 64
 
 
 def fuse_attention(graph: Graph, untouched: Collection[NodeId], device: DeviceDescription) -> Graph:
-    """Fuses attention in f16, or in f32 at f16 precision. Nodes in `untouched` are left alone."""
+    """Fuses attention in 16 bits, or in f32 at such a precision. Nodes in `untouched` are left alone."""
     has_softmax = any(isinstance(node.primitive, Softmax) for node in graph)
     return graph.rewritten(_Pattern(graph, untouched, device).fused) if has_softmax else graph
 
@@ -102,7 +101,7 @@ class _Pattern:
         return id, score
 
     def _is_free(self, node: Node) -> bool:
-        dtypes = FLOATS if self.graph.precision == Precision.f16 else (DType.f16,)
+        dtypes = FLOATS if self.graph.precision.narrow_type else NARROW_FLOATS
         is_steady = node.has_own_expression and self.graph.updated.isdisjoint(node.inputs)
         return is_steady and node.layout.dtype in dtypes and node.id not in self.untouched
 

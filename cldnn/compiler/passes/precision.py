@@ -1,4 +1,4 @@
-"""Mixed precision: decides which products may round their operands, and which tensors are stored as f16.
+"""Mixed precision: decides which products may round their operands, and which tensors are stored in 16 bits.
 
 Kernels convert as they read and write, so no node is added. `docs/precision.md` states the rules for users.
 """
@@ -10,9 +10,8 @@ from cldnn.compiler.graph import Graph, Node
 from cldnn.compiler.passes import ranges
 from cldnn.compiler.passes.loops import carried_on
 from cldnn.compiler.passes.ranges import Origin, Range, Traits, factors_of
-from cldnn.primitives.core.dtypes import LARGEST_F16, DType
+from cldnn.primitives.core.dtypes import LARGEST_F16, NARROW_FLOATS, DType
 from cldnn.primitives.core.loop_parts import Carried
-from cldnn.primitives.core.precision import Precision
 from cldnn.primitives.core.primitive import NodeId
 
 
@@ -21,13 +20,14 @@ def apply_precision(graph: Graph) -> Graph:
     traits, exact = _traits(graph, sensitive, cast_up)
     # Rounding a loop's states would add up from step to step.
     kept = sensitive | cast_up | {id for copy in carried_on(graph) for id in graph[copy].inputs}
-    narrowed = _narrowed(graph, traits, exact, kept) if graph.precision == Precision.f16 else ()
+    dtype = graph.precision.narrow_type
+    narrowed = _narrowed(graph, traits, exact, kept) if dtype else ()
 
     def lowered(node: Node) -> Node:
         node = node if node.id in exact else replace(node, precision=graph.precision)
-        if node.id not in narrowed:
+        if dtype is None or node.id not in narrowed:
             return node
-        return replace(node, layout=replace(node.layout, dtype=DType.f16), is_narrowed=True)
+        return replace(node, layout=replace(node.layout, dtype=dtype), is_narrowed=True)
 
     return graph.with_nodes(map(lowered, graph))
 
@@ -80,7 +80,7 @@ def _of_product(factors: list[Traits], is_exact: bool, is_square: bool) -> Trait
 def _narrowed(
     graph: Graph, traits: dict[NodeId, Traits], exact: Collection[NodeId], kept: Collection[NodeId]
 ) -> set[NodeId]:
-    """The tensors to store as f16: operands of rounded products, and moderate tensors between those."""
+    """The tensors to store in 16 bits: operands of rounded products, and moderate tensors between those."""
     rounded = [node for node in graph if node.id not in exact and factors_of(node, graph)]
     operands = [id for node in rounded for id in factors_of(node, graph)]
     factors = _upstream(graph, operands, through=lambda node: node.primitive.only_moves)
@@ -107,15 +107,15 @@ def _narrowed(
 
 
 def _cast_up(graph: Graph) -> set[NodeId]:
-    """The nodes that the model itself computes in f32, between a cast up from f16 and a cast back."""
+    """The nodes that the model itself computes in f32, between a cast up from 16 bits and a cast back."""
     computed = [node for node in graph if not node.is_source and not node.updated]
-    halves = [node for node in computed if node.layout.dtype == DType.f16]
-    before_a_cast_down = _upstream(graph, (id for node in halves for id in node.inputs), through=_is_f32)
+    narrow = [node for node in computed if node.layout.dtype in NARROW_FLOATS]
+    before_a_cast_down = _upstream(graph, (id for node in narrow for id in node.inputs), through=_is_f32)
     found: set[NodeId] = set()
     for node in filter(_is_f32, computed):
         inputs = [graph[id] for id in node.inputs if not graph[id].is_constant]
         goes_on = node.id in before_a_cast_down and not found.isdisjoint(node.inputs)
-        if goes_on or any(input.layout.dtype == DType.f16 for input in inputs):
+        if goes_on or any(input.layout.dtype in NARROW_FLOATS for input in inputs):
             found.add(node.id)
     return found
 

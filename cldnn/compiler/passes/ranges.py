@@ -53,7 +53,7 @@ class Origin(IntEnum):
 
 
 class Range(IntEnum):
-    """A class of magnitudes. Only a moderate tensor is stored as f16 just to save memory traffic."""
+    """A class of magnitudes. Only a moderate tensor is narrowed just to save memory traffic."""
 
     tiny = auto()
     """Scaled down by a constant that f16 cannot hold."""

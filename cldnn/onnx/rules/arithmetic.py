@@ -13,7 +13,7 @@ from cldnn.onnx.doubles import exact
 from cldnn.onnx.rule import rule
 from cldnn.onnx.tensors import DTYPES, ElementType
 from cldnn.onnx.value import Double, Value
-from cldnn.primitives.core.dtypes import DType
+from cldnn.primitives.core.dtypes import NARROW_FLOATS, DType
 from cldnn.primitives.expr.expression import (
     call,
     select,
@@ -133,5 +133,5 @@ def converted(g: Context, x: Value, dtype: DType) -> Value:
     if isinstance(x, Double):
         values = exact(g, x)
         with np.errstate(over="ignore"):
-            return g.constant((values if dtype in (DType.f16, DType.bool) else truncated(values)), dtype)
+            return g.constant((values if dtype in (*NARROW_FLOATS, DType.bool) else truncated(values)), dtype)
     return x if x.dtype == dtype else g.add(p.Cast, x, dtype)

@@ -31,7 +31,7 @@ def dequantize(
     *,
     axis: int = 1,
     block_size: int = 0,
-    output_dtype: Literal[0, 1, 10] = 0,
+    output_dtype: Literal[0, 1, 10, 16] = 0,
 ) -> Value:
     dtype = DTYPES.get(output_dtype, scale.dtype)
     if not x.size:

@@ -1,4 +1,4 @@
-"""Measures the two things that the cost model needs and no driver reports: bandwidth, and a launch's cost."""
+"""Measures what no driver reports: a device's bandwidth, its peak arithmetic rate, and a launch's cost."""
 
 import math
 import time
@@ -19,19 +19,25 @@ _CPU_BYTES, _GPU_BYTES = 2**25, 2**28
 """Of each of the two buffers: more than the last cache holds."""
 _GPU_GROUP_SIZE = 256
 _LAUNCHES, _TRIES = 64, 7
+_CHAINS, _UNROLLED = 12, 8
+"""Enough sums to hide a multiply-add's latency, and few enough for the 16 registers of AVX2."""
+_GPU_ITEMS_PER_UNIT = 8192
+_LEAST_SECONDS = 2e-3
+"""Beside this, the cost of a launch is negligible."""
 
 
 def with_measurements(backend: Backend, device: DeviceDescription) -> DeviceDescription:
     """The figures are kept on disk, so that every process chooses the same kernels."""
     key = cache.key_of("speeds", device.name, device.driver, device.compute_units)
     if (stored := cache.load(cache.Kind.devices, key)) is None:
-        stored = np.array(_measured(backend, device)).tobytes()
+        stored = np.array([*map(_rounded, copying_speeds(backend, device))]).tobytes()
         cache.save(cache.Kind.devices, key, [stored])
     bandwidth, launch_seconds = np.frombuffer(stored).tolist()
     return replace(device, measured_bandwidth=bandwidth, measured_launch_seconds=launch_seconds)
 
 
-def _measured(backend: Backend, device: DeviceDescription) -> tuple[float, float]:
+def copying_speeds(backend: Backend, device: DeviceDescription) -> tuple[float, float]:
+    """The bytes that a large copy reads and writes in a second, and the seconds that a launch costs."""
     queue = backend.queue(profiling=False)
     kernel = Kernel(cl_kernels.read("generic/copy.cl"), frozenset({Need.declared_builtins}))
     nbytes = min(
@@ -48,7 +54,24 @@ def _measured(backend: Backend, device: DeviceDescription) -> tuple[float, float
     there_and_back = [copying(groups, vectors // (groups * group_size), order) for order in (1, -1)]
     bandwidth = 4 * nbytes / _least_seconds(queue, there_and_back)
     launch_seconds = _least_seconds(queue, [copying(device.compute_units, 1, 1)] * _LAUNCHES) / _LAUNCHES
-    return _rounded(bandwidth), _rounded(launch_seconds)
+    return bandwidth, launch_seconds
+
+
+def peak_f32_rate(backend: Backend, device: DeviceDescription) -> float:
+    """Operations per second, in a loop of nothing but multiply-adds. Each counts as two."""
+    queue, width = backend.queue(profiling=False), device.vector_width if device.is_cpu else 1
+    constants = {"WIDTH": width, "CHAINS": _CHAINS, "UNROLLED": _UNROLLED}
+    source = "\n".join((cl_kernels.defining(constants), cl_kernels.read("generic/multiply_add.cl")))
+    group_size = 1 if device.is_cpu else min(_GPU_GROUP_SIZE, device.max_work_group)
+    groups = device.compute_units * (8 if device.is_cpu else _GPU_ITEMS_PER_UNIT // group_size)
+    step = Step(
+        "a test of speed", Kernel(source, frozenset({Need.declared_builtins})), (), groups, group_size
+    )
+    sums, turns, seconds = queue.allocate(groups * group_size * width * 4), 1, 0.0
+    while seconds < _LEAST_SECONDS:
+        turns *= 4
+        seconds = _least_seconds(queue, [backend.bind(step, [sums, np.int32(turns)])])
+    return 2 * groups * group_size * width * _CHAINS * _UNROLLED * turns / seconds
 
 
 def _least_seconds(queue: Queue, kernels: Sequence[BoundKernel]) -> float:

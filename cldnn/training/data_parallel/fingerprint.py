@@ -28,7 +28,7 @@ def require_equal(own: Mapping[str, str], first: Mapping[str, str], rank: int) -
 
 
 def checksum(array: Array) -> str:
-    return hashlib.sha256(np.ascontiguousarray(array).data).hexdigest()[:12]
+    return hashlib.sha256(np.ascontiguousarray(array).view(np.uint8).data).hexdigest()[:12]
 
 
 def _of_node(node: Node) -> str:

@@ -43,8 +43,8 @@ class TensorAttention(Modelled[Attention, int]):
             return f"it needs {TensorCores.warp.hardware}"
         if not (takes_head_size(depth.size) and takes_head_size(column.size)):
             return "it takes heads of up to 128 values, in multiples of 16"
-        if not problem.allows_f16:
-            return 'it takes f16 operands; precision="f16" allows f32 ones'
+        if not problem.narrow_type:
+            return 'it takes f16 or bf16 operands; precision="f16" or "bf16" allows f32 ones'
         return (
             None
             if any(self.configs(problem, device))
@@ -92,6 +92,7 @@ class TensorAttention(Modelled[Attention, int]):
             "DEPTH": depth.size,
             "COLUMNS": column.size,
             "OPERAND_BYTES": 2,
+            "OPERANDS_ARE_BF16": int(problem.narrow_type == DType.bf16),
             "ZEROES_NAN": int(problem.zeroes_nan),
         }
         groups = extent(batch) * ceil_div(row.size, config // 2)
@@ -110,12 +111,13 @@ class TensorAttention(Modelled[Attention, int]):
 
 
 def _in_mma_layout(problem: Attention) -> tuple[list[Map], Attention]:
-    """The copies that put the query, key and value in f16 MMA layout, and the problem that reads them."""
+    """The copies that put the query, key and value in 16-bit MMA layout, and the problem that reads them."""
     batch, row, token, depth, column = problem.axes
-    copies = []
+    copies, dtype = [], problem.narrow_type
+    assert dtype
     for name, axes in {"query": (row, depth), "key": (token, depth), "value": (token, column)}.items():
-        if not has_mma_layout(operand := getattr(problem, name), axes[1:], DType.f16):
-            copy, operand = rewrites.packed(f"packed_{name}", operand, (*batch, *axes), DType.f16)
+        if not has_mma_layout(operand := getattr(problem, name), axes[1:], dtype):
+            copy, operand = rewrites.packed(f"packed_{name}", operand, (*batch, *axes), dtype)
             copies.append(copy)
             problem = replace(problem, **{name: operand})  # type: ignore[arg-type]
     return copies, problem

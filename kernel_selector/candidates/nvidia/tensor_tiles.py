@@ -73,7 +73,7 @@ class TensorCoreTile:
 
 
 class WarpTiles(Modelled[Contraction, TensorCoreTile]):
-    """Multiplies with `mma.sync`, in f16, tf32 or 8-bit integers."""
+    """Multiplies with `mma.sync`, in f16, bf16, tf32 or 8-bit integers."""
 
     tile_family = "tensor cores"
     needs = TensorCores.warp
@@ -95,7 +95,7 @@ class WarpTiles(Modelled[Contraction, TensorCoreTile]):
         if device.tensor_cores < self.needs:
             return f"it needs {self.needs.hardware}"
         if (types := _operand_types(problem)) is None:
-            return 'it takes f16 or 8-bit operands; precision="tf32" or "f16" allows f32 ones'
+            return 'it takes f16, bf16 or 8-bit operands; precision="tf32", "f16" or "bf16" allows f32 ones'
         if mma_operands.in_mma_layout(problem, *types) is None:
             return "no axis of the first operand can be laid out in chunks of 16 bytes"
         if not any(self.configs(problem, device)):
@@ -204,6 +204,7 @@ class WarpTiles(Modelled[Contraction, TensorCoreTile]):
                 _LINE_BYTES if is_symbolic(k) else min(k * _itemsize(product), _LINE_BYTES), _STEP_BYTES
             ),
             "OPERAND_BYTES": _itemsize(product),
+            "OPERANDS_ARE_BF16": int(product.a.tensor.dtype == DType.bf16),
             "WARPGROUPS_M": tile.warpgroups_m,
             "WARPGROUPS_N": tile.warpgroups_n,
             "BLOCKS": tile.blocks,
@@ -239,7 +240,7 @@ class WarpTiles(Modelled[Contraction, TensorCoreTile]):
 
 
 class WarpgroupTiles(WarpTiles):
-    """Multiplies with Hopper's `wgmma`, in f16 or 8-bit integers."""
+    """Multiplies with Hopper's `wgmma`, in f16, bf16 or 8-bit integers."""
 
     needs = TensorCores.warpgroup
     build_needs = Need.tensor_cores, Need.wgmma
@@ -274,7 +275,11 @@ class WarpgroupTiles(WarpTiles):
         if rewritten.problem.folds_integers:
             types, flags = "k32.s32.u8.s8", "1"
         else:
-            types, flags = "k16.f32.f16.f16", f"1, 1, 1, {1 - rewritten.a_along_k}, {1 - rewritten.b_along_k}"
+            dtype = rewritten.problem.a.tensor.dtype
+            types, flags = (
+                f"k16.f32.{dtype}.{dtype}",
+                f"1, 1, 1, {1 - rewritten.a_along_k}, {1 - rewritten.b_along_k}",
+            )
         numbers = ", ".join(f"%{number}" for number in range(count))
         operands = f"{{{numbers}}}, %{count}, %{count + 1}, {flags}"
         text = f"wgmma.mma_async.sync.aligned.m64n{tile.columns}{types} {operands};"
@@ -287,8 +292,8 @@ def _operand_types(problem: Contraction) -> tuple[DType, DType] | None:
     types = problem.a.tensor.dtype, problem.b.tensor.dtype
     if problem.folds_integers or not all(dtype in FLOATS for dtype in types):
         return types if problem.folds_integers and types == (DType.u8, DType.i8) else None
-    if types == (DType.f16, DType.f16) or problem.precision == Precision.f16:
-        return DType.f16, DType.f16
+    if narrow := problem.narrow_type:
+        return narrow, narrow
     return (DType.f32, DType.f32) if problem.precision == Precision.tf32 else None
 
 
