@@ -20,9 +20,11 @@ from cldnn.onnx.rule import NEWEST_OPSET, RULES
 
 TYPES = {
     getattr(onnx.TensorProto, name)
-    for name in ("FLOAT", "FLOAT16", "INT8", "UINT8", "INT32", "INT64", "BOOL")
+    for name in ("FLOAT", "FLOAT16", "BFLOAT16", "INT8", "UINT8", "INT32", "INT64", "BOOL")
 }
 ONE_IN = 24
+BF16_RTOL = 2**-6
+"""What ONNX's own runner allows: its expected values are rounded at each step."""
 
 # Those of operators that have a rule. Any other refusal of such an operator is a failure.
 REFUSED = {
@@ -87,7 +89,8 @@ def check_case(case, device):
                 raise
             pytest.xfail(f"refused: {error}")
         for ours, theirs in zip(actual, outputs, strict=True):
-            np.testing.assert_allclose(ours, theirs, case.rtol, case.atol, strict=True)
+            rtol = max(case.rtol, BF16_RTOL) if theirs.dtype.name == "bfloat16" else case.rtol
+            np.testing.assert_allclose(ours, theirs, rtol, case.atol, strict=True)
 
 
 def misses(stated, exact, case):
