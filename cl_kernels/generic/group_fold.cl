@@ -1,12 +1,15 @@
 // Folds with many terms: softmax, statistics, and the dot products of a matrix and a vector.
 //
-// A work group takes one kept position. Its items stride through the terms a vector at a time,
-// then combine their shares in a fixed order. On a CPU the group is a single item.
+// A team of TEAM work items takes one kept position. They stride through the terms a vector at a time, then
+// combine their shares in a fixed order. A work group is one team, or on a GPU several, if the rows are short.
+// On a CPU it is a single item.
 //
-// Expects  FOLDS, STEPS (the terms of each fold), STORES_EVERY_STEP, GROUP_SIZE (a power of two)
+// Expects  ROWS (if a group has several), FOLDS, STEPS (the terms of each fold), STORES_EVERY_STEP
+//          TEAM and GROUP_SIZE (powers of two)
 //          term(), identity(), combine(), finish()
 
-#define STRIDE (GROUP_SIZE * WIDTH)
+#define TEAMS (GROUP_SIZE / TEAM)
+#define STRIDE (TEAM * WIDTH)
 #define CHUNK (STRIDE * 1024u)  // Combined apart first, so that long sums keep their accuracy.
 #if HAS_SHORT_LOOP
 #define UNROLL_STEPS NO_UNROLL
@@ -36,24 +39,27 @@ INLINE total share_of(TENSOR_PARAMETERS, uint row, uint member, int fold, const 
     return share;
 }
 
-INLINE void fold_row(TENSOR_PARAMETERS, uint row, uint member, __local total_lane (*shares)[GROUP_SIZE]) {
+INLINE void fold_row(TENSOR_PARAMETERS, uint row, uint item, __local total_lane (*shares)[GROUP_SIZE]) {
+    // A team past the last row still has to reach the barriers.
+    const bool exists = TEAMS == 1 || row < ROWS;
+    const uint member = item % TEAM;
     total folded[FOLDS];
     UNROLL for (int fold = 0; fold < FOLDS; fold++) {
-        const total_lanes share = {share_of(TENSORS, row, member, fold, folded)};
+        const total_lanes share = {share_of(TENSORS, exists ? row : 0, member, fold, folded)};
         total_lane sum = share.at[0];
         UNROLL for (uint lane = 1; lane < WIDTH; lane++) sum = combine_scalars(fold, sum, share.at[lane]);
 #if GROUP_SIZE > 1
-        shares[fold][member] = sum;
+        shares[fold][item] = sum;
         barrier(CLK_LOCAL_MEM_FENCE);
-        for (uint reach = GROUP_SIZE / 2; reach > 0; reach /= 2) {
-            if (member < reach)
-                shares[fold][member] = combine_scalars(fold, shares[fold][member], shares[fold][member + reach]);
+        for (uint reach = TEAM / 2; reach > 0; reach /= 2) {
+            if (member < reach) shares[fold][item] = combine_scalars(fold, shares[fold][item], shares[fold][item + reach]);
             barrier(CLK_LOCAL_MEM_FENCE);
         }
-        sum = shares[fold][0];
+        sum = shares[fold][item - member];
 #endif
         folded[fold] = sum;
     }
+    if (!exists) return;
 
 #if STORES_EVERY_STEP
     NO_UNROLL for (uint step = member * WIDTH; step < STEPS; step += STRIDE)
@@ -66,7 +72,8 @@ INLINE void fold_row(TENSOR_PARAMETERS, uint row, uint member, __local total_lan
 #if GROUP_SIZE > 1
 KERNEL group_fold(TENSOR_PARAMETERS) {
     __local total_lane shares[FOLDS][GROUP_SIZE];
-    fold_row(TENSORS, get_group_id(0), get_local_id(0), shares);
+    const uint item = (uint)get_local_id(0) % GROUP_SIZE;
+    fold_row(TENSORS, (uint)get_group_id(0) * TEAMS + item / TEAM, item, shares);
 }
 #else
 EACH_ITEM(group_fold) { fold_row(TENSORS, item, 0, 0); }

@@ -34,6 +34,17 @@ class Constant(Source):
         return self.array * self.row_factors.astype(np.float32).reshape(-1, *[1] * (self.array.ndim - 1))
 
 
+@dataclass(frozen=True, eq=False)
+class JoinedConstant(Source):
+    """Matrices side by side. They are joined on loading, so that they are not held twice."""
+
+    parts: tuple[Array, ...] = field(repr=False)
+
+    @property
+    def values(self) -> Array:
+        return np.hstack(self.parts)
+
+
 @dataclass(frozen=True)
 class Node:
     """A primitive with its output layout, and everything that has been fused into it."""
@@ -90,7 +101,7 @@ class Node:
 
     @property
     def is_constant(self) -> bool:
-        return isinstance(self.primitive, Data | Constant)
+        return isinstance(self.primitive, Data | Constant | JoinedConstant)
 
     @property
     def is_variable(self) -> bool:
@@ -98,12 +109,14 @@ class Node:
 
     @property
     def values(self) -> Array:
-        assert isinstance(self.primitive, Data | Constant | Variable)
+        assert isinstance(self.primitive, Data | Constant | JoinedConstant | Variable)
         return self.primitive.values
 
     @property
     def stored(self) -> Array:
-        """The array that a constant's values are made from."""
+        """An array that a constant's values are made from."""
+        if isinstance(self.primitive, JoinedConstant):
+            return self.primitive.parts[0]
         return self.primitive.array if isinstance(self.primitive, Constant) else self.values
 
     @property

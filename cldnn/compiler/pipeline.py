@@ -24,6 +24,7 @@ from cldnn.compiler.passes.outputs import copy_source_outputs
 from cldnn.compiler.passes.pairing import pair_layers
 from cldnn.compiler.passes.precision import apply_precision
 from cldnn.compiler.passes.quantized_reads import reshape_integers, skip_dequantizers, store_unsigned
+from cldnn.compiler.passes.siblings import join_siblings
 from cldnn.compiler.passes.transposes import cancel_transposes
 from cldnn.compiler.passes.updates import order_updates
 from cldnn.compiler.schedule import Schedule, make_schedule
@@ -86,6 +87,7 @@ def simplified(graph: Graph, options: BuildOptions, device: DeviceDescription, d
             partial(fuse_attention, untouched=options.kernels or {}, device=device),
             optimize and device.tensor_cores,
         ),
+        (partial(join_siblings, untouched=options.kernels or {}), optimize),
         (cancel_transposes, optimize),
         (remove_dead_nodes, optimize),
         (merge_moves, optimize),

@@ -25,7 +25,7 @@ def pytest_generate_tests(metafunc):
 @pytest.fixture
 def eagerly(monkeypatch):
     """Whatever can be inlined is, so that the device's speeds decide nothing."""
-    monkeypatch.setattr(inlining._Inliner, "_seconds", lambda _, lowered: len(lowered.problems))
+    monkeypatch.setattr(inlining._Inliner, "_seconds", lambda _, x: 0 if x.copied else len(x.problems))
 
 
 def launches(network):
@@ -118,6 +118,37 @@ def test_a_forced_kernel_keeps_its_node(engine, rng):
     topology = topology_of(layers, {"x": normal(rng, 4, 6)})
     program = cldnn.compile(topology, engine, format="bfyx", kernels={"turned": "map_general"}).program
     assert (program.nodes["turned"].fused, program.nodes["turned"].kernel) == (("turned",), "map_general")
+
+
+@pytest.mark.usefixtures("eagerly")
+def test_a_merged_nodes_kernel_can_be_forced_through_any_of_its_ids(engine, rng):
+    layers = [p.Permute("turned", "x", (1, 0)), p.Softmax("y", "turned", 1)]
+    topology = topology_of(layers, {"x": normal(rng, 4, 6)})
+    kernel = cldnn.compile(topology, engine, format="bfyx").program.nodes["turned"].candidates[-1]
+    program = cldnn.compile(topology, engine, format="bfyx", kernels={"turned": kernel}).program
+    assert (program.nodes["turned"].fused, program.nodes["y"].kernel) == (("turned", "y"), kernel)
+
+
+def test_a_query_a_key_and_a_value_are_one_product(engine, rng):
+    text = """(float[2, 5, 8] x) => (float y) {
+        q0 = MatMul(x, wq) q1 = Add(q0, bq) q = Reshape(q1, as_heads)
+        k0 = MatMul(x, wk) k = Reshape(k0, as_heads)
+        v0 = MatMul(x, wv) v1 = Add(bv, v0) v = Reshape(v1, as_heads)
+        a = Mul(q, k) y = Concat<axis = 2>(a, v)
+    }"""
+    shapes = {"wq": (8, 16), "wk": (8, 16), "wv": (8, 32), "bq": (16,), "bv": (32,)}
+    model = model_of(text, as_heads=[0, 0, -1, 8], **{id: normal(rng, *x) for id, x in shapes.items()})
+    assert_agrees(network := cldnn.compile(model, engine), model, {"x": normal(rng, 2, 5, 8)})
+    assert len({network.program.nodes[id].id for id in ("q0", "q1", "k0", "v0", "v1")}) == 1
+
+
+def test_a_permute_to_channels_last_moves_nothing(engine, rng):
+    layers = [p.Permute("last", "x", (0, 2, 3, 1)), p.Softmax("y", "last", 3)]
+    inputs = {"x": normal(rng, 2, 32, 9, 9)}
+    network = cldnn.compile(topology_of(layers, inputs, "byxf"), engine)
+    weights = np.exp(inputs["x"].astype(float)).transpose(0, 2, 3, 1)
+    assert_close(network.run(inputs)["y"], weights / weights.sum(3, keepdims=True))
+    assert launches(network) == 1
 
 
 def random_layers(rng, shape):

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
+from itertools import permutations
 from math import inf
 
 import numpy as np
@@ -13,7 +14,7 @@ from cldnn.compiler.passes.pbqp import Costs, solve_pbqp
 from cldnn.kernel_selector import selector
 from cldnn.kernel_selector.cost import cost_model
 from cldnn.kernel_selector.device import DeviceDescription
-from cldnn.primitives import Reorder
+from cldnn.primitives import Permute, Reorder
 from cldnn.primitives.core.layout import Format, Layout
 from cldnn.primitives.core.loop_parts import LoopPart
 from cldnn.primitives.core.primitive import NodeId
@@ -24,7 +25,7 @@ _COPIES_PER_REORDER = 3
 
 def choose_formats(graph: Graph, device: DeviceDescription, kernels: Mapping[NodeId, str]) -> Graph:
     """The formats with the least estimated time for the whole graph: kernels plus reorders."""
-    options = {node.id: [node] if node.is_source else [_in_format(node, f) for f in Format] for node in graph}
+    options = {node.id: [node] if node.is_source else _options(node, graph) for node in graph}
 
     reorder_seconds = partial(_reorder_seconds, device)
 
@@ -35,12 +36,10 @@ def choose_formats(graph: Graph, device: DeviceDescription, kernels: Mapping[Nod
 
     def pairs() -> Iterator[tuple[NodeId, NodeId, Costs]]:
         for node in graph:
-            for id in _inputs_in_its_format(node, graph):
-                if not graph[id].is_constant:
-                    table = [
-                        [reorder_seconds(input.layout, format) for format in Format] for input in options[id]
-                    ]
-                    yield id, node.id, np.array(table, float)
+            wanted = [_input_formats(option, graph) for option in options[node.id]]
+            for id in (id for id in wanted[0] if not graph[id].is_constant):
+                table = [[reorder_seconds(input.layout, own[id]) for own in wanted] for input in options[id]]
+                yield id, node.id, np.array(table, float)
 
     own = {id: np.array([own_seconds(node) for node in nodes], float) for id, nodes in options.items()}
     labels = solve_pbqp(own, pairs())
@@ -74,7 +73,7 @@ def insert_reorders(graph: Graph) -> Graph:
         return copies[input.id, format]
 
     for node in graph:
-        renamed = {id: in_format(graph[id], node.format) for id in _inputs_in_its_format(node, graph)}
+        renamed = {id: in_format(graph[id], format) for id, format in _input_formats(node, graph).items()}
         nodes.append(node.reading(renamed))
     return graph.with_nodes(nodes)
 
@@ -97,26 +96,43 @@ def _sparing_a_reorder(node: Node, graph: Graph, device: DeviceDescription, forc
     return node
 
 
+def _options(node: Node, graph: Graph) -> list[Node]:
+    """One for each format. A permute may also change the format so that every value stays where it is."""
+    options = [_in_format(node, format) for format in Format]
+    if isinstance(permute := node.primitive, Permute):
+        for read, written in permutations(Format, 2):
+            strides, layout = (
+                replace(graph[permute.input].layout, format=read).strides,
+                replace(node.layout, format=written),
+            )
+            if layout.strides == tuple(strides[axis] for axis in permute.order):
+                options.append(replace(node, format=read, layout=layout))
+    return options
+
+
 def _in_format(node: Node, format: Format) -> Node:
     return replace(
         node, format=format, layout=replace(node.layout, format=node.primitive.output_format(format))
     )
 
 
-def _inputs_in_its_format(node: Node, graph: Graph) -> list[NodeId]:
-    """The inputs that must have the node's format: the first, and those of like rank that are not weights."""
+def _input_formats(node: Node, graph: Graph) -> dict[NodeId, Format]:
+    """For the inputs whose format matters: the first, and those of like rank that are not weights."""
     if not node.inputs or isinstance(node.primitive, LoopPart):
-        return []
+        return {}
     ranks = node.layout.rank, graph[node.inputs[0]].layout.rank
     alongside = [
         id for id in node.inputs[1:] if graph[id].layout.rank in ranks and id not in node.primitive.weight_ids
     ]
-    return [id for id in (node.inputs[0], *alongside) if id not in (*node.updated, *node.takes_any_format)]
+    # A permute's other inputs are those of its epilogue, which line up with the output.
+    others = node.layout.format if isinstance(node.primitive, Permute) else node.format
+    formats = {node.inputs[0]: node.format, **dict.fromkeys(alongside, others)}
+    return {id: format for id, format in formats.items() if id not in (*node.updated, *node.takes_any_format)}
 
 
 def _kernel_seconds(node: Node, graph: Graph, device: DeviceDescription, forced: str | None) -> float:
     layouts = {id: graph[id].layout for id in node.inputs}
-    layouts |= {id: replace(layouts[id], format=node.format) for id in _inputs_in_its_format(node, graph)}
+    layouts |= {id: replace(layouts[id], format=x) for id, x in _input_formats(node, graph).items()}
     lowered = lower(node, graph, layouts)
     seconds = {} if lowered.copied else selector.rank(lowered.problems, device).seconds
     return min(seconds.values(), default=0) if forced is None else seconds.get(forced, inf)

@@ -4,7 +4,7 @@ It runs after formats are chosen, when addresses are known. `transforms/inlining
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cache
 
@@ -25,14 +25,14 @@ _SPARE_POINTERS = 4
 """For what a kernel adds of its own, such as partial sums and padding."""
 
 
-def inline_producers(graph: Graph, device: DeviceDescription, untouched: Collection[NodeId]) -> Graph:
+def inline_producers(graph: Graph, device: DeviceDescription, kernels: Mapping[NodeId, str]) -> Graph:
     """From the last node to the first, so that each meets its readers in their final form."""
-    return _Inliner(graph, device, untouched).result()
+    return _Inliner(graph, device, kernels).result()
 
 
 class _Inliner:
-    def __init__(self, graph: Graph, device: DeviceDescription, untouched: Collection[NodeId]) -> None:
-        self._graph, self._device, self._untouched = graph, device, set(untouched)
+    def __init__(self, graph: Graph, device: DeviceDescription, kernels: Mapping[NodeId, str]) -> None:
+        self._graph, self._device, self._kernels = graph, device, kernels
         self._nodes = dict(graph.nodes)
         self._readers = defaultdict(set, {id: set(readers) for id, readers in graph.dag.succ.items()})
         self._position = {id: at for at, id in enumerate(graph.nodes)}
@@ -64,8 +64,7 @@ class _Inliner:
             if not (lowered and _is_small(lowered)):
                 return
             results[reader.id] = node, lowered
-        apart = sum(self._seconds(self._current(id)) for id in (producer.id, *ids))
-        if sum(self._seconds(lowered) for _, lowered in results.values()) >= apart:
+        if not self._is_better([producer, *views, *readers], [lowered for _, lowered in results.values()]):
             return
         for id in gone:
             for input in self._nodes.pop(id).inputs:
@@ -73,6 +72,16 @@ class _Inliner:
         for id, (self._nodes[id], self._merged[id]) in results.items():
             for input in self._nodes[id].inputs:
                 self._readers[input].add(id)
+
+    def _is_better(self, apart: list[Node], together: list[LoweredNode]) -> bool:
+        """A kernel that the user forces keeps its node as it is, unless it applies only to the merged one."""
+        forced = [(self._kernels[id], node) for node in apart for id in node.members if id in self._kernels]
+        if not forced:
+            return sum(map(self._seconds, together)) < sum(self._seconds(self._current(x.id)) for x in apart)
+        if all(kernel in self._ranked(self._current(node.id)) for kernel, node in forced):
+            return False
+        names = {kernel for kernel, _ in forced}
+        return len(names) == 1 and all(names <= self._ranked(lowered).keys() for lowered in together)
 
     def _joined(self, reader: Node, producer: Node, views: list[Node]) -> Node:
         wanted, parts = set(reader.inputs), []
@@ -119,7 +128,7 @@ class _Inliner:
         reorders = isinstance(node.primitive, Reorder) and node.format != node.layout.format
         is_apart = reorders or isinstance(node.primitive, LoopPart)
         is_special = node.is_source or node.updated or node.prologue or is_apart
-        return not is_special and self._untouched.isdisjoint(node.members)
+        return not is_special
 
     def _fits(self, node: Node) -> bool:
         most = min(_MOST_INPUTS, self._device.max_pointers - _SPARE_POINTERS - 1)
@@ -129,7 +138,10 @@ class _Inliner:
         return self._merged.get(id) or self._lowered(id)
 
     def _seconds(self, lowered: LoweredNode) -> float:
-        return 0 if lowered.copied else min(selector.rank(lowered.problems, self._device).seconds.values())
+        return min(self._ranked(lowered).values(), default=0)
+
+    def _ranked(self, lowered: LoweredNode) -> dict[str, float]:
+        return {} if lowered.copied else selector.rank(lowered.problems, self._device).seconds
 
 
 def _is_small(lowered: LoweredNode) -> bool:

@@ -20,6 +20,7 @@ from cldnn.primitives.core.sizes import always_at_most, typical
 P = TypeVar("P", bound=Problem)
 
 _MOST_VECTORS = 16
+_LONGEST_SHORT_ROW, _SHORT_ROWS_GROUP = 512, 128
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,22 @@ class GroupFoldConfig:
 
     size: int
     width: int
+
+    @property
+    def team(self) -> int:
+        """The work items that share a row."""
+        return self.size
+
+
+@dataclass(frozen=True)
+class ShortRows(GroupFoldConfig):
+    """A work group takes several rows, since one would leave most of its items idle."""
+
+    rows: int
+
+    @property
+    def team(self) -> int:
+        return self.size // self.rows
 
 
 class GroupFold(Modelled[P, GroupFoldConfig]):
@@ -45,6 +62,9 @@ class GroupFold(Modelled[P, GroupFoldConfig]):
                     GroupFoldConfig(size, width)
                     for width in dict.fromkeys((counting.fold_width(problem, device), device.vector_width, 1))
                 )
+        width, steps = counting.fold_width(problem, device), typical(extent(problem.folded))
+        if not device.is_cpu and steps <= _LONGEST_SHORT_ROW and _fits(_SHORT_ROWS_GROUP, problem, device):
+            yield from (ShortRows(_SHORT_ROWS_GROUP, width, _SHORT_ROWS_GROUP // team) for team in (4, 8, 16))
 
     def variations(
         self, problem: P, config: GroupFoldConfig, device: DeviceDescription
@@ -56,10 +76,10 @@ class GroupFold(Modelled[P, GroupFoldConfig]):
     ) -> Iterator[LaunchCost]:
         axes, rows = _step_axes(problem), extent(problem.kept)
         along = axes, config.width
-        rounds = ceil_div(typical(extent(axes)), config.size * config.width)
+        rounds = ceil_div(typical(extent(axes)), config.team * config.width)
         each = (
             (counting.term_instructions(problem, *along) + CostFeatures(addressing=3 * len(axes))) * rounds
-            + CostFeatures(lanes=2 * config.width, barriers=6 * config.size.bit_length()) * len(problem.folds)
+            + CostFeatures(lanes=2 * config.width, barriers=6 * config.team.bit_length()) * len(problem.folds)
             + counting.finish_instructions(problem, *along) * (rounds if problem.stores_every_step else 1)
         )
         moved = counting.traffic(problem.elements, axes)
@@ -67,7 +87,7 @@ class GroupFold(Modelled[P, GroupFoldConfig]):
             each = each * config.size + CostFeatures(group=30, switching=3 * each.total * (config.size - 1))
             yield counting.independent_items("group_fold", device, rows, each, 1, moved)
         else:
-            items = rows * max(config.size, 32)
+            items = ceil_div(typical(rows) * config.team, config.size) * max(config.size, 32)
             yield counting.independent_items("group_fold", device, items, each, config.width, moved)
 
     def plan(self, problem: P, config: GroupFoldConfig, device: DeviceDescription) -> Plan:
@@ -76,11 +96,14 @@ class GroupFold(Modelled[P, GroupFoldConfig]):
         source.define_terms(along="step")
         source.define_finish("row step", along="step")
         constants = {
+            "ROWS": extent(rows) if config.team < config.size else 0,
+            "TEAM": config.team,
             "FOLDS": len(problem.folds),
             "STEPS": extent(problem.folded),
             "STORES_EVERY_STEP": int(problem.stores_every_step),
         }
-        return source.plan(["generic/group_fold.cl"], constants, extent(rows), config.size)
+        groups = ceil_div(extent(rows), config.size // config.team)
+        return source.plan(["generic/group_fold.cl"], constants, groups, config.size)
 
 
 class MatrixVector(GroupFold[Contraction]):

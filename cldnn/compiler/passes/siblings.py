@@ -1,0 +1,103 @@
+"""Joins products of one input with several constant matrices, such as a query, a key and a value, into one.
+
+Only those that are then split into heads are joined, since their readers can take a slice at no cost. Others,
+such as a gate, gain more from keeping their own epilogues.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from cldnn.compiler.graph import Constant, Graph, JoinedConstant, Node
+from cldnn.primitives import Eltwise, Gemm, Reshape
+from cldnn.primitives.core.dtypes import FLOATS
+from cldnn.primitives.core.formulas import Formula
+from cldnn.primitives.core.layout import Format, Layout
+from cldnn.primitives.core.primitive import NodeId
+from cldnn.primitives.expr.expression import Call, Read, at, coordinates
+
+_ALIGNMENT = 16
+"""Of each one's columns, so that every slice starts on a whole vector."""
+
+
+class _Layer(NamedTuple):
+    product: Node
+    weights: Node
+    bias: Node | None
+    last: Node
+    """The addition of the bias, or else the product."""
+
+
+def join_siblings(graph: Graph, untouched: Collection[NodeId]) -> Graph:
+    families = defaultdict[object, list[_Layer]](list)
+    for node in graph:
+        layer = _layer_of(node, graph)
+        if layer and not any(id in untouched for id in (*node.members, *layer.last.members)):
+            families[node.inputs[0], layer.weights.layout.dtype].append(layer)
+    added, renamed, gone = dict[NodeId, list[Node]](), dict[NodeId, NodeId](), set[NodeId]()
+    for layers in (layers for layers in families.values() if len(layers) > 1):
+        added[layers[0].product.id] = own = [*_joined(layers, graph)]
+        renamed |= {x.last.id: part.id for x, part in zip(layers, own[-len(layers) :], strict=True)}
+        gone.update(node.id for layer in layers for node in (layer.product, layer.last))
+    if not added:
+        return graph
+    return graph.with_nodes(
+        new
+        for node in graph
+        for new in (added.get(node.id, ()) if node.id in gone else [_reading(node, renamed)])
+    )
+
+
+def _reading(node: Node, renamed: dict[NodeId, NodeId]) -> Node:
+    return node if renamed.keys().isdisjoint(node.inputs) else node.reading(renamed)
+
+
+def _layer_of(node: Node, graph: Graph) -> _Layer | None:
+    product = node.primitive
+    if not (isinstance(product, Gemm) and node.has_own_expression and graph.is_private(node.id)):
+        return None
+    weights, columns = graph[product.b], node.layout.shape[-1]
+    is_plain = weights.is_constant and weights.layout.rank == 2 and weights.layout.dtype in FLOATS
+    if not is_plain or product.transpose_a or product.transpose_b or product.a in graph.updated:
+        return None
+    [reader], bias, last = (graph[id] for id in graph.dag.succ[node.id]), None, node
+    match reader.writes.get(reader.id):
+        case Call("add", terms) if Read(node.id) in terms and len(reader.inputs) == 2:
+            [bias], last = (graph[id] for id in reader.inputs if id != node.id), reader
+            is_bias = bias.is_constant and Read(bias.id) in terms and bias.layout.shape == (columns,)
+            if not (is_bias and last.layout == node.layout and graph.is_private(last.id)):
+                return None
+    is_split = all(isinstance(graph[id].primitive, Reshape) for id in graph.dag.succ[last.id])
+    return _Layer(node, weights, bias, last) if is_split and columns % _ALIGNMENT == 0 else None
+
+
+def _joined(layers: Sequence[_Layer], graph: Graph) -> Iterator[Node]:
+    """The one product with its constants, and then a slice for each layer."""
+    first, widths = layers[0], [layer.last.layout.shape[-1] for layer in layers]
+    layout = replace(first.last.layout, shape=(*first.last.layout.shape[:-1], sum(widths)))
+
+    def fresh(suffix: str) -> NodeId:
+        return graph.fresh_id(f"{first.product.id}:{suffix}")
+
+    parts = tuple(layer.weights.values for layer in layers)
+    weights = JoinedConstant(fresh("weights"), parts)
+    yield Node.of(weights, replace(first.weights.layout, shape=(len(parts[0]), sum(widths))))
+    members = (*dict.fromkeys(id for x in layers for id in (*x.product.members, *x.last.members)),)
+    whole = replace(
+        Node.of(Gemm(fresh("joined"), first.product.inputs[0], weights.id), layout), members=members
+    )
+    yield whole
+    if any(layer.bias for layer in layers):
+        biases = (x.bias.real_values if x.bias else np.zeros(n) for x, n in zip(layers, widths, strict=True))
+        bias = Constant(fresh("bias"), np.concatenate([*biases]).astype(layout.dtype.numpy))
+        yield Node.of(bias, Layout(layout.dtype, Format.bfyx, (sum(widths),)))
+        whole = replace(Node.of(Eltwise(fresh("biased"), (whole.id, bias.id), "sum"), layout), members=())
+        yield whole
+    *leading, column = coordinates(layout.rank)
+    for number, layer in enumerate(layers):
+        term = at(whole.id, (*leading, column + sum(widths[:number])))
+        part = Formula(graph.fresh_id(f"{layer.last.id}:part"), (whole.id,), term, layer.last.layout, False)
+        yield replace(Node.of(part, layer.last.layout), members=())
