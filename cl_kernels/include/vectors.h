@@ -11,8 +11,14 @@
 #define JOIN(a, b) PASTE(a, b)
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("unroll")
+#if defined(SIZE_COUNT) && defined(ON_POCL_CPU)
+// LLVM 14 vectorises a short loop as if a stride that is an argument were 1, and leaves out the test for that.
+#define UNROLL_A_LITTLE _Pragma("clang loop unroll_count(4) vectorize(disable)")
+#define NO_UNROLL _Pragma("clang loop unroll(disable) vectorize(disable)")
+#else
 #define UNROLL_A_LITTLE _Pragma("unroll 4")  // Left to itself, a compiler may unroll for minutes.
 #define NO_UNROLL _Pragma("unroll 1")
+#endif
 #define KERNEL __kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void
 
 // Heads a kernel whose work items are independent, and know only their number, `item`.

@@ -234,3 +234,12 @@ def test_candidate(engine, monkeypatch, rng, kernel, use):
             np.testing.assert_allclose(actual.astype(int), expected, atol=1)
         else:
             assert_close(actual, expected, None if precision == "f32" else TOLERANCES[np.dtype("f2")])
+
+
+def test_a_gather_keeps_its_stride_where_every_vector_is_full(engine, rng):
+    x = p.InputLayout("x", cldnn.Layout("f32", "byxf", (1, "features", "h", "w")))
+    topology = cldnn.Topology(x, p.Reorder("y", "x", "bfyx"))
+    network = SymbolicNetwork(topology, engine, {"features": 32, "h": 32, "w": 32})
+    for shape in (1, 4, 2, 16), (1, 3, 1, 8), (1, 4, 2, 15):
+        values = normal(rng, *shape)
+        np.testing.assert_array_equal(network.run({"x": values})["y"], values)
