@@ -148,7 +148,14 @@ USES = {
     "separable_general": uses(["separable"], ("f32", "byxf")),
     "separable_rows": uses(["separable"], ("f32", "byxf")),
 }
-SORTING = {"merge_sort", "segments_counting", "segments_sorting", "segment_fold", "as_written"}
+TESTED_ELSEWHERE = {
+    "merge_sort",
+    "segments_counting",
+    "segments_sorting",
+    "segment_fold",
+    "as_written",
+    "end_of_step",
+}
 TENSOR_CORES = {
     "tensor_warps": TensorCores.warp,
     "tensor_warpgroups": TensorCores.warpgroup,
@@ -190,7 +197,7 @@ def skip_unless_served(kernel, device):
 
 
 def test_every_candidate_has_a_use():
-    assert {candidate.name for candidate in CANDIDATES} == USES.keys() | SORTING
+    assert {candidate.name for candidate in CANDIDATES} == USES.keys() | TESTED_ELSEWHERE
 
 
 def pytest_generate_tests(metafunc):
