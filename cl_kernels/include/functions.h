@@ -67,7 +67,12 @@ DEFINE_BY_LANE(cos)
 DEFINE_BY_LANE(tan)
 
 #define op_relu(x) ((x) < 0.0f ? (vec)(0.0f) : (x))
+#ifdef HAS_PTX
+// A correctly rounded division would be most of a SiLU's time.
+#define op_logistic(x) quick_reciprocal(1.0f + op_exp(-(x)))
+#else
 #define op_logistic(x) (1.0f / (1.0f + op_exp(-(x))))
+#endif
 #define op_softrelu(x) (op_relu(x) + log1p(op_exp(-op_abs(x))))
 
 // For bounds within 2^22 of zero: beside 1.5 * 2^23 a float has no fraction, so the addition rounds to even.

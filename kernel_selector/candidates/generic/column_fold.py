@@ -17,6 +17,8 @@ from cldnn.primitives.core.sizes import typical
 _STEPS_PER_ITEM = range(2, 1025)
 """The terms that one work item may sum. More would lose accuracy."""
 _GROUP_SIZE = 256
+_CLOCKS_PER_LOAD = 250
+"""A GPU's memory answers in about 1,000, and a work item has four loads under way."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,11 @@ class ColumnFold(Modelled[Reduction, ColumnFoldConfig]):
             if device.is_cpu:
                 each += CostFeatures(switching=3 * each.total)
             moved = counting.traffic(stage.term_elements, along[0])
-            yield counting.independent_items("column_fold", device, items, each, shape.width, moved)
+            cost = counting.independent_items("column_fold", device, items, each, shape.width, moved)
+            waiting = CostFeatures(
+                loads=typical(rounds) * _CLOCKS_PER_LOAD / device.clock_hz * (not device.is_cpu)
+            )
+            yield cost._replace(overlapping=(*cost.overlapping, waiting))
 
     def plan(self, problem: Reduction, config: ColumnFoldConfig, device: DeviceDescription) -> Plan:
         plan = Plan()
