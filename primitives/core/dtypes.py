@@ -65,7 +65,8 @@ _BY_NAME = {numpy.name: dtype for dtype, numpy in _NUMPY.items()} | {
 def _bfloat16() -> np.dtype[Any]:
     import ml_dtypes  # It is slow to import, and most programs never need it.
 
-    return np.dtype(ml_dtypes.bfloat16)
+    dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+    return dtype
 
 
 def numpy_named(name: str) -> np.dtype[Any]:
