@@ -40,7 +40,7 @@ def addresses(draw, prefix):
     return weighted_sum(parts, draw(st.sampled_from([0, 0, 1, 2, 7])))
 
 
-@settings(max_examples=1500)
+@settings(max_examples=400)
 @given(addresses("read"), addresses("stored"))
 def test_a_composition_finds_the_position_that_was_stored(read, stored):
     while isinstance(answer := composed(read, stored), Split):

@@ -5,6 +5,7 @@ import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
+from types import SimpleNamespace
 
 import numpy as np
 import pyopencl as cl
@@ -131,7 +132,8 @@ def test_no_memory_for_a_new_batch_size(engine, monkeypatch):
 def test_no_memory_at_a_launch(engine, monkeypatch):
     network = cldnn.compile(DOUBLING, engine)
     with monkeypatch.context() as patch, refused("no memory", "smaller batch"):
-        patch.setattr(launching, "_enqueue", lambda: lambda *_: cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE)
+        full = SimpleNamespace(clEnqueueNDRangeKernel=lambda *_: cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE)
+        patch.setattr(launching, "_library", lambda: full)
         network.run({"x": -X})
     assert_close(network.run({"x": X})["y"], 2 * X)
 

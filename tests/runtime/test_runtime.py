@@ -260,7 +260,7 @@ def test_only_mutable_data_can_be_read_and_written(each_engine):
 
 def test_timings_cover_the_nodes_that_run_a_kernel(engine):
     topology = cldnn.Topology(*DOUBLING, p.Reshape("view", "y", (6, 4)), p.Softmax("z", "view"))
-    network = cldnn.compile(topology, engine, profiling=True, format="bfyx")
+    network = cldnn.compile(topology, engine, profiling=True, format="bfyx", outputs=["y", "z"])
     with pytest.raises(cldnn.Error, match="run once"):
         network.timings()
     network.run({"x": X})

@@ -77,6 +77,7 @@ SAMPLES = [
     Sample(p.FullyConnected("y", "x", "w", "b"), {"x": IMAGE}, {"w": (37, 665), "b": (37,)}),
     Sample(p.Gemm("y", "x", "b", transpose_b=True), {"x": (3, 1, 7, 13), "b": (2, 18, 13)}),
     Sample(p.Gemm("y", "x", "b", transpose_a=True), {"x": (70, 133), "b": (70, 67)}),
+    Sample(p.Gemm("y", "x", "b"), {"x": (2, 1, 70), "b": (2, 70, 19)}),
     Sample(p.Gemm("y", "x", "b"), {"x": (1, 1031)}, {"b": (1031, 1)}),
     Sample(
         p.BatchNorm("y", "x", "mean", "variance", "scale", "shift"),

@@ -155,7 +155,7 @@ class VectorMatrix(VectorLoopNest):
         assert isinstance(problem, Contraction)
         if problem.rows or problem.b.tensor.constant:
             return "it takes a single row, and a matrix that cannot be packed in advance"
-        return None if problem.b.address.coefficient(problem.column) == 1 else "it needs contiguous columns"
+        return super().validate(problem, device)
 
 
 class SegmentLoopNest(VectorLoopNest):
