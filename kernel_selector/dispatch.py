@@ -41,7 +41,7 @@ class Span(NamedTuple):
 
 @memoised
 def with_alternatives(variant: Variant, span: Span, is_forced: bool) -> Variant:
-    """A kernel that `is_forced` stays within its family."""
+    """A kernel that `is_forced` changes only its config."""
     problem, device = variant.problem, variant.device
     if not (isinstance(problem, Contraction) and variant.candidate.tile_family) or device.is_cpu:
         return variant
@@ -51,7 +51,7 @@ def with_alternatives(variant: Variant, span: Span, is_forced: bool) -> Variant:
     samples = _Samples(problem, rows, device)
     if not (points := sorted(filter(samples.rows, _spread(samples.typical, span)), key=samples.rows)):
         return variant
-    rivals = _rivals(variant, is_forced)
+    rivals = [variant.candidate] if is_forced else _rivals(variant)
     contenders = dict.fromkeys(tiling for point in points for tiling in samples.fastest(rivals, point))
     seconds = {tiling: [samples.estimate(tiling, point) for point in points] for tiling in contenders}
     chosen = _covering(seconds)
@@ -95,13 +95,13 @@ def _spread(value: int, span: Span) -> list[int]:
     return sorted({value, *(max(1, round(x)) for x in values)})
 
 
-def _rivals(variant: Variant, is_forced: bool) -> list[Candidate[Any, Any]]:
+def _rivals(variant: Variant) -> list[Candidate[Any, Any]]:
     problem, device = variant.problem, variant.device
     tiled, seconds = (
         [x for x in selector.accepting(problem, device) if x.tile_family],
         selector.rank((problem,), device).seconds,
     )
-    limit = 0 if is_forced else _RIVAL * variant.estimate
+    limit = _RIVAL * variant.estimate
     families = {variant.candidate.tile_family, *(x.tile_family for x in tiled if seconds[x.name] <= limit)}
     return [candidate for candidate in tiled if candidate.tile_family in families]
 

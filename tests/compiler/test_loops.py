@@ -178,7 +178,7 @@ def test_no_chain_crosses_the_edge_of_a_loop(engine, rng, monkeypatch):
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("f32", 1e-4), ("f16", 1e-2)])
-def test_a_step_is_one_chain(engine, rng, monkeypatch, precision, tolerance):
+def test_chains_end_where_a_step_does(engine, rng, monkeypatch, precision, tolerance):
     if not engine._backend.description.tensor_cores:
         pytest.skip("only NVIDIA's driver runs chains")
     monkeypatch.setattr(pipeline, "_SLOW_HOST", np.inf)
@@ -188,4 +188,6 @@ def test_a_step_is_one_chain(engine, rng, monkeypatch, precision, tolerance):
         layer.check(network, normal(rng, time, batch, DEPTH), tolerance)
         executor = network._loaded.executor
         [loop] = executor.executable.loops
-        assert range(loop.start, loop.stop) in [chain.steps for chain in executor.launches.chains]
+        chains = {chain.steps.start: len(chain.steps) for chain in executor.launches.chains}
+        assert {loop.start, loop.stop} <= {*chains, len(executor.executable.steps)}
+        assert any(length > 1 for start, length in chains.items() if loop.start <= start < loop.stop)
