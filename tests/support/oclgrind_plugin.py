@@ -39,7 +39,7 @@ OpenclQueue.repeating = lambda queue, pattern, nbytes: queue.buffer_of(
     np.resize(pattern.view(np.uint8), nbytes)
 )
 # The test of speed copies buffers that hold nothing, and after 1,000 reports Oclgrind makes no more.
-measurement._measured = lambda backend, device: (1e9, 1e-5)
+measurement.copying_speeds = lambda backend, device: (1e9, 1e-5)
 
 
 @pytest.fixture(autouse=True)
