@@ -12,7 +12,7 @@ def test_they_are_measured_once_for_a_driver(engine, tmp_path, monkeypatch):
     monkeypatch.setenv("CLDNN_CACHE_DIR", str(tmp_path))
     backend = engine._backend
     first = measurement.with_measurements(backend, backend._reported)
-    monkeypatch.setattr(measurement, "_measured", lambda *_: (1.0, 2.0))
+    monkeypatch.setattr(measurement, "copying_speeds", lambda *_: (1.0, 2.0))
     assert measurement.with_measurements(backend, backend._reported) == first
     assert measurement.with_measurements(backend, replace(backend._reported, driver="newer")).bandwidth == 1
 
@@ -21,7 +21,7 @@ def test_the_figures_follow_from_the_times(engine, monkeypatch):
     device = replace(engine._backend._reported, max_allocation=2**20)
     monkeypatch.setattr(measurement, "_least_seconds", lambda _, launches: len(launches) * 2.0**-10)
     # Each launch reads a buffer and writes another.
-    assert measurement._measured(engine._backend, device) == pytest.approx((2 * 2**20 / 2**-10, 2**-10))
+    assert measurement.copying_speeds(engine._backend, device) == pytest.approx((2 * 2**20 / 2**-10, 2**-10))
 
 
 def test_a_measurement_replaces_a_nominal_figure_that_is_far_off():
