@@ -60,32 +60,40 @@ def shapes(engine: cldnn.Engine) -> Work:
     return lambda turn: network.run({"x": np.ones((*sizes[turn - 1], 16), np.float32)})
 
 
-def reading(folder: str) -> str:
+def reading(folder: str) -> list[str]:
     """The process's resident memory, its live device buffers, the caches on disk, and its mappings."""
     gc.collect()
     resident = int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
     buffers = {x.int_ptr: x.size for x in gc.get_referents(*gc.get_objects()) if isinstance(x, cl.Buffer)}
     on_disk = sum(path.stat().st_size for path in Path(folder).rglob("*") if path.is_file())
     mappings = len(Path("/proc/self/maps").read_text().splitlines())
-    return f"{resident / 1e6:.0f} / {sum(buffers.values()) / 1e6:.2f} / {on_disk / 1e6:.2f} / {mappings}"
+    return [
+        f"{resident / 1e6:.0f}",
+        f"{sum(buffers.values()) / 1e6:.2f}",
+        f"{on_disk / 1e6:.2f}",
+        str(mappings),
+    ]
+
+
+WORKS = {"runs": (runs, 10_000), "steps": (steps, 1_000), "builds": (builds, 200), "shapes": (shapes, 10_000)}
 
 
 def main() -> None:
-    arguments = argparse.ArgumentParser(description=__doc__)
-    arguments.add_argument("--device")
+    options = argparse.ArgumentParser(description=__doc__)
+    options.add_argument("--device")
+    options.add_argument("--work", choices=WORKS, nargs="+", default=list(WORKS))
+    arguments = options.parse_args()
+    table = harness.new_table("Memory", ["after"], ["host MB", "device MB", "disk MB", "mappings"])
     with tempfile.TemporaryDirectory() as folder:
         os.environ["CLDNN_CACHE_DIR"] = os.environ["POCL_CACHE_DIR"] = folder
-        engine = cldnn.Engine(arguments.parse_args().device)
-        table = harness.new_table(
-            "MB on the host / device / disk, and mappings", ["work"], ["warm", "halfway", "at the end"]
-        )
-        for make, count in ((runs, 10_000), (steps, 1_000), (builds, 200), (shapes, 10_000)):
-            work, readings = make(engine), []
+        engine = cldnn.Engine(arguments.device)
+        for name in arguments.work:
+            make, count = WORKS[name]
+            work = make(engine)
             for turn in range(1, 3 * count // 2 + 1):  # The first third warms up.
                 work(turn)
                 if turn % (count // 2) == 0:
-                    readings.append(reading(folder))
-            table.add_row(f"{count:,} {make.__name__}", *readings)
+                    table.add_row(f"{turn - count // 2:,} {name}", *reading(folder))
     harness.console.print(table)
 
 
