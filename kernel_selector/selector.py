@@ -6,7 +6,6 @@ from typing import Any
 
 from cldnn.kernel_selector.candidate import Candidate
 from cldnn.kernel_selector.candidates import CANDIDATES
-from cldnn.kernel_selector.candidates.nvidia import attention
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.kernel_selector.ir.problems import Problem
 from cldnn.kernel_selector.memo import forget, memoised
@@ -48,11 +47,6 @@ def rank(problems: tuple[Problem, ...], device: DeviceDescription) -> Ranking:
             else:
                 seconds[candidate.name] = others + sum(_fastest(candidate, p, device)[0] for p in contested)
     return Ranking(dict(sorted(seconds.items(), key=lambda item: item[1])), refusals)
-
-
-def has_fused_attention(depth: int, columns: int, device: DeviceDescription) -> bool:
-    """Whether a fused attention kernel takes keys of `depth` values and values of `columns` values."""
-    return attention.takes_heads(depth, columns, device)
 
 
 def best_variant(problem: Problem, kernel: str, device: DeviceDescription) -> Variant:

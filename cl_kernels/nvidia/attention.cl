@@ -2,10 +2,9 @@
 //
 // Each warp takes 16 queries. Keys and values pass through local memory 64 tokens at a time, one block being
 // copied while the other is used. The scores stay in registers: each query keeps its highest score so far,
-// and its sums are rescaled whenever that rises.
+// and its sums are rescaled whenever that rises. Blocks outside the mask's band are skipped.
 //
-// Expects  QUERIES, TOKENS, DEPTH and COLUMNS (both multiples of 16), WIDTH = 2
-//          ZEROES_NAN  whether a query whose weights would be NaN gives zeros
+// Expects  DEPTH and COLUMNS (both multiples of 16), WIDTH = 2, and what `attention.h` does
 //          query_pointer(), key_pointer(), value_pointer(), score(), finish()
 
 #define GROUP_QUERIES (GROUP_SIZE / 2)
@@ -68,51 +67,65 @@ KERNEL attention(TENSOR_PARAMETERS) {
     const Shared queries = SHARED(memory), blocks = queries + BYTES(GROUP_QUERIES, DEPTH);
 
     const uint item = (uint)get_local_id(0) % GROUP_SIZE, matrix = item / 8 % 4, own = item / 32 * 16;
-    const uint g = (uint)get_group_id(0) / STRIPS, first = (uint)get_group_id(0) % STRIPS * GROUP_QUERIES;
+    const uint g = (uint)get_group_id(0) / STRIPS, strip = (uint)get_group_id(0) % STRIPS;
+    const uint first = (HAS_BAND ? STRIPS - 1 - strip : strip) * GROUP_QUERIES;  // The longest first.
     const uint query = first + own + item % 32 / 4, pair = item % 4 * 2;
 
     FETCH(query, queries, first, GROUP_QUERIES, QUERIES, DEPTH)
-    fetch_block(TENSORS, g, item, 0, blocks);
-    END_BATCH_OF_COPIES();
+    float sums[COLUMNS / 2], highest[2], weights[2];
 
-    float sums[COLUMNS / 2], highest[2] = {-INFINITY, -INFINITY}, weights[2] = {0.0f, 0.0f};
-    UNROLL for (uint j = 0; j < COLUMNS / 2; j++) sums[j] = 0.0f;
-
-    NO_UNROLL for (uint block = 0; block < BLOCKS; block++) {
-        AWAIT_ALL_BUT(0);
-        barrier(CLK_LOCAL_MEM_FENCE);
-        if (block + 1 < BLOCKS) fetch_block(TENSORS, g, item, block + 1, blocks);
+    NO_UNROLL for (bool visits_all = false;; visits_all = true) {
+        // There is at least one block, so that every copy is awaited.
+        const uint first_block = LESSER(FIRST_TOKEN(first, visits_all) / 64, BLOCKS - 1);
+        const uint end_block = GREATER(CEIL_DIV(END_TOKEN(first + GROUP_QUERIES - 1, visits_all), 64u), first_block + 1);
+        fetch_block(TENSORS, g, item, first_block, blocks);
         END_BATCH_OF_COPIES();
-        if (first + own >= QUERIES) continue;
-        const Shared keys = blocks + block % 2 * BLOCK_BYTES, values = keys + BYTES(64, DEPTH);
 
-        float products[32];
-        UNROLL for (uint j = 0; j < 32; j++) products[j] = 0.0f;
-        UNROLL for (uint step = 0; step < DEPTH / 16; step++) {
-            const Shared panel = queries + step / 4 * GROUP_QUERIES * 128;
-            const uint4 rows = load_operand(panel, true, own, step % 4, matrix % 2, matrix / 2);
-            UNROLL for (uint j = 0; j < 4; j++)
-                multiply_twice(&products[8 * j], rows,
-                               load_operand(keys + step / 4 * 64 * 128, true, 16 * j, step % 4, matrix / 2, matrix % 2));
+        highest[0] = highest[1] = -INFINITY, weights[0] = weights[1] = 0.0f;
+        UNROLL for (uint j = 0; j < COLUMNS / 2; j++) sums[j] = 0.0f;
+
+        NO_UNROLL for (uint block = first_block; block < end_block; block++) {
+            AWAIT_ALL_BUT(0);
+            barrier(CLK_LOCAL_MEM_FENCE);
+            if (block + 1 < end_block) fetch_block(TENSORS, g, item, block + 1, blocks);
+            END_BATCH_OF_COPIES();
+            if (first + own >= QUERIES) continue;
+            if (HAS_BAND && (block * 64 >= END_TOKEN(first + own + 15, visits_all)
+                             || block * 64 + 64 <= FIRST_TOKEN(first + own, visits_all))) continue;
+            const Shared keys = blocks + block % 2 * BLOCK_BYTES, values = keys + BYTES(64, DEPTH);
+
+            float products[32];
+            UNROLL for (uint j = 0; j < 32; j++) products[j] = 0.0f;
+            UNROLL for (uint step = 0; step < DEPTH / 16; step++) {
+                const Shared panel = queries + step / 4 * GROUP_QUERIES * 128;
+                const uint4 rows = load_operand(panel, true, own, step % 4, matrix % 2, matrix / 2);
+                UNROLL for (uint j = 0; j < 4; j++)
+                    multiply_twice(&products[8 * j], rows,
+                                   load_operand(keys + step / 4 * 64 * 128, true, 16 * j, step % 4, matrix / 2, matrix % 2));
+            }
+
+            // Only the last block checks its tokens, so that the loads of a mask are not behind branches.
+            if (TOKENS % 64 == 0 || block + 1 < BLOCKS) WEIGH(true)
+            else WEIGH(false)
+
+            UNROLL for (uint step = 0; step < 4; step++) {
+                const float* p = &products[8 * step];
+                const uint4 rows = (uint4)(pair_of_halves(p[0], p[1]), pair_of_halves(p[2], p[3]),
+                                           pair_of_halves(p[4], p[5]), pair_of_halves(p[6], p[7]));
+                UNROLL for (uint j = 0; j < COLUMNS / 16; j++)
+                    multiply_twice(&sums[8 * j], rows, load_operand(values, false, 16 * j, step, matrix / 2, matrix % 2));
+            }
         }
 
-        // Only the last block checks its tokens, so that the loads of a mask are not behind branches.
-        if (TOKENS % 64 == 0 || block + 1 < BLOCKS) WEIGH(true)
-        else WEIGH(false)
-
-        UNROLL for (uint step = 0; step < 4; step++) {
-            const float* p = &products[8 * step];
-            const uint4 rows = (uint4)(pair_of_halves(p[0], p[1]), pair_of_halves(p[2], p[3]),
-                                       pair_of_halves(p[4], p[5]), pair_of_halves(p[6], p[7]));
-            UNROLL for (uint j = 0; j < COLUMNS / 16; j++)
-                multiply_twice(&sums[8 * j], rows, load_operand(values, false, 16 * j, step, matrix / 2, matrix % 2));
-        }
+        if (!MAY_REVISIT || visits_all) break;
+        const bool is_masked = (query < QUERIES && highest[0] <= MASKED_SCORE) || (query + 8 < QUERIES && highest[1] <= MASKED_SCORE);
+        if (!holds_for_any(is_masked, (volatile __local uint*)(memory + BYTES(GROUP_QUERIES, DEPTH) / 16))) break;
     }
 
     UNROLL for (uint i = 0; i < 2; i++) {
         float weight = weights[i] + from_lane(weights[i], 1);
         weight += from_lane(weight, 2);
-        const bool is_zero = ZEROES_NAN && !(weight > 0.0f);
+        const bool is_zero = GIVES_ZEROS(weight);
         weight = 1.0f / weight;
         UNROLL for (uint j = 0; j < COLUMNS / 8; j++) {
             const vec result = is_zero ? (vec)(0.0f) : (vec)(sums[4 * j + 2 * i], sums[4 * j + 2 * i + 1]) * weight;

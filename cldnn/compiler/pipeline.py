@@ -19,6 +19,7 @@ from cldnn.compiler.passes.fusion import fuse_epilogues
 from cldnn.compiler.passes.inlining import inline_producers
 from cldnn.compiler.passes.integer_products import lower_products
 from cldnn.compiler.passes.loops import open_loops, order_loops
+from cldnn.compiler.passes.masks import unfold_masks
 from cldnn.compiler.passes.moves import merge_moves
 from cldnn.compiler.passes.outputs import copy_source_outputs
 from cldnn.compiler.passes.pairing import pair_layers
@@ -83,10 +84,8 @@ def simplified(graph: Graph, options: BuildOptions, device: DeviceDescription, d
         (reuse_concatenations, optimize),
         (fold_constants, optimize),
         (fold_affines, optimize),
-        (
-            partial(fuse_attention, untouched=options.kernels or {}, device=device),
-            optimize and device.tensor_cores,
-        ),
+        (partial(fuse_attention, untouched=options.kernels or {}, device=device), optimize),
+        (unfold_masks, optimize),
         (partial(join_siblings, untouched=options.kernels or {}), optimize),
         (cancel_transposes, optimize),
         (remove_dead_nodes, optimize),

@@ -13,6 +13,7 @@ Estimates decide between them, so the order of `CANDIDATES` does not matter. To 
 from typing import Any
 
 from cldnn.kernel_selector.candidate import Candidate
+from cldnn.kernel_selector.candidates.cpu.attention import RegisterAttention
 from cldnn.kernel_selector.candidates.cpu.register_tiles import RegisterTiles
 from cldnn.kernel_selector.candidates.cpu.separable import SeparableRows, UnfusedSeparable
 from cldnn.kernel_selector.candidates.cpu.window_rows import WindowRows
@@ -33,6 +34,7 @@ from cldnn.kernel_selector.candidates.generic.rewritten import DotProducts, Im2C
 from cldnn.kernel_selector.candidates.generic.sorting import CountingSort, GroupBySorting, MergeSort
 from cldnn.kernel_selector.candidates.generic.split_reduction import SplitReduction
 from cldnn.kernel_selector.candidates.generic.winograd import Winograd
+from cldnn.kernel_selector.candidates.gpu.attention import LocalAttention
 from cldnn.kernel_selector.candidates.gpu.local_tiles import LocalTiles
 from cldnn.kernel_selector.candidates.nvidia.attention import TensorAttention
 from cldnn.kernel_selector.candidates.nvidia.tensor_tiles import WarpgroupTiles, WarpTiles
@@ -76,6 +78,8 @@ CANDIDATES: list[Candidate[Any, Any]] = [
     Winograd("winograd", Contraction, _TILED),
     MatrixVector("matrix_vector", Contraction),
     UnfusedAttention("attention_general", Attention),
+    RegisterAttention("attention_registers", Attention),
+    LocalAttention("attention_local", Attention),
     TensorAttention("attention_tensor", Attention),
     UnfusedSeparable("separable_general", Separable),
     SeparableRows("separable_rows", Separable),

@@ -285,6 +285,12 @@ class Attention(Problem):
     precision: Precision = Precision.f32
     zeroes_nan: bool = field(default=False, repr=False)
     """Whether weights that would be NaN, as where every token is masked out, are zero."""
+    zeroes_masked: bool = field(default=False, repr=False)
+    """Whether the weights are zero where all of a query's scores are minus infinity."""
+
+    @cached_property
+    def score_elements(self) -> tuple[Element, ...]:
+        return _elements(iter((self.score,)))
 
     @cached_property
     def term_elements(self) -> tuple[Element, ...]:

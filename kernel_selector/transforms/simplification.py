@@ -23,17 +23,17 @@ def simplified(expr: Expr) -> Expr:
         return expr
     indices, computed = list(expr.element.indices), []
     for axis, index in expr.computed:
-        if (affine := _affine(index := simplified(index))) is None:
+        if (line := affine(index := simplified(index))) is None:
             computed.append((axis, index))
         else:
-            indices[axis] = affine
+            indices[axis] = line
     element = replace(expr.element, indices=tuple(indices))
     return Lookup(element, tuple(computed)) if computed else element
 
 
 def _simplified_call(expr: Call) -> Expr:
     match expr:
-        case Call("ge" | "lt" as test, (x, y)) if (a := _affine(x)) and (b := _affine(y)):
+        case Call("ge" | "lt" as test, (x, y)) if (a := affine(x)) and (b := affine(y)):
             return number(float(test == "ge")) if always_at_most(0, (a - b).lowest) else expr
         case Call("ne", (x, Number(value=0))) if truth := _as_truth(x):
             return truth
@@ -52,7 +52,7 @@ def _as_truth(expr: Expr) -> Expr | None:
     return expr if isinstance(expr, Call) and expr.function in TESTS else None
 
 
-def _affine(expr: Expr) -> Index | None:
+def affine(expr: Expr) -> Index | None:
     match expr:
         case Position(index):
             return index
@@ -61,10 +61,10 @@ def _affine(expr: Expr) -> Index | None:
         case Number() if expr.is_integer and abs(expr.value) <= _LARGEST_NUMBER:
             return Index(constant=int(expr.value))
         case Call("whole" | "long", (x,)):
-            return _affine(x)
+            return affine(x)
         case Call("select", (Number(value=0), Call("add", (_, Number() | SizeValue())), otherwise)):
-            return _affine(otherwise)  # An index that would count from the end, if it were negative.
-        case Call("add" | "sub" | "mul" as function, (x, y)) if (a := _affine(x)) and (b := _affine(y)):
+            return affine(otherwise)  # An index that would count from the end, if it were negative.
+        case Call("add" | "sub" | "mul" as function, (x, y)) if (a := affine(x)) and (b := affine(y)):
             if function != "mul":
                 return a + b if function == "add" else a - b
             return a * b.constant if b in (Index(), Index(constant=1)) else None

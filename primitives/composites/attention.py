@@ -67,9 +67,13 @@ def attention_weights(g: Builder, scores: NodeId, bias: Expr | None) -> NodeId:
     masks = [leaf for leaf in bias.leaves() if type(leaf) is Read]
     if not same_shape(broadcast(shape, *(g[id].shape for id in nodes_read(*masks))), shape):
         raise Error(f"the mask is larger than the scores; give one that broadcasts to {shape}")
-    attends = Read(g.fold("max", call("ne", bias, -math.inf), shape, [3], keep_axes=True))
-    weights = g.add(Softmax, g.formula(Read(scores) + select(attends, bias, 0), like=scores), 3)
-    return g.formula(select(attends, Read(weights), 0), like=scores)
+    masked = g.formula(Read(scores) + bias, like=scores)
+    highest = g.fold("max", Read(masked), shape, [3], keep_axes=True)
+    return g.formula(unless_masked(g.add(Softmax, masked, 3), highest), like=scores)
+
+
+def unless_masked(weights: NodeId, highest_score: NodeId) -> Expr:
+    return select(call("ne", Read(highest_score), -math.inf), Read(weights), 0)
 
 
 def by_heads(g: Builder, rows: NodeId, matrices: NodeId, transposed: bool = False) -> NodeId:

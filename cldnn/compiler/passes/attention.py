@@ -1,110 +1,213 @@
 """Attention fusion: replaces `softmax(f(query @ key)) @ value` by one node that never stores the scores."""
 
-from collections.abc import Collection
+import math
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from cldnn.compiler.graph import Graph, Node
-from cldnn.kernel_selector import selector
+from cldnn.compiler.passes.attention_pattern import Match, Pattern
+from cldnn.kernel_selector.attention_choice import is_worth_fusing
 from cldnn.kernel_selector.device import DeviceDescription
-from cldnn.primitives import Gemm, Permute, Softmax
+from cldnn.primitives import Gemm, Permute, Reshape, Softmax
 from cldnn.primitives.core.builder import Builder
 from cldnn.primitives.core.dtypes import FLOATS, DType
 from cldnn.primitives.core.layout import Shape
-from cldnn.primitives.core.precision import Precision
+from cldnn.primitives.core.limits import MAX_RANK
 from cldnn.primitives.core.primitive import NodeId
-from cldnn.primitives.expr.expression import RESULT, Call, Expr, Number, Read, call, nodes_read
+from cldnn.primitives.expr.expression import (
+    RESULT,
+    Call,
+    Coordinate,
+    Expr,
+    Number,
+    Read,
+    Result,
+    at,
+    call,
+    nodes_read,
+    number,
+    row_major,
+)
 from cldnn.primitives.ops.fused_attention import FusedAttention
 
-_LONGEST_CHAIN = 4
-_LARGEST_SCORE = 64
+_LARGEST_SCORE = 128
 
 
 def fuse_attention(graph: Graph, untouched: Collection[NodeId], device: DeviceDescription) -> Graph:
-    """Fuses attention in f16, or in f32 at f16 precision. Nodes in `untouched` are left alone."""
-    has_softmax = any(isinstance(node.primitive, Softmax) for node in graph)
-    return graph.rewritten(_Pattern(graph, untouched, device).fused) if has_softmax else graph
+    """Nodes in `untouched` are left alone."""
+    if not any(isinstance(node.primitive, Softmax) for node in graph):
+        return graph
+    fuser = _Fuser(graph, Pattern(graph, untouched), device)
+    return graph.rewritten(fuser.fused)
 
 
 @dataclass(frozen=True)
-class _Pattern:
-    """Matches the attention pattern backwards, from its second matrix product."""
+class _Space:
+    """The shape of the scores, with enough axes that each shape that they pass through merges some."""
 
+    shape: Shape
+    parts: dict[Shape, list[list[int]]]
+    """For each of those shapes, the axes here that make up each of its own."""
+
+    @classmethod
+    def of(cls, shapes: Sequence[Shape]) -> "_Space | None":
+        if len(set(shapes)) == 1:
+            return cls(shapes[0], {shapes[0]: [[axis] for axis in range(len(shapes[0]))]})
+        left = {shape: list(shape[:-1]) for shape in shapes}
+        sizes: list[int] = [*[1] * any(shape[-2] == 1 for shape in shapes), shapes[0][-1]]
+        parts = {shape: [*([] for _ in shape[:-2]), [-2] * (len(sizes) - 1), [-1]] for shape in shapes}
+        while True:
+            for rest in left.values():
+                while rest and rest[-1] == 1:
+                    rest.pop()
+            if not all(left.values()):
+                break
+            lasts = [rest[-1] for rest in left.values()]
+            if (size := next((x for x in lasts if all(y % x == 0 for y in lasts)), None)) is None:
+                return None
+            sizes.insert(0, size)
+            for shape, rest in left.items():
+                rest[-1] //= size
+                parts[shape][len(rest) - 1].insert(0, -len(sizes))
+        counted = {shape: [[x + len(sizes) for x in axes] for axes in own] for shape, own in parts.items()}
+        return None if any(left.values()) or len(sizes) > MAX_RANK else cls(tuple(sizes), counted)
+
+    def sizes(self, axes: Sequence[int]) -> list[int]:
+        return [self.shape[axis] for axis in axes]
+
+    def expression(self, expr: Expr, shape: Shape, graph: Graph, scores: NodeId) -> Expr:
+        """`expr`, which is written for the positions of `shape`, for the positions here."""
+        position = [row_major(map(Coordinate, axes), self.sizes(axes)) for axes in self.parts[shape]]
+
+        def moved(leaf: Expr) -> Expr:
+            if type(leaf) is Read and leaf != Read(scores):
+                own = graph[leaf.node].layout.shape
+                pairs = zip(own, leaf.axes(len(own), len(shape)), strict=True)
+                return at(leaf.node, (0 if size == 1 else position[axis] for size, axis in pairs))
+            return position[leaf.axis] if isinstance(leaf, Coordinate) else leaf
+
+        return expr if shape == self.shape else expr.map_leaves(moved)
+
+    def leading(self, batch: Shape, scores: Shape, has_rows: bool) -> Shape:
+        """The sizes here, but for the last two, of an operand of the product with those scores."""
+        *groups, rows, _ = self.parts[scores]
+        padded = (*[1] * (len(groups) - len(batch)), *batch)
+        own = [axes for axes, size in zip(groups, padded, strict=True) if size != 1] + [rows] * has_rows
+        varying = {axis for axes in own for axis in axes}
+        return tuple(size if axis in varying else 1 for axis, size in enumerate(self.shape[:-2]))
+
+
+@dataclass(frozen=True)
+class _Fuser:
     graph: Graph
-    untouched: Collection[NodeId]
+    pattern: Pattern
     device: DeviceDescription
 
     def fused(self, node: Node, g: Builder) -> Node:
-        graph, last = self.graph, node.primitive
-        if not isinstance(last, Gemm) or not self._is_free(node) or last.transpose_a or last.transpose_b:
-            return node
-        weights, *guard = self._unguarded(graph[last.a])
-        softmax, shape = weights.primitive, weights.layout.shape
-        is_inner = self._is_inner(graph[last.a]) and self._is_free(weights)
-        if not (isinstance(softmax, Softmax) and is_inner and softmax.axis in (-1, len(shape) - 1)):
-            return node
-        if last.a == last.b or not (found := self._back_to_product(softmax.input, shape, _LONGEST_CHAIN)):
-            return node
-        chain, score = found
-        first = chain[0].primitive
+        return next(filter(None, (self._fused(match, g) for match in self.pattern.matches(node))), node)
+
+    def _fused(self, match: Match, g: Builder) -> Node | None:
+        graph, node = self.graph, match.weighing[-1]
+        first, last = match.scoring[0].primitive, node.primitive
         assert isinstance(first, Gemm)
-        operands = [graph[id].layout for id in (first.a, first.b, last.b)]
-        if first.transpose_a or any(x.shape[:-2] != shape[:-2] or x.dtype not in FLOATS for x in operands):
-            return node
-        if not selector.has_fused_attention(operands[0].shape[-1], operands[2].shape[-1], self.device):
-            return node
+        assert isinstance(last, Gemm)
+        products, weights = match.scoring[0].layout.shape, graph[last.a].layout.shape
+        space = _Space.of([*(x.layout.shape for x in match.scoring), weights])
+        if not space or weights[:-1] != node.layout.shape[:-1] or not (score := self._score(match, space)):
+            return None
+
         query, score = self._unscaled(first.a, score)
         key, score = self._unscaled(first.b, score)
-        if not first.transpose_b:
-            key = g.add(Permute, key, (*range(len(shape) - 2), -1, -2))
-        attention = FusedAttention(node.id, (query, key, last.b, *nodes_read(score)), score, bool(guard))
-        return replace(
-            node, primitive=attention, members=tuple(x.id for x in (*chain, weights, *guard, node))
-        )
-
-    def _unguarded(self, node: Node) -> list[Node]:
-        """Looks through PyTorch's `where(isnan(x), 0, x)` after a softmax: gives `x`, then any such nodes."""
-        graph = self.graph
-        match node.writes.get(node.id):
-            case Call("select", (Read() as test, Read() as zero, Read() as x)) if x == Read(x.node):
-                is_zero = graph[zero.node].is_constant and not graph[zero.node].real_values.any()
-                tests_nan = test == Read(test.node) and graph[test.node].writes == {
-                    test.node: call("ne", x, x)
-                }
-                are_alone = graph.is_private(test.node) and len(graph.dag.succ[x.node]) == 2
-                is_inner = are_alone and x.node not in graph.output_nodes and test.node not in self.untouched
-                if is_zero and tests_nan and is_inner and graph[x.node].layout == node.layout:
-                    return [graph[x.node], graph[test.node], node]
-        return [node]
-
-    def _back_to_product(self, id: NodeId, shape: Shape, reach: int) -> tuple[list[Node], Expr] | None:
-        """The first product and the elementwise nodes after it, and the score that they compute."""
-        node = self.graph[id]
-        if not (reach and self._is_inner(node) and node.layout.shape == shape):
+        value = self._before_cast_up(last.b) if self._is_cast_down(node) else last.b
+        score = _tidied(score)
+        dtypes = [graph[id].layout.dtype for id in (query, key, value)]
+        *batch, queries, tokens = space.shape
+        depth, columns = graph[first.a].layout.shape[-1], node.layout.shape[-1]
+        sizes = math.prod(batch), queries, tokens, depth, columns
+        if not (set(dtypes) <= set(FLOATS) and is_worth_fusing(sizes, dtypes, graph.precision, self.device)):
             return None
-        if isinstance(node.primitive, Gemm):
-            return [node], RESULT
-        for input in node.inputs if node.primitive.is_epilogue else ():
-            if found := self._back_to_product(input, shape, reach - 1):
-                score = node.writes[id].substitute(Read(input), found[1])
-                if input not in nodes_read(score) and score.size <= _LARGEST_SCORE:
-                    return [*found[0], node], score
-        return None
+
+        def shaped(id: NodeId, shape: Shape) -> NodeId:
+            return id if g[id].shape == shape else g.add(Reshape, id, shape)
+
+        key = shaped(key, g[first.b].shape)
+        if not first.transpose_b:
+            key = g.add(Permute, key, (*range(g[key].rank - 2), -1, -2))
+        inputs = (
+            shaped(query, (*space.leading(g[first.a].shape[:-2], products, True), queries, depth)),
+            shaped(key, (*space.leading(g[first.b].shape[:-2], products, False), tokens, depth)),
+            shaped(value, (*space.leading(g[last.b].shape[:-2], weights, False), tokens, columns)),
+            *nodes_read(score),
+        )
+        arguments = inputs, score, match.zeroes_nan, match.zeroes_masked, node.layout.dtype
+        members = tuple(x.id for x in match.nodes)
+        if space.shape == weights:
+            return replace(node, primitive=FusedAttention(node.id, *arguments), members=members)
+        reshape = Reshape(node.id, g.add(FusedAttention, *arguments), node.layout.shape)
+        return replace(Node.of(reshape, node.layout), members=members)
+
+    def _score(self, match: Match, space: _Space) -> Expr | None:
+        score: Expr = RESULT
+        for before, node in zip(match.scoring, match.scoring[1:], strict=False):
+            if not isinstance(node.primitive, Reshape):
+                value = node.writes[node.id].map_leaves(self._literal)
+                own = space.expression(value, node.layout.shape, self.graph, before.id)
+                score = own.substitute(Read(before.id), score)
+                if before.id in nodes_read(score) or score.size > _LARGEST_SCORE:
+                    return None
+        return score
 
     def _unscaled(self, id: NodeId, score: Expr) -> tuple[NodeId, Expr]:
         """Moves an operand's scalar factor into the score, so that the copies around it can merge."""
         graph = self.graph
         match graph[id].writes.get(id):
-            case Call("mul", (Read() as x, Read() | Number() as factor)) if self._is_inner(graph[id]):
+            case Call("mul" | "div" as function, (Read() as x, Read() | Number() as factor)):
                 is_scalar = all(graph[read].layout.size == 1 for read in nodes_read(factor))
                 are_plain = not any(type(leaf) not in (Read, Number) for leaf in (x, factor))
-                if is_scalar and are_plain and graph[x.node].layout == graph[id].layout:
-                    return x.node, score.substitute(RESULT, RESULT * factor)
-        return id, score
+                is_inner = self.pattern.is_free(graph[id]) and graph.is_private(id)
+                if is_scalar and are_plain and is_inner and graph[x.node].layout == graph[id].layout:
+                    factor = self._without_axes(self._literal(factor))
+                    id, score = x.node, score.substitute(RESULT, call(function, RESULT, factor))
+        return self._before_cast_up(id), score
 
-    def _is_free(self, node: Node) -> bool:
-        dtypes = FLOATS if self.graph.precision == Precision.f16 else (DType.f16,)
-        is_steady = node.has_own_expression and self.graph.updated.isdisjoint(node.inputs)
-        return is_steady and node.layout.dtype in dtypes and node.id not in self.untouched
+    def _without_axes(self, scalar: Expr) -> Expr:
+        """The scores may have fewer axes than the operand that it scaled."""
+        rank = self.graph[scalar.node].layout.rank if isinstance(scalar, Read) else 0
+        return at(nodes_read(scalar)[0], [0] * rank) if rank > 2 else scalar
 
-    def _is_inner(self, node: Node) -> bool:
-        return self._is_free(node) and self.graph.is_private(node.id)
+    def _literal(self, leaf: Expr) -> Expr:
+        """A number for a real constant that has one value throughout, such as a scale or an empty mask."""
+        if type(leaf) is not Read or not (source := self.graph[leaf.node]).is_constant:
+            return leaf
+        values = source.values
+        is_uniform = source.layout.dtype in FLOATS and values.size and (values == values.flat[0]).all()
+        return number(float(values.flat[0])) if is_uniform else leaf
+
+    def _before_cast_up(self, id: NodeId) -> NodeId:
+        """The narrower tensor that holds the same values in the same order, if there is one."""
+        node = self.graph[id]
+        while isinstance(node.primitive, Reshape) and self.pattern.is_free(node):
+            node = self.graph[node.inputs[0]]
+        if self.pattern.is_cast(node) and self.pattern.is_free(node) and node.layout.dtype == DType.f32:
+            return node.inputs[0] if self.graph[node.inputs[0]].layout.dtype != DType.f32 else id
+        return id
+
+    def _is_cast_down(self, node: Node) -> bool:
+        """Whether the result is narrowed at once, so that the model would not notice narrow weights."""
+        while self.graph.is_private(node.id):
+            [node] = (self.graph[id] for id in self.graph.dag.succ[node.id])
+            if not isinstance(node.primitive, Reshape | Permute):
+                return self.pattern.is_cast(node) and node.layout.dtype != DType.f32
+        return False
+
+
+def _tidied(score: Expr) -> Expr:
+    """With constant factors merged, and without the addition of zero."""
+    if not isinstance(score, Call):
+        return score
+    match tidy := Call(score.function, tuple(map(_tidied, score.arguments))):
+        case Call("mul", (Call("mul", (Result(), Number() as first)), Number() as second)):
+            return RESULT * (first.value * second.value)
+        case Call("add", (x, Number(value=0))) if RESULT in x.leaves():
+            return x
+    return tidy

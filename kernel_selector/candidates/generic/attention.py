@@ -1,5 +1,6 @@
 """Unfused attention, for any device: the scores, their softmax, and the weighted sum of the values."""
 
+import math
 from collections.abc import Iterator
 
 from cldnn.kernel_selector.candidate import Modelled
@@ -36,17 +37,16 @@ def _steps(problem: Attention) -> tuple[Reduction, Reduction, Reduction]:
     )
     shifted = call("exp", scores - Folded(0))
     weight = shifted / Folded(1)
+    if problem.zeroes_nan or problem.zeroes_masked:
+        counts = call("eq", weight, weight) if problem.zeroes_nan else call("ne", Folded(0), -math.inf)
+        weight = select(counts, weight, 0)
     return (
         Reduction(
             axes, (Store(scores, problem.score),), (depth,), (Fold("add", problem.query * problem.key),)
         ),
         Reduction(
             axes[:-1],
-            (
-                Store(
-                    weights, select(call("eq", weight, weight), weight, 0) if problem.zeroes_nan else weight
-                ),
-            ),
+            (Store(weights, weight),),
             (token,),
             (Fold("max", scores), Fold("add", shifted)),
         ),

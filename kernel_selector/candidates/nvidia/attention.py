@@ -1,9 +1,11 @@
 """The candidate for `attention.cl`: fused attention with an online softmax, on NVIDIA's tensor cores."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
 from cldnn.kernel_selector.candidate import Modelled
+from cldnn.kernel_selector.candidates.generic import running_softmax
 from cldnn.kernel_selector.candidates.generic.auxiliary import auxiliary_costs, auxiliary_plans
 from cldnn.kernel_selector.codegen.opencl_c import KernelSource
 from cldnn.kernel_selector.cost import cost_model, counting
@@ -16,7 +18,6 @@ from cldnn.kernel_selector.plan import Plan
 from cldnn.kernel_selector.transforms import rewrites
 from cldnn.kernel_selector.transforms.mma_operands import has_mma_layout
 from cldnn.primitives.core.dtypes import DType
-from cldnn.primitives.core.sizes import always_at_most
 
 _BLOCK = 64
 _CLOCKS_PER_SCORING = 48
@@ -25,13 +26,7 @@ _GROUP_SIZES = 64, 128, 160, 224, 256
 
 
 def takes_head_size(size: int) -> bool:
-    return size % 16 == 0 and always_at_most(size, 128)
-
-
-def takes_heads(depth: int, columns: int, device: DeviceDescription) -> bool:
-    """Whether the kernel supports these head sizes, and they fit in local memory."""
-    are_taken = takes_head_size(depth) and takes_head_size(columns)
-    return are_taken and _bytes_for_heads(depth, columns, _GROUP_SIZES[0]) <= device.usable_tensor_memory
+    return size % 16 == 0 and running_softmax.takes_head_size(size)
 
 
 class TensorAttention(Modelled[Attention, int]):
@@ -42,7 +37,7 @@ class TensorAttention(Modelled[Attention, int]):
         if not device.tensor_cores:
             return f"it needs {TensorCores.warp.hardware}"
         if not (takes_head_size(depth.size) and takes_head_size(column.size)):
-            return "it takes heads of up to 128 values, in multiples of 16"
+            return f"it takes heads of up to {running_softmax.LARGEST_HEAD} values, in multiples of 16"
         if not problem.allows_f16:
             return 'it takes f16 operands; precision="f16" allows f32 ones'
         return (
@@ -63,12 +58,12 @@ class TensorAttention(Modelled[Attention, int]):
         for copy in _in_mma_layout(problem)[0]:
             yield from auxiliary_costs(copy, device)
         per_unit = ceil_div(extent(batch) * ceil_div(row.size, config // 2), device.compute_units)
-        scoring = counting.instructions(problem.term_elements[3:], [problem.score], (token,), 2).total
+        scoring = counting.instructions(problem.score_elements, [problem.score], (token,), 2).total
         block = CostFeatures(
             warps=config / 32 * (150 + depth.size + column.size + 2 * scoring),
             copies=3 * (depth.size + column.size),
         )
-        blocks = ceil_div(token.size, _BLOCK)
+        blocks = math.ceil(running_softmax.visited_tokens(problem, config // 2) / _BLOCK)
         waiting = CostFeatures(
             waiting=(1500 + (1500 + _CLOCKS_PER_SCORING * scoring) * blocks)
             * ceil_div(per_unit, _groups_per_unit(problem, config, device))
@@ -86,17 +81,10 @@ class TensorAttention(Modelled[Attention, int]):
         source.define_pointer("value_pointer", problem.value, "g j c", None)
         source.define_value("score", problem.score, "g i j", along="j")
         source.define_finish("g i c", along="c")
-        constants = {
-            "QUERIES": row.size,
-            "TOKENS": token.size,
-            "DEPTH": depth.size,
-            "COLUMNS": column.size,
-            "OPERAND_BYTES": 2,
-            "ZEROES_NAN": int(problem.zeroes_nan),
-        }
+        constants = running_softmax.constants(problem) | {"OPERAND_BYTES": 2}
         groups = extent(batch) * ceil_div(row.size, config // 2)
         before = auxiliary_plans(copies, device)
-        files = ["nvidia/ptx.h", "nvidia/attention.cl"]
+        files = ["nvidia/ptx.h", running_softmax.HEADER, "nvidia/attention.cl"]
         return before + source.plan(
             files,
             constants,
@@ -115,18 +103,15 @@ def _in_mma_layout(problem: Attention) -> tuple[list[Map], Attention]:
     copies = []
     for name, axes in {"query": (row, depth), "key": (token, depth), "value": (token, column)}.items():
         if not has_mma_layout(operand := getattr(problem, name), axes[1:], DType.f16):
-            copy, operand = rewrites.packed(f"packed_{name}", operand, (*batch, *axes), DType.f16)
+            own = (axis for axis in batch if axis in operand.axes or axis.size == 1)
+            copy, operand = rewrites.packed(f"packed_{name}", operand, (*own, *axes), DType.f16)
             copies.append(copy)
             problem = replace(problem, **{name: operand})  # type: ignore[arg-type]
     return copies, problem
 
 
 def _local_bytes(problem: Attention, group_size: int) -> int:
-    return _bytes_for_heads(problem.axes[3].size, problem.axes[4].size, group_size)
-
-
-def _bytes_for_heads(depth: int, columns: int, group_size: int) -> int:
-    depth, columns = (ceil_div(size, 64) * 128 for size in (depth, columns))
+    depth, columns = (ceil_div(axis.size, 64) * 128 for axis in problem.axes[3:])
     return group_size // 2 * depth + 2 * _BLOCK * (depth + columns)
 
 

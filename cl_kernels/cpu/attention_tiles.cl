@@ -1,0 +1,155 @@
+// Attention on a CPU: out[g][i] = sum over j of softmax(score(query[g][i] . key[g][j])) * value[g][j].
+//
+// Each lane of a vector is another query, so the softmax needs no sum across lanes, and both products
+// broadcast single keys or values against a tile of TILE_VECTORS vectors. A work item takes TILES tiles. It
+// copies BLOCK tokens at a time to f32, and passes each tile over them. Each query keeps its highest score
+// so far, and its sums are rescaled whenever that rises.
+//
+// There are at least WIDTH queries. A vector that would pass their end moves back, and repeats some.
+//
+// Expects  DEPTH, COLUMNS, TILES, TILE_VECTORS, and what `attention.h` does
+//          STEPS  the keys, or the columns of the values, whose sums are in registers. It divides BLOCK
+//          load_query(), load_key(), load_value(), score(), finish()
+
+#define TILE_QUERIES (TILE_VECTORS * WIDTH)
+#define ITEM_QUERIES (TILES * TILE_QUERIES)
+#define STRIPS CEIL_DIV(QUERIES, (uint)ITEM_QUERIES)
+#define DEPTH_VECTORS CEIL_DIV(DEPTH, WIDTH)
+#define COLUMN_VECTORS CEIL_DIV(COLUMNS, WIDTH)
+#define MOVED_BACK(query) LESSER(query, (uint)QUERIES - WIDTH)
+
+#define EACH_VECTOR UNROLL for (uint v = 0; v < TILE_VECTORS; v++)
+#define EACH_STEP(count) UNROLL for (uint s = 0; s < STEPS; s++) if (s < (count))
+#define EACH_OF_SQUARE UNROLL for (uint k = 0; k < WIDTH; k++)
+
+typedef vec Row[TILE_VECTORS];  // One number for each query of a tile.
+typedef struct {
+    Row queries[DEPTH_VECTORS * WIDTH], sums[COLUMN_VECTORS * WIDTH], highest, weight;
+} Tile;
+
+// An odd number of vectors to a token spreads the tokens over the cache's sets.
+#define DEFINE_TOKEN(name, count) typedef union { vec vectors[(count) | 1]; float at[((count) | 1) * WIDTH]; } name;
+DEFINE_TOKEN(Key, DEPTH_VECTORS)
+DEFINE_TOKEN(Value, COLUMN_VECTORS)
+
+INLINE void transpose(vec* square) {
+    UNROLL for (uint round = 1; round < WIDTH; round *= 2) {
+        vec next[WIDTH];
+        UNROLL for (uint k = 0; k < WIDTH / 2; k++) {
+            next[k] = (vec)(square[2 * k].even, square[2 * k + 1].even);
+            next[k + WIDTH / 2] = (vec)(square[2 * k].odd, square[2 * k + 1].odd);
+        }
+        EACH_OF_SQUARE square[k] = next[k];
+    }
+}
+
+INLINE void start_tile(TENSOR_PARAMETERS, uint g, uint query, Tile* tile) {
+    NO_UNROLL for (uint v = 0; v < TILE_VECTORS; v++) {
+        NO_UNROLL for (uint d = 0; d < DEPTH; d += WIDTH) {
+            vec square[WIDTH];
+            EACH_OF_SQUARE square[k] = load_query(TENSORS, g, MOVED_BACK(query + v * WIDTH) + k, d, LANES(d, DEPTH));
+            transpose(square);
+            EACH_OF_SQUARE tile->queries[d + k][v] = square[k];
+        }
+    }
+    NO_UNROLL for (uint c = 0; c < COLUMN_VECTORS * WIDTH; c++) EACH_VECTOR tile->sums[c][v] = 0.0f;
+    EACH_VECTOR tile->highest[v] = -INFINITY, tile->weight[v] = 0.0f;
+}
+
+INLINE void multiply_keys(const Tile* tile, const Key* keys, Row* products) {
+    Row sums[STEPS];
+    EACH_STEP(STEPS) EACH_VECTOR sums[s][v] = 0.0f;
+    _Pragma("unroll 2") for (size_t d = 0; d < DEPTH; d++)
+        EACH_STEP(STEPS) EACH_VECTOR sums[s][v] += keys[s].at[d] * tile->queries[d][v];
+    EACH_STEP(STEPS) EACH_VECTOR products[s][v] = sums[s][v];
+}
+
+// Turns products into weights, and gives the factor by which the earlier weights fade.
+INLINE void weigh(TENSOR_PARAMETERS, uint g, uint query, uint token, uint count, Tile* tile, Row* products, vec* fading) {
+    Row top, base, weight;
+    EACH_VECTOR top[v] = tile->highest[v];
+    NO_UNROLL for (uint j = 0; j < count; j++) EACH_VECTOR {
+        const vec scores = score(TENSORS, g, MOVED_BACK(query + v * WIDTH), 0, token + j, WIDTH, &products[j][v]);
+        products[j][v] = scores;
+        top[v] = GREATER(scores, top[v]);
+    }
+    EACH_VECTOR {
+        base[v] = base_of(top[v]);
+        fading[v] = op_exp(tile->highest[v] - base[v]);
+        tile->highest[v] = top[v];
+        weight[v] = 0.0f;
+    }
+    NO_UNROLL for (uint j = 0; j < count; j++) EACH_VECTOR weight[v] += products[j][v] = op_exp(products[j][v] - base[v]);
+    EACH_VECTOR tile->weight[v] = tile->weight[v] * fading[v] + weight[v];
+}
+
+INLINE void add_values(Tile* tile, const Value* values, Row* weights, uint count, const vec* fading, size_t c, uint columns) {
+    Row sums[STEPS];
+    EACH_STEP(columns) EACH_VECTOR sums[s][v] = 0.0f;
+    NO_UNROLL for (size_t j = 0; j < count; j++)
+        EACH_STEP(columns) EACH_VECTOR sums[s][v] += values[j].at[c + s] * weights[j][v];
+    EACH_STEP(columns) EACH_VECTOR tile->sums[c + s][v] = tile->sums[c + s][v] * fading[v] + sums[s][v];
+}
+
+INLINE void finish_tile(TENSOR_PARAMETERS, uint g, uint query, const Tile* tile) {
+    NO_UNROLL for (uint v = 0; v < TILE_VECTORS && query < QUERIES; v++, query += WIDTH) {
+        const uint first = MOVED_BACK(query);
+        const vec_lanes weights = {tile->weight[v]};
+        NO_UNROLL for (uint c = 0; c < COLUMNS; c += WIDTH) {
+            vec square[WIDTH];
+            EACH_OF_SQUARE square[k] = tile->sums[c + k][v];
+            transpose(square);
+            NO_UNROLL for (uint k = query - first; k < WIDTH; k++) {
+                const vec result = normalised(square[k], weights.at[k]);
+                finish(TENSORS, g, first + k, c, LANES(c, COLUMNS), &result);
+            }
+        }
+    }
+}
+
+EACH_ITEM(attention_tiles) {
+    // The last queries come first, since under a causal mask they take longest.
+    const uint g = item / STRIPS, first = (STRIPS - 1 - item % STRIPS) * ITEM_QUERIES;
+    const uint end = LESSER(first + ITEM_QUERIES, (uint)QUERIES), used = CEIL_DIV(end - first, TILE_QUERIES);
+    Tile tiles[TILES];
+    Key keys[BLOCK];
+    Value values[BLOCK];
+    Row weights[BLOCK], fading;
+
+    for (bool visits_all = false;; visits_all = true) {
+        NO_UNROLL for (uint t = 0; t < used; t++) start_tile(TENSORS, g, first + t * TILE_QUERIES, &tiles[t]);
+
+        const uint end_token = END_TOKEN(end - 1, visits_all);
+        NO_UNROLL for (uint block = FIRST_TOKEN(MOVED_BACK(first), visits_all); block < end_token; block += BLOCK) {
+            const uint tokens = LESSER(end_token - block, (uint)BLOCK);
+            NO_UNROLL for (uint j = 0; j < CEIL_DIV(tokens, STEPS) * STEPS; j++) {
+                const uint token = block + LESSER(j, tokens - 1);
+                UNROLL_A_LITTLE for (uint d = 0; d < DEPTH; d += WIDTH)
+                    keys[j].vectors[d / WIDTH] = load_key(TENSORS, g, token, d, LANES(d, DEPTH));
+                UNROLL_A_LITTLE for (uint c = 0; c < COLUMNS; c += WIDTH)
+                    values[j].vectors[c / WIDTH] = load_value(TENSORS, g, token, c, LANES(c, COLUMNS));
+            }
+
+            NO_UNROLL for (uint t = 0; t < used; t++) {
+                const uint query = first + t * TILE_QUERIES;
+                const uint skipped = (GREATER(FIRST_TOKEN(MOVED_BACK(query), visits_all), block) - block) / STEPS * STEPS;
+                const uint stop = LESSER(END_TOKEN(query + TILE_QUERIES - 1, visits_all), block + tokens);
+                if (stop <= block + skipped) continue;
+                const uint count = stop - block - skipped;
+
+                NO_UNROLL for (uint j = 0; j < count; j += STEPS) multiply_keys(&tiles[t], keys + skipped + j, weights + j);
+                weigh(TENSORS, g, query, block + skipped, count, &tiles[t], weights, fading);
+                NO_UNROLL for (uint c = 0; c + STEPS <= COLUMNS; c += STEPS)
+                    add_values(&tiles[t], values + skipped, weights, count, fading, c, STEPS);
+                if (COLUMNS % STEPS)
+                    add_values(&tiles[t], values + skipped, weights, count, fading, COLUMNS / STEPS * STEPS, COLUMNS % STEPS);
+            }
+        }
+
+        if (!MAY_REVISIT || visits_all) break;
+        bool is_masked = false;
+        NO_UNROLL for (uint t = 0; t < used; t++) EACH_VECTOR is_masked |= is_any_masked(tiles[t].highest[v]);
+        if (!is_masked) break;
+    }
+    NO_UNROLL for (uint t = 0; t < used; t++) finish_tile(TENSORS, g, first + t * TILE_QUERIES, &tiles[t]);
+}

@@ -1,0 +1,114 @@
+// Attention on any GPU: out[g][i] = sum over j of softmax(score(query[g][i] . key[g][j])) * value[g][j].
+//
+// A work group is DOWN x ACROSS work items. It keeps 4 * DOWN queries in local memory, and passes keys and then
+// values through it, 4 * ACROSS tokens at a time. Each work item has a vector of four queries: it scores four
+// tokens of a block, and sums every ACROSS-th vector of the columns. Each query keeps its highest score so
+// far, and its sums are rescaled whenever that rises.
+//
+// Expects  DEPTH, COLUMNS, DOWN, ACROSS, WIDTH = 4, and what `attention.h` does
+//          load_query(), load_key(), load_value(), score(), finish()
+
+#define GROUP_QUERIES (4 * DOWN)
+#define BLOCK (4 * ACROSS)
+#define STRIPS CEIL_DIV(QUERIES, (uint)GROUP_QUERIES)
+#define DEPTH_VECTORS CEIL_DIV(DEPTH, 4)
+#define COLUMN_VECTORS CEIL_DIV(COLUMNS, 4)
+#define OWN_VECTORS CEIL_DIV(COLUMN_VECTORS, ACROSS)
+#define TOKEN_VECTORS (GREATER(DEPTH_VECTORS, COLUMN_VECTORS) | 1)  // Odd, to spread tokens over the memory banks.
+
+#define EACH_OF_FOUR(name) UNROLL for (uint name = 0; name < 4; name++)
+#define EACH_OWN_VECTOR UNROLL for (uint n = 0; n < OWN_VECTORS; n++)
+#define SYNCHRONISE() barrier(CLK_LOCAL_MEM_FENCE)
+
+// Tokens past the end are zero.
+#define FETCH(operand, size)                                                                      \
+    UNROLL_A_LITTLE for (uint at = item; at < BLOCK * CEIL_DIV(size, 4); at += GROUP_SIZE) {      \
+        const uint j = at / CEIL_DIV(size, 4), k = at % CEIL_DIV(size, 4) * 4;                    \
+        const vec loaded = load_##operand(TENSORS, g, LESSER(block + j, end - 1), k, LANES(k, size)); \
+        tokens[j][k / 4] = block + j < end ? loaded : (vec)(0.0f);                                \
+    }
+
+KERNEL attention(TENSOR_PARAMETERS) {
+    __local vec queries[4 * DEPTH_VECTORS][DOWN], tokens[BLOCK][TOKEN_VECTORS], weights[BLOCK][DOWN], shares[ACROSS][DOWN];
+
+    const uint item = (uint)get_local_id(0) % GROUP_SIZE, down = item % DOWN, across = item / DOWN;
+    // The last queries come first, since under a causal mask they take longest.
+    const uint g = (uint)get_group_id(0) / STRIPS, first = (STRIPS - 1 - (uint)get_group_id(0) % STRIPS) * GROUP_QUERIES;
+    const uint query = first + 4 * down, scored = query < QUERIES ? query : first, lanes = LANES(scored, QUERIES);
+
+    NO_UNROLL for (uint d = 4 * across; d < DEPTH; d += 4 * ACROSS) {
+        vec rows[4];
+        EACH_OF_FOUR(i)
+            rows[i] = only_lanes(LANES(d, DEPTH), load_query(TENSORS, g, LESSER(query + i, (uint)QUERIES - 1), d, LANES(d, DEPTH)));
+        EACH_OF_FOUR(k)
+            queries[d + k][down] = (vec)(lane_of(rows[0], k), lane_of(rows[1], k), lane_of(rows[2], k), lane_of(rows[3], k));
+    }
+
+    vec sums[4][OWN_VECTORS], highest, weight;
+    bool visits_all = false;
+    NO_UNROLL for (uint attempt = 0; attempt <= MAY_REVISIT; attempt++) {
+        if (attempt == 0 || visits_all) {
+            highest = -INFINITY, weight = 0.0f;
+            EACH_OF_FOUR(i) EACH_OWN_VECTOR sums[i][n] = 0.0f;
+        }
+
+        const uint end = attempt == 0 || visits_all ? END_TOKEN(first + GROUP_QUERIES - 1, visits_all) : 0;
+        NO_UNROLL for (uint block = FIRST_TOKEN(first, visits_all); block < end; block += BLOCK) {
+            SYNCHRONISE();
+            FETCH(key, DEPTH)
+            SYNCHRONISE();
+
+            vec scores[4], top = highest;
+            EACH_OF_FOUR(j) scores[j] = 0.0f;
+            UNROLL_A_LITTLE for (uint d = 0; d < DEPTH_VECTORS; d++) {
+                vec own[4];
+                EACH_OF_FOUR(k) own[k] = queries[4 * d + k][down];
+                EACH_OF_FOUR(j) {
+                    const vec key = tokens[across + j * ACROSS][d];
+                    EACH_OF_FOUR(k) scores[j] += lane_of(key, k) * own[k];
+                }
+            }
+            EACH_OF_FOUR(j) {
+                const uint token = block + across + j * ACROSS;
+                const vec products = scores[j], found = score(TENSORS, g, scored, LESSER(token, end - 1), lanes, &products);
+                scores[j] = token < end ? found : (vec)(-INFINITY);
+                top = GREATER(scores[j], top);
+            }
+            shares[across][down] = top;
+            SYNCHRONISE();
+
+            FETCH(value, COLUMNS)
+            UNROLL for (uint other = 0; other < ACROSS; other++) top = GREATER(shares[other][down], top);
+            const vec base = base_of(top), fading = op_exp(highest - base);
+            highest = top;
+            weight *= fading;
+            EACH_OF_FOUR(j) weight += weights[across + j * ACROSS][down] = op_exp(scores[j] - base);
+            EACH_OF_FOUR(i) EACH_OWN_VECTOR sums[i][n] *= lane_of(fading, i);
+            SYNCHRONISE();
+
+            UNROLL_A_LITTLE for (uint j = 0; j < BLOCK; j++) {
+                const vec own = weights[j][down];
+                EACH_OWN_VECTOR {
+                    const vec value = tokens[j][LESSER(across + n * ACROSS, (uint)COLUMN_VECTORS - 1)];
+                    EACH_OF_FOUR(i) sums[i][n] += lane_of(own, i) * value;
+                }
+            }
+        }
+
+#if MAY_REVISIT
+        bool is_masked = false;
+        EACH_OF_FOUR(i) is_masked |= query + i < QUERIES && lane_of(highest, i) <= MASKED_SCORE;
+        visits_all = holds_for_any(is_masked, (volatile __local uint*)shares);
+#endif
+    }
+
+    shares[across][down] = weight;
+    SYNCHRONISE();
+    weight = 0.0f;
+    UNROLL for (uint other = 0; other < ACROSS; other++) weight += shares[other][down];
+    EACH_OF_FOUR(i) EACH_OWN_VECTOR {
+        const uint c = 4 * (across + n * ACROSS);
+        const vec result = normalised(sums[i][n], lane_of(weight, i));
+        if (query + i < QUERIES && c < COLUMNS) finish(TENSORS, g, query + i, c, LANES(c, COLUMNS), &result);
+    }
+}

@@ -1,0 +1,57 @@
+// What the attention kernels share: which tokens a query has to visit, and how its sums become its result.
+//
+// Expects  QUERIES, TOKENS
+//          HAS_BAND        whether the mask hides each token for which token - query is outside of
+//                          LOWEST_DIAGONAL to HIGHEST_DIAGONAL
+//          MAY_REVISIT     whether it hides them by a finite value. They still count for a query that finds
+//                          no score above MASKED_SCORE, so its tile starts again and visits all tokens
+//          ZEROES_NAN      whether a query whose weights would be NaN gives zeros
+//          ZEROES_MASKED   whether one whose scores are all minus infinity does
+
+#if HAS_BAND
+#define AMONG_TOKENS(token) ((int)(token) < 0 ? 0u : LESSER((uint)(token), (uint)TOKENS))
+#define FIRST_TOKEN(query, visits_all) ((visits_all) ? 0u : AMONG_TOKENS((uint)(query) + LOWEST_DIAGONAL))
+#define END_TOKEN(query, visits_all) ((visits_all) ? (uint)TOKENS : AMONG_TOKENS((uint)(query) + HIGHEST_DIAGONAL + 1))
+#else
+#define FIRST_TOKEN(query, visits_all) 0u
+#define END_TOKEN(query, visits_all) ((uint)TOKENS)
+#endif
+
+#define GREATER(a, b) ((a) > (b) ? (a) : (b))
+
+// Of the sum of a query's weights.
+#define GIVES_ZEROS(weight) (ZEROES_NAN ? !((weight) > 0.0f) : ZEROES_MASKED && (weight) == 0.0f)
+
+// What is subtracted from the scores. While every token so far is masked out, there is nothing to subtract.
+INLINE vec base_of(vec highest) { return highest == -INFINITY ? (vec)(0.0f) : highest; }
+
+INLINE vec normalised(vec sums, float weight) { return GIVES_ZEROS(weight) ? (vec)(0.0f) : sums * (1.0f / weight); }
+
+INLINE float lane_of(vec values, uint lane) {
+    const vec_lanes each = {values};
+    return each.at[lane];
+}
+
+// A load may repeat its value in the lanes past the end, which a dot product must not count.
+INLINE vec only_lanes(uint lanes, vec values) {
+    vec_lanes each = {values};
+    UNROLL for (uint lane = 0; lane < WIDTH; lane++) each.at[lane] = lane < lanes ? each.at[lane] : 0.0f;
+    return each.all;
+}
+
+INLINE bool is_any_masked(vec highest) {
+    bool found = false;
+    UNROLL for (uint lane = 0; lane < WIDTH; lane++) found |= lane_of(highest, lane) <= MASKED_SCORE;
+    return found;
+}
+
+// A vote of the whole work group. `scratch`, with a byte for each work item, may be in other use before and after.
+INLINE bool holds_for_any(bool holds, volatile __local uint* scratch) {
+    barrier(CLK_LOCAL_MEM_FENCE);
+    ((volatile __local uchar*)scratch)[get_local_id(0) % GROUP_SIZE] = holds;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    uint found = 0;
+    UNROLL_A_LITTLE for (uint item = 0; item < GROUP_SIZE / 4; item++) found |= scratch[item];
+    barrier(CLK_LOCAL_MEM_FENCE);
+    return found;
+}

@@ -1,0 +1,104 @@
+"""Finds the band of tokens that a causal mask or a sliding window leaves, so that kernels skip the others.
+
+Each comparison of a token's position with a query's is assumed to go one way, and then the other. If the
+score is then far too low to have any weight, the tokens on that side are outside the band.
+"""
+
+import math
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from cldnn.kernel_selector.ir.indexing import Index
+from cldnn.kernel_selector.ir.problems import Attention
+from cldnn.kernel_selector.transforms.simplification import affine
+from cldnn.primitives.core.dtypes import LARGEST_F16
+from cldnn.primitives.core.sizes import maximum, minimum, typical
+from cldnn.primitives.expr.evaluation import evaluate
+from cldnn.primitives.expr.expression import Call, Expr, Number, number
+
+_HIDDEN = -LARGEST_F16
+"""The highest value that is taken for a mask. Models use their dtype's lowest, or minus infinity."""
+_MODERATE = 2**10
+"""A constant up to this cannot make up for a mask."""
+
+
+class Band(NamedTuple):
+    """Where `token - query` is below `lowest` or above `highest`, the mask gives `ceiling` or less."""
+
+    lowest: int
+    highest: int
+    ceiling: float
+
+    def mean_tokens(self, queries: int, tokens: int, tile: int) -> float:
+        """How many tokens a run of `tile` queries sees between them, on average."""
+        queries, tokens, lowest, highest = map(typical, (queries, tokens, self.lowest, self.highest))
+        firsts = np.arange(0, queries, tile)
+        starts, ends = (np.clip(firsts + x, 0, tokens) for x in (lowest, highest + tile))
+        return max(1.0, float(np.mean(ends - starts)))
+
+
+@lru_cache(maxsize=64)
+def band_of(problem: Attention) -> Band | None:
+    _, row, token, _, _ = problem.axes
+    lowest, highest, ceilings = -row.size, token.size, []
+    for test, margin in dict(_comparisons(problem.score)).items():
+        # The test holds where its margin is not negative, and fails where `-margin - 1` is not.
+        for outcome, opposite in ((0.0, margin), (1.0, margin * -1 - 1)):
+            sign = opposite.coefficient(token)
+            if sign not in (1, -1) or (opposite - (token - row) * sign).terms:
+                continue
+            if (ceiling := _ceiling(_assuming(problem.score, test, outcome))) <= _HIDDEN:
+                ceilings.append(ceiling)
+                lowest = maximum(lowest, -opposite.constant) if sign == 1 else lowest
+                highest = minimum(highest, opposite.constant) if sign == -1 else highest
+    return Band(lowest, highest, max(ceilings)) if ceilings else None
+
+
+def _comparisons(expr: Expr) -> Iterator[tuple[Expr, Index]]:
+    """Those of affine indices, each with the index that is not negative where it holds."""
+    match expr:
+        case Call("lt" | "le" | "gt" | "ge" as test, (x, y)) if (a := affine(x)) and (b := affine(y)):
+            yield expr, (a - b if test in ("gt", "ge") else b - a) - int(test in ("lt", "gt"))
+        case Call(_, arguments):
+            for argument in arguments:
+                yield from _comparisons(argument)
+
+
+def _assuming(expr: Expr, test: Expr, outcome: float) -> Expr:
+    """With that outcome in place of the test, and with what it decides worked out."""
+    if expr == test or not isinstance(expr, Call):
+        return number(outcome) if expr == test else expr
+    arguments = tuple(_assuming(argument, test, outcome) for argument in expr.arguments)
+    known = [x.value for x in arguments if isinstance(x, Number)]
+    match expr.function, arguments:
+        case "select", (Number() as condition, chosen, otherwise):
+            return chosen if condition.value else otherwise
+        case (("and" | "bit_and"), _) if 0 in known:
+            return number(0.0)
+        case "or", _ if any(known):
+            return number(1.0)
+        case "long", (Number() as x,) if math.isfinite(x.value):
+            return number(int(x.value))
+    changed = Call(expr.function, arguments)
+    is_known = len(known) == len(arguments) and expr.function != "long"
+    return number(evaluate(changed, {}, ()).item()) if is_known else changed
+
+
+def _ceiling(expr: Expr) -> float:
+    """The most that its constants add to it. Products and tensors are taken to be small beside a mask."""
+    match expr:
+        case Number():
+            return math.inf if math.isnan(expr.value) else expr.value
+        case Call("real", (x,)):
+            return _ceiling(x)
+        case Call("add", (x, y)):
+            return _ceiling(x) + _ceiling(y)
+        case Call("select", (_, x, y)) | Call("max", (x, y)):
+            return max(_ceiling(x), _ceiling(y))
+        case Call("mul", (x, Number() as factor) | (Number() as factor, x)) if factor.value > 0:
+            return _ceiling(x) * factor.value
+    is_moderate = all(abs(leaf.value) <= _MODERATE for leaf in expr.leaves() if isinstance(leaf, Number))
+    return 0 if is_moderate else math.inf
