@@ -16,7 +16,7 @@ from cldnn.compiler.dump import Dump
 from cldnn.runtime.reference.backend import ReferenceBackend
 from cldnn.runtime.state import State
 from support import assert_close, normal, topology_of
-from support.devices import HOPPER, SMALL_MALI
+from support.devices import GROUPS_OF_ONE, HOPPER
 
 
 def simplified(layers, inputs, device=HOPPER, **options):
@@ -121,9 +121,11 @@ def test_exported_attention_becomes_one_node(heads):
 
 def test_attention_on_the_device(engine, heads):
     network = cldnn.compile(topology_of(EXPORTED, heads), engine, precision="f16")
-    assert (network.program.nodes["y"].kernel == "attention_tensor") == bool(
-        engine._backend.description.tensor_cores
-    )
+    device = engine._backend.description
+    if device.is_cpu or device.tensor_cores:
+        assert network.program.nodes["y"].kernel == (
+            "attention_registers" if device.is_cpu else "attention_tensor"
+        )
     assert_close(network.run(heads)["y"], attended(heads), 5e-3)
 
 
@@ -145,8 +147,8 @@ def test_a_query_that_is_masked_out_whole_gives_zeros_as_exported(engine, heads)
 
 @pytest.mark.parametrize(
     "keywords",
-    [{"precision": "f32"}, {"device": SMALL_MALI}, {"kernels": {"weights": "reduction_group"}}],
-    ids=["in f32", "without tensor cores", "with a forced kernel"],
+    [{"device": GROUPS_OF_ONE}, {"kernels": {"weights": "reduction_group"}}],
+    ids=["where no kernel fits", "with a forced kernel"],
 )
 def test_attention_is_left_as_it_is(heads, keywords):
     assert "Softmax" in kinds(simplified(EXPORTED, heads, **{"precision": "f16"} | keywords))

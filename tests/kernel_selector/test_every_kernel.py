@@ -36,6 +36,8 @@ OWN_VARIANTS = {
     "tensor_warps": [*HALVES[:2], ("f32", "byxf", "tf32"), ("u8", "byxf")],
     "tensor_warpgroups": [*HALVES, ("u8", "byxf")],
     "attention_general": [*VARIANTS[:3], ("f16", "byxf")],
+    "attention_registers": [*VARIANTS[:3], ("f16", "byxf")],
+    "attention_local": [*VARIANTS[:3], ("f16", "byxf")],
     "attention_tensor": [*HALVES, ("f32", "bfyx", "f16")],
 }
 TENSOR_CORES = {

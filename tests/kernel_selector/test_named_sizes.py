@@ -144,6 +144,8 @@ USES = {
     "matrix_vector": uses(["one row"]),
     "vector_matrix": uses(["one row"], ("f32", "bfyx"), ("f16", "bfyx")),
     "attention_general": uses(ATTENTIONS, ("f32", "bfyx"), ("f16", "bfyx")),
+    "attention_registers": uses(ATTENTIONS, ("f32", "bfyx"), ("f16", "bfyx")),
+    "attention_local": uses(ATTENTIONS, ("f32", "bfyx"), ("f16", "bfyx")),
     "attention_tensor": uses(ATTENTIONS, ("f16", "bfyx"), ("f16", "byxf"), ("f32", "bfyx", "f16")),
     "separable_general": uses(["separable"], ("f32", "byxf")),
     "separable_rows": uses(["separable"], ("f32", "byxf")),

@@ -1,4 +1,4 @@
-"""The candidate for fused attention on a CPU: `attention_tiles.cl`, or `attention_step.cl` for few queries."""
+"""The candidate for attention on a CPU: `attention_tiles.cl`, or `attention_step.cl` for few queries."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace

@@ -22,6 +22,8 @@ _MOST_SUMS = 96
 _ITEMS_PER_LANE = 8
 """How many work items a compute unit holds at once, for each of its lanes."""
 _CLOCKS_PER_FETCH = 500
+_CLOCKS_PER_INSTRUCTION = 2
+"""Of a work item that has its lane to itself."""
 
 
 @dataclass(frozen=True)
@@ -53,8 +55,6 @@ class LocalAttention(Modelled[Attention, AttentionGroup]):
     """It needs only OpenCL C 1.2."""
 
     def validate(self, problem: Attention, device: DeviceDescription) -> str | None:
-        if device.is_cpu:
-            return "it is for GPUs"
         if reason := running_softmax.refusal(problem):
             return reason
         return (
@@ -96,8 +96,11 @@ class LocalAttention(Modelled[Attention, AttentionGroup]):
         per_unit = ceil_div(groups, device.compute_units)
         by_memory = device.local_memory // config.local_bytes(depth.size, column.size)
         resident = max(1, min(by_memory, _ITEMS_PER_LANE * device.lanes // config.size))
-        waiting = CostFeatures(own_work=each.total, fetching=2 * _CLOCKS_PER_FETCH * (blocks + 1))
-        busy = each * (per_unit * config.size / device.lanes)
+        waiting = CostFeatures(
+            own_work=_CLOCKS_PER_INSTRUCTION * each.total, fetching=2 * _CLOCKS_PER_FETCH * (blocks + 1)
+        )
+        # A CPU runs a group's items one by one.
+        busy = each * (per_unit * config.size / (1 if device.is_cpu else device.lanes))
         moved = CostFeatures(bytes=sum(typical(tensor.nbytes) for tensor in problem.tensors))
         yield cost_model.launch(
             "attention_local", device, busy, waiting * ceil_div(per_unit, resident), moved=moved
