@@ -33,8 +33,7 @@ INLINE vec dot_products(TENSOR_PARAMETERS, uint g, uint token, uint lanes, const
             sums[k] += head->query[d / WIDTH] * load_key(TENSORS, g, token + LESSER(k, lanes - 1), d, LANES(d, DEPTH));
     UNROLL for (uint half_count = WIDTH / 2; half_count > 0; half_count /= 2)
         UNROLL for (uint k = 0; k < WIDTH / 2; k++)
-            if (k < half_count)
-                sums[k] = (vec)(sums[2 * k].even, sums[2 * k + 1].even) + (vec)(sums[2 * k].odd, sums[2 * k + 1].odd);
+            if (k < half_count) sums[k] = every_other_lane(&sums[2 * k], 0) + every_other_lane(&sums[2 * k], 1);
     return sums[0];
 }
 

@@ -36,8 +36,8 @@ INLINE void transpose(vec* square) {
     UNROLL for (uint round = 1; round < WIDTH; round *= 2) {
         vec next[WIDTH];
         UNROLL for (uint k = 0; k < WIDTH / 2; k++) {
-            next[k] = (vec)(square[2 * k].even, square[2 * k + 1].even);
-            next[k + WIDTH / 2] = (vec)(square[2 * k].odd, square[2 * k + 1].odd);
+            next[k] = every_other_lane(&square[2 * k], 0);
+            next[k + WIDTH / 2] = every_other_lane(&square[2 * k], 1);
         }
         EACH_OF_SQUARE square[k] = next[k];
     }

@@ -32,6 +32,17 @@ INLINE float lane_of(vec values, uint lane) {
     return each.at[lane];
 }
 
+// Of two vectors, from the lane `first` on. Oclgrind's check for uninitialised values crashes on `.even`.
+INLINE vec every_other_lane(const vec* pair, uint first) {
+#ifdef ON_POCL_CPU
+    return first ? (vec)(pair[0].odd, pair[1].odd) : (vec)(pair[0].even, pair[1].even);
+#else
+    vec_lanes picked;
+    UNROLL for (uint lane = 0; lane < WIDTH; lane++) picked.at[lane] = lane_of(pair[2 * lane / WIDTH], 2 * lane % WIDTH + first);
+    return picked.all;
+#endif
+}
+
 // A load may repeat its value in the lanes past the end, which a dot product must not count.
 INLINE vec only_lanes(uint lanes, vec values) {
     vec_lanes each = {values};

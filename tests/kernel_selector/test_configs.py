@@ -93,8 +93,6 @@ AVERAGE = next(sample for sample in SAMPLES if sample.inputs["x"] == (2, 19, 35,
         *((kernel, LARGE, "u8", "f32") for kernel in TENSOR_KERNELS),
         ("tensor_warps", LARGE, "f32", "tf32"),
         ("attention_tensor", ATTENTION, "f16", "f32"),
-        ("attention_registers", ATTENTION, "f32", "f32"),
-        ("attention_local", ATTENTION, "f32", "f32"),
         ("winograd", WIDE, "f32", "f32"),
         ("winograd", GRADIENT, "f32", "f32"),
         ("window_patches", DEPTHWISE, "f32", "f32"),
@@ -107,5 +105,13 @@ AVERAGE = next(sample for sample in SAMPLES if sample.inputs["x"] == (2, 19, 35,
 def test_all_that_a_tuner_may_pick(engine, pytestconfig, kernel, sample, dtype, precision):
     stand, variants = every_variant(engine, sample, dtype, kernel, precision)
     for variant in variants if pytestconfig.getoption("thorough") else (variants[0], variants[-1]):
+        with blaming(str(variant)):
+            stand.check(variant.plan)
+
+
+@pytest.mark.parametrize("kernel", ["attention_registers", "attention_local"])
+def test_every_tile_of_attention(engine, only_thorough, kernel):
+    stand, variants = every_variant(engine, ATTENTION, "f32", kernel)
+    for variant in variants:
         with blaming(str(variant)):
             stand.check(variant.plan)

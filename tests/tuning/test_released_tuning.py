@@ -11,6 +11,7 @@ import cldnn
 from cldnn import primitives as p
 from cldnn.compiler import pipeline
 from cldnn.compiler.dump import Dump
+from cldnn.compiler.passes import attention
 from cldnn.kernel_selector import selector
 from cldnn.kernel_selector.candidates.generic.column_fold import ColumnFoldConfig
 from cldnn.kernel_selector.records import Trial, Tuning, problem_key
@@ -49,8 +50,10 @@ def network(dtype):
 
 
 @pytest.mark.parametrize(("name", "dtype"), [("CPU", "f32"), ("Mali", "f32"), ("H100", "f16")])
-def test_its_winners_are_chosen_and_nothing_is_ignored(name, dtype):
+def test_its_winners_are_chosen_and_nothing_is_ignored(monkeypatch, name, dtype):
     device, options = DESCRIBED[name], cldnn.BuildOptions()
+    # That release fused attention only on tensor cores, and so it timed the three kernels elsewhere.
+    monkeypatch.setattr(attention, "is_worth_fusing", lambda *_: bool(device.tensor_cores))
     sections = TuningFile(ROOT / "tests/data/tuning-v1-described.json").read()
     [records] = (section.records for section in sections if section.scope == scope_of(device))
     graph = pipeline.simplified(pipeline.checked_graph(network(dtype), options), options, device, Dump(None))
@@ -64,6 +67,15 @@ def test_its_winners_are_chosen_and_nothing_is_ignored(name, dtype):
     for _, variant in schedule.variants:
         for tried in records[problem_key(variant.problem)].trials:
             assert selector.variant_named(tried, variant.problem, device), tried
+
+
+@pytest.mark.parametrize("name", ["CPU", "Mali"])
+def test_it_still_serves_other_layers_where_attention_is_now_fused(name):
+    device, options = DESCRIBED[name], cldnn.BuildOptions()
+    tuning = Tuning(TuningFile(ROOT / "tests/data/tuning-v1-described.json").read(), device)
+    schedule = pipeline.compile_graph(pipeline.checked_graph(network("f32"), options), options, device, tuning)
+    assert schedule.choices["softmax"].is_tuned
+    assert not tuning.ignored
 
 
 def test_only_its_times_outlive_a_change_of_the_kernel():

@@ -18,7 +18,7 @@ from cldnn.primitives.core.sizes import typical
 
 _WIDTH = 4
 _MOST_SUMS = 96
-"""Of one work item. More would not stay in registers."""
+"""Of one work item. More do not stay in registers."""
 _ITEMS_PER_LANE = 8
 """How many work items a compute unit holds at once, for each of its lanes."""
 _CLOCKS_PER_FETCH = 500
@@ -67,7 +67,7 @@ class LocalAttention(Modelled[Attention, AttentionGroup]):
         *_, depth, column = problem.axes
         for group in _GROUPS:
             has_room = group.local_bytes(depth.size, column.size) <= device.usable_local_memory
-            if has_room and group.size <= device.max_work_group and group.sums(column.size) <= _MOST_SUMS:
+            if has_room and group.size <= device.max_work_group:
                 yield group
 
     def launch_costs(
@@ -86,6 +86,7 @@ class LocalAttention(Modelled[Attention, AttentionGroup]):
             local_reads=1.5 * (2 * _WIDTH * depth.size + tokens * (_WIDTH + sums / _WIDTH)),
             fetches=fetching(problem.key, depth) + fetching(problem.value, column),
             softmax=_WIDTH**2 * (scoring + 12) + 2 * _WIDTH * config.across,
+            spills=8 * max(0, sums - _MOST_SUMS) * tokens,
             barriers=80,
         )
         blocks = math.ceil(running_softmax.visited_tokens(problem, _WIDTH * config.down) / tokens)
