@@ -33,8 +33,11 @@ def simplified(expr: Expr) -> Expr:
 
 def _simplified_call(expr: Call) -> Expr:
     match expr:
-        case Call("ge" | "lt" as test, (x, y)) if (a := affine(x)) and (b := affine(y)):
-            return number(float(test == "ge")) if always_at_most(0, (a - b).lowest) else expr
+        case Call("ge" | "lt" | "gt" | "le" as test, (x, y)) if (a := affine(x)) and (b := affine(y)):
+            if test in ("ge", "lt") and always_at_most(0, (a - b).lowest):
+                return number(float(test == "ge"))
+            # One comparison in 32 bits, where the exporter had arithmetic in 64.
+            return Call(test, (Position(Index((a - b).terms)), number((b - a).constant)))
         case Call("ne", (x, Number(value=0))) if truth := _as_truth(x):
             return truth
         case Call("and", (Number() as known, x) | (x, Number() as known)) if known.value:

@@ -158,6 +158,20 @@ def test_positions_that_are_constants_give_a_band_too():
         assert band_of(*attention_problems(planned(layers, device))).highest == 3
 
 
+@pytest.mark.parametrize("device", [CPU, H100], ids=["CPU", "H100"])
+def test_a_mask_that_many_layers_share_is_not_stored(device):
+    layers = [
+        p.InputLayout("x0", cldnn.Layout("f16", "bfyx", (2, 8, 100, 64))),
+        p.InputLayout("keep", cldnn.Layout("bool", "bfyx", (2, 1, 1, 100))),
+        p.Data("causal", np.tri(100, dtype=bool)),
+        p.Eltwise("seen", ["causal", "keep"], "and"),
+        *(p.Attention(f"x{n + 1}", *[f"x{n}"] * 3, "seen") for n in range(12)),
+    ]
+    schedule = planned(layers, device)
+    assert len(schedule.steps) == 12
+    assert {band_of(problem).highest for problem in attention_problems(schedule)} == {0}
+
+
 def test_weights_that_are_wanted_are_stored(rng):
     inputs = {id: normal(rng, 2, 16, 16) for id in "qkv"}
     layers = [p.Gemm("s", "q", "k"), p.Softmax("w", "s", -1), p.Gemm("y", "w", "v")]

@@ -72,6 +72,8 @@ def test_a_window_with_padding_at_any_length(engine, monkeypatch, pytestconfig, 
         at = {"m": queries, "n": tokens}
         values = {id: normal(rng, *shape_at(shape, at), dtype=dtype) for id, shape in shapes.items()}
         values["keep"][0, ..., : tokens * 2 // 3] = 0
+        if not (engine._backend.description.is_cpu or network.takes(values)):  # It is in another size class.
+            network = SymbolicNetwork(topology, engine, at, kernels={"y": kernel})
         behind = diagonals(queries, tokens)
         bias = np.where((behind <= 0) & (behind > -40) & (values["keep"] != 0), 0, hidden)
         expected = attended(values["q"], values["k"], values["v"], bias, 0.25)

@@ -73,7 +73,9 @@ def test_its_winners_are_chosen_and_nothing_is_ignored(monkeypatch, name, dtype)
 def test_it_still_serves_other_layers_where_attention_is_now_fused(name):
     device, options = DESCRIBED[name], cldnn.BuildOptions()
     tuning = Tuning(TuningFile(ROOT / "tests/data/tuning-v1-described.json").read(), device)
-    schedule = pipeline.compile_graph(pipeline.checked_graph(network("f32"), options), options, device, tuning)
+    schedule = pipeline.compile_graph(
+        pipeline.checked_graph(network("f32"), options), options, device, tuning
+    )
     assert schedule.choices["softmax"].is_tuned
     assert not tuning.ignored
 

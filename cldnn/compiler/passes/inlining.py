@@ -11,6 +11,7 @@ from functools import cache
 from cldnn.compiler.graph import Graph, Node
 from cldnn.compiler.lowering import LoweredNode, lower, lower_if_possible
 from cldnn.compiler.passes.loops import nests_of
+from cldnn.compiler.passes.masks import cheap_masks
 from cldnn.kernel_selector import selector
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.primitives import Reorder
@@ -37,6 +38,7 @@ class _Inliner:
         self._readers = defaultdict(set, {id: set(readers) for id, readers in graph.dag.succ.items()})
         self._position = {id: at for at, id in enumerate(graph.nodes)}
         self._nests = nests_of(graph)
+        self._masks = cheap_masks(graph)
         self._lowered = cache(lambda id: lower(self._nodes[id], graph))
         self._merged: dict[NodeId, LoweredNode] = {}
 
@@ -76,6 +78,8 @@ class _Inliner:
     def _is_better(self, apart: list[Node], together: list[LoweredNode]) -> bool:
         """A kernel that the user forces keeps its node as it is, unless it applies only to the merged one."""
         forced = [(self._kernels[id], node) for node in apart for id in node.members if id in self._kernels]
+        if not forced and apart[0].id in self._masks:
+            return True
         if not forced:
             return sum(map(self._seconds, together)) < sum(self._seconds(self._current(x.id)) for x in apart)
         if all(kernel in self._ranked(self._current(node.id)) for kernel, node in forced):

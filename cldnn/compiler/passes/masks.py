@@ -1,36 +1,78 @@
-"""Turns the constants behind an attention's mask back into expressions of the position, where it can.
+"""Keeps attention's masks as expressions, which take no memory and show the kernel which tokens to skip.
 
 Exporters and constant folding write out causal masks, sliding windows and the positions that they compare.
-As expressions they take no memory, and the kernel can skip the tokens that they hide.
 """
 
 from dataclasses import replace
+from itertools import combinations
 
 import numpy as np
 
 from cldnn.compiler.graph import Graph, Node
 from cldnn.primitives.core.dtypes import WIDE_INTEGERS, Array, DType
 from cldnn.primitives.core.formulas import Formula
-from cldnn.primitives.expr.expression import Coordinate, Expr, all_of, call, select
+from cldnn.primitives.core.kinds import Elementwise
+from cldnn.primitives.core.primitive import NodeId
+from cldnn.primitives.expr.expression import At, Call, Coordinate, Expr, all_of, call, select
+from cldnn.primitives.expr.functions import CONVERSIONS, TESTS
 from cldnn.primitives.ops.fused_attention import FusedAttention
 
 _LARGEST_POSITION = 2**20
+_CHEAP = {*TESTS, *CONVERSIONS, "select", "add", "sub", "mul", "negative", "min", "max"}
 
 
 def unfold_masks(graph: Graph) -> Graph:
-    nodes, in_scores = dict(graph.nodes), set[str]()
-    for node in reversed([*graph]):
-        primitive = node.primitive
-        if isinstance(primitive, FusedAttention):
-            in_scores.update(primitive.inputs[3:])
-        elif node.id not in in_scores:
-            continue
-        elif primitive.is_epilogue or primitive.only_moves or isinstance(primitive, Formula):
-            in_scores.update(node.inputs)
-        elif node.is_constant and (term := _unfolded(node)):
+    """Turns the constants behind the scores into expressions of the position, where it can."""
+    nodes = dict(graph.nodes)
+    for node in (graph[id] for id in _behind_scores(graph)):
+        if node.is_constant and (term := _unfolded(node)):
             formula = Formula(node.id, (), term, node.layout, keeps_dtype=True)
             nodes[node.id] = replace(Node.of(formula, node.layout), members=node.members)
     return graph.with_nodes(nodes.values())
+
+
+def cheap_masks(graph: Graph) -> set[NodeId]:
+    """The nodes that attention should compute for itself, however many layers read them.
+
+    They are positions, and the masks of queries x tokens that a few instructions make of smaller tensors.
+    Taken one by one they may seem to cost time, since a band shows only once all are inlined.
+    """
+    behind, positions, masks = _behind_scores(graph), set[NodeId](), set[NodeId]()
+
+    def is_large(id: NodeId) -> bool:
+        return behind[id] in combinations(graph[id].layout.shape[-3:], 2) and 1 not in behind[id]
+
+    for node in graph:
+        if node.id not in behind or not (_is_map(node) and _is_cheap(node.writes[node.id])):
+            continue
+        varying = [id for id in node.inputs if graph[id].layout.size != 1]
+        if positions.issuperset(varying):
+            positions.add(node.id)
+        elif is_large(node.id) and all(id in positions or id in masks or not is_large(id) for id in varying):
+            masks.add(node.id)
+    return positions | masks
+
+
+def _behind_scores(graph: Graph) -> dict[NodeId, tuple[int, int]]:
+    """What the scores read, directly or through maps, with the queries and tokens of that attention."""
+    found: dict[NodeId, tuple[int, int]] = {}
+    for node in reversed([*graph]):
+        if isinstance(node.primitive, FusedAttention):
+            query, key, _, *others = node.primitive.inputs
+            found |= dict.fromkeys(others, (graph[query].layout.shape[-2], graph[key].layout.shape[-2]))
+        elif node.id in found and _is_map(node):
+            found |= dict.fromkeys(node.inputs, found[node.id])
+    return found
+
+
+def _is_map(node: Node) -> bool:
+    return not node.updated and (isinstance(node.primitive, Elementwise) or node.primitive.only_moves)
+
+
+def _is_cheap(expr: Expr) -> bool:
+    if isinstance(expr, At):
+        return all(map(_is_cheap, expr.indices))
+    return not isinstance(expr, Call) or (expr.function in _CHEAP and all(map(_is_cheap, expr.arguments)))
 
 
 def _unfolded(constant: Node) -> Expr | None:
