@@ -31,6 +31,12 @@ def kernel(request, engine):
     return request.param
 
 
+def skip_slow_build(config, engine, is_extra):
+    """A CPU takes seconds to build each of these kernels."""
+    if is_extra and engine._backend.description.is_cpu and not config.getoption("thorough"):
+        pytest.skip("it needs --thorough")
+
+
 def dtype_for(kernel):
     return "f16" if kernel == "attention_tensor" else "f32"
 
@@ -59,8 +65,7 @@ class Windowed(p.Attention):
 @pytest.mark.parametrize("hidden", [LOWEST, -math.inf], ids=["finite", "infinite"])
 def test_a_window_with_padding_at_any_length(engine, monkeypatch, pytestconfig, rng, kernel, hidden):
     """Padding on the left masks whole rows. A finite mask then weighs all tokens alike, later ones too."""
-    if hidden == -math.inf and kernel != "attention_tensor" and not pytestconfig.getoption("thorough"):
-        pytest.skip("it needs --thorough")
+    skip_slow_build(pytestconfig, engine, hidden == -math.inf)
     poison_new_buffers(monkeypatch)
     dtype, sizes = dtype_for(kernel), {"m": 50, "n": 90}
     shapes = {"q": (2, 2, "m", 16), "k": (2, 1, "n", 16), "v": (2, 1, "n", 16), "keep": (2, 1, 1, "n")}
@@ -87,8 +92,7 @@ def test_a_window_with_padding_at_any_length(engine, monkeypatch, pytestconfig, 
 def test_head_sizes(engine, pytestconfig, rng, kernel, queries, depth, columns):
     if kernel == "attention_tensor" and depth % 16:
         pytest.skip("it takes multiples of 16")
-    if kernel != "attention_tensor" and depth != 21 and not pytestconfig.getoption("thorough"):
-        pytest.skip("it needs --thorough")
+    skip_slow_build(pytestconfig, engine, kernel == "attention_local" or depth != 21)
     inputs = heads(rng, queries, 67, depth, columns, dtype_for(kernel))
     topology = topology_of([fused(select(CAUSAL, RESULT * depth**-0.5, -math.inf))], inputs)
     if kernel in planned(topology, engine._backend.description).choices["y"].ranking.refusals:
@@ -98,7 +102,8 @@ def test_head_sizes(engine, pytestconfig, rng, kernel, queries, depth, columns):
     assert_close(actual, attended(*inputs.values(), bias, depth**-0.5))
 
 
-def test_only_masked_rows_are_zeroed(engine, rng, kernel):
+def test_only_masked_rows_are_zeroed(engine, pytestconfig, rng, kernel):
+    skip_slow_build(pytestconfig, engine, kernel == "attention_local")
     inputs = heads(rng, 9, 20, 16, 16, dtype_for(kernel))
     inputs["mask"] = np.zeros((9, 20), inputs["q"].dtype)
     inputs["mask"][2], inputs["q"][0, 0, 5, 0] = -np.inf, np.nan

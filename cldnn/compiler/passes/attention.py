@@ -166,8 +166,8 @@ class _Fuser:
                 are_plain = not any(type(leaf) not in (Read, Number) for leaf in (x, factor))
                 is_inner = self.pattern.is_free(graph[id]) and graph.is_private(id)
                 if is_scalar and are_plain and is_inner and graph[x.node].layout == graph[id].layout:
-                    factor = self._without_axes(self._literal(factor))
-                    id, score = x.node, score.substitute(RESULT, call(function, RESULT, factor))
+                    scalar = self._without_axes(self._literal(factor))
+                    id, score = x.node, score.substitute(RESULT, call(function, RESULT, scalar))
         return self._before_cast_up(id), score
 
     def _without_axes(self, scalar: Expr) -> Expr:
