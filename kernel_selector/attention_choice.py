@@ -25,7 +25,7 @@ def is_worth_fusing(
     if is_symbolic(*sizes[3:]):
         return False
     g, i, j, d, c = (Axis(name, typical(size)) for name, size in zip("gijdc", sizes, strict=True))
-    narrowed = [DType.f16 if precision == Precision.f16 and x == DType.f32 else x for x in dtypes]
+    narrowed = [(precision.narrow_type or x) if x == DType.f32 else x for x in dtypes]
 
     def dense(name: str, dtype: DType, *axes: Axis) -> Element:
         return Tensor.dense(name, dtype, tuple(axis.size for axis in axes))[axes]

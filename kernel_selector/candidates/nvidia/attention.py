@@ -38,8 +38,8 @@ class TensorAttention(Modelled[Attention, int]):
             return f"it needs {TensorCores.warp.hardware}"
         if not (takes_head_size(depth.size) and takes_head_size(column.size)):
             return f"it takes heads of up to {running_softmax.LARGEST_HEAD} values, in multiples of 16"
-        if not problem.allows_f16:
-            return 'it takes f16 operands; precision="f16" allows f32 ones'
+        if not problem.narrow_type:
+            return 'it takes f16 or bf16 operands; precision="f16" or "bf16" allows f32 ones'
         return (
             None
             if any(self.configs(problem, device))
@@ -81,7 +81,10 @@ class TensorAttention(Modelled[Attention, int]):
         source.define_pointer("value_pointer", problem.value, "g j c", None)
         source.define_value("score", problem.score, "g i j", along="j")
         source.define_finish("g i c", along="c")
-        constants = running_softmax.constants(problem) | {"OPERAND_BYTES": 2}
+        constants = running_softmax.constants(problem) | {
+            "OPERAND_BYTES": 2,
+            "OPERANDS_ARE_BF16": int(problem.narrow_type == DType.bf16),
+        }
         groups = extent(batch) * ceil_div(row.size, config // 2)
         before = auxiliary_plans(copies, device)
         files = ["nvidia/ptx.h", running_softmax.HEADER, "nvidia/attention.cl"]
@@ -98,13 +101,14 @@ class TensorAttention(Modelled[Attention, int]):
 
 
 def _in_mma_layout(problem: Attention) -> tuple[list[Map], Attention]:
-    """The copies that put the query, key and value in f16 MMA layout, and the problem that reads them."""
+    """The copies that put the query, key and value in 16-bit MMA layout, and the problem that reads them."""
     batch, row, token, depth, column = problem.axes
-    copies = []
+    copies, dtype = [], problem.narrow_type
+    assert dtype
     for name, axes in {"query": (row, depth), "key": (token, depth), "value": (token, column)}.items():
-        if not has_mma_layout(operand := getattr(problem, name), axes[1:], DType.f16):
+        if not has_mma_layout(operand := getattr(problem, name), axes[1:], dtype):
             own = (axis for axis in batch if axis in operand.axes or axis.size == 1)
-            copy, operand = rewrites.packed(f"packed_{name}", operand, (*own, *axes), DType.f16)
+            copy, operand = rewrites.packed(f"packed_{name}", operand, (*own, *axes), dtype)
             copies.append(copy)
             problem = replace(problem, **{name: operand})  # type: ignore[arg-type]
     return copies, problem
