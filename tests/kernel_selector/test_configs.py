@@ -107,3 +107,11 @@ def test_all_that_a_tuner_may_pick(engine, pytestconfig, kernel, sample, dtype, 
     for variant in variants if pytestconfig.getoption("thorough") else (variants[0], variants[-1]):
         with blaming(str(variant)):
             stand.check(variant.plan)
+
+
+@pytest.mark.parametrize("kernel", ["attention_registers", "attention_local"])
+def test_every_tile_of_attention(engine, only_thorough, kernel):
+    stand, variants = every_variant(engine, ATTENTION, "f32", kernel)
+    for variant in variants:
+        with blaming(str(variant)):
+            stand.check(variant.plan)
