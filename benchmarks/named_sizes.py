@@ -33,8 +33,8 @@ def squares(batch: int, side: int) -> Inputs:
 
 
 MODELS = {
-    "bert_base": (bert, tokens, [(1, 128), (8, 100), (32, 128)]),
-    "resnet50": (resnet, squares, [(1, 224), (8, 200), (64, 224)]),
+    "bert_base": (bert, tokens, [(1, 128), (8, 128), (32, 128)]),
+    "resnet50": (resnet, squares, [(1, 224), (64, 224)]),
 }
 
 

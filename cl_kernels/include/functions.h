@@ -69,7 +69,7 @@ DEFINE_BY_LANE(tan)
 #define op_relu(x) ((x) < 0.0f ? (vec)(0.0f) : (x))
 #ifdef HAS_PTX
 // A correctly rounded division would be most of a SiLU's time.
-#define op_logistic(x) quick_reciprocal(1.0f + op_exp(-(x)))
+#define op_logistic(x) quick_reciprocal(1.0f + quick_exp2((x) * -M_LOG2E_F))
 #else
 #define op_logistic(x) (1.0f / (1.0f + op_exp(-(x))))
 #endif

@@ -10,6 +10,9 @@ import cldnn
 from cldnn import primitives as p
 from cldnn.compiler import pipeline
 from cldnn.kernel_selector.ir.problems import Contraction
+from cldnn.primitives.expr.evaluation import evaluate
+from cldnn.primitives.expr.expression import Read
+from cldnn.primitives.ops.activation import quick_gelu
 from support import assert_close, normal, run, topology_of
 from support.devices import H100
 from support.onnx_models import by_onnx_runtime, model_of
@@ -193,3 +196,10 @@ def test_causal_attention_at_any_length(engine, rng, tokens, optimize):
     tensors = (torch.from_numpy(array).double() for array in inputs.values())
     expected = torch.nn.functional.scaled_dot_product_attention(*tensors, is_causal=True)
     assert_close(run(engine, [p.Attention("y", *inputs, causal=True)], inputs, optimize=optimize), expected)
+
+
+def test_the_gelu_of_narrow_tensors_is_within_its_stated_error():
+    x = np.concatenate([np.linspace(-12, 12, 4801), [-6e4, 6e4]])
+    with np.errstate(over="ignore"):
+        actual = evaluate(quick_gelu(Read("x")), {"x": x}, x.shape)
+    assert np.abs(actual - torch.nn.functional.gelu(torch.from_numpy(x)).numpy()).max() < 3e-5

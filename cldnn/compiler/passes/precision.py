@@ -13,6 +13,8 @@ from cldnn.compiler.passes.ranges import Origin, Range, Traits, factors_of
 from cldnn.primitives.core.dtypes import LARGEST_F16, NARROW_FLOATS, DType
 from cldnn.primitives.core.loop_parts import Carried
 from cldnn.primitives.core.primitive import NodeId
+from cldnn.primitives.expr.expression import Read
+from cldnn.primitives.ops.activation import Activation, quick_gelu
 
 
 def apply_precision(graph: Graph) -> Graph:
@@ -27,6 +29,9 @@ def apply_precision(graph: Graph) -> Graph:
         node = node if node.id in exact else replace(node, precision=graph.precision)
         if dtype is None or node.id not in narrowed:
             return node
+        if isinstance(gelu := node.primitive, Activation) and gelu.function == "gelu":
+            # The exact one takes half as long as the product before it, for digits that are rounded away.
+            node = replace(node, writes={node.id: quick_gelu(Read(gelu.input))})
         return replace(node, layout=replace(node.layout, dtype=dtype), is_narrowed=True)
 
     return graph.with_nodes(map(lowered, graph))
