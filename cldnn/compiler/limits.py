@@ -38,9 +38,12 @@ def check_schedule(schedule: Schedule, device: DeviceDescription) -> None:
                 f"its kernel takes {len(step.arguments)} tensors, where {device.name} allows "
                 f"{device.max_pointers}; split it into nodes with fewer inputs",
             )
+        # By its place, the scratch of a launch that is left out has no size.
+        places = zip(step.launch.tensors, step.arguments, strict=False)
         for count in {
-            tensor.nbytes // tensor.dtype.numpy.itemsize * step.launch.condition
-            for tensor in step.launch.tensors
+            x.nbytes // tensor.dtype.numpy.itemsize
+            for tensor, x in places
+            if not isinstance(x, Scalar | Sizes)
         }:
             if count >= INDEX_LIMIT:
                 raise node_error(

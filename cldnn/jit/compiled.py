@@ -21,18 +21,16 @@ class Domain:
     symbols: dict[str, int] = field(default_factory=dict)
     """The position among the numbers of each named size."""
     guards: tuple[Dim, ...] = ()
-    """None may be negative."""
+    """None may be negative. The likeliest to fail come first."""
 
     def values_for(self, numbers: Sequence[int]) -> list[int] | None:
         """Those of the named sizes, or None if the numbers lie outside."""
-        values, count = [numbers[position] for position in self.symbols.values()], len(self.pattern)
-        found = self._evaluate(values)
-        is_inside = found[:count] == numbers and min(found[count:], default=0) >= 0
-        return values if is_inside and max(values, default=0) < LARGEST_SIZE else None
+        values = [numbers[position] for position in self.symbols.values()]
+        return values if self._evaluate(values) == numbers and max(values, default=0) < LARGEST_SIZE else None
 
     @cached_property
     def _evaluate(self) -> Evaluator:
-        return evaluator(list(self.symbols), (*self.pattern, *self.guards))
+        return evaluator(list(self.symbols), self.pattern, self.guards)
 
 
 @dataclass(frozen=True, eq=False)

@@ -61,7 +61,7 @@ class ShapeEnv:
         for guard in self._guards:
             if not any(is_plainly_non_negative(guard - other) for other in kept):
                 kept = [*(other for other in kept if not is_plainly_non_negative(other - guard)), guard]
-        return tuple(kept)
+        return tuple(sorted(kept, key=self.actual))
 
     @property
     def free_names(self) -> frozenset[str]:

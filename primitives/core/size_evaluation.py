@@ -11,8 +11,8 @@ _CHOICES = {"min": "{0} if {0} < {1} else {1}", "max": "{0} if {0} > {1} else {1
 """Several times as fast as the calls."""
 
 
-def evaluator(names: Sequence[str], sizes: Iterable[int]) -> Evaluator:
-    """A function from the values of `names` to those of `sizes`.
+def evaluator(names: Sequence[str], sizes: Iterable[int], guards: Iterable[int] = ()) -> Evaluator:
+    """A function from the values of `names` to those of `sizes`; or to None, at the first negative guard.
 
     Its source holds only numbers and names of our own, whatever a model or a cache file calls its sizes.
     """
@@ -42,6 +42,9 @@ def evaluator(names: Sequence[str], sizes: Iterable[int]) -> Evaluator:
             return assigned(part, _CHOICES[part.name].format(*arguments))
         return assigned(part, f"f{operations.index(part.name)}({', '.join(arguments)})")
 
+    for guard in guards:
+        text = text_of(guard)
+        lines.append(f"if {text} < 0: return None")
     result = "".join(f"{text_of(size)}, " for size in sizes)
     scope = {f"f{number}": function for number, function in enumerate(OPERATIONS.values())}
     exec("\n    ".join(["def evaluate(values):", *lines, f"return ({result})"]), scope)
