@@ -1,20 +1,26 @@
 """Lowers a node to kernel problems, through the implementation map."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass, replace
-from typing import cast
+from typing import TypeAlias, cast
 
 from cldnn import impls
 from cldnn.compiler.graph import Graph, Node
+from cldnn.kernel_selector.device import EngineType
 from cldnn.kernel_selector.ir.elements import Element, Tensor
 from cldnn.kernel_selector.ir.indexing import extent
 from cldnn.kernel_selector.ir.problems import Attention, Contraction, Map, Problem, Separable, Window
+from cldnn.kernel_selector.memo import memoised
 from cldnn.kernel_selector.transforms.inlining import merged
 from cldnn.primitives.core.dtypes import DType
 from cldnn.primitives.core.errors import Error, blaming, node_error
 from cldnn.primitives.core.layout import Layout
 from cldnn.primitives.core.precision import Precision
 from cldnn.primitives.core.primitive import NodeId
+from cldnn.primitives.expr.expression import renaming
+
+_Found: TypeAlias = tuple[tuple[Problem, ...], str] | None
+"""A node's problems, and their kind."""
 
 
 @dataclass(frozen=True)
@@ -39,34 +45,61 @@ def lower(
     node: Node, graph: Graph, layouts: Mapping[NodeId, Layout] | None = None, over: NodeId | None = None
 ) -> LoweredNode:
     """Lowers one node. `layouts` override its inputs' layouts. With `over`, it overwrites that input."""
-    lowered = _lowered(node, graph, layouts or {id: graph[id].layout for id in node.inputs}, over)
+    lowered = lower_if_possible(node, graph, layouts, over)
     assert lowered
-    if any(problem.overflows for problem in lowered.problems):
-        raise node_error(node.id, "its indices do not fit in 31 bits; use a smaller batch, stride or padding")
-    for problem in lowered.problems:
-        # Tiled kernels store from inside their main loop.
-        if isinstance(problem, Contraction | Attention) and problem.is_symbolic:
-            outputs, terms = extent(problem.kept), extent(problem.folded)
-            if outputs * terms < outputs:
-                with blaming(node.id):
-                    raise Error(f"it sums over {int(terms)} values; give it at least one")
     return lowered
 
 
-def lower_if_possible(node: Node, graph: Graph) -> LoweredNode | None:
-    """None if the nodes that are inlined into it cannot be."""
-    return _lowered(node, graph, {id: graph[id].layout for id in node.inputs}, None)
-
-
-def _lowered(
-    node: Node, graph: Graph, layouts: Mapping[NodeId, Layout], over: NodeId | None
+def lower_if_possible(
+    node: Node, graph: Graph, layouts: Mapping[NodeId, Layout] | None = None, over: NodeId | None = None
 ) -> LoweredNode | None:
+    """None if the nodes that are inlined into it cannot be. Equal layers are lowered once."""
+    layouts = layouts or {id: graph[id].layout for id in node.inputs}
     is_narrow = any(part.precision == Precision.f16 for part in (node, *node.inlined))
     inputs = {
         id: _input(f"in{n}", layouts[id], graph[id], is_narrow, graph) for n, id in enumerate(node.inputs)
     }
     output = "out" if over is None else inputs[over].name
     stored = inputs if node.updated else inputs | {node.id: _result(output, node, graph)}
+    known, key = _known(graph.engine, graph.checks_overflow), _structure(node, stored, layouts)
+    if key not in known:
+        known[key] = _problems(node, graph, stored, layouts)
+    if (found := known[key]) is None:
+        return None
+    return LoweredNode(found[0], {tensor.name: id for id, tensor in stored.items()}, found[1], over)
+
+
+@memoised
+def _known(engine: EngineType, checks_overflow: bool) -> dict[Hashable, _Found]:
+    return {}
+
+
+def _structure(node: Node, stored: Mapping[NodeId, Tensor], layouts: Mapping[NodeId, Layout]) -> Hashable:
+    """All that its problems depend on, which is not the nodes' ids."""
+    parts = node, *node.inlined, *filter(None, [node.prologue])
+    numbers = {id: str(at) for at, id in enumerate((*node.inputs, *(part.id for part in parts)))}
+
+    def of_part(part: Node) -> Hashable:
+        fields = vars(part.primitive.reading(numbers)) | {"id": part.primitive.id == part.id}
+        writes = ((numbers[id], renaming(expr, numbers)) for id, expr in part.writes.items())
+        return type(part.primitive), *fields.items(), *writes, part.layout, part.precision, part.is_narrowed
+
+    key = (
+        bool(node.prologue),
+        *map(of_part, parts),
+        *stored.values(),
+        *(layouts[x].format for x in node.inputs),
+    )
+    try:
+        hash(key)
+    except TypeError:  # The primitive holds an array or a dict.
+        return object()
+    return key
+
+
+def _problems(
+    node: Node, graph: Graph, stored: Mapping[NodeId, Tensor], layouts: Mapping[NodeId, Layout]
+) -> _Found:
     inner = (*node.inlined, *filter(None, [node.prologue]))
     tensors, known = dict(stored), {**layouts, **{part.id: part.layout for part in inner}}
 
@@ -95,7 +128,22 @@ def _lowered(
         if (joined := merged(own, problems, tensors[part.id].name)) is None:
             return None
         kind, problems = kind if type(joined[0]) is type(problems[0]) else part.primitive.kind, joined
-    return LoweredNode(problems, {tensor.name: id for id, tensor in stored.items()}, kind, over)
+    if node.inlined and any(problem.overflows for problem in problems):
+        return None
+    _check(node, problems)
+    return problems, kind
+
+
+def _check(node: Node, problems: tuple[Problem, ...]) -> None:
+    if any(problem.overflows for problem in problems):
+        raise node_error(node.id, "its indices do not fit in 31 bits; use a smaller batch, stride or padding")
+    for problem in problems:
+        # Tiled kernels store from inside their main loop.
+        if isinstance(problem, Contraction | Attention) and problem.is_symbolic:
+            outputs, terms = extent(problem.kept), extent(problem.folded)
+            if outputs * terms < outputs:
+                with blaming(node.id):
+                    raise Error(f"it sums over {int(terms)} values; give it at least one")
 
 
 def _viewed(problems: tuple[Problem, ...]) -> Tensor | None:

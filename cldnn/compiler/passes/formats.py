@@ -14,6 +14,7 @@ from cldnn.compiler.passes.pbqp import Costs, solve_pbqp
 from cldnn.kernel_selector import selector
 from cldnn.kernel_selector.cost import cost_model
 from cldnn.kernel_selector.device import DeviceDescription
+from cldnn.kernel_selector.memo import memoised
 from cldnn.primitives import Permute, Reorder
 from cldnn.primitives.core.layout import Format, Layout
 from cldnn.primitives.core.loop_parts import LoopPart
@@ -78,6 +79,7 @@ def insert_reorders(graph: Graph) -> Graph:
     return graph.with_nodes(nodes)
 
 
+@memoised
 def _reorder_seconds(device: DeviceDescription, have: Layout, wanted: Format) -> float:
     same = have.strides == replace(have, format=wanted).strides
     return 0 if same else cost_model.copy(device, _COPIES_PER_REORDER * have.nbytes).seconds(device)

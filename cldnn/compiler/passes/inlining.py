@@ -57,7 +57,7 @@ class _Inliner:
         enters_loop = any(self._nests[id] != self._nests[producer.id] for id in ids)
         if enters_loop or not (readers and all(map(self._may_change, readers))):
             return
-        if len(readers) > 1 and any(problem.folded for problem in self._lowered(producer.id).problems):
+        if len(readers) > 1 and not self._is_cheap(producer):
             return
         results = {}
         for reader in readers:
@@ -74,6 +74,12 @@ class _Inliner:
         for id, (self._nodes[id], self._merged[id]) in results.items():
             for input in self._nodes[id].inputs:
                 self._readers[input].add(id)
+
+    def _is_cheap(self, node: Node) -> bool:
+        """Whether several readers may each compute it: they would read no more tensors than they do."""
+        varying = sum(not self._graph[id].is_constant for id in node.inputs)
+        folds = any(problem.folded for problem in self._lowered(node.id).problems)
+        return not folds and (varying <= 1 or node.id in self._masks)
 
     def _is_better(self, apart: list[Node], together: list[LoweredNode]) -> bool:
         """A kernel that the user forces keeps its node as it is, unless it applies only to the merged one."""
