@@ -14,6 +14,7 @@ from cldnn.kernel_selector.memo import memoised
 from cldnn.kernel_selector.transforms.inlining import merged
 from cldnn.primitives.core.dtypes import DType
 from cldnn.primitives.core.errors import Error, blaming, node_error
+from cldnn.primitives.core.formulas import Assign
 from cldnn.primitives.core.layout import Layout
 from cldnn.primitives.core.precision import Precision
 from cldnn.primitives.core.primitive import NodeId
@@ -80,7 +81,9 @@ def _structure(node: Node, stored: Mapping[NodeId, Tensor], layouts: Mapping[Nod
     numbers = {id: str(at) for at, id in enumerate((*node.inputs, *(part.id for part in parts)))}
 
     def of_part(part: Node) -> Hashable:
-        fields = vars(part.primitive.reading(numbers)) | {"id": part.primitive.id == part.id}
+        # An assignment's dict of values is in `writes` too.
+        fields = {} if isinstance(part.primitive, Assign) else vars(part.primitive.reading(numbers))
+        fields = fields | {"id": part.primitive.id == part.id}
         writes = ((numbers[id], renaming(expr, numbers)) for id, expr in part.writes.items())
         return type(part.primitive), *fields.items(), *writes, part.layout, part.precision, part.is_narrowed
 
