@@ -14,7 +14,7 @@ from cldnn import primitives as p
 from cldnn.compiler import pipeline
 from cldnn.kernel_selector import selector
 from cldnn.runtime.opencl import backend, description
-from support import assert_close, normal, refused, schedule_of, topology_of
+from support import assert_close, normal, refused, run, schedule_of, topology_of
 from support.devices import SMALL_MALI
 from support.onnx_models import model_of
 
@@ -133,3 +133,10 @@ def test_ties_of_a_quantiser_under_rough_division(rough):
     model = model_of("(float[200] x) => (uint8 y) <float s = {3}> { y = QuantizeLinear(x, s) }")
     ties = np.arange(200) + 0.5
     assert_array_equal(cldnn.compile(model, rough).run({"x": 3 * ties})["y"], np.rint(ties))
+
+
+def test_a_sum_of_everything_with_no_local_memory_to_spare(engine, monkeypatch):
+    monkeypatch.setattr(engine._backend, "description", replace(engine._backend.description, local_memory=0))
+    x = np.arange(4096, dtype=np.float32)
+    total = run(engine, [p.Contract("y", "x", "sum")], {"x": x}, kernels={"y": "reduction_split"})
+    assert total == x.sum()

@@ -12,6 +12,7 @@ from cldnn.kernel_selector import selector
 from cldnn.primitives.core import primitive
 from cldnn.primitives.core.storing import decoded
 from cldnn.runtime.executor import Executor
+from cldnn.runtime.reference.backend import ReferenceBackend
 
 
 @contextmanager
@@ -20,6 +21,9 @@ def poisoned_memory():
 
     def execute(executor):
         executable, queue = executor.executable, executor._queue
+        if isinstance(queue, ReferenceBackend):
+            plain_execute(executor)
+            return
         flags, scratch = executable.overflow_flags, first_writes.get(executable.steps, {})
 
         def launch_each(active):

@@ -6,7 +6,7 @@ from typing import Any
 
 from cldnn.kernel_selector.candidate import Modelled
 from cldnn.kernel_selector.candidates.generic.group_fold import GroupFold
-from cldnn.kernel_selector.candidates.generic.loop_nest import VectorLoopNest
+from cldnn.kernel_selector.candidates.generic.loop_nest import LoopNest, VectorLoopNest
 from cldnn.kernel_selector.cost.cost_model import LaunchCost
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.kernel_selector.ir.indexing import extent
@@ -19,6 +19,8 @@ _STAGE_KERNELS: tuple[Modelled[Any, Any], ...] = (
     VectorLoopNest("stage", Reduction),
     GroupFold("stage", Reduction),
 )
+_GENERAL = LoopNest("stage", Reduction)
+"""For a single result, on a device with no local memory to spare."""
 
 
 class SplitReduction(Modelled[Reduction, int]):
@@ -54,6 +56,6 @@ def _stages(problem: Reduction, splits: int) -> tuple[Reduction, Reduction]:
 
 
 def _best(stage: Reduction, device: DeviceDescription) -> tuple[Modelled[Any, Any], Any]:
-    usable = (kernel for kernel in _STAGE_KERNELS if kernel.validate(stage, device) is None)
+    usable = [kernel for kernel in _STAGE_KERNELS if kernel.validate(stage, device) is None] or [_GENERAL]
     (_, config), kernel = min(((k.fastest(stage, device), k) for k in usable), key=lambda found: found[0][0])
     return kernel, config
