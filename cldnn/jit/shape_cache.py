@@ -148,7 +148,7 @@ class ShapeCache:
 
     def _count_compile(self, region: _Region, compiled: Compiled[Any]) -> None:
         region.compiles += bool(compiled.executable)
-        region.specialisations += bool(compiled.specialised)
+        region.specialisations += bool(compiled.executable and compiled.specialised)
         is_repeated = region.specialisations > _QUIET_SPECIALISATIONS or region.compiles > _QUIET_COMPILES
         if is_repeated and self._has_kernels and not self._has_warned:
             self._has_warned = True

@@ -137,3 +137,13 @@ def test_a_run_keeps_its_inputs_for_later_runs(engine, rng):
     inputs["x"].fill(0)
     network.set_input_data("scale", 2 * inputs["scale"])
     assert_close(network.execute()["y"].numpy(), 2 * expected)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_first_run_does_not_warn_however_many_settings_it_finds(engine, rng):
+    text = """(float[4, 6] x, int64[1] start, int64[1] end, int64[1] axis, int64[1] step) => (float y) {
+        y = Slice(x, start, end, axis, step)
+    }"""
+    settings = {"start": 1, "end": 5, "axis": 1, "step": 2}
+    inputs = {"x": normal(rng, 4, 6), **{id: np.array([value]) for id, value in settings.items()}}
+    assert_agrees(cldnn.compile(model := model_of(text), engine), model, inputs)
