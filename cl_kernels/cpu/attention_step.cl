@@ -73,6 +73,7 @@ INLINE void add_values(TENSOR_PARAMETERS, uint g, uint block, uint count, Head* 
 EACH_ITEM(attention_step) {
     const uint first_head = item / QUERIES % (SHARING_HEADS / HEADS) * HEADS;
     const uint g = item / QUERIES / (SHARING_HEADS / HEADS), i = item % QUERIES;
+    const Band band = band_of(TENSORS);
     Head heads[HEADS];
     Weights weights;
 
@@ -84,7 +85,7 @@ EACH_ITEM(attention_step) {
             heads[h].highest = -INFINITY, heads[h].weight = 0.0f;
         }
 
-        const uint end = LESSER(CEIL_DIV(END_TOKEN(i, visits_all), WIDTH) * WIDTH, (uint)TOKENS);
+        const uint end = LESSER(CEIL_DIV(END_TOKEN(i, visits_all), WIDTH) * WIDTH, band.tokens);
         NO_UNROLL for (uint block = FIRST_TOKEN(i, visits_all) / WIDTH * WIDTH; block < end; block += BLOCK) EACH_HEAD {
             const uint count = LESSER(end - block, (uint)BLOCK);
             const vec fading = weigh(TENSORS, g, first_head + h, i, block, count, &heads[h], &weights);

@@ -111,6 +111,7 @@ EACH_ITEM(attention_tiles) {
     // The last queries come first, since under a causal mask they take longest.
     const uint g = item / STRIPS, first = (STRIPS - 1 - item % STRIPS) * ITEM_QUERIES;
     const uint end = LESSER(first + ITEM_QUERIES, (uint)QUERIES), used = CEIL_DIV(end - first, TILE_QUERIES);
+    const Band band = band_of(TENSORS);
     Tile tiles[TILES];
     Key keys[BLOCK];
     Value values[BLOCK];
@@ -120,7 +121,8 @@ EACH_ITEM(attention_tiles) {
         NO_UNROLL for (uint t = 0; t < used; t++) start_tile(TENSORS, g, first + t * TILE_QUERIES, &tiles[t]);
 
         const uint end_token = END_TOKEN(end - 1, visits_all);
-        NO_UNROLL for (uint block = FIRST_TOKEN(MOVED_BACK(first), visits_all); block < end_token; block += BLOCK) {
+        // Blocks start at fixed tokens, so that a query's result does not depend on which others share its tile.
+        NO_UNROLL for (uint block = FIRST_TOKEN(MOVED_BACK(first), visits_all) / BLOCK * BLOCK; block < end_token; block += BLOCK) {
             const uint tokens = LESSER(end_token - block, (uint)BLOCK);
             NO_UNROLL for (uint j = 0; j < CEIL_DIV(tokens, STEPS) * STEPS; j++) {
                 const uint token = block + LESSER(j, tokens - 1);

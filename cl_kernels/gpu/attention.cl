@@ -44,6 +44,7 @@ KERNEL attention(TENSOR_PARAMETERS) {
             queries[d + k][down] = (vec)(lane_of(rows[0], k), lane_of(rows[1], k), lane_of(rows[2], k), lane_of(rows[3], k));
     }
 
+    const Band band = band_of(TENSORS);
     vec sums[4][OWN_VECTORS], highest, weight;
     bool visits_all = false;
     NO_UNROLL for (uint attempt = 0; attempt <= MAY_REVISIT; attempt++) {

@@ -3,21 +3,54 @@
 // Expects  QUERIES, TOKENS
 //          HAS_BAND        whether the mask hides each token for which token - query is outside of
 //                          LOWEST_DIAGONAL to HIGHEST_DIAGONAL
+//          LOWEST_FROM_POSITION, HIGHEST_FROM_POSITION
+//                          if defined, further such diagonals, counted from position(). They hide by minus infinity
 //          MAY_REVISIT     whether it hides them by a finite value. They still count for a query that finds
 //                          no score above MASKED_SCORE, so its tile starts again and visits all tokens
 //          ZEROES_NAN      whether a query whose weights would be NaN gives zeros
 //          ZEROES_MASKED   whether one whose scores are all minus infinity does
 
+#define GREATER(a, b) ((a) > (b) ? (a) : (b))
+
+// The diagonals of this run, and how many tokens are in use. Later ones may hold anything, even NaN.
+typedef struct {
+    int lowest, highest;
+    uint tokens;
+} Band;
+
+// No token lies beyond these limits, and within them a diagonal fits in 32 bits whatever the position is.
+INLINE int diagonal_at(ivec position, int offset, uint queries, uint tokens) {
+    const ivec_lanes each = {position};
+    const long lowest = -(long)queries - offset, highest = (long)tokens - offset;
+    return (int)(LESSER(GREATER((long)each.at[0], lowest), highest) + offset);
+}
+
+INLINE Band band_of(TENSOR_PARAMETERS) {
+    Band band = {0, 0, TOKENS};
 #if HAS_BAND
-#define AMONG_TOKENS(token) ((int)(token) < 0 ? 0u : LESSER((uint)(token), (uint)TOKENS))
-#define FIRST_TOKEN(query, visits_all) ((visits_all) ? 0u : AMONG_TOKENS((uint)(query) + LOWEST_DIAGONAL))
-#define END_TOKEN(query, visits_all) ((visits_all) ? (uint)TOKENS : AMONG_TOKENS((uint)(query) + HIGHEST_DIAGONAL + 1))
+    band.lowest = LOWEST_DIAGONAL, band.highest = HIGHEST_DIAGONAL;
+#endif
+#ifdef LOWEST_FROM_POSITION
+    const int lowest = diagonal_at(position(TENSORS), LOWEST_FROM_POSITION, QUERIES, TOKENS);
+    band.lowest = GREATER(band.lowest, lowest);
+#endif
+#ifdef HIGHEST_FROM_POSITION
+    const int highest = diagonal_at(position(TENSORS), HIGHEST_FROM_POSITION, QUERIES, TOKENS);
+    band.highest = LESSER(band.highest, highest);
+    band.tokens = LESSER((uint)highest + QUERIES, band.tokens);
+#endif
+    return band;
+}
+
+// These read the kernel's `band`.
+#if HAS_BAND
+#define AMONG_TOKENS(token) ((int)(token) < 0 ? 0u : LESSER((uint)(token), band.tokens))
+#define FIRST_TOKEN(query, visits_all) ((visits_all) ? 0u : AMONG_TOKENS((uint)(query) + band.lowest))
+#define END_TOKEN(query, visits_all) ((visits_all) ? band.tokens : AMONG_TOKENS((uint)(query) + band.highest + 1))
 #else
 #define FIRST_TOKEN(query, visits_all) 0u
-#define END_TOKEN(query, visits_all) ((uint)TOKENS)
+#define END_TOKEN(query, visits_all) band.tokens
 #endif
-
-#define GREATER(a, b) ((a) > (b) ? (a) : (b))
 
 // Of the sum of a query's weights.
 #define GIVES_ZEROS(weight) (ZEROES_NAN ? !((weight) > 0.0f) : ZEROES_MASKED && (weight) == 0.0f)

@@ -22,10 +22,10 @@
                        operand##_pointer(TENSORS, g, (first) + row, chunk * 8), (first) + row < count, false); \
     }
 
-INLINE void fetch_block(TENSOR_PARAMETERS, uint g, uint item, uint block, Shared blocks) {
+INLINE void fetch_block(TENSOR_PARAMETERS, uint g, uint item, uint block, uint tokens, Shared blocks) {
     const Shared keys = blocks + block % 2 * BLOCK_BYTES;
-    FETCH(key, keys, block * 64, 64, TOKENS, DEPTH)
-    FETCH(value, keys + BYTES(64, DEPTH), block * 64, 64, TOKENS, COLUMNS)
+    FETCH(key, keys, block * 64, 64, tokens, DEPTH)
+    FETCH(value, keys + BYTES(64, DEPTH), block * 64, 64, tokens, COLUMNS)
 }
 
 // Turns one query's products with a block into weights. Four lanes share it, each with pairs of `products`.
@@ -72,13 +72,14 @@ KERNEL attention(TENSOR_PARAMETERS) {
     const uint query = first + own + item % 32 / 4, pair = item % 4 * 2;
 
     FETCH(query, queries, first, GROUP_QUERIES, QUERIES, DEPTH)
+    const Band band = band_of(TENSORS);
     float sums[COLUMNS / 2], highest[2], weights[2];
 
     NO_UNROLL for (bool visits_all = false;; visits_all = true) {
         // There is at least one block, so that every copy is awaited.
         const uint first_block = LESSER(FIRST_TOKEN(first, visits_all) / 64, BLOCKS - 1);
         const uint end_block = GREATER(CEIL_DIV(END_TOKEN(first + GROUP_QUERIES - 1, visits_all), 64u), first_block + 1);
-        fetch_block(TENSORS, g, item, first_block, blocks);
+        fetch_block(TENSORS, g, item, first_block, band.tokens, blocks);
         END_BATCH_OF_COPIES();
 
         highest[0] = highest[1] = -INFINITY, weights[0] = weights[1] = 0.0f;
@@ -87,7 +88,7 @@ KERNEL attention(TENSOR_PARAMETERS) {
         NO_UNROLL for (uint block = first_block; block < end_block; block++) {
             AWAIT_ALL_BUT(0);
             barrier(CLK_LOCAL_MEM_FENCE);
-            if (block + 1 < end_block) fetch_block(TENSORS, g, item, block + 1, blocks);
+            if (block + 1 < end_block) fetch_block(TENSORS, g, item, block + 1, band.tokens, blocks);
             END_BATCH_OF_COPIES();
             if (first + own >= QUERIES) continue;
             if (HAS_BAND && (block * 64 >= END_TOKEN(first + own + 15, visits_all)

@@ -6,7 +6,6 @@ from itertools import product
 
 from cldnn.kernel_selector.candidate import Modelled
 from cldnn.kernel_selector.candidates.generic import running_softmax
-from cldnn.kernel_selector.codegen.opencl_c import KernelSource
 from cldnn.kernel_selector.cost import cost_model, counting
 from cldnn.kernel_selector.cost.cost_model import CostFeatures, LaunchCost
 from cldnn.kernel_selector.device import DeviceDescription
@@ -68,7 +67,7 @@ class RegisterAttention(Modelled[Attention, AttentionTile]):
             problem, config, width
         )
         clocks = each * (ceil_div(typical(items), device.compute_units) / 2)
-        moved = CostFeatures(bytes=sum(typical(tensor.nbytes) for tensor in problem.tensors))
+        moved = CostFeatures(bytes=running_softmax.moved_bytes(problem))
         yield cost_model.launch("attention_registers", device, clocks, moved=moved)
 
     def plan(self, problem: Attention, config: AttentionTile, device: DeviceDescription) -> Plan:
@@ -97,7 +96,7 @@ def _sharing_heads(problem: Attention) -> Axes:
 def _tile_plan(problem: Attention, config: AttentionTile, width: int) -> Plan:
     batch, row, token, depth, column = problem.axes
     variables = {"g": batch, "i": (row,), "j": (token,), "d": (depth,), "c": (column,)}
-    source = KernelSource(problem, variables, width)
+    source = running_softmax.AttentionSource(problem, variables, width)
     source.define_load("load_query", problem.query, "g i d", along="d")
     source.define_load("load_key", problem.key, "g j d", along="d")
     source.define_load("load_value", problem.value, "g j c", along="c")
@@ -121,7 +120,7 @@ def _step_plan(problem: Attention, config: AttentionTile, width: int) -> Plan:
     sharing = _sharing_heads(problem)
     others = tuple(axis for axis in batch if axis not in sharing)
     variables = {"g": others, "h": sharing, "i": (row,), "j": (token,), "d": (depth,), "c": (column,)}
-    source = KernelSource(problem, variables, width)
+    source = running_softmax.AttentionSource(problem, variables, width)
     source.define_load("load_query", problem.query, "g h i d", along="d")
     source.define_load("load_key", problem.key, "g j d", along="d")
     source.define_load("load_value", problem.value, "g j c", along="c")

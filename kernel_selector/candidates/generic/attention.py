@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 from cldnn.kernel_selector.candidate import Modelled
 from cldnn.kernel_selector.candidates.generic.auxiliary import auxiliary_costs, auxiliary_plans
+from cldnn.kernel_selector.candidates.generic.running_softmax import moving_band
 from cldnn.kernel_selector.cost.cost_model import LaunchCost
 from cldnn.kernel_selector.device import DeviceDescription
-from cldnn.kernel_selector.ir.elements import Tensor
+from cldnn.kernel_selector.ir.elements import Position, Tensor
 from cldnn.kernel_selector.ir.problems import Attention, Fold, Folded, Reduction, Store
 from cldnn.kernel_selector.plan import Plan
 from cldnn.primitives.core.dtypes import DType
@@ -40,6 +41,11 @@ def _steps(problem: Attention) -> tuple[Reduction, Reduction, Reduction]:
     if problem.zeroes_nan or problem.zeroes_masked:
         counts = call("eq", weight, weight) if problem.zeroes_nan else call("ne", Folded(0), -math.inf)
         weight = select(counts, weight, 0)
+    term = weights * problem.value
+    if (moving := moving_band(problem)) and moving.highest is not None:
+        # The unused end of a cache may hold NaN, which a weight of zero would let through.
+        is_used = call("le", Position(token - (row.size - 1 + moving.highest)), moving.position)
+        term = select(is_used, term, 0)
     return (
         Reduction(
             axes, (Store(scores, problem.score),), (depth,), (Fold("add", problem.query * problem.key),)
@@ -50,5 +56,5 @@ def _steps(problem: Attention) -> tuple[Reduction, Reduction, Reduction]:
             (token,),
             (Fold("max", scores), Fold("add", shifted)),
         ),
-        Reduction(problem.kept, problem.stores, (token,), (Fold("add", weights * problem.value),)),
+        Reduction(problem.kept, problem.stores, (token,), (Fold("add", term),)),
     )

@@ -1,14 +1,33 @@
-"""What the candidates for fused attention share: the constants of `attention.h`, and the tokens visited."""
+"""What the candidates for fused attention share: what `attention.h` expects, and the tokens visited."""
 
 import math
+from collections.abc import Mapping
 
 from cldnn.kernel_selector.codegen.emitter import literal
+from cldnn.kernel_selector.codegen.opencl_c import KernelSource
+from cldnn.kernel_selector.ir.indexing import Axes
 from cldnn.kernel_selector.ir.problems import Attention
-from cldnn.kernel_selector.transforms.masking import band_of
+from cldnn.kernel_selector.transforms.masking import MovingBand, band_of
 from cldnn.primitives.core.sizes import always_at_most, is_symbolic, typical
 
 HEADER = "include/attention.h"
 LARGEST_HEAD = 256
+
+
+class AttentionSource(KernelSource):
+    """It defines `position(...)` if the band moves. The variable "d" runs along a key."""
+
+    def __init__(self, problem: Attention, variables: Mapping[str, Axes], width: int) -> None:
+        super().__init__(problem, variables, width)
+        if moving := moving_band(problem):
+            emitter = self._emitter("d")
+            value = emitter.text(moving.position, as_integer=True)
+            self._define("ivec position", (), "", [*emitter.lines, f"return {value};"])
+
+
+def moving_band(problem: Attention) -> MovingBand | None:
+    band = band_of(problem)
+    return band.moving if band else None
 
 
 def takes_head_size(size: int) -> bool:
@@ -25,6 +44,8 @@ def constants(problem: Attention) -> dict[str, object]:
     _, row, token, depth, column = problem.axes
     band = band_of(problem)
     ceiling = band.ceiling if band else -math.inf
+    moving = moving_band(problem)
+    edges = {"LOWEST_FROM_POSITION": moving.lowest, "HIGHEST_FROM_POSITION": moving.highest} if moving else {}
     return {
         "QUERIES": row.size,
         "TOKENS": token.size,
@@ -32,11 +53,20 @@ def constants(problem: Attention) -> dict[str, object]:
         "COLUMNS": column.size,
         "HAS_BAND": int(band is not None),
         **({"LOWEST_DIAGONAL": band.lowest, "HIGHEST_DIAGONAL": band.highest} if band else {}),
+        **{name: edge for name, edge in edges.items() if edge is not None},
         "MAY_REVISIT": int(ceiling > -math.inf),
         "MASKED_SCORE": literal(ceiling / 2),
         "ZEROES_NAN": int(problem.zeroes_nan),
         "ZEROES_MASKED": int(problem.zeroes_masked),
     }
+
+
+def moved_bytes(problem: Attention) -> float:
+    """Of all its tensors. A cache counts only as far as it is in use."""
+    _, row, token, _, _ = problem.axes
+    used = visited_tokens(problem, typical(row.size)) / typical(token.size) if moving_band(problem) else 1
+    cached = problem.key.tensor, problem.value.tensor
+    return sum(typical(tensor.nbytes) * (used if tensor in cached else 1) for tensor in problem.tensors)
 
 
 def visited_tokens(problem: Attention, queries: int) -> float:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from cldnn.kernel_selector.candidate import Modelled
 from cldnn.kernel_selector.candidates.generic import running_softmax
-from cldnn.kernel_selector.codegen.opencl_c import KernelSource
 from cldnn.kernel_selector.cost import cost_model, counting
 from cldnn.kernel_selector.cost.cost_model import CostFeatures, LaunchCost
 from cldnn.kernel_selector.device import DeviceDescription
@@ -102,7 +101,7 @@ class LocalAttention(Modelled[Attention, AttentionGroup]):
         )
         # A CPU runs a group's items one by one.
         busy = each * (per_unit * config.size / (1 if device.is_cpu else device.lanes))
-        moved = CostFeatures(bytes=sum(typical(tensor.nbytes) for tensor in problem.tensors))
+        moved = CostFeatures(bytes=running_softmax.moved_bytes(problem))
         yield cost_model.launch(
             "attention_local", device, busy, waiting * ceil_div(per_unit, resident), moved=moved
         )
@@ -110,7 +109,7 @@ class LocalAttention(Modelled[Attention, AttentionGroup]):
     def plan(self, problem: Attention, config: AttentionGroup, device: DeviceDescription) -> Plan:
         batch, row, token, depth, column = problem.axes
         variables = {"g": batch, "i": (row,), "j": (token,), "d": (depth,), "c": (column,)}
-        source = KernelSource(problem, variables, _WIDTH)
+        source = running_softmax.AttentionSource(problem, variables, _WIDTH)
         source.define_load("load_query", problem.query, "g i d", along="d")
         source.define_load("load_key", problem.key, "g j d", along="d")
         source.define_load("load_value", problem.value, "g j c", along="c")

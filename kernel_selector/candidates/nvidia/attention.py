@@ -7,7 +7,6 @@ from dataclasses import replace
 from cldnn.kernel_selector.candidate import Modelled
 from cldnn.kernel_selector.candidates.generic import running_softmax
 from cldnn.kernel_selector.candidates.generic.auxiliary import auxiliary_costs, auxiliary_plans
-from cldnn.kernel_selector.codegen.opencl_c import KernelSource
 from cldnn.kernel_selector.cost import cost_model, counting
 from cldnn.kernel_selector.cost.cost_model import CostFeatures, LaunchCost
 from cldnn.kernel_selector.device import DeviceDescription, TensorCores
@@ -40,6 +39,11 @@ class TensorAttention(Modelled[Attention, int]):
             return f"it takes heads of up to {running_softmax.LARGEST_HEAD} values, in multiples of 16"
         if not problem.narrow_type:
             return 'it takes f16 or bf16 operands; precision="f16" or "bf16" allows f32 ones'
+        if (
+            running_softmax.moving_band(problem)
+            and _in_mma_layout(problem)[1].operands[1:] != problem.operands[1:]
+        ):
+            return f"it would copy the whole cache; store keys and values as {problem.narrow_type}, in bfyx"
         return (
             None
             if any(self.configs(problem, device))
@@ -68,14 +72,14 @@ class TensorAttention(Modelled[Attention, int]):
             waiting=(1500 + (1500 + _CLOCKS_PER_SCORING * scoring) * blocks)
             * ceil_div(per_unit, _groups_per_unit(problem, config, device))
         )
-        moved = CostFeatures(bytes=sum(tensor.nbytes for tensor in problem.tensors))
+        moved = CostFeatures(bytes=running_softmax.moved_bytes(problem))
         yield cost_model.launch("attention", device, block * (per_unit * blocks), waiting, moved=moved)
 
     def plan(self, problem: Attention, config: int, device: DeviceDescription) -> Plan:
         copies, problem = _in_mma_layout(problem)
         batch, row, token, depth, column = problem.axes
         variables = {"g": batch, "i": (row,), "j": (token,), "d": (depth,), "c": (column,)}
-        source = KernelSource(problem, variables, width=2)
+        source = running_softmax.AttentionSource(problem, variables, width=2)
         source.define_pointer("query_pointer", problem.query, "g i d", None)
         source.define_pointer("key_pointer", problem.key, "g j d", None)
         source.define_pointer("value_pointer", problem.value, "g j c", None)
