@@ -1,0 +1,1 @@
+"""Language models, from safetensors and GGUF files."""
