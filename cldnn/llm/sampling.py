@@ -1,13 +1,12 @@
 """How the next token is chosen."""
 
-import math
 import os
 from dataclasses import dataclass
-from numbers import Integral, Real
 
+from cldnn.primitives.core.arguments import integer, non_negative, real
 from cldnn.primitives.core.errors import Error
 
-_INT32_RANGE = 2**31
+_LARGEST_INT32 = 2**31 - 1
 
 
 @dataclass(frozen=True)
@@ -22,15 +21,12 @@ class Sampling:
 
 
 def checked_sampling(temperature: object, top_k: object, top_p: object, seed: object) -> Sampling:
-    if not (isinstance(temperature, Real) and 0 <= float(temperature) < math.inf):
-        raise Error(f"temperature takes a number from 0 up, not {temperature!r}; 0 takes the likeliest token")
-    if not (isinstance(top_k, Integral) and int(top_k) >= 0):
-        raise Error(f"top_k takes an integer from 0 up, not {top_k!r}; 0 keeps all tokens")
-    if not (isinstance(top_p, Real) and 0 < float(top_p) <= 1):
+    if not 0 < (share := real(top_p, "top_p")) <= 1:
         raise Error(f"top_p takes a number above 0 and at most 1, not {top_p!r}; 1 keeps all tokens")
-    if not (seed is None or isinstance(seed, Integral)):
-        raise Error(f"seed takes an integer or None, not {seed!r}")
-    number = int.from_bytes(os.urandom(4)) if seed is None else int(seed)
-    # The modulus is a prime, so that seeds which differ only in their high bits stay apart.
-    folded = number if 0 <= number < _INT32_RANGE else number % (_INT32_RANGE - 1)
-    return Sampling(float(temperature), min(int(top_k), _INT32_RANGE - 1), float(top_p), folded)
+    number = int.from_bytes(os.urandom(4)) if seed is None else integer(seed, "seed")
+    return Sampling(
+        temperature=non_negative(temperature, "temperature"),
+        top_k=min(integer(top_k, "top_k", 0), _LARGEST_INT32),
+        top_p=share,
+        seed=number % _LARGEST_INT32,  # A prime, so seeds that differ only in their high bits stay apart.
+    )
