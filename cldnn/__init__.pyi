@@ -1,4 +1,4 @@
-from . import primitives
+from . import llm, primitives
 from .engine import Engine
 from .network import Network, compile
 from .options import BuildOptions
@@ -35,6 +35,7 @@ __all__ = [
     "Trainer",
     "compile",
     "from_onnx",
+    "llm",
     "primitives",
     "quantize",
     "tune",

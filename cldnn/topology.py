@@ -5,7 +5,7 @@ from os import PathLike
 from typing import TYPE_CHECKING, Self, TypeAlias
 
 from cldnn.frontend.hand_built import HandBuilt
-from cldnn.frontend.template import Instance, Template, still_dynamic
+from cldnn.frontend.template import ExtensibleTemplate, Instance, Template, still_dynamic
 from cldnn.frontend.trial_sizes import trial_shapes
 from cldnn.primitives.core.errors import Error, node_error
 from cldnn.primitives.core.primitive import NodeId, Primitive
@@ -21,14 +21,14 @@ class Topology:
     """Primitives that refer to each other by id, in any order."""
 
     def __init__(self, *primitives: Primitive) -> None:
-        self._base: Template = HandBuilt()
+        self._base: ExtensibleTemplate = HandBuilt()
         self._added: dict[NodeId, Primitive] = {}
         self._settled: Instance | None = None
         self._is_known_dynamic = False
         self.add(*primitives)
 
     @classmethod
-    def _on(cls, base: Template, is_eager: bool = True) -> Self:
+    def _on(cls, base: ExtensibleTemplate, is_eager: bool = True) -> Self:
         """With `is_eager`, what does not fit is reported now."""
         topology = cls()
         topology._base = base

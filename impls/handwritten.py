@@ -5,12 +5,14 @@ from collections.abc import Iterator
 
 from cldnn.impls.registry import implements
 from cldnn.impls.site import Site
-from cldnn.kernel_selector.codegen.emitter import literal
+from cldnn.kernel_selector.codegen.emitter import C_TYPES, literal
 from cldnn.kernel_selector.codegen.size_arguments import SizeArguments
+from cldnn.kernel_selector.ir.indexing import Axis
 from cldnn.kernel_selector.ir.problems import Handwritten
-from cldnn.primitives import CustomKernel
+from cldnn.primitives import CustomKernel, Sample
 from cldnn.primitives.composites.suppression import SuppressInOrder
 from cldnn.primitives.core.dtypes import DType
+from cldnn.primitives.ops.sampling import SETTINGS
 
 
 @implements(CustomKernel, dtypes=DType)
@@ -34,6 +36,27 @@ def suppress_in_order(primitive: SuppressInOrder, site: Site) -> Iterator[Handwr
         inputs=inputs,
         output=site.output,
         items=math.prod(scores.shape[:2]),
+        sizes=sizes.values,
+        is_by_groups=True,
+    )
+
+
+@implements(Sample)
+def sample(primitive: Sample, site: Site) -> Iterator[Handwritten]:
+    rows, vocabulary = site[primitive.logits].shape
+    given = [name for name in SETTINGS if getattr(primitive, name) is not None]
+    constants = {
+        "VOCABULARY": vocabulary,
+        "SETTINGS": ", ".join(f"const __global {C_TYPES[SETTINGS[name].dtype]}* {name}_at" for name in given),
+        **{name.upper(): f"{name}_at[0]" if name in given else x.default for name, x in SETTINGS.items()},
+    }
+    sizes = SizeArguments()
+    yield Handwritten(
+        folded=(Axis("token", vocabulary),),
+        source=sizes.source(constants, ["generic/sample.cl"]),
+        inputs=tuple(site[id] for id in primitive.dependencies),
+        output=site.output,
+        items=rows,
         sizes=sizes.values,
         is_by_groups=True,
     )

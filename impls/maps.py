@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from cldnn.impls.registry import implements
 from cldnn.impls.site import Site
-from cldnn.kernel_selector.ir.elements import Tensor
+from cldnn.kernel_selector.ir.elements import DynamicOffset, Tensor
 from cldnn.kernel_selector.ir.indexing import Axis, Index, axes_over, extent, flat_index, index_of
 from cldnn.kernel_selector.ir.problems import Map, Store
 from cldnn.kernel_selector.transforms.rewrites import as_columns
@@ -30,12 +30,13 @@ from cldnn.primitives.core.dtypes import REALS, SMALL_INTEGERS, DType
 from cldnn.primitives.core.formulas import Assign, Formula, Reinterpret
 from cldnn.primitives.core.primitive import Primitive
 from cldnn.primitives.ops.batch_norm import NormaliseByBatch
+from cldnn.primitives.ops.cache_update import CacheUpdate
 from cldnn.primitives.ops.strided_copy import StridedCopy
 
 
-@implements(ActivationGrad, ApplyAdam, Assign, Dropout, NormaliseByBatch, ScaleGradInput, SoftmaxLossGrad)
+@implements(ActivationGrad, ApplyAdam, Dropout, NormaliseByBatch, ScaleGradInput, SoftmaxLossGrad)
 @implements(AccumulateBiases, Activation, BatchNorm, Scale, dtypes=REALS)
-@implements(Eltwise, Formula, Reorder, dtypes=DType)
+@implements(Assign, Eltwise, Formula, Reorder, dtypes=DType)
 def elementwise(primitive: Primitive, site: Site) -> Iterator[Map]:
     for shape in dict.fromkeys(site[id].shape for id in site.writes):
         axes = axes_over(shape)
@@ -78,6 +79,16 @@ def strided_copy(primitive: StridedCopy, site: Site) -> Iterator[Map]:
         position.append(flat_index(axes, sizes))
         kept += axes
     yield Map(tuple(kept), site.stores(position, site[primitive.input][source]))
+
+
+@implements(CacheUpdate, dtypes=DType)
+def cache_update(primitive: CacheUpdate, site: Site) -> Iterator[Map]:
+    input = site[primitive.input]
+    axes = axes_over(input.shape)
+    along = axes[primitive.axis]
+    # It is as large as to leave the cache, so that stores are checked.
+    start = DynamicOffset("start", site.output.shape[primitive.axis] + 1, site[primitive.position])
+    yield Map(axes, site.stores((axis + start if axis == along else axis for axis in axes), input[axes]))
 
 
 @implements(Reshape, dtypes=DType)

@@ -10,6 +10,7 @@ from .composites.recurrent import Lstm
 from .composites.reducing import Contract, Cumulative
 from .composites.regions import PyramidRoiAlign, RoiAlign, RoiPooling
 from .composites.resize import Resize
+from .composites.rotary import RotaryEmbedding
 from .composites.scatter import Scatter
 from .composites.slicing import Border, Broadcast, Crop, Tile
 from .composites.suppression import NonMaxSuppression
@@ -18,6 +19,8 @@ from .core.sources import Data, InputLayout, MutableData
 from .ops.activation import Activation, ActivationFunction, ActivationGrad
 from .ops.adam import ApplyAdam
 from .ops.batch_norm import BatchNorm, BatchNormGrad
+from .ops.block_data import BlockQuantizedData
+from .ops.cache_update import CacheUpdate
 from .ops.columns import AccumulateBiases, WeightsReshape
 from .ops.convolution import Convolution, ConvolutionGradInput, ConvolutionGradWeights
 from .ops.custom import CustomKernel
@@ -32,6 +35,7 @@ from .ops.matrices import (
 from .ops.movement import Concatenation, Permute, Reorder, Reshape
 from .ops.mvn import Mvn
 from .ops.pooling import AverageUnpooling, MaxUnpooling, Pooling, PoolingArgmax, PoolingMode
+from .ops.sampling import Sample
 from .ops.scaling import Scale, ScaleGradInput, ScaleGradWeights
 from .ops.softmax import Softmax, SoftmaxLossGrad
 
@@ -45,8 +49,10 @@ __all__ = [
     "AverageUnpooling",
     "BatchNorm",
     "BatchNormGrad",
+    "BlockQuantizedData",
     "Border",
     "Broadcast",
+    "CacheUpdate",
     "Cast",
     "Concatenation",
     "Condition",
@@ -95,6 +101,8 @@ __all__ = [
     "RmsNorm",
     "RoiAlign",
     "RoiPooling",
+    "RotaryEmbedding",
+    "Sample",
     "Scale",
     "ScaleGradInput",
     "ScaleGradWeights",

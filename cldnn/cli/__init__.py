@@ -6,8 +6,10 @@ import click
 
 from cldnn.cli.bench import bench
 from cldnn.cli.cache import cache
+from cldnn.cli.chat import chat
 from cldnn.cli.devices import devices
 from cldnn.cli.explain import explain
+from cldnn.cli.generate import generate
 from cldnn.cli.profile import profile
 from cldnn.cli.run import run
 from cldnn.cli.tune import tune
@@ -23,7 +25,9 @@ class _Commands(click.Group):
             raise click.ClickException(str(error)) from error
 
 
-@click.group(cls=_Commands, commands=[run, bench, tune, devices, explain, profile, verify, cache])
+@click.group(
+    cls=_Commands, commands=[run, generate, chat, bench, tune, devices, explain, profile, verify, cache]
+)
 @click.version_option(package_name="cldnn")
 def main() -> None:
-    """Runs ONNX models on any OpenCL device."""
+    """Runs ONNX models and language models on any OpenCL device."""

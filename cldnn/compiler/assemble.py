@@ -9,10 +9,11 @@ from xxhash import xxh3_128_hexdigest
 
 from cldnn.compiler.graph import Graph
 from cldnn.compiler.limits import check_sizes
-from cldnn.compiler.packing import packed_constant
+from cldnn.compiler.packing import packed_constant, packed_matrix
 from cldnn.compiler.schedule import Persistent, Schedule, ScheduledLaunch, Storage
 from cldnn.kernel_selector.kernel import Kernel
 from cldnn.primitives.core.dtypes import Array
+from cldnn.primitives.core.encoded_matrix import EncodedMatrix
 from cldnn.primitives.core.primitive import NodeId
 from cldnn.primitives.core.sources import RUN
 from cldnn.runtime.executable import (
@@ -82,10 +83,9 @@ def reference_executable(graph: Graph) -> Executable[ReferenceKernel]:
     steps = []
     for node in graph:
         if not node.updated:
-            is_stored = node.is_constant or node.is_variable
             tensors[node.id] = Tensor(len(buffers), node.layout)
             own = Persistent(node.id, node.layout)
-            buffers.append(_spec(own, graph, {}) if is_stored else BufferSpec(node.layout.nbytes or 1))
+            buffers.append(_spec(own, graph, {}) if node.has_values else BufferSpec(node.layout.nbytes or 1))
         if not node.is_source and any(graph[id].layout.size for id in node.writes):
             layouts = {id: graph[id].layout for id in (*node.inputs, *node.writes)}
             arguments = tuple(tensors[id].buffer for id in layouts)
@@ -94,10 +94,11 @@ def reference_executable(graph: Graph) -> Executable[ReferenceKernel]:
 
 
 def variables_of(graph: Graph) -> dict[NodeId, Variable]:
+    def initial(values: Array) -> Array:
+        return values if any(values.strides) or not values.size else np.asarray(values.flat[0])
+
     variables = (node for node in graph if node.is_variable)
-    return {
-        node.id: Variable(node.layout, node.values, graph.index_ranges.get(node.id)) for node in variables
-    }
+    return {x.id: Variable(x.layout, initial(x.values), graph.index_ranges.get(x.id)) for x in variables}
 
 
 def _with_interface(
@@ -119,6 +120,10 @@ def _with_interface(
 def _spec(place: Persistent, graph: Graph, known: dict[str, Array]) -> BufferSpec:
     if place.node is not None and graph[place.node].is_variable:
         return BufferSpec(place.nbytes, variable=place.node)
-    contents = packed_constant(place.form, None if place.node is None else graph[place.node]).view(np.uint8)
+    if isinstance(form := place.form, EncodedMatrix):
+        if (digest := form.digest) not in known:
+            known[digest] = packed_matrix(form)
+        return BufferSpec(place.nbytes, known[digest], digest)
+    contents = packed_constant(form, None if place.node is None else graph[place.node]).view(np.uint8)
     digest = xxh3_128_hexdigest(contents.data)
     return BufferSpec(place.nbytes, known.setdefault(digest, contents), digest)

@@ -16,7 +16,7 @@ from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.layout import Format, Layout
 from cldnn.primitives.core.precision import Precision
 from cldnn.primitives.core.primitive import NodeId, Primitive
-from cldnn.primitives.core.sources import Data, Source, Variable
+from cldnn.primitives.core.sources import Data, Encoded, Source, Variable
 from cldnn.primitives.expr.expression import Expr, nodes_read, renaming
 
 
@@ -108,8 +108,25 @@ class Node:
         return isinstance(self.primitive, Variable)
 
     @property
+    def is_encoded(self) -> bool:
+        return isinstance(self.primitive, Encoded)
+
+    @property
+    def has_values(self) -> bool:
+        return self.is_constant or self.is_variable or self.is_encoded
+
+    @property
+    def has_effect(self) -> bool:
+        """Whether it changes a variable, and so runs even if nothing reads it."""
+        return bool(self.updated or self.primitive.overwritten)
+
+    @property
+    def nbytes(self) -> int:
+        return self.primitive.matrix.nbytes if isinstance(self.primitive, Encoded) else self.layout.nbytes
+
+    @property
     def values(self) -> Array:
-        assert isinstance(self.primitive, Data | Constant | JoinedConstant | Variable)
+        assert isinstance(self.primitive, Data | Constant | JoinedConstant | Variable | Encoded)
         return self.primitive.values
 
     @property

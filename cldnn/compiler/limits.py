@@ -13,10 +13,8 @@ _FIX = "use a smaller batch, f16, or a device with more memory"
 
 def check_tensors(graph: Graph, device: DeviceDescription) -> None:
     for node in graph:
-        if node.layout.nbytes > device.max_allocation:
-            raise node_error(
-                node.id, _too_large(f"its tensor {node.layout.shape}", node.layout.nbytes, device)
-            )
+        if node.nbytes > device.max_allocation:
+            raise node_error(node.id, _too_large(f"its tensor {node.layout.shape}", node.nbytes, device))
     check_sizes(graph)
 
 
@@ -41,9 +39,7 @@ def check_schedule(schedule: Schedule, device: DeviceDescription) -> None:
         # By its place, the scratch of a launch that is left out has no size.
         places = zip(step.launch.tensors, step.arguments, strict=False)
         for count in {
-            x.nbytes // tensor.dtype.numpy.itemsize
-            for tensor, x in places
-            if not isinstance(x, Scalar | Sizes)
+            x.nbytes // tensor.dtype.itemsize for tensor, x in places if not isinstance(x, Scalar | Sizes)
         }:
             if count >= INDEX_LIMIT:
                 raise node_error(

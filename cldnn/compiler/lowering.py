@@ -7,7 +7,7 @@ from typing import TypeAlias, cast
 from cldnn import impls
 from cldnn.compiler.graph import Graph, Node
 from cldnn.kernel_selector.device import EngineType
-from cldnn.kernel_selector.ir.elements import Element, Tensor
+from cldnn.kernel_selector.ir.elements import Element, EncodedTensor, Tensor
 from cldnn.kernel_selector.ir.indexing import extent
 from cldnn.kernel_selector.ir.problems import Attention, Contraction, Map, Problem, Separable, Window
 from cldnn.kernel_selector.memo import memoised
@@ -18,6 +18,7 @@ from cldnn.primitives.core.formulas import Assign
 from cldnn.primitives.core.layout import Layout
 from cldnn.primitives.core.precision import Precision
 from cldnn.primitives.core.primitive import NodeId
+from cldnn.primitives.core.sources import Encoded
 from cldnn.primitives.expr.expression import renaming
 
 _Found: TypeAlias = tuple[tuple[Problem, ...], str] | None
@@ -60,6 +61,7 @@ def lower_if_possible(
     inputs = {
         id: _input(f"in{n}", layouts[id], graph[id], is_narrow, graph) for n, id in enumerate(node.inputs)
     }
+    over = over or node.primitive.overwritten
     output = "out" if over is None else inputs[over].name
     stored = inputs if node.updated else inputs | {node.id: _result(output, node, graph)}
     known, key = _known(graph.engine, graph.checks_overflow), _structure(node, stored, layouts)
@@ -157,6 +159,8 @@ def _viewed(problems: tuple[Problem, ...]) -> Tensor | None:
 
 def _input(name: str, layout: Layout, input: Node, is_narrow: bool, graph: Graph) -> Tensor:
     """An input's tensor. It is checked for overflow if a tensor-core kernel may copy it to f16."""
+    if isinstance(input.primitive, Encoded):
+        return EncodedTensor.in_encoding(name, layout, input.primitive.matrix.encoding)
     may_narrow = is_narrow and layout.dtype in (DType.f32, DType.bf16) and not input.is_constant
     tensor = Tensor.of(name, layout, input.is_constant)
     return replace(tensor, checks_overflow=may_narrow and graph.checks_overflow)
@@ -170,7 +174,7 @@ def _result(name: str, node: Node, graph: Graph) -> Tensor:
 def in_place(node: Node, graph: Graph, lowered: LoweredNode, spare: Collection[NodeId]) -> LoweredNode:
     """Lowers a map again to overwrite a `spare` input, if each value is read only where it is written."""
     problem, *others = lowered.problems
-    if others or not isinstance(problem, Map) or node.updated or len(problem.stores) > 1:
+    if others or not isinstance(problem, Map) or node.has_effect or len(problem.stores) > 1:
         return lowered
     target = problem.stores[0].target
     for name, id in lowered.nodes.items():

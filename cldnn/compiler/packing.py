@@ -11,6 +11,7 @@ from cldnn.kernel_selector.ir.indexing import Axes
 from cldnn.kernel_selector.ir.problems import Map
 from cldnn.primitives.core.arrays import convert
 from cldnn.primitives.core.dtypes import Array
+from cldnn.primitives.core.encoded_matrix import EncodedMatrix
 from cldnn.primitives.core.errors import blaming
 from cldnn.primitives.core.layout import Layout, logical_view
 from cldnn.primitives.expr.expression import Call, Expr, Number
@@ -32,6 +33,12 @@ def packed_constant(form: Layout | Sequence[Map], node: Node | None) -> Array:
     if node is not None:
         release(node.stored)
     return flat
+
+
+def packed_matrix(matrix: EncodedMatrix) -> Array:
+    contents = aligned_empty(matrix.nbytes)
+    matrix.encoding.pack(matrix.pieces(), matrix.shape, contents)
+    return contents
 
 
 def pack(packings: Sequence[Map], source: Array | None) -> Array:

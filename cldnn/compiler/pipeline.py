@@ -14,6 +14,7 @@ from cldnn.compiler.passes.attention import fuse_attention
 from cldnn.compiler.passes.concatenation_reuse import reuse_concatenations
 from cldnn.compiler.passes.constant_folding import fold_constants
 from cldnn.compiler.passes.dead_nodes import remove_dead_nodes
+from cldnn.compiler.passes.encoded_weights import encode_integers, lay_out_encoded
 from cldnn.compiler.passes.feature_scales import lower_feature_scales
 from cldnn.compiler.passes.fusion import fuse_epilogues
 from cldnn.compiler.passes.inlining import inline_producers
@@ -80,7 +81,10 @@ def simplified(graph: Graph, options: BuildOptions, device: DeviceDescription, d
         (remove_dead_nodes, optimize),
         (store_unsigned, optimize),
         (lower_products, True),
+        (encode_integers, optimize),
+        (remove_dead_nodes, optimize),
         (lower_feature_scales, True),
+        (partial(lay_out_encoded, device=device), True),
         (reuse_concatenations, optimize),
         (fold_constants, optimize),
         (fold_affines, optimize),

@@ -16,23 +16,25 @@ from cldnn.kernel_selector.ir.indexing import ceil_div
 from cldnn.kernel_selector.ir.problems import Map
 from cldnn.kernel_selector.plan import Launch
 from cldnn.kernel_selector.variant import Variant
+from cldnn.primitives.core.encoded_matrix import EncodedMatrix
 from cldnn.primitives.core.layout import Layout
 from cldnn.primitives.core.loop_parts import Repetition
 from cldnn.primitives.core.primitive import NodeId
 from cldnn.primitives.core.sizes import always_at_most, typical
+from cldnn.primitives.core.sources import Encoded
 from cldnn.runtime.executable import Repeat, Scalar, Sizes
 
 
 @dataclass(frozen=True)
 class Persistent:
-    """A constant or variable that outlives a run. `form` is its layout, or the maps that pack it."""
+    """A constant or variable that outlives a run. `form` is its layout, or what packs it."""
 
     node: NodeId | None
-    form: Layout | tuple[Map, ...]
+    form: Layout | EncodedMatrix | tuple[Map, ...]
 
     @property
     def nbytes(self) -> int:
-        return self.form.nbytes if isinstance(self.form, Layout) else self.form[-1].tensors[0].nbytes
+        return (self.form[-1].tensors[0] if isinstance(self.form, tuple) else self.form).nbytes
 
 
 Storage: TypeAlias = Persistent | Temporary | Scalar | Sizes
@@ -109,7 +111,9 @@ def make_schedule(graph: Graph, choices: Mapping[NodeId, KernelChoice]) -> Sched
     flags = _overflow_flags(graph, choices)
     for node in graph:
         choice = choices.get(node.id)
-        if node.is_source and node.id not in graph.inputs:
+        if isinstance(node.primitive, Encoded):
+            storage[node.id] = Persistent(node.id, node.primitive.matrix)
+        elif node.is_source and node.id not in graph.inputs:
             storage[node.id] = Persistent(node.id, node.layout)
         elif choice and choice.kernel is None and choice.lowered.copied:
             storage[node.id] = storage[choice.lowered.copied]

@@ -53,7 +53,7 @@ def choose_kernels(
     forced = forced_kernels(graph, kernels)
     span, choices = guard_size_class(graph, device), {}
     # Users can overwrite these, so an output must not be a view of one. Nothing views what is updated.
-    exposed = {node.id for node in graph if node.is_source}
+    exposed = {node.id for node in graph if node.is_source or node.has_effect}
     spare: set[NodeId] = set()  # Buffers that one node reads, and nothing else sees.
     nests, carried_on = loops.nests_of(graph), loops.carried_on(graph)
     carried: set[NodeId] = set()  # What a loop overwrites at the end of a step, and the views of that.
@@ -87,7 +87,7 @@ def choose_kernels(
         is_read_once = graph.is_private(node.id) and all(
             nests[reader] == nests[node.id] for reader in graph.dag.succ[node.id]
         )
-        if is_read_once and (kernel is not None or lowered.copied in spare):
+        if is_read_once and not node.has_effect and (kernel is not None or lowered.copied in spare):
             spare.add(node.id)
     return choices
 

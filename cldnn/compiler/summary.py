@@ -86,7 +86,7 @@ def _bytes_read(tensor: Tensor, problem: Problem) -> int:
     if not isinstance(problem, Map | Reduction):
         return tensor.nbytes
     reads = problem.read.count(tensor) * extent((*problem.kept, *problem.folded))
-    return minimum(tensor.nbytes, reads * tensor.dtype.numpy.itemsize)
+    return minimum(tensor.nbytes, reads * tensor.dtype.itemsize)
 
 
 def operations(problem: Problem) -> int:

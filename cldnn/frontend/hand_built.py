@@ -5,9 +5,9 @@ from typing import Self
 
 from cldnn.frontend.template import (
     WHOLE,
+    ExtensibleTemplate,
     Instance,
     Region,
-    Template,
     named_sizes,
     outputs_with,
     with_named_sizes,
@@ -20,7 +20,7 @@ from cldnn.primitives.core.sizes import named, names_in, substituted
 from cldnn.primitives.core.sources import InputLayout
 
 
-class HandBuilt(Template):
+class HandBuilt(ExtensibleTemplate):
     def __init__(
         self,
         primitives: Sequence[Primitive] = (),

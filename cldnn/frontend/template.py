@@ -68,7 +68,7 @@ class Instance:
 
 
 class Template(ABC):
-    added: Sequence[Primitive]
+    added: Sequence[Primitive] = ()
     """The primitives that the user wrote."""
     inputs: Mapping[NodeId, Declared]
     digest: str | None = None
@@ -77,12 +77,6 @@ class Template(ABC):
     @abstractmethod
     def instance(self, shapes: Mapping[NodeId, Shape], region: Region = WHOLE) -> Instance:
         """`shapes` are those of the tensors that the region reads: at first, of all the inputs."""
-
-    @abstractmethod
-    def extended(self, primitives: Sequence[Primitive]) -> "Template": ...
-
-    @abstractmethod
-    def uses(self, id: NodeId) -> bool: ...
 
     def save(self, path: Path, variables: Mapping[NodeId, Array]) -> None:
         raise Error("the topology does not come from an ONNX model; save a checkpoint instead")
@@ -104,6 +98,16 @@ class Template(ABC):
             return None
         instance = self.instance(shapes, FIRST)
         return instance if instance.is_static else None
+
+
+class ExtensibleTemplate(Template):
+    """One that a `Topology` can add primitives to."""
+
+    @abstractmethod
+    def extended(self, primitives: Sequence[Primitive]) -> Template: ...
+
+    @abstractmethod
+    def uses(self, id: NodeId) -> bool: ...
 
 
 def named_sizes(declared: Mapping[NodeId, Declared], shapes: Mapping[NodeId, Shape]) -> dict[str, int]:

@@ -104,7 +104,7 @@ def _reference(
     graph: Graph, inputs: Mapping[NodeId, Array], guides: Mapping[NodeId, Array]
 ) -> dict[NodeId, Array]:
     """Each node's value. Its readers are given its guide instead, if it has one."""
-    values = {node.id: node.values for node in graph if node.is_constant or node.is_variable} | dict(inputs)
+    values = {node.id: node.values for node in graph if node.has_values} | dict(inputs)
     computed = dict(values)
     for node in graph:
         if not (node.is_source or node.layout.size):

@@ -16,7 +16,7 @@ _ARRAY_HEAD, _STRING_HEAD = struct.Struct("<IQ"), struct.Struct("<Q")
 
 
 class _Reader(GGUFReader):
-    """Reads each array whole. The library makes views of every item, which takes seconds and hundreds of MB."""
+    """Reads each array whole. The library's views of every item take seconds, and hundreds of MB."""
 
     def _get_field_parts(
         self, orig_offs: int, raw_type: int

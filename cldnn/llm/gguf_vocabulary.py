@@ -120,7 +120,7 @@ def gguf_vocabulary(metadata: Mapping[str, Any]) -> Vocabulary:
         "unk_token": settings.unknown_token_id,
         "pad_token": settings.padding_token_id,
     }
-    special_tokens = {name: text for name, id in named.items() if (text := settings.text_of(id))}
+    special_tokens = {name: own for name, id in named.items() if (own := settings.text_of(id))}
     whole = {"single_word": False, "lstrip": False, "rstrip": False, "normalized": False}
     document["added_tokens"] = [
         {"id": id, "content": text, "special": types[id] != _Type.user_defined, **whole}

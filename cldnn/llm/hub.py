@@ -112,6 +112,6 @@ def _explained(repository: str) -> Iterator[None]:
         ) from cause
     except Exception as cause:  # Each of the library's transports has errors of its own.
         raise Error(
-            f"{repository!r} is no file or folder here, and cannot be downloaded from Hugging Face ({cause}); "
+            f"{repository!r} is no file or folder here, and Hugging Face did not give it ({cause}); "
             "check the name, the network and the disk"
         ) from cause

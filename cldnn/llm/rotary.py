@@ -1,4 +1,4 @@
-"""Rotary frequencies. They are computed in f32, as in transformers, since a position multiplies their error."""
+"""Rotary frequencies. They are rounded as in transformers, since a position multiplies their error."""
 
 import math
 from typing import Annotated, TypeAlias

@@ -33,8 +33,8 @@ def locate(source: str | os.PathLike[str]) -> Path:
         if not Path(source.partition("/")[0]).is_dir():  # Or else it is a mistyped path.
             return hub.download(named[1], named[2])
     raise Error(
-        f"{str(path)!r}: there is no such file or folder; "
-        "give a GGUF file, a model's folder, or a Hugging Face id such as 'HuggingFaceTB/SmolLM2-135M-Instruct'"
+        f"{str(path)!r}: there is no such file or folder; give a GGUF file, a model's folder, "
+        "or a Hugging Face id such as 'HuggingFaceTB/SmolLM2-135M-Instruct'"
     )
 
 

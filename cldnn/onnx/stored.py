@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from cldnn.frontend.template import WHOLE, Instance, Region, Template
+from cldnn.frontend.template import WHOLE, ExtensibleTemplate, Instance, Region, Template
 from cldnn.onnx.protobuf_wire import external_data_error
 from cldnn.primitives.core.declared import Declared, narrowed_inputs
 from cldnn.primitives.core.dtypes import Array
@@ -101,7 +101,7 @@ class ModelFiles:
             raise Error(f"{name}: {cause}") from cause.__cause__
 
 
-class StoredTemplate(Template):
+class StoredTemplate(ExtensibleTemplate):
     """For `compile` alone, which adds nothing to a model and trains none of its weights."""
 
     added = ()
@@ -119,7 +119,7 @@ class StoredTemplate(Template):
     def uses(self, id: NodeId) -> bool:
         return self._parsed().uses(id)
 
-    def _parsed(self) -> Template:
+    def _parsed(self) -> ExtensibleTemplate:
         from cldnn.onnx.template import ModelTemplate
 
         return ModelTemplate(self.files.model(), self.inputs, ())

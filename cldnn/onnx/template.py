@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from cldnn.frontend.template import WHOLE, Instance, Region, Template
+from cldnn.frontend.template import WHOLE, ExtensibleTemplate, Instance, Region
 from cldnn.onnx.context import Context
 from cldnn.onnx.files import write_model
 from cldnn.onnx.model import Model
@@ -20,7 +20,7 @@ from cldnn.primitives.core.primitive import NodeId, Primitive
 
 
 @dataclass(frozen=True)
-class ModelTemplate(Template):
+class ModelTemplate(ExtensibleTemplate):
     model: Model
     inputs: Mapping[NodeId, Declared]
     trainable: Collection[str]

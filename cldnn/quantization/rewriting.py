@@ -58,7 +58,11 @@ class Quantizer:
         inputs = (InputLayout(id, layout) for id, layout in self._graph.inputs.items())
         return [
             *inputs,
-            *(_as_primitive(node) for node in self._graph if node.is_constant or not node.is_source),
+            *(
+                _as_primitive(node)
+                for node in self._graph
+                if node.is_constant or node.is_encoded or not node.is_source
+            ),
         ]
 
     def quantized(self, statistics: Mapping[NodeId, Statistics]) -> list[Primitive]:

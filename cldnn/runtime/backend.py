@@ -81,6 +81,9 @@ class Queue(Protocol):
 
     def allocate(self, nbytes: int) -> Buffer: ...
     def buffer_of(self, array: Array) -> Buffer: ...
+    def zeros(self, nbytes: int) -> Buffer:
+        """On a CPU, it takes memory only as it is written."""
+
     def constant(self, contents: Array) -> Buffer:
         """A buffer that is only read. It may be the array's own memory."""
 

@@ -42,6 +42,7 @@ class Input:
 class Variable:
     layout: Layout
     initial: Array = field(repr=False)
+    """One value, if all are the same."""
     allowed: Interval | None = None
 
 

@@ -4,12 +4,16 @@ from collections.abc import Mapping
 from typing import Any
 from weakref import WeakValueDictionary
 
+import numpy as np
+
 from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.layout import Layout, in_memory_order
 from cldnn.primitives.core.sources import SETTINGS
 from cldnn.runtime.backend import Backend, Buffer
 from cldnn.runtime.executable import BufferSpec, Executable, Variable
 from cldnn.runtime.executor import Executor
+
+_LEAST_LAZY_BYTES = 2**16
 
 
 class State:
@@ -27,9 +31,7 @@ class State:
         """Gives them their first values, unless they have values already."""
         for id, variable in variables.items():
             if id not in self.layouts:
-                self._variables[id] = self._queue.buffer_of(
-                    in_memory_order(variable.initial, variable.layout)
-                )
+                self._variables[id] = self._buffer_of(variable)
                 self.layouts[id] = variable.layout
             assert variable.layout == self.layouts[id]
 
@@ -44,6 +46,12 @@ class State:
         buffers = ((number, self._lasting(spec)) for number, spec in enumerate(executable.buffers))
         given = {number: buffer for number, buffer in buffers if buffer is not None}
         return Executor(executable, self._backend, given, self._profiling)
+
+    def _buffer_of(self, variable: Variable) -> Buffer:
+        initial, layout = variable.initial, variable.layout
+        if layout.nbytes >= _LEAST_LAZY_BYTES and initial.size == 1 and not any(initial.tobytes()):
+            return self._queue.zeros(layout.nbytes)
+        return self._queue.buffer_of(in_memory_order(np.broadcast_to(initial, layout.shape), layout))
 
     def _lasting(self, spec: BufferSpec) -> Buffer | None:
         if spec.contents is None:

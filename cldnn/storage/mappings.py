@@ -25,6 +25,11 @@ def aligned_empty(nbytes: int) -> Array:
     return room[-room.ctypes.data % ALIGNMENT :][:nbytes]
 
 
+def lazy_zeros(nbytes: int) -> Array:
+    """NumPy's own would ask for huge pages, of which the first write takes a whole one."""
+    return np.frombuffer(mmap.mmap(-1, nbytes, access=mmap.ACCESS_COPY), np.uint8)
+
+
 def map_file(path: Path) -> Array:
     """Its bytes. Nothing may change the file in place afterwards."""
     with path.open("rb") as file:

@@ -14,6 +14,7 @@ from typing import Any
 
 from cldnn.kernel_selector.candidate import Candidate
 from cldnn.kernel_selector.candidates.cpu.attention import RegisterAttention
+from cldnn.kernel_selector.candidates.cpu.encoded_tiles import EncodedTiles
 from cldnn.kernel_selector.candidates.cpu.register_tiles import RegisterTiles
 from cldnn.kernel_selector.candidates.cpu.separable import SeparableRows, UnfusedSeparable
 from cldnn.kernel_selector.candidates.cpu.window_rows import WindowRows
@@ -35,6 +36,7 @@ from cldnn.kernel_selector.candidates.generic.sorting import CountingSort, Group
 from cldnn.kernel_selector.candidates.generic.split_reduction import SplitReduction
 from cldnn.kernel_selector.candidates.generic.winograd import Winograd
 from cldnn.kernel_selector.candidates.gpu.attention import LocalAttention
+from cldnn.kernel_selector.candidates.gpu.encoded_vectors import EncodedVectors
 from cldnn.kernel_selector.candidates.gpu.local_tiles import LocalTiles
 from cldnn.kernel_selector.candidates.nvidia.attention import TensorAttention
 from cldnn.kernel_selector.candidates.nvidia.tensor_tiles import WarpgroupTiles, WarpTiles
@@ -45,6 +47,7 @@ from cldnn.kernel_selector.ir.problems import (
     GroupByKey,
     Handwritten,
     Map,
+    ProductWithPrologue,
     Reduction,
     SegmentFold,
     Separable,
@@ -77,6 +80,11 @@ CANDIDATES: list[Candidate[Any, Any]] = [
     WarpgroupTiles("tensor_warpgroups", Contraction),
     Winograd("winograd", Contraction, _TILED),
     MatrixVector("matrix_vector", Contraction),
+    EncodedTiles("encoded_tiles", Contraction),
+    EncodedVectors("encoded_vectors", Contraction),
+    LoopNest("prologue_general", ProductWithPrologue),
+    EncodedTiles("prologue_tiles", ProductWithPrologue),
+    EncodedVectors("prologue_vectors", ProductWithPrologue),
     UnfusedAttention("attention_general", Attention),
     RegisterAttention("attention_registers", Attention),
     LocalAttention("attention_local", Attention),

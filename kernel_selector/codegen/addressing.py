@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from cldnn.kernel_selector.codegen.size_arguments import SizeArguments
-from cldnn.kernel_selector.ir.elements import Bound, Element
+from cldnn.kernel_selector.ir.elements import Bound, DynamicOffset, Element
 from cldnn.kernel_selector.ir.indexing import Axes, Index, extent
 from cldnn.primitives.core.sizes import known_factor, typical
 
@@ -33,7 +33,8 @@ class Addressing:
         """Whether every vector starts at a multiple of the width."""
         runs = {name: address.runs(axes) for name, axes in self.variables.items()}
         del runs[along][0]
-        steps = (address.constant, *(stride for group in runs.values() for _, stride in group))
+        steps = [address.constant, *(stride for group in runs.values() for _, stride in group)]
+        steps += (stride for axis, stride in address.terms if isinstance(axis, DynamicOffset))
         return math.gcd(*map(known_factor, steps)) % self.width == 0
 
     def checks(self, bounds: tuple[Bound, ...], lane: str | None = None) -> list[str]:
@@ -53,6 +54,9 @@ class Addressing:
                     sign, factor = self._signed(stride)
                     terms.append(f"{sign} {text}" + (f" * {factor}" if stride not in (1, -1) else ""))
                 below = above
+        for offset, stride in index.terms:
+            if isinstance(offset, DynamicOffset):
+                terms.append(f"+ (uint){offset.source.name}[0] * {self.sizes.unsigned(stride)}")
         if index.constant or not terms:
             terms.append(" ".join(self._signed(index.constant)))
         # A leading minus would bind tighter than a division.

@@ -7,7 +7,8 @@ import numpy as np
 
 from cldnn.kernel_selector.codegen.addressing import Addressing
 from cldnn.kernel_selector.codegen.conversions import dequantized, to_store
-from cldnn.kernel_selector.ir.elements import Element, Lookup, Position, Tensor, Uniform
+from cldnn.kernel_selector.codegen.encodings import encoding_of
+from cldnn.kernel_selector.ir.elements import Element, EncodedTensor, Lookup, Position, Tensor, Uniform
 from cldnn.kernel_selector.ir.problems import Folded, Store
 from cldnn.primitives.core.dtypes import FLOATS, DType
 from cldnn.primitives.core.sizes import is_symbolic
@@ -157,19 +158,24 @@ class Emitter:
             address, checks = f"{address} + (uint){offset}", [*checks, f"({offset} >= 0)"]
 
         suffix, fill = ("integer_" if is_integer else "") + c_type(tensor), literal(element.fill, is_integer)
+        decoding = ""
+        if isinstance(tensor, EncodedTensor) and tensor.needs_decoding:
+            suffix, decoding = "encoded", f"(Planes){tensor.name}, {encoding_of(tensor)}"
         if stride == 1:
             aligned = read is element and self._addressing.is_aligned(element.address, self._along)
             # A buffer of symbolic size always has room for a vector.
             has_room = is_symbolic(*tensor.shape) or math.prod(tensor.shape) >= self._addressing.width
             is_eager = checks and self._loads_eagerly and has_room
             address = f"({' & '.join(checks)}) ? {address} : 0u" if is_eager else address
-            text = f"load_{suffix}({tensor.name} + ({address}), lanes, {str(aligned).lower()})"
+            place = f"{decoding}, {address}" if decoding else f"{tensor.name} + ({address})"
+            text = f"load_{suffix}({place}, lanes, {str(aligned).lower()})"
             text = self._declare(text, is_integer).text if is_eager else text
             fill = f"({vector_type(is_integer)})({fill})"
         else:
-            text = f"read_{suffix}({tensor.name}, {address})"
+            text = f"read_{suffix}({decoding or tensor.name}, {address})"
         text = f"({' & '.join(checks)}) ? {text} : {fill}" if checks else text
-        if stride is None and read is element and self._addressing.only_ends_leave(element, self._along):
+        is_direct = read is element and not decoding
+        if stride is None and is_direct and self._addressing.only_ends_leave(element, self._along):
             return self._at_once_or_by_lane(element, suffix, text)
         return (
             self._declare(text, is_integer) if stride == 1 else self._by_lane(text, is_integer, stride != 0)

@@ -8,7 +8,14 @@ from cldnn import cl_kernels
 from cldnn.kernel_selector.codegen.addressing import Addressing
 from cldnn.kernel_selector.codegen.emitter import Emitter, c_type, literal
 from cldnn.kernel_selector.codegen.size_arguments import SizeArguments
-from cldnn.kernel_selector.ir.elements import OVERFLOW_FLAGS, OVERFLOW_SLOT, Bound, Element, Tensor
+from cldnn.kernel_selector.ir.elements import (
+    OVERFLOW_FLAGS,
+    OVERFLOW_SLOT,
+    Bound,
+    Element,
+    EncodedTensor,
+    Tensor,
+)
 from cldnn.kernel_selector.ir.indexing import Axes, extent
 from cldnn.kernel_selector.ir.problems import Problem
 from cldnn.kernel_selector.kernel import Kernel, Need
@@ -174,6 +181,7 @@ class KernelSource:
                 ),
             ),
             *[cl_kernels.read("include/bfloats.h")] * any(tensor.dtype == DType.bf16 for tensor in tensors),
+            *[cl_kernels.read("include/encodings.h")] * any(isinstance(x, EncodedTensor) for x in tensors),
             *[cl_kernels.read("include/overflow.h")] * checks_overflow,
             *self._functions,
             *texts,

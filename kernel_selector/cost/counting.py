@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from cldnn.kernel_selector.cost import cost_model
 from cldnn.kernel_selector.cost.cost_model import CostFeatures, LaunchCost
 from cldnn.kernel_selector.device import DeviceDescription
-from cldnn.kernel_selector.ir.elements import Element
+from cldnn.kernel_selector.ir.elements import Element, EncodedTensor
 from cldnn.kernel_selector.ir.indexing import Axes, ceil_div, extent
 from cldnn.kernel_selector.ir.problems import Problem
 from cldnn.primitives.core.sizes import typical
@@ -14,11 +14,13 @@ from cldnn.primitives.expr.expression import Expr
 _CPU_INSTRUCTIONS_PER_CLOCK = 3
 _GPU_CLOCKS_PER_DEPENDENT_INSTRUCTION = 12
 _WORST_WASTE = 6
+_DECODING_INSTRUCTIONS = 24
+"""To find one packed weight and its scales."""
 
 
 def fold_width(problem: Problem, device: DeviceDescription) -> int:
     """The widest useful vector for a reduction. On a GPU it is 8 for types narrower than f32."""
-    is_narrow = any(element.tensor.dtype.numpy.itemsize < 4 for element in problem.term_elements[:1])
+    is_narrow = any(element.tensor.dtype.itemsize < 4 for element in problem.term_elements[:1])
     return 8 if is_narrow and not device.is_cpu else device.vector_width
 
 
@@ -31,6 +33,11 @@ def instructions(
     )
     for element in elements:
         each, stride = 2 + 2 * len(element.bounds), element.lane_stride(axes, width) if width > 1 else 0
+        if isinstance(element.tensor, EncodedTensor) and element.tensor.needs_decoding:
+            is_by_lane = stride != 1 or element.tensor.encoding.panel > 1
+            counts["arithmetic"] += (
+                _DECODING_INSTRUCTIONS * width if is_by_lane else _DECODING_INSTRUCTIONS + width
+            )
         if stride is None and width > 4 and element.is_contiguous(axes, width):
             edges = min(1, 2 / ceil_div(typical(element.address.runs(axes)[0][0]), width))
             counts["gathers"] += 2 * width * each * edges

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from cldnn.kernel_selector.ir.indexing import Axes, Axis, Index, IndexLike, index_of, weighted_sum
 from cldnn.primitives.core.dtypes import WIDE_INTEGERS, DType
+from cldnn.primitives.core.encodings import Encoding
 from cldnn.primitives.core.layout import Layout, Shape
 from cldnn.primitives.core.quantization import UNIT, Quantization
 from cldnn.primitives.core.sizes import always_at_most, typical
@@ -55,9 +56,14 @@ class Tensor:
         return cls(name, dtype, shape, strides, constant)
 
     @property
+    def needs_decoding(self) -> bool:
+        """Whether its strides are only nominal, so that no pointer leads to a value."""
+        return False
+
+    @property
     def nbytes(self) -> int:
         spans = (size * stride for size, stride in zip(self.shape, self.strides, strict=True))
-        return max(math.prod(self.shape), *spans, 1, key=typical) * self.dtype.numpy.itemsize
+        return max(math.prod(self.shape), *spans, 1, key=typical) * self.dtype.itemsize
 
     def with_gaps(self, outer_axes: int, gap: int) -> "Tensor":
         """This dense tensor with `gap` unused values after each position of its first `outer_axes` axes."""
@@ -71,6 +77,34 @@ class Tensor:
     def broadcast(self, indices: Iterable[IndexLike]) -> "Element":
         """The element at the leading `indices`, with index 0 on each axis of size 1."""
         return self[(index if size != 1 else 0 for size, index in zip(self.shape, indices, strict=False))]
+
+
+@dataclass(frozen=True, kw_only=True)
+class EncodedTensor(Tensor):
+    """A matrix of weights that stays packed. It is not `constant`, since no kernel may keep another copy."""
+
+    encoding: Encoding
+
+    @classmethod
+    def in_encoding(cls, name: str, layout: Layout, encoding: Encoding) -> "EncodedTensor":
+        strides = encoding.pitch(layout.shape[1]), 1
+        dtype = layout.dtype if encoding.bits else encoding.dtype
+        return cls(name, dtype, layout.shape, strides, encoding=encoding)
+
+    @property
+    def needs_decoding(self) -> bool:
+        return not self.encoding.is_row_major
+
+    @property
+    def nbytes(self) -> int:
+        return self.encoding.nbytes(self.shape)
+
+
+@dataclass(frozen=True)
+class DynamicOffset(Axis):
+    """A term of a store's index that no loop counts through: the one integer that `source` holds."""
+
+    source: Tensor
 
 
 OVERFLOW_FLAGS = Tensor.dense("overflow_flags", DType.i32, ())

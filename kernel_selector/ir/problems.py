@@ -12,7 +12,15 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import ClassVar, NamedTuple, Self, cast
 
-from cldnn.kernel_selector.ir.elements import Element, Lookup, Position, Tensor, moved
+from cldnn.kernel_selector.ir.elements import (
+    DynamicOffset,
+    Element,
+    EncodedTensor,
+    Lookup,
+    Position,
+    Tensor,
+    moved,
+)
 from cldnn.kernel_selector.ir.indexing import Axes, Axis, ceil_div, extent
 from cldnn.kernel_selector.ir.intervals import interval
 from cldnn.primitives.core.dtypes import LARGEST_F16, NARROW_FLOATS, DType
@@ -94,7 +102,13 @@ class Problem:
     @cached_property
     def store_elements(self) -> tuple[Element, ...]:
         """The elements that the stores write, and then those that they read."""
-        return (*(store.target for store in self.stores), *_elements(store.value for store in self.stores))
+        targets = [store.target for store in self.stores]
+        offsets = (axis for target in targets for axis in target.axes if isinstance(axis, DynamicOffset))
+        read = (
+            *(store.value for store in self.stores),
+            *(x.source[[0] * len(x.source.shape)] for x in offsets),
+        )
+        return (*targets, *_elements(iter(read)))
 
     @property
     def elements(self) -> tuple[Element, ...]:
@@ -193,7 +207,7 @@ class Map(Problem):
         return (
             len(self.stores) == 1
             and isinstance(source, Element)
-            and not source.bounds
+            and not (source.bounds or isinstance(source.tensor, EncodedTensor))
             and (source.tensor.dtype, source.tensor.nbytes) == (target.tensor.dtype, target.tensor.nbytes)
             and (source.stored or source.tensor.quantization == target.tensor.quantization)
             and source.address - target.address == source.address * 0
@@ -274,6 +288,18 @@ class Contraction(Problem):
         factor = product.arguments[position]
         assert isinstance(factor, Element)
         return factor
+
+
+@dataclass(frozen=True)
+class ProductWithPrologue(Problem):
+    """A product with packed weights that computes its own `a`. The last fold is `sum(expression * b)`.
+
+    The folds before it are statistics of a row of `a`, such as a norm's.
+    """
+
+    @property
+    def operands(self) -> tuple[Element, ...]:
+        return _elements(iter((self.folds[-1].term,)))[-1:]
 
 
 @dataclass(frozen=True, kw_only=True)

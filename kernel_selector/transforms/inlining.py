@@ -1,14 +1,15 @@
 """Merges the problem that fills a tensor into those that read it, so that the tensor is never stored.
 
-There are three ways. A map is computed where it is read: a transpose becomes a product's addressing. A map
+There are four ways. A map is computed where it is read: a transpose becomes a product's addressing. A map
 that reads each value once becomes the epilogue of its producer. And a row's reduction joins whatever walks
-along the same row, as in a norm that is written out.
+along the same row, as in a norm that is written out. A product with packed weights computes its own first
+factor, whether that comes from a map or from a norm.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from cldnn.kernel_selector.ir.elements import Element, Lookup, moved
+from cldnn.kernel_selector.ir.elements import Element, EncodedTensor, Lookup, moved
 from cldnn.kernel_selector.ir.indexing import Axes, Axis, Index, IndexLike, extent
 from cldnn.kernel_selector.ir.problems import (
     Attention,
@@ -17,6 +18,7 @@ from cldnn.kernel_selector.ir.problems import (
     Folded,
     Map,
     Problem,
+    ProductWithPrologue,
     Reduction,
     Store,
     is_integer,
@@ -39,7 +41,7 @@ def merged(producers: Problems, readers: Problems, tensor: str) -> Problems | No
         results = [_inlined(producers, reader, tensor) for reader in readers]
     elif len(producers) == len(readers) == 1 and len(producers[0].stores) == 1:
         pair = producers[0], readers[0], tensor
-        results = [_as_epilogue(*pair) or _along_rows(*pair)]
+        results = [_as_epilogue(*pair) or _along_rows(*pair) or _as_prologue(*pair)]
     else:
         return None
     found = tuple(filter(None, results))
@@ -62,7 +64,7 @@ def _is_plain(problem: Problem) -> bool:
         kinds = ({axis in problem.folded for axis, _ in index.terms} for index in problem.a.indices)
         slides = any(len(own) > 1 for own in kinds) or problem.a.bounds
         return not (slides or problem.folds_integers)
-    return type(problem) in (Map, Reduction, Attention)
+    return type(problem) in (Map, Reduction, Attention, ProductWithPrologue)
 
 
 def _keeps_integers(parts: Problems, results: Problems) -> bool:
@@ -113,6 +115,8 @@ def _inlined(producers: Problems, reader: Problem, tensor: str) -> Problem | Non
 def _with_value(reader: Problem, read: Element, value: Expr) -> Problem | None:
     if read not in reader.operands or _may_be_operand(value, read, reader):
         return reader.with_leaves(_replacing(read, value))
+    if (product := _taking_prologue(reader)) and read not in product.operands:
+        return product.with_leaves(_replacing(read, value))
     if type(reader) is not Contraction or reader.a == reader.b or read in reader.store_elements:
         return None
     # A factor that is the same for the whole sum can wait until its end.
@@ -182,9 +186,40 @@ def _along_rows(producer: Problem, reader: Problem, tensor: str) -> Problem | No
     if (value := _as_read(store, read)) is None:
         return None
     first = tuple(Fold(fold.combine, moved(fold.term, places)) for fold in producer.folds)
-    later = reader.with_leaves(lambda x: Folded(x.position + len(first)) if isinstance(x, Folded) else x)
-    later = later.with_leaves(_replacing(read, moved(value, places)))
+    later = _after_folds(reader, len(first)).with_leaves(_replacing(read, moved(value, places)))
     return Reduction(rows, later.stores, steps, (*first, *later.folds))
+
+
+def _as_prologue(producer: Problem, reader: Problem, tensor: str) -> Problem | None:
+    """For a reduction that stores all along each row, as a norm does, and a product of those same rows."""
+    reads, product = _reads(reader, tensor), _taking_prologue(reader)
+    if type(producer) is not Reduction or producer.folds_integers or not product or len(reads) != 1:
+        return None
+    [read], [store] = reads, producer.stores
+    places, value = composed(read.address, store.target.address), _as_read(store, read)
+    is_factor = read not in (*product.operands, *product.store_elements) and not read.bounds
+    if not (is_factor and isinstance(places, dict) and value) or _is_gathered(reader, tensor):
+        return None
+    steps = [axis for own in producer.folded for axis, _ in places.get(own, Index()).terms]
+    rows = {axis for own in producer.kept for axis, _ in places.get(own, Index()).terms}
+    walks_alike = set(steps) == set(product.folded) and extent(steps) == extent(producer.folded)
+    if not (walks_alike and rows.isdisjoint(steps)):
+        return None
+    first = tuple(Fold(fold.combine, moved(fold.term, places)) for fold in producer.folds)
+    later = _after_folds(product, len(first)).with_leaves(_replacing(read, moved(value, places)))
+    return replace(later, folds=(*first, *later.folds))
+
+
+def _taking_prologue(problem: Problem) -> ProductWithPrologue | None:
+    is_packed = type(problem) is Contraction and isinstance(problem.b.tensor, EncodedTensor)
+    if is_packed or type(problem) is ProductWithPrologue:
+        return ProductWithPrologue(problem.kept, problem.stores, problem.folded, problem.folds)
+    return None
+
+
+def _after_folds(problem: Problem, count: int) -> Problem:
+    """With its folds renumbered, to follow so many others."""
+    return problem.with_leaves(lambda x: Folded(x.position + count) if isinstance(x, Folded) else x)
 
 
 def _has_contiguous_rows(reduction: Problem) -> bool:
@@ -212,7 +247,7 @@ def _as_read(store: Store, read: Element) -> Expr | None:
 
 
 def _holding(element: Element) -> object:
-    return element.tensor.dtype, element.tensor.quantization, element.stored
+    return type(element.tensor), element.tensor.dtype, element.tensor.quantization, element.stored
 
 
 def _replacing(old: Expr, new: Expr) -> Callable[[Expr], Expr]:

@@ -31,6 +31,7 @@ def has_mma_layout(element: Element, axes: Axes, dtype: DType) -> bool:
     strides += [coefficient for axis, coefficient in address.terms if axis not in axes]
     return (
         element.tensor.dtype == dtype
+        and not element.tensor.needs_decoding
         and (element.stored or element.tensor.quantization is None)
         and element.lane_stride(axes, count) == 1
         and all(size % count == 0 for size in (extent(axes), address.constant, *strides))
@@ -149,4 +150,4 @@ def _longer(axis: Axis, multiple: int) -> Axis:
 
 def _count(dtype: DType) -> int:
     """The number of values in a 16-byte chunk."""
-    return ACCESS_BYTES // dtype.numpy.itemsize
+    return ACCESS_BYTES // dtype.itemsize

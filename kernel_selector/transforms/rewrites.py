@@ -33,7 +33,7 @@ def plain(tensor: Tensor) -> tuple[list[Map], Tensor]:
     """The tensor in row-major order, with reals in f32; and the copy that makes it, if one is needed."""
     dtype = DType.f32 if tensor.quantization or tensor.dtype in NARROW_FLOATS else tensor.dtype
     dense, axes = Tensor.dense(f"plain_{tensor.name}", dtype, tensor.shape), axes_over(tensor.shape)
-    if (dense.dtype, dense.strides) == (tensor.dtype, tensor.strides):
+    if (dense.dtype, dense.strides) == (tensor.dtype, tensor.strides) and not tensor.needs_decoding:
         return [], tensor
     return [Map(axes, (Store(dense[axes], tensor[axes]),))], dense
 

@@ -29,6 +29,10 @@ class DType(Choice):
         return _bfloat16() if self is DType.bf16 else _NUMPY[self]
 
     @property
+    def itemsize(self) -> int:
+        return 2 if self is DType.bf16 else _NUMPY[self].itemsize
+
+    @property
     def limits(self) -> tuple[int, int]:
         """The lowest and the highest value of an integer type."""
         return int(np.iinfo(self.numpy).min), int(np.iinfo(self.numpy).max)

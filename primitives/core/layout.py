@@ -76,7 +76,7 @@ class Layout:
 
     @property
     def nbytes(self) -> int:
-        return self.size * self.dtype.numpy.itemsize
+        return self.size * self.dtype.itemsize
 
     @property
     def strides(self) -> tuple[int, ...]:

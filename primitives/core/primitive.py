@@ -98,6 +98,11 @@ class Primitive:
         return ()
 
     @property
+    def overwritten(self) -> NodeId | None:
+        """The variable whose memory is also its output's, if there is one."""
+        return None
+
+    @property
     def fixes_dtype(self) -> bool:
         """Whether the output keeps its dtype at any precision."""
         return False

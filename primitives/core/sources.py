@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from cldnn.primitives.core.arrays import as_array, convert
 from cldnn.primitives.core.dtypes import Array, DType, dtype_of
+from cldnn.primitives.core.encoded_matrix import EncodedMatrix
 from cldnn.primitives.core.layout import Format, Layout, Shape
 from cldnn.primitives.core.primitive import Primitive
 from cldnn.primitives.core.quantization import Quantization
@@ -77,6 +78,25 @@ class Data(Stored):
 
     def infer(self) -> Layout:
         return replace(super().infer(), quantization=self.quantization)
+
+
+@dataclass(frozen=True)
+class Encoded(Source):
+    """A constant matrix that stays packed. No pass computes with its values, and kernels decode them."""
+
+    matrix: EncodedMatrix
+    dtype: DType = DType.f32
+
+    @property
+    def fixes_dtype(self) -> bool:
+        return True
+
+    @property
+    def values(self) -> Array:
+        return self.matrix.values
+
+    def infer(self) -> Layout:
+        return Layout(self.dtype, Format.bfyx, self.matrix.shape)
 
 
 @dataclass(frozen=True)

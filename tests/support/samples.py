@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from cldnn import Layout, Quantization
 from cldnn import primitives as p
 from cldnn.primitives.composites.suppression import SuppressInOrder
@@ -41,6 +43,10 @@ def halving(c_type):
 def keys_of(id, count, highest):
     key = to_integer(call("min", call("abs", Read(id)) * 5, highest))
     return Formula("keys", (id,), key, Layout("i32", "bfyx", (count,)), False)
+
+
+def setting(id, value):
+    return p.Data(id, np.array([value], np.int32 if isinstance(value, int) else np.float32))
 
 
 # Each primitive's first sample runs under every key. All run on every candidate kernel.
@@ -208,6 +214,11 @@ SAMPLES += [
         SegmentReduce("y", ("x", "keys", "segments"), Read("x"), IMAGE, (None, 1, None), (4, 19, 3), "add"),
         {"x": IMAGE, "places": (105,)},
         before=(keys_of("places", 105, 12), Segments("segments", "keys", 12)),
+    ),
+    Sample(
+        p.Sample("y", "x", "seed", top_k="k", top_p="p"),
+        {"x": (3, 1031)},
+        before=(setting("seed", 5), setting("k", 40), setting("p", 0.9)),
     ),
     Sample(Reinterpret("y", "x", Quantization(0.5, 3)), {"x": IMAGE}),
     Sample(p.WeightsReshape("y", "x", "b"), {"x": (2, 19, 3, 7, 5), "b": (2, 19)}),

@@ -129,7 +129,8 @@ def _input_formats(node: Node, graph: Graph) -> dict[NodeId, Format]:
     # A permute's other inputs are those of its epilogue, which line up with the output.
     others = node.layout.format if isinstance(node.primitive, Permute) else node.format
     formats = {node.inputs[0]: node.format, **dict.fromkeys(alongside, others)}
-    return {id: format for id, format in formats.items() if id not in (*node.updated, *node.takes_any_format)}
+    as_they_lie = *node.updated, node.primitive.overwritten, *node.takes_any_format
+    return {id: format for id, format in formats.items() if not (id in as_they_lie or graph[id].is_encoded)}
 
 
 def _kernel_seconds(node: Node, graph: Graph, device: DeviceDescription, forced: str | None) -> float:

@@ -37,6 +37,9 @@ class _Inliner:
         self._nodes = dict(graph.nodes)
         self._readers = defaultdict(set, {id: set(readers) for id, readers in graph.dag.succ.items()})
         self._position = {id: at for at, id in enumerate(graph.nodes)}
+        self._changed_at = {id: self._position[node.id] for node in graph for id in node.updated}
+        self._last = max((self._position[node.id] for node in graph if not node.updated), default=0)
+        """Where the last node runs that is not an update."""
         self._nests = nests_of(graph)
         self._masks = cheap_masks(graph)
         self._lowered = cache(lambda id: lower(self._nodes[id], graph))
@@ -130,8 +133,9 @@ class _Inliner:
 
     def _may_vanish(self, node: Node) -> bool:
         """Its readers run later than it did, when a variable may have changed."""
-        is_steady = self._graph.updated.isdisjoint(node.inputs)
-        return self._may_change(node) and is_steady and node.id not in self._graph.output_nodes
+        is_steady = all(self._changed_at.get(id, self._last) >= self._last for id in node.inputs)
+        is_needed = node.has_effect or node.id in self._graph.output_nodes
+        return self._may_change(node) and is_steady and not is_needed
 
     def _may_change(self, node: Node) -> bool:
         # Reorders are where the choice of formats has put them, which has weighed them already.

@@ -98,7 +98,7 @@ def traits_of_source(node: Node) -> Traits:
             Origin.constant, _of_constant(largest_magnitude(node.values) if is_real else 1), layout.size
         )
     # A scalar variable may be any scale, as the loss scale is.
-    is_weight = node.is_variable and layout.size > 1
+    is_weight = node.has_values and layout.size > 1
     return _stored(node, Origin.data, Range.moderate if is_weight else Range.unknown)
 
 

@@ -1,7 +1,8 @@
 """Joins products of one input with several constant matrices, such as a query, a key and a value, into one.
 
 Only those that are then split into heads are joined, since their readers can take a slice at no cost. Others,
-such as a gate, gain more from keeping their own epilogues.
+such as a gate, gain more from keeping their own epilogues. Packed weights are always joined: their products
+compute their own first factor, so no launch is added.
 """
 
 from collections import defaultdict
@@ -14,9 +15,12 @@ import numpy as np
 from cldnn.compiler.graph import Constant, Graph, JoinedConstant, Node
 from cldnn.primitives import Eltwise, Gemm, Reshape
 from cldnn.primitives.core.dtypes import FLOATS
+from cldnn.primitives.core.encoded_matrix import EncodedMatrix
+from cldnn.primitives.core.encodings import Encoding
 from cldnn.primitives.core.formulas import Formula
 from cldnn.primitives.core.layout import Format, Layout
 from cldnn.primitives.core.primitive import NodeId
+from cldnn.primitives.core.sources import Encoded
 from cldnn.primitives.expr.expression import Call, Read, at, coordinates
 
 _ALIGNMENT = 16
@@ -36,7 +40,7 @@ def join_siblings(graph: Graph, untouched: Collection[NodeId]) -> Graph:
     for node in graph:
         layer = _layer_of(node, graph)
         if layer and not any(id in untouched for id in (*node.members, *layer.last.members)):
-            families[node.inputs[0], layer.weights.layout.dtype].append(layer)
+            families[node.inputs[0], layer.weights.layout.dtype, _encoding(layer.weights)].append(layer)
     added, renamed, gone = dict[NodeId, list[Node]](), dict[NodeId, NodeId](), set[NodeId]()
     for layers in (layers for layers in families.values() if len(layers) > 1):
         added[layers[0].product.id] = own = [*_joined(layers, graph)]
@@ -55,13 +59,23 @@ def _reading(node: Node, renamed: dict[NodeId, NodeId]) -> Node:
     return node if renamed.keys().isdisjoint(node.inputs) else node.reading(renamed)
 
 
+def _encoding(weights: Node) -> Encoding | None:
+    return weights.primitive.matrix.encoding if isinstance(weights.primitive, Encoded) else None
+
+
 def _layer_of(node: Node, graph: Graph) -> _Layer | None:
     product = node.primitive
     if not (isinstance(product, Gemm) and node.has_own_expression and graph.is_private(node.id)):
         return None
     weights, columns = graph[product.b], node.layout.shape[-1]
     is_plain = weights.is_constant and weights.layout.rank == 2 and weights.layout.dtype in FLOATS
-    if not is_plain or product.transpose_a or product.transpose_b or product.a in graph.updated:
+    # A copy of packed weights that others read too would take their memory twice.
+    is_packed = weights.is_encoded and graph.is_private(weights.id)
+    if (
+        not (is_packed if product.transpose_b else is_plain)
+        or product.transpose_a
+        or product.a in graph.updated
+    ):
         return None
     [reader], bias, last = (graph[id] for id in graph.dag.succ[node.id]), None, node
     match reader.writes.get(reader.id):
@@ -71,7 +85,9 @@ def _layer_of(node: Node, graph: Graph) -> _Layer | None:
             if not (is_bias and last.layout == node.layout and graph.is_private(last.id)):
                 return None
     is_split = all(isinstance(graph[id].primitive, Reshape) for id in graph.dag.succ[last.id])
-    return _Layer(node, weights, bias, last) if is_split and columns % _ALIGNMENT == 0 else None
+    return (
+        _Layer(node, weights, bias, last) if (is_split or is_packed) and columns % _ALIGNMENT == 0 else None
+    )
 
 
 def _joined(layers: Sequence[_Layer], graph: Graph) -> Iterator[Node]:
@@ -82,13 +98,11 @@ def _joined(layers: Sequence[_Layer], graph: Graph) -> Iterator[Node]:
     def fresh(suffix: str) -> NodeId:
         return graph.fresh_id(f"{first.product.id}:{suffix}")
 
-    parts = tuple(layer.weights.values for layer in layers)
-    weights = JoinedConstant(fresh("weights"), parts)
-    yield Node.of(weights, replace(first.weights.layout, shape=(len(parts[0]), sum(widths))))
+    weights = _joined_weights(fresh("weights"), [layer.weights for layer in layers])
+    yield weights
     members = (*dict.fromkeys(id for x in layers for id in (*x.product.members, *x.last.members)),)
-    whole = replace(
-        Node.of(Gemm(fresh("joined"), first.product.inputs[0], weights.id), layout), members=members
-    )
+    product = Gemm(fresh("joined"), first.product.inputs[0], weights.id, transpose_b=weights.is_encoded)
+    whole = replace(Node.of(product, layout), members=members)
     yield whole
     if any(layer.bias for layer in layers):
         biases = (x.bias.real_values if x.bias else np.zeros(n) for x, n in zip(layers, widths, strict=True))
@@ -101,3 +115,12 @@ def _joined(layers: Sequence[_Layer], graph: Graph) -> Iterator[Node]:
         term = at(whole.id, (*leading, column + sum(widths[:number])))
         part = Formula(graph.fresh_id(f"{layer.last.id}:part"), (whole.id,), term, layer.last.layout, False)
         yield replace(Node.of(part, layer.last.layout), members=())
+
+
+def _joined_weights(id: NodeId, parts: Sequence[Node]) -> Node:
+    layout = parts[0].layout
+    if matrices := [part.primitive.matrix for part in parts if isinstance(part.primitive, Encoded)]:
+        stacked = Encoded(id, EncodedMatrix.stacked(matrices), layout.dtype)
+        return Node.of(stacked, stacked.infer())
+    shape = layout.shape[0], sum(part.layout.shape[1] for part in parts)
+    return Node.of(JoinedConstant(id, tuple(part.values for part in parts)), replace(layout, shape=shape))

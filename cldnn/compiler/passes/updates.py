@@ -28,10 +28,27 @@ def update_errors(nodes: Mapping[NodeId, Node], outputs: Sequence[str]) -> Itera
                 yield node_error(
                     node.id, f"it reads {id!r}, an update, which has no value; read the MutableData"
                 )
+        if cache := node.primitive.overwritten:
+            yield from _cache_errors(node, nodes[cache], nodes, outputs)
         if node.updated and node.id in outputs:
             yield node_error(
                 node.id, "an update is no output, and always runs; use network.read on the MutableData"
             )
+
+
+def _cache_errors(
+    update: Node, cache: Node, nodes: Mapping[NodeId, Node], outputs: Sequence[str]
+) -> Iterator[Error]:
+    readers = [node.id for node in nodes.values() for id in node.primitive.dependencies if id == cache.id]
+    if not cache.is_variable:
+        yield node_error(
+            update.id, f"its cache {cache.id!r} is a {cache.primitive.kind}; make that a MutableData"
+        )
+    elif len(readers) > 1 or cache.id in outputs:
+        other = next((f"{id!r} reads" for id in readers if id != update.id), "the outputs or its input have")
+        yield node_error(
+            update.id, f"it overwrites {cache.id!r}, which {other} too; use {update.id!r} there instead"
+        )
 
 
 def order_updates(graph: Graph) -> Graph:

@@ -16,7 +16,7 @@ def view_of(queue: cl.CommandQueue, buffer: cl.Buffer, layout: Layout) -> Array:
     )
     memory = (ctypes.c_byte * layout.nbytes).from_address(mapped.ctypes.data)
     mapped.base.release(queue).wait()
-    strides = [stride * layout.dtype.numpy.itemsize for stride in layout.strides]
+    strides = [stride * layout.dtype.itemsize for stride in layout.strides]
     return np.ndarray(layout.shape, layout.dtype.numpy, memoryview(memory), strides=strides)
 
 

@@ -16,7 +16,10 @@ from cldnn.runtime.opencl import host_views
 from cldnn.runtime.opencl.guards import driver_call
 from cldnn.runtime.opencl.launching import BoundKernel, enqueue_all
 from cldnn.runtime.opencl.staging import Staging, is_over
-from cldnn.storage.mappings import ALIGNMENT, release
+from cldnn.storage.mappings import ALIGNMENT, lazy_zeros, release
+
+_ZEROS_BYTES = 2**18
+"""So many come from the host, and the device copies those on."""
 
 
 class _WeaklyHeld(cl.Buffer):
@@ -83,14 +86,23 @@ class OpenclQueue:
         with driver_call(f"store {array.nbytes:,} bytes"):
             return _WeaklyHeld(self._context, flags, hostbuf=np.ascontiguousarray(array))
 
+    def zeros(self, nbytes: int) -> cl.Buffer:
+        if self._is_in_place:
+            return self._sharing(lazy_zeros(nbytes), cl.mem_flags.READ_WRITE)
+        buffer = self.allocate(nbytes)
+        self.fill(buffer, np.zeros(min(nbytes, _ZEROS_BYTES), np.uint8))
+        return buffer
+
     def constant(self, contents: Array) -> cl.Buffer:
-        if not self._is_in_place or contents.ctypes.data % ALIGNMENT:
-            buffer = self.buffer_of(contents)
-            release(contents)
-            return buffer
-        with driver_call("share a constant"):
-            flags = cl.mem_flags.READ_ONLY | cl.mem_flags.USE_HOST_PTR
-            buffer = _WeaklyHeld(self._context, flags, hostbuf=contents)
+        if self._is_in_place and not contents.ctypes.data % ALIGNMENT:
+            return self._sharing(contents, cl.mem_flags.READ_ONLY)
+        buffer = self.buffer_of(contents)
+        release(contents)
+        return buffer
+
+    def _sharing(self, contents: Array, access: cl.mem_flags) -> cl.Buffer:
+        with driver_call("share an array"):
+            buffer = _WeaklyHeld(self._context, access | cl.mem_flags.USE_HOST_PTR, hostbuf=contents)
         weakref.finalize(buffer, self._outlast_runs, contents)
         return buffer
 

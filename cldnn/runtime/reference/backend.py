@@ -80,6 +80,9 @@ class ReferenceBackend:
     def buffer_of(self, array: Array) -> Array:
         return _bytes(np.array(array, order="C"))
 
+    def zeros(self, nbytes: int) -> Array:
+        return np.zeros(nbytes, np.uint8)
+
     def constant(self, contents: Array) -> Array:
         return contents
 

@@ -8,7 +8,7 @@ from itertools import product
 
 from cldnn.kernel_selector.candidate import Modelled
 from cldnn.kernel_selector.candidates.generic import products
-from cldnn.kernel_selector.candidates.generic.auxiliary import auxiliary_plan
+from cldnn.kernel_selector.candidates.generic.auxiliary import auxiliary_costs, auxiliary_plan
 from cldnn.kernel_selector.codegen.emitter import c_type
 from cldnn.kernel_selector.codegen.opencl_c import KernelSource
 from cldnn.kernel_selector.cost import cost_model, counting
@@ -67,7 +67,7 @@ class RegisterTiles(Modelled[Contraction, RegisterTile]):
     def configs(self, problem: Contraction, device: DeviceDescription) -> Iterator[RegisterTile]:
         _, m, n, _ = problem.typical_sizes
         width = min(device.vector_width, max(4, 1 << (n - 1).bit_length()))
-        copy_may_pay = problem.a.bounds or problem.a.tensor.dtype.numpy.itemsize != 4
+        copy_may_pay = problem.a.bounds or problem.a.tensor.dtype.itemsize != 4
         for rows, vectors in product(
             range(1, min(m, _MOST_ROWS) + 1), range(1, min(ceil_div(n, width), 4) + 1)
         ):
@@ -94,7 +94,7 @@ class RegisterTiles(Modelled[Contraction, RegisterTile]):
         arithmetic = sums * products.cost_of_step(problem, device)
         step = CostFeatures(
             products=arithmetic,
-            conversions=config.rows * 3 * (a.tensor.dtype.numpy.itemsize != 4),
+            conversions=config.rows * 3 * (a.tensor.dtype.itemsize != 4),
             stalls=max(0, _BUSY_ACCUMULATORS - arithmetic),
             broadcasts=0.25 * config.rows,
             strided=0.25 * loads * (reading.stride != 1),
@@ -113,7 +113,9 @@ class RegisterTiles(Modelled[Contraction, RegisterTile]):
         yield cost_model.launch("register_tiles", device, clocks, moved=moved, waits=waits)
         if config.copy_a:
             yield cost_model.copy(device, a.tensor.nbytes)
-        if not problem.b.tensor.constant:
+        if problem.b.tensor.needs_decoding:
+            yield from auxiliary_costs(in_panels(problem, config, reading.depth)[0], device)
+        elif not problem.b.tensor.constant:
             yield cost_model.copy(device, 4 * batch * n * k)
 
     def plan(self, problem: Contraction, config: RegisterTile, device: DeviceDescription) -> Plan:
@@ -222,7 +224,7 @@ def _block_steps(a: Element, reading: _Reading, tile: RegisterTile, device: Devi
     Where each step reads another cache line of `a`, those lines must also stay cached until the next tile
     uses them. A power-of-two stride reaches only some of the cache's sets, so each line counts as that large.
     """
-    stride = known_factor(reading.stride) * a.tensor.dtype.numpy.itemsize
+    stride = known_factor(reading.stride) * a.tensor.dtype.itemsize
     line = max(_LINE_BYTES, stride & -stride) if stride >= _LINE_BYTES or is_symbolic(reading.stride) else 0
     return max(device.cache_bytes // tile.blocks // max(4 * tile.columns, line), 64)
 

@@ -45,7 +45,7 @@ class ColumnFold(Modelled[Reduction, ColumnFoldConfig]):
 
     def configs(self, problem: Reduction, device: DeviceDescription) -> Iterator[ColumnFoldConfig]:
         positions, steps = extent(problem.kept), extent(problem.folded)
-        width = min(8, device.map_width(problem.leading.tensor.dtype.numpy.itemsize))
+        width = min(8, device.map_width(problem.leading.tensor.dtype.itemsize))
         width = width if positions % width == 0 else 1
         positions, steps = typical(positions), typical(steps)
         for across in dict.fromkeys(min(most, _power_of_two(positions // width)) for most in (8, 32)):

@@ -44,7 +44,7 @@ class LoopCopies(Modelled[EndOfStep, int]):
             "CHUNK": f"{chunk}u",
             "GROUP_SIZE": config,
             "PARAMETERS": ", ".join(
-                f"__global {_WORDS[x.dtype.numpy.itemsize]}* {x.name}" for x in problem.tensors
+                f"__global {_WORDS[x.dtype.itemsize]}* {x.name}" for x in problem.tensors
             ),
             "STEP": problem.output.name,
             "COUNTERS": problem.inputs[0].name,

@@ -200,7 +200,7 @@ def _steps_per_chunk(steps: int) -> int:
 
 
 def _itemsize(problem: Problem) -> int:
-    return problem.stores[0].target.tensor.dtype.numpy.itemsize
+    return problem.stores[0].target.tensor.dtype.itemsize
 
 
 def _vectors_per_cpu_item(schedule: LoopSchedule, steps_per_vector: int, device: DeviceDescription) -> int:

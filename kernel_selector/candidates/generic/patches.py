@@ -51,7 +51,7 @@ class Patches(Modelled[Window, PatchConfig]):
         *others, features = target.address.slowest_first(problem.kept) or (Axis("none", 1),)
         if not positions or features in positions or not all(map(target.ends_with, positions)):
             return
-        widest = device.map_width(max(2, problem.term_elements[0].tensor.dtype.numpy.itemsize))
+        widest = device.map_width(max(2, problem.term_elements[0].tensor.dtype.itemsize))
         for sizes in dict.fromkeys(patch[-len(positions) :] for patch in _PATCHES):
             outer = {axis: _outer(axis, size) for axis, size in zip(positions, sizes, strict=True)}
             if always_at_most(extent(problem.folded) * sizes[0] * sizes[-1] ** (len(sizes) - 1), _MOST_TERMS):

@@ -305,7 +305,7 @@ def _rewritten(problem: Contraction) -> mma_operands.MmaOperands:
 
 
 def _itemsize(product: Contraction) -> int:
-    return product.a.tensor.dtype.numpy.itemsize
+    return product.a.tensor.dtype.itemsize
 
 
 def _slices(product: Contraction, split_k: int) -> int:
@@ -319,7 +319,7 @@ def _fits(tile: TensorCoreTile, device: DeviceDescription) -> bool:
 
 def _width(product: Contraction, b_along_k: bool) -> int:
     target, column = product.stores[0].target, product.column
-    width = min(8, ACCESS_BYTES // target.tensor.dtype.numpy.itemsize)
+    width = min(8, ACCESS_BYTES // target.tensor.dtype.itemsize)
     return (
         width if b_along_k and column.size % width == 0 and target.lane_stride((column,), width) == 1 else 2
     )

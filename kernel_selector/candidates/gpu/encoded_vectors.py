@@ -1,0 +1,109 @@
+"""The candidate for `encoded_vectors.cl`: a GEMV with packed weights, for any GPU."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product as combinations
+
+from cldnn.kernel_selector.candidate import Modelled
+from cldnn.kernel_selector.candidates.generic import encoded
+from cldnn.kernel_selector.candidates.generic.encoded import EncodedProduct
+from cldnn.kernel_selector.codegen.opencl_c import KernelSource
+from cldnn.kernel_selector.cost import cost_model
+from cldnn.kernel_selector.cost.cost_model import CostFeatures, LaunchCost
+from cldnn.kernel_selector.device import DeviceDescription
+from cldnn.kernel_selector.ir.indexing import ceil_div, extent
+from cldnn.kernel_selector.ir.problems import Problem
+from cldnn.kernel_selector.plan import Plan
+from cldnn.primitives.core.sizes import always_at_most, is_symbolic
+
+_WIDTH = 8
+_MOST_ROWS, _MOST_OUTPUTS = 4, 16
+"""Each takes registers in every work item."""
+_MOST_UNROLLED_LOADS = 32
+_MEMORY_CLOCKS, _BARRIER_CLOCKS = 800, 40
+_RESIDENT_ITEMS_PER_LANE = 6
+
+
+@dataclass(frozen=True)
+class VectorGroup:
+    """A work group of `size` items sums `columns` outputs of each row."""
+
+    size: int
+    columns: int
+
+
+class EncodedVectors(Modelled[Problem, VectorGroup]):
+    def validate(self, problem: Problem, device: DeviceDescription) -> str | None:
+        product = encoded.encoded_product(problem)
+        if not product or product.encoding.panel != 1:
+            return encoded.REFUSAL if not product else "the weights are laid out for a CPU"
+        if is_symbolic(rows := extent(product.rows)) or not always_at_most(rows, _MOST_ROWS):
+            return f"it takes a fixed number of rows, up to {_MOST_ROWS}"
+        return None if any(self.configs(problem, device)) else "it needs more local memory"
+
+    def configs(self, problem: Problem, device: DeviceDescription) -> Iterator[VectorGroup]:
+        product = encoded.of(problem)
+        rows = extent(product.rows)
+        sizes = [size for size in (32, 64, 128, 256) if size <= device.max_work_group] or [1]
+        for size, columns in combinations(sizes, (2, 4, 8, 16)):
+            is_filled = size == sizes[0] or size < 2 * _chunks(product)
+            fits = 4 * rows * columns * (size + 16) <= device.usable_local_memory
+            if is_filled and fits and rows * columns <= _MOST_OUTPUTS:
+                yield VectorGroup(size, columns)
+
+    def launch_costs(
+        self, problem: Problem, config: VectorGroup, device: DeviceDescription
+    ) -> Iterator[LaunchCost]:
+        product = encoded.of(problem)
+        (m, n, k), chunk, statistics = product.typical_sizes, _chunk(product), len(product.loading.folds) - 1
+        rounds, decoding = ceil_div(_chunks(product), config.size), 3 if product.encoding.bits else 1
+        each = CostFeatures(
+            products=rounds * config.columns * (chunk * (m + decoding) + 8),
+            loading=rounds * m * chunk * product.loading_instructions(_WIDTH) * _WIDTH / 3,
+            adding=3 * m * config.columns + 40 * (1 + m * statistics),
+        )
+        per_unit = ceil_div(ceil_div(n, config.columns), device.compute_units)
+        waves = ceil_div(per_unit * config.size, _RESIDENT_ITEMS_PER_LANE * device.lanes)
+        loads = (
+            ceil_div(rounds * config.columns, _MOST_UNROLLED_LOADS) if _unrolls(product, config) else rounds
+        )
+        waiting = CostFeatures(
+            own_work=2 * each.total,
+            fetching=_MEMORY_CLOCKS * loads,
+            barriers=2 * _BARRIER_CLOCKS + m * statistics * (3 * _BARRIER_CLOCKS + _MEMORY_CLOCKS / 2),
+        )
+        rereading = CostFeatures(rereading=per_unit * m * k * len(product.loading.term_elements) / 16)
+        busy, moved = each * (per_unit * config.size / device.lanes), CostFeatures(bytes=product.b.nbytes)
+        yield cost_model.launch("encoded_vectors", device, busy, rereading, waiting * waves, moved=moved)
+
+    def plan(self, problem: Problem, config: VectorGroup, device: DeviceDescription) -> Plan:
+        product = encoded.of(problem)
+        source = KernelSource(product.whole, product.variables, _WIDTH)
+        source.define_terms(along="k")
+        source.define_finish("m n k", along="k")
+        constants = product.constants | {
+            "FOLDS": len(product.loading.folds),
+            "COLUMNS": config.columns,
+            "CHUNK": _chunk(product),
+            "UNROLL_ROUNDS": "UNROLL" if _unrolls(product, config) else "NO_UNROLL",
+        }
+        groups, tensors = (
+            ceil_div(product.b.shape[0], config.columns),
+            (*dict.fromkeys((*product.whole.tensors, product.b)),),
+        )
+        return source.plan(
+            [encoded.PROLOGUE, "gpu/encoded_vectors.cl"], constants, groups, config.size, tensors
+        )
+
+
+def _chunk(product: EncodedProduct) -> int:
+    """As many values as one load brings, within one block of any encoding."""
+    return 16 if product.encoding.bits else 8
+
+
+def _chunks(product: EncodedProduct) -> int:
+    return ceil_div(product.b.shape[1], _chunk(product))
+
+
+def _unrolls(product: EncodedProduct, config: VectorGroup) -> bool:
+    return ceil_div(_chunks(product), config.size) * config.columns <= _MOST_UNROLLED_LOADS
