@@ -2,9 +2,6 @@
 
 import argparse
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
 
 import torch
 
@@ -13,7 +10,6 @@ import gpu_peers
 import harness
 import training
 from cldnn.inspection.profiling import profile
-from cldnn.kernel_selector.device import TensorCores
 from inference import from_host, on_device
 from models import random_images, random_model, topology_of
 
@@ -27,17 +23,6 @@ INFERENCE = [
 ]
 TRAINING = [("resnet18", "f32", 64), ("resnet18", "f16", 64)]
 LEAST_SHARE = 0.05
-
-
-@contextmanager
-def without_tensor_cores(engine: cldnn.Engine) -> Iterator[None]:
-    """The selector then has the kernels that other vendors' GPUs get."""
-    device, description = engine._backend, engine._backend.description
-    device.description = replace(description, tensor_cores=TensorCores.none)
-    try:
-        yield
-    finally:
-        device.description = description
 
 
 def copy_bandwidth() -> float:
@@ -64,7 +49,7 @@ def inference(
     network = cldnn.compile(topology, engine, precision=precision)
     ours = [on_device("cldnn", engine, network, images), from_host("cldnn, with copies", network, images)]
     if precision != "f32":
-        with without_tensor_cores(engine):
+        with harness.without_tensor_cores(engine):
             ours.append(
                 on_device(
                     "cldnn, portable", engine, cldnn.compile(topology, engine, precision=precision), images

@@ -2,8 +2,9 @@
 
 import platform
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +13,7 @@ from rich.console import Console
 from rich.table import Column, Table
 
 import cldnn
+from cldnn.kernel_selector.device import TensorCores
 
 Array = NDArray[np.float32]
 
@@ -83,6 +85,17 @@ def seconds_for(work: Callable[[], object]) -> float:
     start = time.perf_counter()
     work()
     return time.perf_counter() - start
+
+
+@contextmanager
+def without_tensor_cores(engine: cldnn.Engine) -> Iterator[None]:
+    """The selector then has the kernels that other vendors' GPUs get."""
+    device, description = engine._backend, engine._backend.description
+    device.description = replace(description, tensor_cores=TensorCores.none)
+    try:
+        yield
+    finally:
+        device.description = description
 
 
 def print_hardware(engine: cldnn.Engine) -> None:

@@ -1,4 +1,4 @@
-"""Runs an ONNX file in a new process, as a user's script would, on cldnn or on ONNX Runtime."""
+"""Runs a model in a new process, as a user's script would, and takes its time and memory."""
 
 import json
 import os
@@ -27,14 +27,18 @@ session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"]
 run = lambda inputs: session.run(None, inputs)
 """,
 }
-_SCRIPT = """
+_REPORT = """
 import json, re, sys, time, numpy
+def report():
+    now, peak = time.time(), re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]
+    print(json.dumps([now, int(peak) * 1024]))
+"""
+_SCRIPT = """
 model, device, output, *batches = sys.argv[1:]
 {loader}
 for batch in batches:
     result = run(dict(numpy.load(batch)))[0]
-    now, peak = time.time(), re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]
-    print(json.dumps([now, int(peak) * 1024]))
+    report()
 numpy.save(output, result)
 """
 
@@ -50,16 +54,21 @@ class Outcome:
 
 def run_model(contender: str, model: Path, batches: Sequence[Path], caches: Path, device: str) -> Outcome:
     """Each batch is an .npz file of inputs. It needs Linux."""
+    script, output = _SCRIPT.format(loader=LOADERS[contender]), model.with_suffix(".npy")
+    return Outcome(*run_script(script, [model, device, output, *batches], caches), np.load(output))
+
+
+def run_script(script: str, arguments: Sequence[object], caches: Path) -> tuple[list[float], list[int]]:
+    """The time since the process was started, and its peak memory so far, at each call of `report()`."""
     environment = os.environ | {name: str(caches / name) for name in CACHE_VARIABLES}
     # Both sides load their Python modules as bytecode, as they do after an install by pip.
     environment |= {
         "PYTHONDONTWRITEBYTECODE": "",
-        "PYTHONPYCACHEPREFIX": str(model.parent / "bytecode"),
+        "PYTHONPYCACHEPREFIX": str(caches.parent / "bytecode"),
         "ORT_DISABLE_TELEMETRY": "1",
     }
-    script, output = _SCRIPT.format(loader=LOADERS[contender]), model.with_suffix(".npy")
-    command = [sys.executable, "-P", "-c", script, model, device, output, *batches]
+    command = [sys.executable, "-P", "-c", _REPORT + script, *map(str, arguments)]
     began = time.time()
     printed = subprocess.run(command, stdout=subprocess.PIPE, check=True, env=environment).stdout
     ends, peaks = zip(*map(json.loads, printed.splitlines()), strict=True)
-    return Outcome([end - began for end in ends], list(peaks), np.load(output))
+    return [end - began for end in ends], list(peaks)

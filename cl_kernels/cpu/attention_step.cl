@@ -102,8 +102,7 @@ EACH_ITEM(attention_step) {
     }
 
     EACH_HEAD {
-        float weight = 0.0f;
-        UNROLL for (uint lane = 0; lane < WIDTH; lane++) weight += lane_of(heads[h].weight, lane);
+        const float weight = sum_of_lanes(heads[h].weight);
         NO_UNROLL for (uint c = 0; c < COLUMNS; c += WIDTH) {
             const vec result = normalised(heads[h].sums[c / WIDTH], weight);
             finish(TENSORS, g, first_head + h, i, c, LANES(c, COLUMNS), &result);

@@ -30,11 +30,3 @@ INLINE float share_of_statistic(TENSOR_PARAMETERS, uint m, uint first, uint stri
     UNROLL for (uint lane = 1; lane < WIDTH; lane++) result = combine_scalars(fold, result, share.at[lane]);
     return result;
 }
-
-INLINE float sum_of_lanes(vec values) {
-    vec_lanes each = {values};
-    UNROLL for (uint count = WIDTH / 2; count > 0; count /= 2)
-        UNROLL for (uint lane = 0; lane < WIDTH / 2; lane++)
-            if (lane < count) each.at[lane] += each.at[lane + count];
-    return each.at[0];
-}

@@ -64,6 +64,14 @@ DEFINE_VECTOR(total, INTEGER_TYPE)
 DEFINE_VECTOR(total, float)
 #endif
 
+INLINE float sum_of_lanes(vec values) {
+    vec_lanes each = {values};
+    UNROLL for (uint count = WIDTH / 2; count > 0; count /= 2)
+        UNROLL for (uint lane = 0; lane < WIDTH / 2; lane++)
+            if (lane < count) each.at[lane] += each.at[lane + count];
+    return each.at[0];
+}
+
 // PoCL would call these built-in functions, and spill its registers each time. Clang has them in line.
 #if WIDTH == 1
 #define CONVERT(T, x) ((T)(x))

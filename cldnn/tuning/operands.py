@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cldnn.kernel_selector.ir.elements import Tensor
+from cldnn.kernel_selector.candidates.generic.running_softmax import moving_band
+from cldnn.kernel_selector.ir.elements import EncodedTensor, Tensor
 from cldnn.kernel_selector.ir.indexing import extent
 from cldnn.kernel_selector.ir.problems import Attention, Contraction, Problem
 from cldnn.primitives.core.dtypes import FLOATS, SMALL_INTEGERS, Array, DType
@@ -31,6 +32,9 @@ class Operand:
     def pattern(self) -> Array:
         """The values that are repeated to fill the tensor. They are deterministic."""
         dtype, size = self.tensor.dtype, math.prod(self.tensor.shape)
+        if isinstance(self.tensor, EncodedTensor):  # Any bytes are codes, so all planes may hold scales.
+            dtype = self.tensor.encoding.dtype
+            size = self.tensor.nbytes // dtype.itemsize
         random, count = np.random.default_rng(zlib.crc32(self.tensor.name.encode())), min(size, _PERIOD)
         values: Array
         if dtype in FLOATS:
@@ -54,12 +58,25 @@ def operands_of(problem: Problem) -> tuple[Operand, ...]:
     if isinstance(problem, Contraction) or len(problem.term_elements) == 2:
         first, second = problem.term_elements[0], problem.term_elements[-1]
         spreads |= {first.tensor.name: 1.0, second.tensor.name: extent(problem.folded) ** -0.5}
+    for tensor in _encoded(problem):
+        spreads[tensor.name] = extent(problem.folded) ** -0.5 / 2**tensor.encoding.bits
     tolerances = {t: max(_TOLERANCES.get(t.dtype, 0), _rounding_of_factors(problem)) for t in tensors}
     return tuple(Operand(t, t.name in written, spreads.get(t.name), tolerances[t]) for t in tensors)
 
 
+def can_stand_in(problem: Problem) -> bool:
+    """Whether synthetic values take the time of real ones. A cache's time depends on how full it is."""
+    return not (problem.depends_on_data or (isinstance(problem, Attention) and moving_band(problem)))
+
+
+def _encoded(problem: Problem) -> list[EncodedTensor]:
+    return [tensor for tensor in problem.tensors if isinstance(tensor, EncodedTensor)]
+
+
 def _rounding_of_factors(problem: Problem) -> float:
     """The tolerance for what a kernel may round before it multiplies. tf32 has the mantissa of f16."""
+    if any(tensor.encoding.rounds_inputs for tensor in _encoded(problem)):
+        return _TOLERANCES[DType.bf16]  # It has 8 bits too.
     if isinstance(problem, Contraction | Attention) and problem.precision != Precision.f32:
         return _TOLERANCES[problem.narrow_type or DType.f16]
     # Attention rounds its weights to the type of the values.

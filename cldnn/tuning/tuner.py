@@ -20,6 +20,7 @@ from cldnn.primitives.core.errors import Error
 from cldnn.primitives.core.layout import Format
 from cldnn.storage.tuning_file import TuningFile
 from cldnn.tuning import networks, verdicts
+from cldnn.tuning.operands import can_stand_in
 from cldnn.tuning.report import Layer, TuningReport, announce
 from cldnn.tuning.search import VariantSearch
 from cldnn.tuning.workers import OutOfTimeError, TrialError, WorkerPool
@@ -117,7 +118,7 @@ class Tuner:
     def _open_searches(self, schedule: Schedule) -> None:
         forced = (self._options.kernels or {}).keys()
         for id, variant in schedule.variants:
-            if forced.isdisjoint(schedule.graph[id].members) and not variant.problem.depends_on_data:
+            if forced.isdisjoint(schedule.graph[id].members) and can_stand_in(variant.problem):
                 key = problem_key(variant.problem)
                 if key not in self._searches:
                     self._searches[key] = VariantSearch(variant, self._records.setdefault(key, Record()))

@@ -36,6 +36,7 @@ from cldnn.kernel_selector.candidates.generic.sorting import CountingSort, Group
 from cldnn.kernel_selector.candidates.generic.split_reduction import SplitReduction
 from cldnn.kernel_selector.candidates.generic.winograd import Winograd
 from cldnn.kernel_selector.candidates.gpu.attention import LocalAttention
+from cldnn.kernel_selector.candidates.gpu.attention_split import SplitAttention
 from cldnn.kernel_selector.candidates.gpu.encoded_vectors import EncodedVectors
 from cldnn.kernel_selector.candidates.gpu.local_tiles import LocalTiles
 from cldnn.kernel_selector.candidates.nvidia.attention import TensorAttention
@@ -88,6 +89,7 @@ CANDIDATES: list[Candidate[Any, Any]] = [
     UnfusedAttention("attention_general", Attention),
     RegisterAttention("attention_registers", Attention),
     LocalAttention("attention_local", Attention),
+    SplitAttention("attention_split", Attention),
     TensorAttention("attention_tensor", Attention),
     UnfusedSeparable("separable_general", Separable),
     SeparableRows("separable_rows", Separable),

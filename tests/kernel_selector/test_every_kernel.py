@@ -26,6 +26,7 @@ from support.samples import IMAGE, OVERLAPPING, SAMPLES, SAMPLES_BY_DTYPE
 VARIANTS = [("f32", "byxf"), ("f16", "bfyx"), ("f32", "yxfb"), ("u8", "byxf")]
 BYTES = [("u8", "byxf"), ("i8", "bfyx"), ("u8", "yxfb"), ("i8", "byxf")]
 HALVES = [("f16", "byxf"), ("f16", "bfyx"), ("f32", "byxf", "f16")]
+PACKED = "encoded_tiles", "encoded_vectors", "prologue_general", "prologue_tiles", "prologue_vectors"
 OWN_VARIANTS = {
     "int8_registers": BYTES,
     "int8_local": BYTES,
@@ -39,6 +40,8 @@ OWN_VARIANTS = {
     "attention_general": [*VARIANTS[:3], ("f16", "byxf")],
     "attention_registers": [*VARIANTS[:3], ("bf16", "byxf")],
     "attention_local": [*VARIANTS[:3], ("f16", "byxf")],
+    "attention_split": [*VARIANTS[:3], ("f16", "byxf")],
+    **dict.fromkeys(PACKED, (("f32", "bfyx"), ("f32", "bfyx", "f16"), ("f32", "yxfb"), ("f32", "byxf"))),
     "attention_tensor": [*HALVES, ("f32", "bfyx", "f16")],
 }
 TENSOR_CORES = {
@@ -171,8 +174,10 @@ TURNS = [*product(KERNELS, range(len(VARIANTS)))]
 
 
 def skip_unless_it_runs(kernel, description):
-    if kernel.endswith(("_registers", "_rows", "separable_general")) and not description.is_cpu:
+    if kernel.endswith(("_registers", "_rows", "_tiles", "separable_general")) and not description.is_cpu:
         pytest.skip("it is for CPUs")
+    if kernel.endswith("_vectors") and description.is_cpu:
+        pytest.skip("a CPU's weights are laid out for its own kernel")
     if kernel == "reduction_columns" and description.max_work_group < column_fold._GROUP_SIZE:
         pytest.skip("the device is too small")
     if description.tensor_cores < TENSOR_CORES.get(kernel, TensorCores.none):

@@ -7,8 +7,9 @@ import pytest
 
 import cldnn
 from cldnn import primitives as p
+from cldnn.kernel_selector.candidates.gpu.attention_split import KeySplit, SplitAttention
 from cldnn.kernel_selector.transforms.masking import band_of
-from support import assert_close, input_like, normal, refused, run, topology_of
+from support import assert_close, executable_of, input_like, normal, refused, run, topology_of
 from support.attention import attended, attention_problems, planned
 from support.devices import CPU, DESCRIBED, GROUPS_OF_ONE, H100
 from support.named_sizes import SymbolicNetwork, poison_new_buffers
@@ -80,6 +81,8 @@ def test_the_reference(rng, engine, window):
         ("attention_registers", 37, None, "f32", np.int64, False),
         ("attention_local", 19, 20, "f16", np.int32, False),
         ("attention_local", 37, None, "f32", np.int64, False),
+        ("attention_split", 1, None, "f16", np.int32, True),
+        ("attention_split", 3, 20, "f32", np.int64, False),
         ("attention_general", 3, 20, "f16", np.int64, False),
         ("attention_tensor", 37, None, "f16", np.int32, False),
         ("attention_tensor", 70, 20, "bf16", np.int64, False),
@@ -92,6 +95,22 @@ def test_any_position(engine, pytestconfig, rng, kernel, queries, window, cache,
         inputs["q"] = inputs["q"].astype(inputs["k"].dtype)
     network = cldnn.compile(topology_of([cached(window)], inputs), engine, kernels={"y": kernel})
     for position in positions(engine, index):
+        check(network, inputs, position, window)
+
+
+@pytest.mark.parametrize(
+    ("config", "window", "sizes"), [(KeySplit(32, 3, 4), None, (20, 44)), (KeySplit(64, 1, 1), 90, (16, 8))]
+)
+def test_keys_that_are_split_among_groups(engine, monkeypatch, rng, config, window, sizes):
+    monkeypatch.setattr(SplitAttention, "configs", lambda *_: iter([config]))
+    inputs = operands(rng, 2, sizes=sizes) | {"mask": rng.random((6, 1, CAPACITY)) < 0.8}
+    inputs["mask"][0] = False
+    inputs["mask"][1, :, :120] = False
+    network = cldnn.compile(
+        topology_of([cached(window, "mask")], inputs), engine, kernels={"y": "attention_split"}
+    )
+    assert len(executable_of(network.program).steps) == 1 + (config.splits > 1)
+    for position in positions(engine):
         check(network, inputs, position, window)
 
 

@@ -15,6 +15,7 @@ from cldnn.primitives.expr.expression import RESULT, Coordinate, Read, at, call,
 from cldnn.primitives.ops.batch_norm import NormaliseByBatch
 from cldnn.primitives.ops.fused_attention import FusedAttention
 from cldnn.primitives.ops.strided_copy import Digit, StridedCopy
+from support.blocks import random_blocks
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,12 @@ def keys_of(id, count, highest):
 
 def setting(id, value):
     return p.Data(id, np.array([value], np.int32 if isinstance(value, int) else np.float32))
+
+
+def packed(type, rows, columns):
+    return p.BlockQuantizedData(
+        "packed", random_blocks(np.random.default_rng(0), type, rows, columns)[0], type
+    )
 
 
 # Each primitive's first sample runs under every key. All run on every candidate kernel.
@@ -206,6 +213,24 @@ SAMPLES += [
             "y", ("x", "key", "value"), select(Coordinate(2) % 3, RESULT, -math.inf), zeroes_nan=True
         ),
         {"x": (1, 2, 20, 16), "key": (1, 2, 9, 16), "value": (1, 2, 9, 16)},
+    ),
+    Sample(
+        FusedAttention("y", ("x", "key", "value", "mask"), RESULT * 0.125 + Read("mask"), group=3),
+        {"x": (2, 6, 1, 36), "key": (2, 2, 533, 36), "value": (2, 2, 533, 20), "mask": (2, 1, 1, 533)},
+    ),
+    Sample(
+        p.CacheUpdate("y", "x", "cache", "position"),
+        {"x": IMAGE},
+        variables={"cache": (3, 19, 12, 5)},
+        before=(setting("position", 4),),
+    ),
+    Sample(p.Gemm("y", "x", "packed", transpose_b=True), {"x": (3, 96)}, before=(packed("Q5_1", 37, 96),)),
+    Sample(p.Gemm("y", "x", "packed", transpose_b=True), {"x": (23, 256)}, before=(packed("Q4_K", 70, 256),)),
+    Sample(
+        p.Gemm("y", "normed", "packed", transpose_b=True),
+        {"x": (2, 75)},
+        {"scale": (75,)},
+        before=(packed("F16", 37, 75), p.RmsNorm("normed", "x", "scale")),
     ),
     Sample(Argsort("y", "x", 5, largest=False), {"x": IMAGE}),
     Sample(Argsort("y", "x", 40, largest=True, threshold=1.5), {"x": (3, 1031)}),

@@ -10,7 +10,7 @@ from cldnn.kernel_selector.cost import cost_model, counting
 from cldnn.kernel_selector.cost.cost_model import CostFeatures, LaunchCost
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.kernel_selector.ir.elements import Element, moved
-from cldnn.kernel_selector.ir.indexing import Axes, Axis, ceil_div, extent
+from cldnn.kernel_selector.ir.indexing import Axis, ceil_div, extent
 from cldnn.kernel_selector.ir.problems import Attention
 from cldnn.kernel_selector.plan import Plan
 from cldnn.primitives.core.sizes import at_least, is_symbolic, typical
@@ -42,7 +42,7 @@ class RegisterAttention(Modelled[Attention, AttentionTile]):
 
     def configs(self, problem: Attention, device: DeviceDescription) -> Iterator[AttentionTile]:
         _, row, _, depth, column = problem.axes
-        width, sharing = _width(device), extent(_sharing_heads(problem))
+        width, sharing = _width(device), extent(running_softmax.sharing_heads(problem))
         heads = [count for count in range(_MOST_HEADS, 0, -1) if sharing % count == 0]
         tiles = [
             (vectors, count)
@@ -87,12 +87,6 @@ def _width(device: DeviceDescription) -> int:
     return max(4, device.vector_width)
 
 
-def _sharing_heads(problem: Attention) -> Axes:
-    """The batch axes along which the keys and the values stay the same."""
-    own = problem.key.axes | problem.value.axes
-    return tuple(axis for axis in problem.axes[0] if axis not in own and not is_symbolic(axis.size))
-
-
 def _tile_plan(problem: Attention, config: AttentionTile, width: int) -> Plan:
     batch, row, token, depth, column = problem.axes
     variables = {"g": batch, "i": (row,), "j": (token,), "d": (depth,), "c": (column,)}
@@ -116,21 +110,12 @@ def _tile_plan(problem: Attention, config: AttentionTile, width: int) -> Plan:
 
 
 def _step_plan(problem: Attention, config: AttentionTile, width: int) -> Plan:
-    batch, row, token, depth, column = problem.axes
-    sharing = _sharing_heads(problem)
-    others = tuple(axis for axis in batch if axis not in sharing)
-    variables = {"g": others, "h": sharing, "i": (row,), "j": (token,), "d": (depth,), "c": (column,)}
-    source = running_softmax.AttentionSource(problem, variables, width)
-    source.define_load("load_query", problem.query, "g h i d", along="d")
-    source.define_load("load_key", problem.key, "g j d", along="d")
-    source.define_load("load_value", problem.value, "g j c", along="c")
+    batch, row, *_ = problem.axes
+    source = running_softmax.AttentionSource(problem, running_softmax.step_variables(problem), width)
+    source.define_step_loads()
     source.define_value("score", problem.score, "g h i j", along="j")
     source.define_finish("g h i c", along="c")
-    constants = running_softmax.constants(problem) | {
-        "HEADS": config.heads,
-        "SHARING_HEADS": extent(sharing),
-        "BLOCK": _STEP_BLOCK,
-    }
+    constants = running_softmax.step_constants(problem, config.heads) | {"BLOCK": _STEP_BLOCK}
     items = extent(batch) // config.heads * row.size
     return source.plan([running_softmax.HEADER, "cpu/attention_step.cl"], constants, items, 1)
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from cldnn.kernel_selector.codegen.emitter import literal
 from cldnn.kernel_selector.codegen.opencl_c import KernelSource
-from cldnn.kernel_selector.ir.indexing import Axes
+from cldnn.kernel_selector.ir.indexing import Axes, extent
 from cldnn.kernel_selector.ir.problems import Attention
 from cldnn.kernel_selector.transforms.masking import MovingBand, band_of
 from cldnn.primitives.core.sizes import always_at_most, is_symbolic, typical
@@ -23,6 +23,31 @@ class AttentionSource(KernelSource):
             emitter = self._emitter("d")
             value = emitter.text(moving.position, as_integer=True)
             self._define("ivec position", (), "", [*emitter.lines, f"return {value};"])
+
+    def define_step_loads(self) -> None:
+        """Over `step_variables`."""
+        assert isinstance(self._problem, Attention)
+        self.define_load("load_query", self._problem.query, "g h i d", along="d")
+        self.define_load("load_key", self._problem.key, "g j d", along="d")
+        self.define_load("load_value", self._problem.value, "g j c", along="c")
+
+
+def sharing_heads(problem: Attention) -> Axes:
+    """The batch axes along which the keys and the values stay the same."""
+    own = problem.key.axes | problem.value.axes
+    return tuple(axis for axis in problem.axes[0] if axis not in own and not is_symbolic(axis.size))
+
+
+def step_variables(problem: Attention) -> dict[str, Axes]:
+    """Of the kernels for few queries, which take several of the `sharing_heads` together."""
+    batch, row, token, depth, column = problem.axes
+    sharing = sharing_heads(problem)
+    others = tuple(axis for axis in batch if axis not in sharing)
+    return {"g": others, "h": sharing, "i": (row,), "j": (token,), "d": (depth,), "c": (column,)}
+
+
+def step_constants(problem: Attention, heads: int) -> dict[str, object]:
+    return constants(problem) | {"HEADS": heads, "SHARING_HEADS": extent(sharing_heads(problem))}
 
 
 def moving_band(problem: Attention) -> MovingBand | None:

@@ -1,0 +1,124 @@
+"""The candidate for `gpu/attention_split.cl`: attention of few queries, with the keys split among groups."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import product
+
+from cldnn.kernel_selector.candidate import Modelled
+from cldnn.kernel_selector.candidates.generic import running_softmax
+from cldnn.kernel_selector.candidates.generic.auxiliary import auxiliary_costs, auxiliary_plan
+from cldnn.kernel_selector.cost import cost_model
+from cldnn.kernel_selector.cost.cost_model import CostFeatures, LaunchCost
+from cldnn.kernel_selector.device import DeviceDescription
+from cldnn.kernel_selector.ir.elements import Element, Tensor
+from cldnn.kernel_selector.ir.indexing import Axis, ceil_div, extent
+from cldnn.kernel_selector.ir.problems import Attention, Fold, Folded, Reduction, Store
+from cldnn.kernel_selector.plan import Plan
+from cldnn.primitives.core.dtypes import DType
+from cldnn.primitives.core.sizes import typical
+from cldnn.primitives.expr.expression import call, select
+
+_WIDTH = 8
+_MOST_QUERIES = 4
+"""Each reads the keys and values for itself."""
+_MEMORY_CLOCKS, _EXP_INSTRUCTIONS = 800, 12
+_RESIDENT_ITEMS_PER_LANE = 6
+
+
+@dataclass(frozen=True)
+class KeySplit:
+    """A work group of `size` items takes `heads` heads, and one of `splits` shares of the tokens."""
+
+    size: int
+    heads: int
+    splits: int
+
+
+class SplitAttention(Modelled[Attention, KeySplit]):
+    """Flash decoding. With several splits, a second launch merges their results."""
+
+    def validate(self, problem: Attention, device: DeviceDescription) -> str | None:
+        if reason := running_softmax.refusal(problem):
+            return reason
+        if typical(problem.axes[1].size) > _MOST_QUERIES:
+            return f"it is for up to {_MOST_QUERIES} queries"
+        is_possible = any(self.configs(problem, device))
+        return None if is_possible else "it needs larger work groups, or more local memory"
+
+    def configs(self, problem: Attention, device: DeviceDescription) -> Iterator[KeySplit]:
+        _, _, token, depth, column = problem.axes
+        sharing = extent(running_softmax.sharing_heads(problem))
+        for size, heads, splits in product((32, 64, 128, 256), (1, 2, 3, 4), (1, 4, 16, 64)):
+            stride = size // ceil_div(column.size, _WIDTH)
+            words = heads * (depth.size + _WIDTH + size * (_WIDTH + 1) + 2 * stride)
+            fits = size <= device.max_work_group and 4 * words <= device.usable_local_memory
+            if fits and sharing % heads == 0 and (splits == 1 or size * splits <= 2 * typical(token.size)):
+                yield KeySplit(size, heads, splits)
+
+    def launch_costs(
+        self, problem: Attention, config: KeySplit, device: DeviceDescription
+    ) -> Iterator[LaunchCost]:
+        _, _, _, depth, column = problem.axes
+        vectors, head = ceil_div(column.size, _WIDTH), depth.size + column.size
+        blocks = math.ceil(running_softmax.visited_tokens(problem, 1) / (config.splits * config.size))
+        each = CostFeatures(
+            products=blocks * config.heads * (head + depth.size / 2),
+            loads=blocks * 1.5 * head,
+            softmax=blocks * config.heads * (vectors + 2) * _EXP_INSTRUCTIONS,
+        )
+        per_unit = ceil_div(typical(_groups(problem, config)), device.compute_units)
+        waves = ceil_div(per_unit * config.size, _RESIDENT_ITEMS_PER_LANE * device.lanes)
+        waiting = CostFeatures(
+            own_work=2 * each.total,
+            fetching=_MEMORY_CLOCKS * (2 * blocks + 1),
+            merging=2 * config.size // vectors * (2 * _WIDTH + _EXP_INSTRUCTIONS),
+        )
+        # A CPU runs a group's items one by one.
+        busy = each * (per_unit * config.size / (1 if device.is_cpu else device.lanes))
+        moved = CostFeatures(bytes=running_softmax.moved_bytes(problem))
+        yield cost_model.launch("attention_split", device, busy, waiting * waves, moved=moved)
+        if config.splits > 1:
+            yield from auxiliary_costs(_merging(problem, Axis("split", config.splits)), device)
+
+    def plan(self, problem: Attention, config: KeySplit, device: DeviceDescription) -> Plan:
+        split, merging = Axis("split", config.splits), Plan()
+        variables = running_softmax.step_variables(problem) | {"s": (split,)}
+        if config.splits > 1:
+            merging = auxiliary_plan(_merging(problem, split), device)
+            stores = (Store(partial, Folded(at)) for at, partial in enumerate(_partials(problem, split)))
+            problem = replace(problem, stores=tuple(stores))
+        source = running_softmax.AttentionSource(problem, variables, _WIDTH)
+        source.define_step_loads()
+        source.define_value("score", problem.score, "g h i j c", along="c")
+        source.define_finish("g h i s c", along="c")
+        constants = running_softmax.step_constants(problem, config.heads) | {"SPLITS": config.splits}
+        files = running_softmax.HEADER, "gpu/attention_split.cl"
+        return source.plan(files, constants, _groups(problem, config), config.size) + merging
+
+
+def _groups(problem: Attention, config: KeySplit) -> int:
+    batch, row, *_ = problem.axes
+    return extent(batch) // config.heads * row.size * config.splits
+
+
+def _partials(problem: Attention, split: Axis) -> list[Element]:
+    """Each split's sums, and beside each of them its weight and its highest score."""
+    batch, row, _, _, column = problem.axes
+    axes = *batch, row, split, column
+    shape = tuple(axis.size for axis in axes)
+    return [Tensor.dense(f"split_{name}", DType.f32, shape)[axes] for name in ("sums", "weights", "highest")]
+
+
+def _merging(problem: Attention, split: Axis) -> Reduction:
+    sums, weights, highest = _partials(problem, split)
+    fading = call("exp", highest - select(call("eq", Folded(0), -math.inf), 0.0, Folded(0)))
+    weight, result = Folded(1), Folded(2) / Folded(1)
+    if problem.zeroes_nan or problem.zeroes_masked:
+        result = select(call("gt" if problem.zeroes_nan else "ne", weight, 0.0), result, 0.0)
+    stores = tuple(
+        Store(store.target, store.value.map_leaves(lambda leaf: result if isinstance(leaf, Folded) else leaf))
+        for store in problem.stores
+    )
+    folds = Fold("max", highest), Fold("add", weights * fading), Fold("add", sums * fading)
+    return Reduction(problem.kept, stores, (split,), folds)
