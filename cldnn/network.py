@@ -144,18 +144,20 @@ def compile(
     /,
     device: Engine | str | None = None,
     shapes: Shapes | None = None,
+    *,
+    doubles: str = "f64",
     **build_options: Any,
 ) -> Network:
     """Builds a topology or an ONNX model into a network. The other keywords are those of `BuildOptions`."""
     options = options_from(build_options)
     if not isinstance(model, str | PathLike):
-        topology = topology_of(model, shapes)
+        topology = topology_of(model, shapes, doubles)
         return Network(Program(engine_of(device), topology, options))
     from cldnn.onnx.stored import ModelFiles, StoredTemplate
 
     # Starting a driver's compiler takes about as long as reading a model.
     with ThreadPoolExecutor(1) as pool:
-        reading = pool.submit(ModelFiles, model)
+        reading = pool.submit(ModelFiles, model, doubles)
         engine, files = engine_of(device), reading.result()
     topology = Topology._on(StoredTemplate(files, shapes), is_eager=False)
     program = Program(engine, topology, options)

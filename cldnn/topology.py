@@ -71,22 +71,30 @@ class Topology:
 
 
 def from_onnx(
-    model: ModelSource, shapes: Shapes | None = None, trainable: bool | Collection[str] = False
+    model: ModelSource,
+    shapes: Shapes | None = None,
+    trainable: bool | Collection[str] = False,
+    *,
+    doubles: str = "f64",
 ) -> Topology:
     """The topology of an ONNX model, whose ids are the names of the model's tensors.
 
     `shapes` settles named sizes; those left open are settled by each run. `trainable` makes the float
-    weights, or the named ones, `MutableData`.
+    weights, or the named ones, `MutableData`. `doubles="f32"` computes the model's doubles as floats.
     """
     from cldnn.onnx.loading import load  # onnx is slow to import.
 
-    return Topology._on(load(model, shapes, trainable))
+    return Topology._on(load(model, shapes, trainable, doubles))
 
 
-def topology_of(model: "Topology | ModelSource", shapes: Shapes | None) -> Topology:
-    if isinstance(model, Topology) and shapes is not None:
+def topology_of(model: "Topology | ModelSource", shapes: Shapes | None, doubles: str = "f64") -> Topology:
+    if not isinstance(model, Topology):
+        return from_onnx(model, shapes, doubles=doubles)
+    if shapes is not None:
         raise Error("shapes goes with an ONNX model; give it to from_onnx, or state them in the InputLayouts")
-    return model if isinstance(model, Topology) else from_onnx(model, shapes)
+    if doubles != "f64":
+        raise Error("doubles goes with an ONNX model; give it to from_onnx")
+    return model
 
 
 def validate(topology: Topology) -> list[Error]:

@@ -18,8 +18,9 @@ from cldnn.primitives import (
     FullyConnectedGradWeights,
     Gemm,
 )
-from cldnn.primitives.core.dtypes import REALS, SMALL_INTEGERS, WIDE_INTEGERS
+from cldnn.primitives.core.dtypes import ALL_FLOATS, REALS, SMALL_INTEGERS, WIDE_INTEGERS, DType
 from cldnn.primitives.expr.expression import number
+from cldnn.primitives.ops.integer_products import IntegerConvolution, IntegerGemm
 
 
 class _Features:
@@ -44,6 +45,7 @@ def _weighted_sum(input: Element, weights: Element) -> Fold:
 
 
 @implements(Convolution, dtypes=REALS)
+@implements(IntegerConvolution, dtypes=[DType.u8])
 def convolution(primitive: Convolution, site: Site) -> Iterator[Problem]:
     input, weights = site[primitive.input], site[primitive.weights]
     positions, taps, cells = slide_over(primitive.window(input.shape, weights.shape))
@@ -56,7 +58,7 @@ def convolution(primitive: Convolution, site: Site) -> Iterator[Problem]:
     )
 
 
-@implements(ConvolutionGradInput)
+@implements(ConvolutionGradInput, dtypes=ALL_FLOATS)
 def convolution_grad_input(primitive: ConvolutionGradInput, site: Site) -> Iterator[Problem]:
     grad, weights = site[primitive.grad], site[primitive.weights]
     f = _Features(grad.shape[0], weights, primitive.groups)
@@ -119,6 +121,7 @@ def fully_connected_grad_weights(primitive: FullyConnectedGradWeights, site: Sit
 
 
 @implements(Gemm, dtypes=(*REALS, *WIDE_INTEGERS))
+@implements(IntegerGemm, dtypes=[DType.u8])
 def gemm(primitive: Gemm, site: Site) -> Iterator[Contraction]:
     a, b = site[primitive.a], site[primitive.b]
     *batch, row, column = axes = axes_over(site.output.shape)
@@ -128,5 +131,5 @@ def gemm(primitive: Gemm, site: Site) -> Iterator[Contraction]:
         indices = (*batch, across, down) if transposed else (*batch, down, across)
         return tensor.broadcast(indices[-len(tensor.shape) :])
 
-    term = matrix(a, row, depth, primitive.transpose_a) * matrix(b, depth, column, primitive.transpose_b)
-    yield Contraction(axes, site.stores(axes), (depth,), (Fold("add", term),))
+    factors = matrix(a, row, depth, primitive.transpose_a), matrix(b, depth, column, primitive.transpose_b)
+    yield Contraction(axes, site.stores(axes), (depth,), (_weighted_sum(*factors),))

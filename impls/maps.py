@@ -26,15 +26,19 @@ from cldnn.primitives import (
     SoftmaxLossGrad,
     WeightsReshape,
 )
-from cldnn.primitives.core.dtypes import REALS, SMALL_INTEGERS, DType
+from cldnn.primitives.core.dtypes import ALL_FLOATS, REALS, SMALL_INTEGERS, DType
 from cldnn.primitives.core.formulas import Assign, Formula, Reinterpret
 from cldnn.primitives.core.primitive import Primitive
 from cldnn.primitives.ops.batch_norm import NormaliseByBatch
+from cldnn.primitives.ops.bit_cast import BitCast
 from cldnn.primitives.ops.cache_update import CacheUpdate
 from cldnn.primitives.ops.strided_copy import StridedCopy
 
+_WORDS = {1: DType.u8, 2: DType.u16, 4: DType.i32, 8: DType.i64}
 
-@implements(ActivationGrad, ApplyAdam, Dropout, NormaliseByBatch, ScaleGradInput, SoftmaxLossGrad)
+
+@implements(ActivationGrad, ApplyAdam, ScaleGradInput, SoftmaxLossGrad)
+@implements(Dropout, NormaliseByBatch, dtypes=ALL_FLOATS)
 @implements(AccumulateBiases, Activation, BatchNorm, Scale, dtypes=REALS)
 @implements(Assign, Eltwise, Formula, Reorder, dtypes=DType)
 def elementwise(primitive: Primitive, site: Site) -> Iterator[Map]:
@@ -47,6 +51,15 @@ def elementwise(primitive: Primitive, site: Site) -> Iterator[Map]:
 def reinterpret(primitive: Reinterpret, site: Site) -> Iterator[Map]:
     axes = axes_over(site.output.shape)
     target, source = (replace(tensor[axes], stored=True) for tensor in (site.output, site[primitive.input]))
+    yield Map(axes, (Store(target, source),))
+
+
+@implements(BitCast, dtypes=DType)
+def bit_cast(primitive: BitCast, site: Site) -> Iterator[Map]:
+    axes, word = axes_over(site.output.shape), _WORDS[site.output.dtype.itemsize]
+    target, source = (
+        replace(x, dtype=word, quantization=None)[axes] for x in (site.output, site[primitive.input])
+    )
     yield Map(axes, (Store(target, source),))
 
 

@@ -8,7 +8,7 @@ from cldnn.kernel_selector.ir.elements import Element
 from cldnn.kernel_selector.ir.indexing import Axes, axes_over, extent
 from cldnn.kernel_selector.ir.problems import Contraction, Fold, Folded, Problem, Reduction
 from cldnn.primitives import BatchNormGrad, Mvn, ScaleGradWeights, Softmax
-from cldnn.primitives.core.dtypes import FLOATS, REALS, DType
+from cldnn.primitives.core.dtypes import ALL_FLOATS, FLOATS, REALS, DType
 from cldnn.primitives.core.formulas import Reduce
 from cldnn.primitives.core.primitive import NodeId
 from cldnn.primitives.expr.expression import Call, Expr, call
@@ -29,7 +29,7 @@ def softmax(primitive: Softmax, site: Site) -> Iterator[Reduction]:
     )
 
 
-@implements(Mvn)
+@implements(Mvn, dtypes=ALL_FLOATS)
 def mvn(primitive: Mvn, site: Site) -> Iterator[Reduction]:
     axes = axes_over(site.output.shape)
     folded, value = tuple(axes[axis] for axis in primitive.axes), site[primitive.input][axes]

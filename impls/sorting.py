@@ -6,12 +6,12 @@ from cldnn.impls.registry import implements
 from cldnn.impls.site import Site
 from cldnn.kernel_selector.ir.indexing import axes_over, flat_index
 from cldnn.kernel_selector.ir.problems import Fold, GroupByKey, SegmentFold, Sort
-from cldnn.primitives.core.dtypes import DType
+from cldnn.primitives.core.dtypes import FLOATS, SMALL_INTEGERS, DType
 from cldnn.primitives.core.segment_reduce import SegmentReduce
 from cldnn.primitives.core.sorting import Argsort, Segments
 
 
-@implements(Argsort, dtypes=DType)
+@implements(Argsort, dtypes=(*FLOATS, *SMALL_INTEGERS, DType.u16, DType.u4, DType.i32, DType.i64, DType.bool))
 def argsort(primitive: Argsort, site: Site) -> Iterator[Sort]:
     inputs = (site[primitive.input],)
     yield Sort(inputs=inputs, output=site.output, largest=primitive.largest, threshold=primitive.threshold)

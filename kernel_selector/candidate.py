@@ -31,6 +31,8 @@ class Candidate(ABC, Generic[P, Config]):
     """Those of one family pack weights alike, and each of their configs takes any number of rows."""
     takes_named_sizes: ClassVar[bool] = False
     """Whether it is offered problems whose sizes are symbolic: see `primitives/core/sizes.py`."""
+    takes_doubles: ClassVar[bool] = False
+    """Whether it is offered problems with tensors of f64."""
 
     def validate(self, problem: P, device: DeviceDescription) -> str | None:
         """Why this kernel cannot solve the problem on the device, or None if it can."""

@@ -81,6 +81,7 @@ class DeviceDescription:
     """Devices of one design, which differ only in size."""
     max_pointers: int = 128
     """Among one kernel's arguments."""
+    has_doubles: bool = True
     avoids_ptx: bool = False
     """Whether kernels are to do without the inline PTX that the driver should take, but has refused."""
     engine: EngineType = EngineType.ocl

@@ -79,6 +79,8 @@ def variant_named(name: str, problem: Problem, device: DeviceDescription) -> Var
 def _refusal(candidate: Candidate[Any, Any], problem: Problem, device: DeviceDescription) -> str | None:
     if problem.is_symbolic and not candidate.takes_named_sizes:
         return "it takes only fixed sizes"
+    if problem.has_doubles and not candidate.takes_doubles:
+        return "it does not compute in f64"
     with estimating():
         return candidate.validate(problem, device)
 

@@ -4,7 +4,7 @@
 // The polynomials are weighted least-squares fits. Each function is within 1e-6 of its value, except that
 // erfc's tail loses x * x * 1e-7, and results under 2e-38 are zero.
 
-#ifdef ON_POCL_CPU
+#if defined(ON_POCL_CPU) && !defined(HAS_DOUBLES)
 #include "cpu/inline_elementary.h"
 #else
 #define op_abs fabs
@@ -17,7 +17,7 @@
 #define quick_exp2 native_exp2
 #endif
 
-#if defined(ON_POCL_CPU) || defined(HAS_PTX)
+#if (defined(ON_POCL_CPU) || defined(HAS_PTX)) && !defined(HAS_DOUBLES)
 // NVIDIA's own takes as long as the product before a GELU. The fit is to log2(erfc(x) * exp(x * x) / t).
 INLINE vec op_erfc(vec x) {
     const vec t = quick_reciprocal(1.0f + 0.5f * op_abs(x));

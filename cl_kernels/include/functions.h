@@ -80,7 +80,11 @@ INLINE vec op_round_into(vec x, vec low, vec high) {
     x = x == x ? x : (vec)(0.0f);
     x = x > low ? x : low;
     x = x < high ? x : high;
+#ifdef HAS_DOUBLES
+    return rint(x);
+#else
     return x + 0x1.8p23f - 0x1.8p23f;
+#endif
 }
 
 INLINE uint scrambled(uint bits) {

@@ -1,5 +1,5 @@
 // The WIDTH values that a kernel computes with, and their traffic to and from each stored type.
-// A `vec` is real: f32 whatever is stored, so f16 needs no extension. An `ivec` is of INTEGER_BITS-bit integers.
+// A `vec` is real: f32 unless a tensor is f64, so f16 needs no extension. An `ivec` is of INTEGER_BITS-bit integers.
 // A `total`, which folds are made of, is one or the other. Integer types are written from an `ivec`.
 //
 //   read_T, write_T    one element; read_integer_T gives an integer
@@ -48,6 +48,12 @@
 #define INTEGER_TYPE int
 #endif
 
+#ifdef HAS_DOUBLES
+#define REAL_TYPE double
+#else
+#define REAL_TYPE float
+#endif
+
 #define DEFINE_VECTOR(name, T)                                                                    \
     typedef T name##_lane;                                                                        \
     typedef WIDE(T) name;                                                                         \
@@ -56,12 +62,12 @@
         T at[WIDTH];                                                                              \
     } name##_lanes;
 
-DEFINE_VECTOR(vec, float)
+DEFINE_VECTOR(vec, REAL_TYPE)
 DEFINE_VECTOR(ivec, INTEGER_TYPE)
 #if TOTALS_ARE_INTEGERS
 DEFINE_VECTOR(total, INTEGER_TYPE)
 #else
-DEFINE_VECTOR(total, float)
+DEFINE_VECTOR(total, REAL_TYPE)
 #endif
 
 INLINE float sum_of_lanes(vec values) {
@@ -91,7 +97,7 @@ INLINE float sum_of_lanes(vec values) {
 #define PREFETCH(address)
 #endif
 
-#define TO_REAL(x) CONVERT(float, x)
+#define TO_REAL(x) CONVERT(REAL_TYPE, x)
 #define TO_INTEGER(x) CONVERT(INTEGER_TYPE, x)
 
 // Unrolled, a short last vector stays in a GPU's registers; on a CPU it would take seconds to build.
@@ -138,11 +144,15 @@ INLINE float read_half(const __global half* tensor, size_t at) {
 INLINE float read_half(const __global half* tensor, size_t at) { return vload_half(at, tensor); }
 #endif
 INLINE void write_float(__global float* tensor, size_t at, float value) { tensor[at] = value; }
-INLINE void write_half(__global half* tensor, size_t at, float value) { vstore_half(value, at, tensor); }
+INLINE void write_half(__global half* tensor, size_t at, REAL_TYPE value) { vstore_half(value, at, tensor); }
+#ifdef HAS_DOUBLES
+INLINE double read_double(const __global double* tensor, size_t at) { return tensor[at]; }
+INLINE void write_double(__global double* tensor, size_t at, double value) { tensor[at] = value; }
+#endif
 
 #define EACH_INTEGER(define) define(uchar) define(char) define(short) define(int) define(long)
 #define DEFINE_SCALAR_ACCESS(T)                                                                   \
-    INLINE float read_##T(const __global T* tensor, size_t at) { return tensor[at]; }             \
+    INLINE REAL_TYPE read_##T(const __global T* tensor, size_t at) { return tensor[at]; }         \
     INLINE INTEGER_TYPE read_integer_##T(const __global T* tensor, size_t at) { return tensor[at]; } \
     INLINE void write_##T(__global T* tensor, size_t at, INTEGER_TYPE value) { tensor[at] = value; }
 EACH_INTEGER(DEFINE_SCALAR_ACCESS)

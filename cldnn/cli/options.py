@@ -54,6 +54,9 @@ def model_options(command: Callable[..., None]) -> Callable[..., None]:
     )
     @click.option("--device", help="gpu, cpu, reference, or part of a device's name. By default, the best.")
     @click.option("--precision", type=click.Choice([*map(str, Precision)]), default="f32", show_default=True)
+    @click.option(
+        "--doubles", type=click.Choice(["f64", "f32"]), default="f64", help="f32 computes them as floats."
+    )
     @wraps(command)
     def with_request(**given: Any) -> None:
         shared = {field.name: given.pop(field.name) for field in fields(Request) if field.name in given}

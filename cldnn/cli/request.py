@@ -20,6 +20,7 @@ class Request:
     shapes: dict[str, list[int]]
     device: str | None
     precision: str
+    doubles: str
     tuning: Path | None = None
     dump_dir: Path | None = None
 
@@ -42,7 +43,7 @@ class Request:
     def started(self, engine: Engine, profiling: bool = False) -> tuple[Network, dict[str, Array]]:
         """The network after its first run, and the inputs of that."""
         with showing_builds():
-            topology = from_onnx(self.model, self.shapes)
+            topology = from_onnx(self.model, self.shapes, doubles=self.doubles)
             inputs = self.complete_inputs(topology)
             network = compile(topology, engine, profiling=profiling, **self.options)
             network.run(inputs)

@@ -21,9 +21,9 @@ def run(request: Request, output: Path | None) -> None:
     """Runs a model once, and lists its outputs."""
     request.refuse_to_overwrite(output)
     with showing_builds():
-        results = compile(request.model, request.device, request.shapes, **request.options).run(
-            request.inputs
-        )
+        results = compile(
+            request.model, request.device, request.shapes, doubles=request.doubles, **request.options
+        ).run(request.inputs)
     if output:
         _save(output, results)
     for name, array in results.items():

@@ -61,7 +61,9 @@ def _tuned(request: Request, output: Path, deadline: float, train: str | None) -
         return max(deadline - time.monotonic(), 1e-3)
 
     engine, shapes = Engine(request.device), {id: array.shape for id, array in request.inputs.items()}
-    topology = from_onnx(request.model, {**shapes, **request.shapes}, trainable=train is not None)
+    topology = from_onnx(
+        request.model, {**shapes, **request.shapes}, train is not None, doubles=request.doubles
+    )
     request.complete_inputs(topology)  # Names an input whose shape is open.
     instance = topology._instance()
     if train is None and instance is not None:

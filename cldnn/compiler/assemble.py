@@ -15,7 +15,7 @@ from cldnn.kernel_selector.kernel import Kernel
 from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.encoded_matrix import EncodedMatrix
 from cldnn.primitives.core.primitive import NodeId
-from cldnn.primitives.core.sources import RUN
+from cldnn.primitives.core.sources import COUNTERS
 from cldnn.runtime.executable import (
     BufferSpec,
     Executable,
@@ -113,7 +113,7 @@ def _with_interface(
         },
         outputs=dict(graph.outputs),
         variables=variables_of(graph),
-        draws_noise=graph.is_read(RUN),
+        draws_noise=any(map(graph.is_read, COUNTERS)),
     )
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from cldnn.kernel_selector.device import EngineType
 from cldnn.primitives.core.arrays import Interval
 from cldnn.primitives.core.builder import Builder
-from cldnn.primitives.core.dtypes import Array
+from cldnn.primitives.core.dtypes import Array, DType
 from cldnn.primitives.core.layout import Format, Layout
 from cldnn.primitives.core.precision import Precision
 from cldnn.primitives.core.primitive import NodeId, Primitive
@@ -201,6 +201,10 @@ class Graph:
 
     def is_read(self, id: NodeId) -> bool:
         return bool(self.dag.succ[id])
+
+    def has_doubles(self, node: Node) -> bool:
+        """Such a node is never merged with another: one of the two would compute in the wrong type."""
+        return any(self[id].layout.dtype == DType.f64 for id in (node.id, *node.inputs) if id in self)
 
     def is_private(self, id: NodeId) -> bool:
         """Whether the node has exactly one consumer, and is not an output."""

@@ -15,6 +15,12 @@ def check_tensors(graph: Graph, device: DeviceDescription) -> None:
     for node in graph:
         if node.nbytes > device.max_allocation:
             raise node_error(node.id, _too_large(f"its tensor {node.layout.shape}", node.nbytes, device))
+        if not (device.has_doubles or node.is_source) and graph.has_doubles(node):
+            raise node_error(
+                node.id,
+                f"it computes in double (f64), which {device.name} lacks; use another device, or for an ONNX "
+                "model pass doubles='f32' (--doubles f32 in the shell)",
+            )
     check_sizes(graph)
 
 

@@ -17,7 +17,10 @@ from cldnn.primitives.core.errors import CombinedError, Error, blaming, no_such,
 from cldnn.primitives.core.limits import require_few_nodes
 from cldnn.primitives.core.primitive import NodeId, Primitive
 from cldnn.primitives.core.sizes import maximum, minimum
-from cldnn.primitives.core.sources import InputLayout
+from cldnn.primitives.core.sources import COUNTERS, SETTINGS, InputLayout
+
+_COUNTERS = {id: SETTINGS[id].infer() for id in COUNTERS}
+"""Any topology may read them."""
 
 
 def build_graph(
@@ -76,7 +79,7 @@ def find_errors(primitives: Sequence[Primitive]) -> list[Error]:
 
 
 def missing_implementations(nodes: Mapping[NodeId, Node], engine: EngineType) -> Iterator[Error]:
-    layouts = {id: node.layout for id, node in nodes.items()}
+    layouts = _COUNTERS | {id: node.layout for id, node in nodes.items()}
     for node in nodes.values():
         if not (node.is_source or node.primitive.is_composite or isinstance(node.primitive, LoopResult)):
             try:
@@ -119,18 +122,20 @@ def _infer(primitives: Sequence[Primitive]) -> tuple[dict[NodeId, Node], list[Er
         for input in primitive.dependencies:
             if input in by_id:
                 dag.add_edge(input, primitive.id)
-            else:
+            elif input not in _COUNTERS:
                 errors.append(node_error(primitive.id, f"unknown input: {no_such('node', input, by_id)}"))
     errors += _remove_cycles(dag)
 
     nodes: dict[NodeId, Node] = {}
+    layouts = dict(_COUNTERS)
     position = {id: number for number, id in enumerate(by_id)}
     for id in nx.lexicographical_topological_sort(dag, key=position.__getitem__):
         primitive = by_id[id]
-        if all(input in nodes for input in primitive.dependencies):
+        if all(input in layouts for input in primitive.dependencies):
             try:
-                inputs = (None if input is None else nodes[input].layout for input in primitive.input_ids)
-                nodes[id] = Node.of(primitive, primitive.output_layout(*inputs))
+                inputs = (None if input is None else layouts[input] for input in primitive.input_ids)
+                layouts[id] = primitive.output_layout(*inputs)
+                nodes[id] = Node.of(primitive, layouts[id])
             except Error as cause:
                 errors.append(node_error(id, str(cause)))
     return nodes, errors

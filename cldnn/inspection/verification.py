@@ -9,12 +9,13 @@ from cldnn.compiler.graph import Graph
 from cldnn.jit.shape_cache import Loaded
 from cldnn.jit.specialiser import Specialiser
 from cldnn.network import Network
-from cldnn.primitives.core.dtypes import FLOATS, LARGEST_F16, SMALL_INTEGERS, Array, DType
+from cldnn.primitives.core.dtypes import ALL_FLOATS, LARGEST_F16, SMALL_INTEGERS, Array, DType
 from cldnn.primitives.core.errors import Error
 from cldnn.primitives.core.layout import Layout
 from cldnn.primitives.core.precision import Precision
 from cldnn.primitives.core.primitive import NodeId
 from cldnn.primitives.core.shape_env import at_sizes, with_sizes
+from cldnn.primitives.core.sources import COUNTERS
 from cldnn.primitives.core.storing import decoded, stored_as
 from cldnn.runtime.executor import Executor
 
@@ -58,6 +59,7 @@ def verify(network: Network, tolerance: float | None) -> Verdict:
     # All are read first, since running one region again may overwrite what another has borrowed.
     inputs = [
         {id: executor.read(id) for id, input in executor.executable.inputs.items() if input.is_read}
+        | {id: network._state.read(id) for id in COUNTERS}
         for executor in executors
     ]
     verdicts = [_verified(*region, tolerance) for region in zip(executors, graphs, inputs, strict=True)]
@@ -74,7 +76,8 @@ def _stated_graph(specialiser: Specialiser, loaded: Loaded) -> Graph:
 
 def _verified(executor: Executor, stated: Graph, given: Mapping[NodeId, Array], tolerance: float) -> Verdict:
     for id, array in given.items():
-        executor.set_input(id, array)
+        if id not in COUNTERS:
+            executor.set_input(id, array)
     executor.execute()
     outputs = executor.executable.outputs
     results = {id: executor.read(id) for id in outputs.values()}
@@ -130,7 +133,7 @@ def _compared(id: NodeId, actual: Array, expected: Array, layout: Layout, tolera
     ):
         return Finding(id, None, "it differs in where it has NaN or infinity")
     difference = float(np.abs(actual[is_finite] - expected[is_finite]).max(initial=0))
-    allowed = tolerance * (largest or 1) if layout.dtype in FLOATS or tolerance == np.inf else 0
+    allowed = tolerance * (largest or 1) if layout.dtype in ALL_FLOATS or tolerance == np.inf else 0
     if layout.dtype in SMALL_INTEGERS:
         allowed += 1.01 * float(np.max(layout.quantization.scale if layout.quantization else 1))
     fault = (

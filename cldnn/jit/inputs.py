@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from cldnn.jit.operands import Operand, Scope, declared_sizes
 from cldnn.jit.regions import Run, checked_region
 from cldnn.jit.shape_cache import Loaded, ShapeCache
-from cldnn.primitives.core.dtypes import FLOATS, Array
+from cldnn.primitives.core.dtypes import ALL_FLOATS, Array
 from cldnn.runtime.backend import Queue
 from cldnn.runtime.input_checks import (
     checked_inputs,
@@ -109,5 +109,5 @@ class DynamicInputs:
 def _detach(operand: Operand) -> None:
     """Lets go of the caller's array. Integers stay on the host, where their range is checked."""
     assert operand.array is not None
-    is_bulk = operand.dtype in FLOATS and operand.array.size > _SMALL_INPUT
+    is_bulk = operand.dtype in ALL_FLOATS and operand.array.size > _SMALL_INPUT
     operand.array = None if is_bulk and operand.tensor else operand.array.copy()

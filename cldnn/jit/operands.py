@@ -10,7 +10,7 @@ from cldnn.frontend.control import Place, item_name, rows_name
 from cldnn.jit.case import Case, Port, SequencePort, TensorPort, ValuePort, split
 from cldnn.jit.generalising import Origin
 from cldnn.primitives.core.declared import Declared
-from cldnn.primitives.core.dtypes import Array, DType, dtype_of, name_of
+from cldnn.primitives.core.dtypes import Array, DType, exact_dtype_of, name_of
 from cldnn.primitives.core.layout import Shape
 from cldnn.primitives.core.sizes import Size
 from cldnn.runtime.memory import DeviceTensor
@@ -31,7 +31,7 @@ class Operand:
 
     @classmethod
     def of(cls, array: Array, sizes: Sequence[object] = (), is_known: bool = False) -> Self:
-        return cls(dtype_of(array), array.shape, array, None, sizes, is_known)
+        return cls(exact_dtype_of(array), array.shape, array, None, sizes, is_known)
 
     def on_host(self) -> Array:
         if self.array is None:

@@ -22,7 +22,7 @@ from cldnn.frontend.control import (
 from cldnn.jit.operands import COMPUTED, Items, Operand, Scope, case_of, flattened, origins_of
 from cldnn.jit.shape_cache import Loaded, ShapeCache
 from cldnn.primitives.core.arrays import check_indices
-from cldnn.primitives.core.dtypes import FLOATS, Array
+from cldnn.primitives.core.dtypes import ALL_FLOATS, Array
 from cldnn.primitives.core.errors import Error, blaming, node_error
 from cldnn.primitives.core.layout import Format, Layout
 from cldnn.runtime.backend import Queue
@@ -134,7 +134,7 @@ class Run:
             return value
         array = value.on_host()
         sizes = [
-            COMPUTED if varies else None for varies in varying or [value.dtype not in FLOATS] * array.size
+            COMPUTED if varies else None for varies in varying or [value.dtype not in ALL_FLOATS] * array.size
         ]
         return Operand.of(array, sizes, is_known=True)
 

@@ -20,7 +20,6 @@ from cldnn.primitives.core.sizes import substituted
 from cldnn.runtime.executable import Executable
 from cldnn.runtime.executor import Executor
 from cldnn.runtime.input_checks import complete_inputs
-from cldnn.runtime.settings import set_run_number
 from cldnn.runtime.state import State
 
 _REMEMBERED_RECIPES = 1024
@@ -65,7 +64,7 @@ class Loaded:
     def execute(self, run: int) -> None:
         """`run` is its number, which dropout draws from."""
         if self.executable.draws_noise:
-            set_run_number(self._state, run)
+            self._state.renew_noise(run)
         self.executor.execute()
 
     def host_array(self, result: HostValue) -> Array:

@@ -12,7 +12,7 @@ from cldnn.engine import Engine
 from cldnn.network import Network, compile
 from cldnn.onnx.rule import newest_opset
 from cldnn.primitives.core.arrays import as_array
-from cldnn.primitives.core.dtypes import Array, dtype_of
+from cldnn.primitives.core.dtypes import Array, exact_dtype_of
 from cldnn.primitives.core.errors import Error
 from cldnn.topology import from_onnx
 
@@ -61,7 +61,7 @@ def run_node(
     arrays = dict(zip(filter(None, node.input), map(as_array, inputs), strict=False))
     declared = [
         helper.make_tensor_value_info(
-            name, helper.np_dtype_to_tensor_dtype(dtype_of(array).numpy), array.shape
+            name, helper.np_dtype_to_tensor_dtype(exact_dtype_of(array).numpy), array.shape
         )
         for name, array in arrays.items()
     ]

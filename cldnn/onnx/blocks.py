@@ -8,6 +8,8 @@ import onnx
 from cldnn.frontend.control import Place
 from cldnn.onnx.graphs import all_nodes, names_read, subgraphs
 
+_RANDOM = "Bernoulli", "Dropout", "Multinomial", "Random"
+
 
 class Block:
     """The model's graph, or a subgraph that the host runs."""
@@ -52,7 +54,7 @@ class Block:
         constants = set(self.stored)
         for node, read in zip(self.graph.node, self.read_by, strict=True):
             inner = (each for graph in subgraphs(node) for each in all_nodes(graph))
-            is_random = any(each.op_type == "Dropout" for each in (node, *inner))
+            is_random = any(each.op_type.startswith(_RANDOM) for each in (node, *inner))
             if not is_random and all(
                 x in constants if self.defines(x) else self._is_outer_constant(x) for x in read
             ):

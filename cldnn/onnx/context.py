@@ -1,6 +1,6 @@
 """What rules build with: a builder that speaks in values, and that can evaluate those which decide shapes."""
 
-import math
+import zlib
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,17 +12,28 @@ from numpy.typing import ArrayLike
 
 from cldnn.compiler.passes.constant_folding import ConstantFolder
 from cldnn.onnx.functions import Functions
-from cldnn.onnx.value import Double, Rows, Unlisted, Value, empty
+from cldnn.onnx.value import Rows, Unlisted, Value, empty
 from cldnn.primitives import Data, Dropout, Gather, Reshape
 from cldnn.primitives.composites.loops import LoopResult
+from cldnn.primitives.core.arrays import convert
 from cldnn.primitives.core.builder import Builder
-from cldnn.primitives.core.dtypes import Array, DType, dtype_of
+from cldnn.primitives.core.dtypes import Array, DType, dtype_of, exact_dtype_of
 from cldnn.primitives.core.errors import Error
 from cldnn.primitives.core.formulas import Combine, identity
 from cldnn.primitives.core.primitive import NodeId, Primitive
 from cldnn.primitives.core.sizes import LARGEST_SIZE, is_symbolic, same
-from cldnn.primitives.core.sources import Source
-from cldnn.primitives.expr.expression import Expr, Operand, Read, call, coordinates, number, row_major, select
+from cldnn.primitives.core.sources import DRAW, UNSEEDED_DRAW, Source
+from cldnn.primitives.expr.expression import (
+    Expr,
+    Noise,
+    Operand,
+    Read,
+    call,
+    coordinates,
+    number,
+    row_major,
+    select,
+)
 from cldnn.primitives.expr.size_arithmetic import NotASizeError, holds_reals, settled
 from cldnn.primitives.ops.eltwise import broadcast
 
@@ -68,6 +79,8 @@ class Context:
         self._constants: set[NodeId] = set()
         self._trained = set(trainable)
         """The weights to train, and the constants that follow from them."""
+        self.draws = Counter[str]()
+        """How many random tensors each node has asked for."""
         self._classified = 0
         self._folder = ConstantFolder()
         self.evaluated: dict[NodeId, Array] = {}
@@ -86,15 +99,14 @@ class Context:
     def constant(self, values: ArrayLike, dtype: DType | None = None) -> Value:
         if (array := settled(np.asarray(values))).dtype == object:
             return self._of_sizes(array, dtype or DType.i64)
-        array = np.asarray(array, dtype.numpy if dtype else None)
-        return self.add(Data, array) if array.size else empty(array.shape, dtype_of(array))
+        stored = np.array(convert(array, dtype_of(array)) if dtype is None else array, dtype and dtype.numpy)
+        return self.tensor(stored)
 
     def tensor(self, array: Array) -> Value:
         """One of the model's own constants, for which float64 means double."""
-        if array.dtype != np.float64:
-            return self.constant(array)
-        with np.errstate(over="ignore"):
-            return Double.of(self.constant(array, DType.f32), self.constant(array.view(np.int64)))
+        if not array.size:
+            return empty(array.shape, exact_dtype_of(array))
+        return self.add(Data.sharing, np.asarray(array, order="C"))
 
     def compute(self, term: Operand, shape: Sequence[int], dtype: DType) -> Value:
         return empty(shape, dtype) if 0 in shape else self.value(self.builder.compute(term, shape, dtype))
@@ -125,6 +137,12 @@ class Context:
         if x.shape == tuple(shape):
             return x
         return empty(shape, x.dtype) if 0 in shape and same(x.size, 0) else self.add(Reshape, x, shape)
+
+    def noise(self, seed: float | None) -> Expr:
+        """Uniform in [0, 1), and independent of every earlier one unless the two nodes share a seed."""
+        self.draws[scope := self.builder.scope] += 1
+        stream = f"{ascii(scope) if seed is None else seed} {self.draws[scope]}"
+        return Noise(UNSEEDED_DRAW if seed is None else DRAW, seed=zlib.crc32(stream.encode()))
 
     def listed(self, sequence: Iterable[Any]) -> tuple[Any, ...]:
         """With the slices that each `Rows` stands for. The network is specialised for their number."""
@@ -181,6 +199,8 @@ class Context:
     def simplified(self, value: Value) -> Value:
         """What follows from the sizes is worked out at once: much of it turns out not to depend on them."""
         self._classify()
+        if value.node and value.dtype != DType.f64 and self._is_cast_down(value):
+            return value if (exact := self.folded(value)) is None else self.tensor(exact)
         is_small = not is_symbolic(value.size) and 0 < value.size <= MOST_SIZES
         is_new = value.node in self._sized and value.node not in self.evaluated
         array = self.symbolic(value) if is_small and is_new else None
@@ -212,8 +232,6 @@ class Context:
         """As `symbolic`, and with the reals that follow from sizes."""
         if is_symbolic(*value.shape):
             return None
-        if isinstance(value, Double):
-            return None if (bits := self.folded(value.bits)) is None else np.asarray(bits).view(np.float64)
         if not value.size:
             return np.empty(value.shape, value.dtype.numpy)
         self._classify()
@@ -231,9 +249,9 @@ class Context:
                 self.evaluated[primitive.id] = folded
         return self.evaluated[value.id]
 
-    def require_foldable(self, shape: Sequence[int]) -> None:
-        if not self._folder.spend(math.prod(shape)):
-            raise Error(f"the shape {tuple(shape)} is too large to compute in double; cast to float first")
+    def _is_cast_down(self, value: Value) -> bool:
+        """Exporters write Python's numbers as doubles. Folded at once, those need no f64 device."""
+        return any(self.builder[id].dtype == DType.f64 for id in self.primitive(value).dependencies)
 
     def _computed(self, primitive: Primitive) -> Array | None:
         if isinstance(primitive, Data):

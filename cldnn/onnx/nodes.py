@@ -12,12 +12,11 @@ import onnx
 from onnx import defs, helper, numpy_helper, shape_inference
 
 from cldnn.onnx.context import Context, UndecidedError
-from cldnn.onnx.doubles import apply_rule
 from cldnn.onnx.functions import body_of
 from cldnn.onnx.graphs import name_of, opsets_of, subgraphs
-from cldnn.onnx.rule import Rule, rule_of, schema_of
+from cldnn.onnx.rule import Rule, opset_for, rule_of, schema_of
 from cldnn.onnx.support import gaps_of
-from cldnn.onnx.tensors import DTYPES, array_of
+from cldnn.onnx.tensors import DTYPES, array_of, densified
 from cldnn.onnx.value import Items, ItemsOrRows, RealInput, SizeInput, Unlisted, Value, empty
 from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.errors import Error, node_error
@@ -78,7 +77,7 @@ def _import_node(
 ) -> list[Any]:
     if function := g.functions.called_by(node):
         return _import_call(g, function, body_of(function, node), inputs, scope, opsets)
-    rule, opset = rule_of(node), opsets.get(node.domain, 0)
+    rule, opset = rule_of(node), opset_for(node, opsets)
     assert rule is not None
     schema = schema_of(node, opset)
     g.builder.scope = next(filter(None, node.output), node.op_type)
@@ -97,7 +96,7 @@ def _import_node(
         arguments.pop()
     keywords = _keywords(g, node, rule, schema, scope, opsets)
     g.operator, g.version, g.outputs = node.op_type, schema.since_version if schema else 1, len(node.output)
-    made = apply_rule(g, rule.function, inputs, arguments, keywords)
+    made = rule.function(g, *arguments, **keywords)
     return [g.simplified(x) if type(x) is Value else x for x in (made if isinstance(made, list) else [made])]
 
 
@@ -141,6 +140,8 @@ def _keywords(
                 return [*map(plain, value)]
             case onnx.TensorProto():
                 return array_of(value)
+            case onnx.SparseTensorProto():
+                return densified(value)
             case onnx.GraphProto():
                 return partial(_import_subgraph, g, value, scope, opsets)
         return value

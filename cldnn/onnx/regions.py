@@ -29,14 +29,15 @@ from cldnn.onnx.graphs import name_of
 from cldnn.onnx.model import Model
 from cldnn.onnx.nodes import Scope, import_nodes, looked_up
 from cldnn.onnx.tensors import array_of
-from cldnn.onnx.value import Double, Rows, Unlisted, Value, empty
+from cldnn.onnx.value import Rows, Unlisted, Value, empty
 from cldnn.primitives import Concatenation, Data, InputLayout, Reorder
 from cldnn.primitives.core.declared import Declared
-from cldnn.primitives.core.dtypes import Array, dtype_of
+from cldnn.primitives.core.dtypes import Array, exact_dtype_of
 from cldnn.primitives.core.errors import Error, blaming, no_such
 from cldnn.primitives.core.layout import Format, Layout, Shape
 from cldnn.primitives.core.primitive import NodeId, Primitive
 from cldnn.primitives.core.sizes import always_at_most
+from cldnn.primitives.core.sources import SETTINGS
 
 
 class RegionImport:
@@ -241,9 +242,8 @@ class RegionImport:
             elif not value.size:
                 results[name] = HostValue(value.dtype.numpy.name, value.shape)
             elif always_at_most(value.size, MOST_SIZES) and (array := self._on_host(value)) is not None:
-                dtype = "float64" if isinstance(value, Double) else value.dtype.numpy.name
                 numbers = (int(x) if isinstance(x, bool) else x for x in array.ravel().tolist())
-                results[name] = HostValue(dtype, value.shape, tuple(numbers))
+                results[name] = HostValue(value.dtype.numpy.name, value.shape, tuple(numbers))
             else:
                 exposed[name] = value
 
@@ -272,7 +272,7 @@ class RegionImport:
                 primitives.append(Reorder(name, id, Format.bfyx if in_order else None))
         needed, found = {*exposed, *kept}, []
         for primitive in reversed(primitives):
-            if primitive.id in needed:
+            if primitive.id in needed and primitive.id not in SETTINGS:
                 needed.update(primitive.dependencies)
                 found.append(primitive)
         return found[::-1]
@@ -315,13 +315,11 @@ class _Constants(dict[str, Any]):
         g, model = self._g, self._model
         if self._block.outer:
             return g.tensor(array_of(next(x for x in self._block.graph.initializer if x.name == name)))
-        if name in model.doubles:
-            return g.tensor(model.doubles[name])
         array = model.weights[name].values
         return (
             g.value(g.builder.insert(model.weights[name]))
             if array.size
-            else empty(array.shape, dtype_of(array))
+            else empty(array.shape, exact_dtype_of(array))
         )
 
 
@@ -349,6 +347,4 @@ def _tensor(name: str, scope: Scope) -> Value:
     value = looked_up(name, scope)
     if not isinstance(value, Value):
         raise Error(f"the output {name!r} is not a tensor; export the model with tensors as its outputs")
-    if isinstance(value, Double):
-        raise Error(f"the output {name!r} has the type double; cast it to float")
     return value

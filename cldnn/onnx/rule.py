@@ -8,7 +8,7 @@ accepted, nor a value outside a `Literal`. Defaults come from the operator's sch
 """
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from types import NoneType, UnionType
@@ -66,6 +66,12 @@ def newest_opset() -> int:
 
 def rule_of(node: onnx.NodeProto) -> Rule | None:
     return RULES.get((node.domain, node.op_type))
+
+
+def opset_for(node: onnx.NodeProto, opsets: Mapping[str, int]) -> int:
+    """ONNX Runtime's optimiser writes layer norms into models from before the standard had them."""
+    opset = opsets.get(node.domain, 0)
+    return max(opset, 17) if node.op_type == "LayerNormalization" else opset
 
 
 def schema_of(node: onnx.NodeProto, opset: int) -> defs.OpSchema | None:

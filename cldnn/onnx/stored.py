@@ -34,14 +34,23 @@ class _Manifest(msgspec.Struct):
     inputs: dict[str, Declared]
 
 
+def narrows(doubles: object) -> bool:
+    if not (isinstance(doubles, str) and doubles in ("f64", "f32")):
+        raise Error(
+            f"doubles takes 'f64', or 'f32' to compute the model's doubles as floats; not {doubles!r}"
+        )
+    return doubles == "f32"
+
+
 class ModelFiles:
-    def __init__(self, source: str | PathLike[str]) -> None:
+    def __init__(self, source: str | PathLike[str], doubles: object) -> None:
+        self._narrows = narrows(doubles)
         self._source, self._path = source, checked_path(source, "a model")
         self._external: dict[str, Snapshot] = {}
         self._model: Model | None = None
         with self._named_in_errors():
             self._main = Snapshot(self._path)
-            key = cache.key_of(self._main.digest, cache.package_digest(), _onnx_identity())
+            key = cache.key_of(self._main.digest, self._narrows, cache.package_digest(), _onnx_identity())
             stored = cache.load(cache.Kind.executables, key)
             manifest = stored and msgspec.msgpack.decode(stored, type=_Manifest)
             for location in manifest.locations if manifest else ():
@@ -58,7 +67,7 @@ class ModelFiles:
             from cldnn.onnx.model import Model
 
             with self._named_in_errors():
-                self._model = Model(*parse_model(self._main.contents, self._external_contents))
+                self._model = Model(*parse_model(self._main.contents, self._external_contents), self._narrows)
         return self._model
 
     def keep(self) -> None:

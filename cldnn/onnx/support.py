@@ -1,5 +1,6 @@
 """Finds all that a model needs and the rules lack, before anything is imported."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
@@ -9,12 +10,19 @@ from onnx import checker, defs, helper
 from cldnn.onnx import rules  # noqa: F401  Importing them registers them.
 from cldnn.onnx.functions import Functions
 from cldnn.onnx.graphs import name_of, subgraphs
-from cldnn.onnx.rule import NEWEST_OPSET, OLDEST_OPSET, Rule, newest_opset, rule_of, schema_of
-from cldnn.onnx.tensors import CONSTANT_TYPES, DTYPES, type_name
-from cldnn.onnx.value import Value
+from cldnn.onnx.rule import NEWEST_OPSET, OLDEST_OPSET, Rule, newest_opset, opset_for, rule_of, schema_of
+from cldnn.onnx.tensors import DTYPES, type_name
 from cldnn.primitives.core.errors import Error
 
 _NAMED_PLACES = 20
+_ADVICE = {
+    "(?i)string|Regex": "Kernels compute on numbers only: turn text into token ids before the model.",
+    "float[468]|int2": "8-bit and smaller floats, and int2, are left out: use a file in float, int8 or int4.",
+    r"ai\.onnx\.ml": "Classical machine learning (ai.onnx.ml) is left out: run that model with ONNX Runtime.",
+    "nchwc": "The file was optimised for one CPU's layout: use the file that it was made from.",
+    "ImageDecoder": "Decode images before the model, for example with Pillow.",
+    "": "Use another file of this model, or export it without these. The manual lists the operators.",
+}
 
 
 def require_support(
@@ -30,22 +38,23 @@ def require_support(
             for gap in gaps_of(node, own_opsets):
                 places[gap, "nodes"].append(name_of(node))
     constants = {tensor.name for tensor in initializers}
-    for node in _casts_to_double(graph, constants):
-        places["the attribute to='double' of Cast", "nodes"].append(name_of(node))
     for name, gap in _type_gaps(graph, stored, constants):
         places[gap, "tensors"].append(name)
     if places:
         lines = (f"  {gap}, in the {kind} {_listed(names)}" for (gap, kind), names in places.items())
-        raise Error("\n".join(["the model needs what cldnn does not support; export it without:", *lines]))
+        advice = (
+            text for pattern, text in _ADVICE.items() if any(re.search(pattern, gap) for gap, _ in places)
+        )
+        raise Error("\n".join(["the model needs what cldnn does not support:", *lines, *advice]))
 
 
 def gaps_of(node: onnx.NodeProto, opsets: Mapping[str, int]) -> Iterator[str]:
     domain, rule = node.domain, rule_of(node)
-    opset = opsets.get(domain, 0)
+    opset = opset_for(node, opsets)
     schema = schema_of(node, opset)
     if rule is None:
         yield f"the operator {f'{domain}.{node.op_type}'.removeprefix('.')!r}"
-    elif not domain and not (schema and _is_followed(schema, opset)):
+    elif not domain and defs.has(node.op_type) and not (schema and _is_followed(schema, opset)):
         yield f"{node.op_type} at opset {opset} (opsets {OLDEST_OPSET} to {newest_opset()} are supported)"
     elif gaps := list(_attribute_gaps(node, rule, schema)):
         yield from gaps
@@ -69,7 +78,7 @@ def _attribute_gaps(node: onnx.NodeProto, rule: Rule, schema: defs.OpSchema | No
             name in rule.parameters or rule.follows_definition
         ):
             yield f"the attribute {name!r} {of}"
-        elif attribute.HasField("t") and attribute.t.data_type not in CONSTANT_TYPES:
+        elif attribute.HasField("t") and attribute.t.data_type not in DTYPES:
             yield f"the type {type_name(attribute.t.data_type)}"
         elif not rule.follows_definition and (choices := rule.choices(name)):
             value = helper.get_attribute_value(attribute)
@@ -89,23 +98,10 @@ def _malformations(node: onnx.NodeProto, opset: int) -> Iterator[str]:
         yield f"an invalid {node.op_type} ({str(cause).splitlines()[0]})"
 
 
-def _casts_to_double(graph: onnx.GraphProto, constants: Collection[str]) -> Iterator[onnx.NodeProto]:
-    """Those of values that vary with the inputs. The import finds any in subgraphs and functions."""
-    varying = {value.name for value in graph.input}.difference(constants)
-    for node in graph.node:
-        rule = rule_of(node)
-        if rule is None or node.op_type in ("Shape", "Size", "CastLike", "EyeLike"):
-            continue
-        if any(name in varying and rule.input_kind(at) is Value for at, name in enumerate(node.input)):
-            varying.update(filter(None, node.output))
-            if any(each.name == "to" and each.i == onnx.TensorProto.DOUBLE for each in node.attribute):
-                yield node
-
-
 def _type_gaps(
     graph: onnx.GraphProto, stored: Iterable[onnx.TensorProto], constants: Collection[str]
 ) -> Iterator[tuple[str, str]]:
-    wrong = {tensor.name: tensor.data_type for tensor in stored if tensor.data_type not in CONSTANT_TYPES}
+    wrong = {tensor.name: tensor.data_type for tensor in stored if tensor.data_type not in DTYPES}
     inputs = [value for value in graph.input if value.name not in constants]
     for value in (*inputs, *graph.output):
         kind, type = value.type.WhichOneof("value"), value.type.tensor_type.elem_type
@@ -114,7 +110,6 @@ def _type_gaps(
         elif kind != "tensor_type" and (kind or value in inputs):
             yield value.name, f"an input or output of {kind or 'no type'}"
     yield from ((name, f"the type {type_name(type)}") for name, type in wrong.items())
-    yield from ((tensor.values.name, "sparse storage") for tensor in graph.sparse_initializer)
 
 
 def _listed(names: list[str]) -> str:

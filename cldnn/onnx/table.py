@@ -39,7 +39,7 @@ def _row(operator: str, rule: Rule) -> str:
     settings = (name for name, kind in kinds.items() if kind not in (Value, Items, ItemsOrRows, *EVALUATORS))
     own = (name for name in rule.parameters if name not in inputs and _has_attribute(operator, name))
     attributes = "all" if rule.follows_definition else ", ".join(_attribute(name, rule) for name in own)
-    family = rule.function.__module__.rpartition(".")[2]
+    family = rule.function.__module__.partition(".rules.")[2].replace(".", "/")
     cells = operator, family, ", ".join(sizes), ", ".join(settings), attributes
     return f"| {' | '.join(cells)} |\n"
 

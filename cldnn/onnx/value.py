@@ -3,9 +3,9 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Self, TypeAlias
+from typing import Annotated, TypeAlias
 
-from cldnn.primitives.core.dtypes import FLOATS, DType
+from cldnn.primitives.core.dtypes import ALL_FLOATS, DType
 from cldnn.primitives.core.errors import Error
 from cldnn.primitives.core.layout import Shape
 from cldnn.primitives.core.primitive import NodeId
@@ -36,7 +36,7 @@ class Value:
 
     @property
     def is_float(self) -> bool:
-        return self.dtype in FLOATS
+        return self.dtype in ALL_FLOATS
 
     @property
     def read(self) -> Expr:
@@ -46,22 +46,6 @@ class Value:
     def at(self, indices: Iterable[Operand], fill: float = 0) -> Expr:
         element = at(self.id, indices, fill) if self.size else number(fill)
         return element if self.is_float else to_integer(element)
-
-
-@dataclass(frozen=True)
-class Double(Value):
-    """A constant of type double. Its own node holds it rounded to f32."""
-
-    bits: Value
-    """The exact values, reinterpreted as i64."""
-
-    @classmethod
-    def of(cls, rounded: Value, bits: Value) -> Self:
-        return cls(rounded.node, rounded.shape, rounded.dtype, bits)
-
-    @property
-    def rounded(self) -> Value:
-        return Value(self.node, self.shape, self.dtype)
 
 
 @dataclass(frozen=True)

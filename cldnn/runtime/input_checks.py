@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from cldnn.primitives.core.arrays import Interval, as_array, check_indices, convert
 from cldnn.primitives.core.declared import Declared
-from cldnn.primitives.core.dtypes import FLOATS, Array, DType
+from cldnn.primitives.core.dtypes import ALL_FLOATS, Array, DType
 from cldnn.primitives.core.errors import Error, blaming, no_such, node_error
 from cldnn.primitives.core.layout import Layout, Shape
 from cldnn.runtime.executable import Input
@@ -97,6 +97,6 @@ def settled_shapes(given: Mapping[str, Shape], declared: Mapping[str, Declared])
 
 def made_up(dtype: DType, shape: Shape, allowed: Interval | None = None) -> Array:
     """An input for timing: random reals or, for integers and indices, ones where those are allowed."""
-    if dtype in FLOATS and allowed is None:
+    if dtype in ALL_FLOATS and allowed is None:
         return np.asarray(np.random.default_rng(0).standard_normal(shape, np.float32), dtype.numpy)
     return np.full(shape, 1 if allowed is None or allowed.start <= 1 < allowed.stop else 0, dtype.numpy)

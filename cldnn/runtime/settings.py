@@ -5,7 +5,7 @@ from typing import Protocol, Self, overload
 import numpy as np
 
 from cldnn.primitives.core.arguments import non_negative
-from cldnn.primitives.core.sources import RUN, SETTINGS
+from cldnn.primitives.core.sources import SETTINGS
 from cldnn.runtime.state import State
 
 
@@ -33,8 +33,3 @@ class Setting:
         checked = non_negative(value, self._name)
         owner._state.write(self._id, np.array(checked, np.float32))
         vars(owner)[self._name] = checked
-
-
-def set_run_number(state: State, number: int) -> None:
-    """Dropout draws from it."""
-    state.write(RUN, np.array(number % 2**31, np.int32))

@@ -1,5 +1,6 @@
 """What stays on the device between runs: variables and constants. Executables for several shapes share it."""
 
+import os
 from collections.abc import Mapping
 from typing import Any
 from weakref import WeakValueDictionary
@@ -8,7 +9,7 @@ import numpy as np
 
 from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.layout import Layout, in_memory_order
-from cldnn.primitives.core.sources import SETTINGS
+from cldnn.primitives.core.sources import DRAW, RUN, SETTINGS, UNSEEDED_DRAW
 from cldnn.runtime.backend import Backend, Buffer
 from cldnn.runtime.executable import BufferSpec, Executable, Variable
 from cldnn.runtime.executor import Executor
@@ -25,6 +26,7 @@ class State:
         self._variables: dict[str, Buffer] = {}
         # One id may mean other values at another shape, so constants are shared by content.
         self._constants = WeakValueDictionary[str, Buffer]()
+        self._draws, self._entropy = 0, int.from_bytes(os.urandom(4))
         self.declare({id: Variable(setting.infer(), setting.values) for id, setting in SETTINGS.items()})
 
     def declare(self, variables: Mapping[str, Variable]) -> None:
@@ -40,6 +42,13 @@ class State:
 
     def write(self, id: str, array: Array) -> None:
         self._queue.upload(self._variables[id], in_memory_order(array, self.layouts[id]))
+
+    def renew_noise(self, run: int) -> None:
+        """Before each execution that draws random numbers. Dropout draws from the number of the `run`."""
+        counts = {RUN: run, DRAW: self._draws, UNSEEDED_DRAW: self._draws + self._entropy}
+        for id, count in counts.items():
+            self.write(id, np.array(count % 2**31, np.int32))
+        self._draws += 1
 
     def load(self, executable: Executable[Any]) -> Executor:
         self.declare(executable.variables)

@@ -27,7 +27,7 @@ from cldnn.program import Program
 from cldnn.runtime.backend import Pending
 from cldnn.runtime.forks import ForkSafeLock
 from cldnn.runtime.input_checks import arrays_by_id, complete_inputs, fitted
-from cldnn.runtime.settings import Setting, set_run_number
+from cldnn.runtime.settings import Setting
 from cldnn.runtime.state import State
 from cldnn.storage.files import checked_path
 from cldnn.topology import Topology, checked_topology
@@ -232,7 +232,7 @@ class Trainer:
         for id, array in checked.items():
             loaded.executor.set_input(id, array)
         if loaded.executable.draws_noise:
-            set_run_number(self._state, run)
+            self._state.renew_noise(run)
         self._last_case = case
         return loaded
 

@@ -66,7 +66,11 @@ def operands_of(problem: Problem) -> tuple[Operand, ...]:
 
 def can_stand_in(problem: Problem) -> bool:
     """Whether synthetic values take the time of real ones. A cache's time depends on how full it is."""
-    return not (problem.depends_on_data or (isinstance(problem, Attention) and moving_band(problem)))
+    return not (
+        problem.depends_on_data
+        or problem.has_doubles
+        or (isinstance(problem, Attention) and moving_band(problem))
+    )
 
 
 def _encoded(problem: Problem) -> list[EncodedTensor]:

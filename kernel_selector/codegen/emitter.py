@@ -1,6 +1,7 @@
 """Emits expressions as C statements, with each common subexpression computed once."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,8 +10,8 @@ from cldnn.kernel_selector.codegen.addressing import Addressing
 from cldnn.kernel_selector.codegen.conversions import dequantized, to_store
 from cldnn.kernel_selector.codegen.encodings import encoding_of
 from cldnn.kernel_selector.ir.elements import Element, EncodedTensor, Lookup, Position, Tensor, Uniform
-from cldnn.kernel_selector.ir.problems import Folded, Store
-from cldnn.primitives.core.dtypes import FLOATS, DType
+from cldnn.kernel_selector.ir.problems import Folded, Problem, Store
+from cldnn.primitives.core.dtypes import ALL_FLOATS, DType
 from cldnn.primitives.core.sizes import is_symbolic
 from cldnn.primitives.expr.expression import (
     Call,
@@ -35,6 +36,12 @@ C_TYPES = {
     DType.i32: "int",
     DType.i64: "long",
     DType.bool: "uchar",
+    DType.f64: "double",
+    DType.i4: "uchar",
+    DType.u4: "uchar",
+    DType.u16: "ushort",
+    DType.u32: "uint",
+    DType.u64: "ulong",
 }
 
 
@@ -48,18 +55,19 @@ class CValue(NamedTuple):
 class Emitter:
     """Collects the `lines` of one C function, whose vectors run `along` one of the flat variables."""
 
-    def __init__(self, addressing: Addressing, along: str, folds_integers: bool, loads_eagerly: bool) -> None:
+    def __init__(self, addressing: Addressing, along: str, problem: Problem, loads_eagerly: bool) -> None:
         self._loads_eagerly = loads_eagerly
         self.lines: list[str] = []
         self._addressing = addressing
         self._along = along
-        self._folds_integers = folds_integers
+        self._folds_integers = problem.folds_integers
+        self._literal = partial(literal, as_double=problem.has_doubles)
         self._values: dict[Expr, CValue] = {}
 
     def text(self, expr: Expr, as_integer: bool, in_range: bool = False) -> str:
         """`expr` as an `ivec` or a `vec`. `in_range` promises that a real fits, which skips saturation."""
         if isinstance(expr, Number):
-            return f"({vector_type(as_integer)})({literal(expr.value, as_integer)})"
+            return f"({vector_type(as_integer)})({self._literal(expr.value, as_integer)})"
         text, is_integer = self._value(expr)
         if is_integer == as_integer:
             return text
@@ -72,7 +80,7 @@ class Emitter:
 
     def _write(self, store: Store) -> list[str]:
         target, tensor = store.target, store.target.tensor
-        is_integer = tensor.dtype not in FLOATS
+        is_integer = tensor.dtype not in ALL_FLOATS
         value = self.text(to_store(store, self._value(store.value).is_integer), is_integer, in_range=True)
         if self._addressing.lane_stride(target, self._along) == 1:
             writes = [f"store_{c_type(tensor)}({self._place(target)}, {value});"]
@@ -157,7 +165,10 @@ class Emitter:
             offset = f"{self._offset(read)}.at[{'lane' if lane else 0}]"
             address, checks = f"{address} + (uint){offset}", [*checks, f"({offset} >= 0)"]
 
-        suffix, fill = ("integer_" if is_integer else "") + c_type(tensor), literal(element.fill, is_integer)
+        suffix, fill = (
+            ("integer_" if is_integer else "") + c_type(tensor),
+            self._literal(element.fill, is_integer),
+        )
         decoding = ""
         if isinstance(tensor, EncodedTensor) and tensor.needs_decoding:
             suffix, decoding = "encoded", f"(Planes){tensor.name}, {encoding_of(tensor)}"
@@ -240,15 +251,15 @@ def c_type(tensor: Tensor) -> str:
     return C_TYPES[tensor.dtype]
 
 
-def literal(value: float, as_integer: bool = False) -> str:
-    """A C literal for the nearest integer, or for the nearest f32 in exact hexadecimal."""
+def literal(value: float, as_integer: bool = False, as_double: bool = False) -> str:
+    """A C literal for the nearest integer, or for the nearest real in exact hexadecimal."""
     if math.isnan(value):
         return "0" if as_integer else "NAN"
     if as_integer:
         extreme = "HIGHEST_INTEGER" if value > 0 else "LOWEST_INTEGER"
         return f"(INTEGER_TYPE){int(value)}" if abs(value) < 2**63 else extreme
     with np.errstate(over="ignore"):
-        nearest = float(np.float32(value))
+        nearest = float(value if as_double else np.float32(value))
     if math.isinf(nearest):
         return "INFINITY" if nearest > 0 else "-INFINITY"
-    return f"{nearest.hex()}f"
+    return nearest.hex() + "f" * (not as_double)

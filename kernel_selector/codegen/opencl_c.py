@@ -25,6 +25,7 @@ from cldnn.primitives.core.sizes import typical
 from cldnn.primitives.expr.expression import Expr
 
 _IDENTITIES = {"add": 0, "mul": 1, "max": -math.inf, "min": math.inf}
+_UNSIGNED = DType.u16, DType.u32, DType.u64
 
 
 class KernelSource:
@@ -138,6 +139,8 @@ class KernelSource:
         A constant that is a symbolic size is read at run time. It cannot size an array, or stand in `#if`.
         """
         texts, builtins = map(cl_kernels.read, files), ("include/builtins.h",)
+        if self._problem.has_doubles:  # That header declares the functions of floats only.
+            return self.plan_texts(texts, constants, groups, group_size, tensors)
         [launch] = self.plan_texts(texts, constants, groups, group_size, tensors, builtins).launches
         kernel = Kernel(
             launch.kernel.source, frozenset({*needs, Need.declared_builtins}), groups_per_unit, True
@@ -174,12 +177,14 @@ class KernelSource:
                 cl_kernels.read,
                 (
                     *declarations,
+                    *["include/doubles.h"] * self._problem.has_doubles,
                     "include/vectors.h",
                     "include/elementary.h",
                     "include/functions.h",
                     "include/integers.h",
                 ),
             ),
+            *[cl_kernels.read("include/unsigned.h")] * any(tensor.dtype in _UNSIGNED for tensor in tensors),
             *[cl_kernels.read("include/bfloats.h")] * any(tensor.dtype == DType.bf16 for tensor in tensors),
             *[cl_kernels.read("include/encodings.h")] * any(isinstance(x, EncodedTensor) for x in tensors),
             *[cl_kernels.read("include/overflow.h")] * checks_overflow,
@@ -191,7 +196,7 @@ class KernelSource:
 
     def _emitter(self, along: str) -> Emitter:
         self._has_short_loop |= has_short_loop(self._addressing.variables[along], self._addressing.width)
-        return Emitter(self._addressing, along, self._problem.folds_integers, self._loads_eagerly)
+        return Emitter(self._addressing, along, self._problem, self._loads_eagerly)
 
     def _define(self, head: str, variables: Iterable[str], others: str, body: list[str]) -> None:
         parameters = ["TENSOR_PARAMETERS", *(f"uint {name}" for name in variables), others]

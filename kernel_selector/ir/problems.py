@@ -23,7 +23,7 @@ from cldnn.kernel_selector.ir.elements import (
 )
 from cldnn.kernel_selector.ir.indexing import Axes, Axis, ceil_div, extent
 from cldnn.kernel_selector.ir.intervals import interval
-from cldnn.primitives.core.dtypes import LARGEST_F16, NARROW_FLOATS, DType
+from cldnn.primitives.core.dtypes import LARGEST_F16, LONG_INTEGERS, NARROW_FLOATS, DType
 from cldnn.primitives.core.formulas import Combine
 from cldnn.primitives.core.precision import Precision
 from cldnn.primitives.core.sizes import is_symbolic, maximum, typical
@@ -140,8 +140,13 @@ class Problem:
     @cached_property
     def integer_dtype(self) -> DType:
         """The dtype of integer arithmetic: i32, unless a tensor, a constant or a cast needs i64."""
-        has_long = any(tensor.dtype == DType.i64 for tensor in self.tensors)
+        has_long = any(tensor.dtype in LONG_INTEGERS for tensor in self.tensors)
         return DType.i64 if has_long or any(map(_needs_64_bits, self.expressions)) else DType.i32
+
+    @cached_property
+    def has_doubles(self) -> bool:
+        """If so, all its reals are computed in f64."""
+        return any(tensor.dtype == DType.f64 for tensor in self.tensors)
 
     @property
     def checks_overflow(self) -> bool:

@@ -11,7 +11,9 @@ from cldnn.primitives.core.dtypes import DType
 from cldnn.primitives.core.formulas import Combine
 from cldnn.primitives.core.primitive import NodeId
 from cldnn.primitives.core.sorting import Argsort
+from cldnn.primitives.expr import unsigned
 from cldnn.primitives.expr.expression import Coordinate, Read, at, call, select
+from cldnn.primitives.ops.bit_cast import BitCast
 from cldnn.primitives.ops.movement import Permute
 
 
@@ -42,8 +44,20 @@ class TopK(Composite):
             return first_extreme(g, self.input, axis, "max")
         last = (*with_item(range(input.rank), axis), axis)
         rows = self.input if axis == input.rank - 1 else g.add(Permute, self.input, last)
-        order = g.add(Argsort, rows, self.k, self.largest)
+        order = g.add(Argsort, sortable(g, rows), self.k, self.largest)
         return g.compute(at(order, map(Coordinate, last)), with_item(input.shape, axis, self.k), DType.i64)
+
+
+def sortable(g: Builder, input: NodeId) -> NodeId:
+    """Values in the same order, of a dtype that `Argsort` takes."""
+    shape, dtype, x = g[input].shape, g[input].dtype, Read(input)
+    if dtype == DType.f64:
+        bits, (_, highest) = Read(g.add(BitCast, input, DType.i64)), DType.i64.limits
+        key = select(call("lt", bits, 0), -call("bit_and", bits, highest), bits)
+        return g.compute(select(call("ne", x, x), highest, key), shape, DType.i64)
+    if dtype in (DType.u32, DType.u64, DType.i4):
+        return g.compute(unsigned.flipped(x) if dtype == DType.u64 else x, shape, DType.i64)
+    return input
 
 
 def first_extreme(g: Builder, input: NodeId, axis: int, combine: Combine) -> NodeId:

@@ -151,7 +151,7 @@ def _scanned_in_blocks(
 
 def total_dtype(dtype: DType) -> DType:
     """The accumulator's dtype for a reduction of `dtype`."""
-    return dtype if dtype in WIDE_INTEGERS else DType.f32
+    return dtype if dtype in (*WIDE_INTEGERS, DType.f64) else DType.f32
 
 
 def _or_zero(peak: Expr) -> Expr:

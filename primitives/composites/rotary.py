@@ -9,7 +9,7 @@ from cldnn.primitives.core.builder import Builder
 from cldnn.primitives.core.dtypes import FLOATS
 from cldnn.primitives.core.primitive import NodeId
 from cldnn.primitives.core.sizes import same, same_shape
-from cldnn.primitives.expr.expression import Read, at, coordinates
+from cldnn.primitives.expr.expression import Expr, Read, at, coordinates
 from cldnn.primitives.ops.movement import Reshape
 
 
@@ -42,12 +42,9 @@ class RotaryEmbedding(Composite):
             Reshape, self.input, (*leading, *((size // 2, 2) if self.interleaved else (2, size // 2)))
         )
         place = coordinates(5)
-        side, angle = (4, 3) if self.interleaved else (3, 4)
-        partner = at(pairs, (1 - x if axis == side else x for axis, x in enumerate(place)))
         row = place[2] if self.position is None else place[2] + read_position(g, self.position)
-        cos, sin = (at(table, (row, place[angle])) for table in (self.cos, self.sin))
-        rotated = g.formula(Read(pairs) * cos + partner * (sin * (2 * place[side] - 1)), like=pairs)
-        return g.add(Reshape, rotated, shape)
+        cos, sin = (at(table, (row, place[3 if self.interleaved else 4])) for table in (self.cos, self.sin))
+        return g.add(Reshape, rotated_pairs(g, pairs, cos, sin, self.interleaved), shape)
 
     def _check(self, g: Builder) -> None:
         shape, cos, sin = (g[id].shape for id in (self.input, self.cos, self.sin))
@@ -65,3 +62,10 @@ class RotaryEmbedding(Composite):
             self.position is not None or shape[2] <= cos[0],
             f"the tables have {cos[0]} rows for {shape[2]} tokens; give a row for each token",
         )
+
+
+def rotated_pairs(g: Builder, pairs: NodeId, cos: Expr, sin: Expr, interleaved: bool) -> NodeId:
+    """`pairs` has five axes. A pair lies along the last if `interleaved`, or else along the fourth."""
+    place, side = coordinates(5), 4 if interleaved else 3
+    partner = at(pairs, (1 - x if axis == side else x for axis, x in enumerate(place)))
+    return g.formula(Read(pairs) * cos + partner * (sin * (2 * place[side] - 1)), like=pairs)

@@ -56,6 +56,9 @@ class Scatter(Indexing):
             ),
             f"the values are {updates}; give them the input's dtype and the indices' shape, {indices.shape}",
         )
+        self.require(
+            input.dtype != DType.u64 or self.mode not in ("max", "min"), "it cannot compare u64; cast to i64"
+        )
         cell = along(rank, axis, from_front(to_integer(Read(self.indices)), input.shape[axis]))
         cells = tuple(1 if each in shared else size for each, size in enumerate(input.shape))
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cldnn.primitives.core.dtypes import FLOATS, Array, DType, holds_floats
+from cldnn.primitives.core.dtypes import ALL_FLOATS, Array, DType, holds_floats, holds_numbers
 from cldnn.primitives.core.errors import Error
 from cldnn.primitives.core.sizes import Dim
 
@@ -18,7 +18,7 @@ def as_array(values: ArrayLike) -> Array:
         array = _from_any(getattr(values, "detach", lambda: values)())
     except (TypeError, ValueError, RuntimeError) as cause:
         raise Error(f"the values do not form an array ({cause}); pass a NumPy array") from cause
-    if array.dtype.kind not in "biu" and not holds_floats(array):
+    if not holds_numbers(array):
         raise Error(f"the array holds {array.dtype} values; pass real numbers")
     return array
 
@@ -36,7 +36,7 @@ def convert(array: Array, dtype: DType) -> Array:
         return array
     with np.errstate(all="ignore"):
         converted = array.astype(dtype.numpy)
-    lost = np.isinf(converted) & np.isfinite(array) if dtype in FLOATS else converted != array
+    lost = np.isinf(converted) & np.isfinite(array) if dtype in ALL_FLOATS else converted != array
     if lost.any():
         raise Error(f"{dtype} cannot hold the value {array[lost][0]}; rescale the data or use another dtype")
     return converted

@@ -8,7 +8,7 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from cldnn.primitives.core.arrays import Interval
-from cldnn.primitives.core.dtypes import FLOATS, DType
+from cldnn.primitives.core.dtypes import ALL_FLOATS, DType
 from cldnn.primitives.core.errors import node_error
 from cldnn.primitives.core.formulas import Assign, Combine, Formula, Reduce, Reinterpret
 from cldnn.primitives.core.layout import Format, Layout, Shape
@@ -18,6 +18,7 @@ from cldnn.primitives.core.quantization import Quantization
 from cldnn.primitives.core.scattering import scattered
 from cldnn.primitives.core.sizes import typical
 from cldnn.primitives.core.sources import SETTINGS, Data
+from cldnn.primitives.expr import unsigned
 from cldnn.primitives.expr.expression import At, Expr, Operand, Read, nodes_read, number
 
 
@@ -83,7 +84,7 @@ class Builder:
 
     def compute(self, term: Operand, shape: Sequence[int], dtype: DType, keeps_dtype: bool = False) -> NodeId:
         """Adds a node with `term` at each position. Unless it `keeps_dtype`, a precision may narrow it."""
-        term = number(term)
+        term = self.signed(number(term), dtype)
         return self.add(Formula, self.inputs_of(term), term, Layout(dtype, Format.bfyx, shape), keeps_dtype)
 
     def formula(self, term: Expr, like: NodeId) -> NodeId:
@@ -91,8 +92,17 @@ class Builder:
         return self.compute(term, self[like].shape, self[like].dtype, self.primitives[like].fixes_dtype)
 
     def f32(self, term: Expr, shape: Shape = ()) -> NodeId:
-        """Like `compute`, in f32 at any precision."""
-        return self.compute(term, shape, DType.f32, keeps_dtype=True)
+        """Like `compute`, in f32 at any precision; or in f64, if `term` reads that."""
+        return self.compute(term, shape, self.widest(DType.f32, term), keeps_dtype=True)
+
+    def widest(self, dtype: DType, term: Expr) -> DType:
+        """For an intermediate result of `term`: what is made of doubles stays double."""
+        return DType.f64 if dtype == DType.f32 and self._reads(term, DType.f64) else dtype
+
+    def signed(self, term: Expr, dtype: DType) -> Expr:
+        """`term` as kernels can compute it, for a tensor of `dtype`."""
+        is_unsigned = dtype == DType.u64 or self._reads(term, DType.u64)
+        return unsigned.in_signed_arithmetic(term, lambda id: self[id].dtype, dtype) if is_unsigned else term
 
     def fold(
         self,
@@ -107,6 +117,13 @@ class Builder:
         folded = {axis % len(space) for axis in axes}
         kept = tuple(axis for axis in range(len(space)) if keep_axes or axis not in folded)
         shape = tuple(1 if axis in folded else space[axis] for axis in kept)
+        term, dtype = self.signed(term, dtype), self.widest(dtype, term)
+        if dtype == DType.u64 and combine in ("max", "min"):
+            term = unsigned.flipped(term)
+            extreme = self.add(
+                Reduce, self.inputs_of(term), term, tuple(space), kept, shape, combine, DType.i64
+            )
+            return self.compute(unsigned.flipped(Read(extreme)), shape, dtype)
         return self.add(Reduce, self.inputs_of(term), term, tuple(space), kept, shape, combine, dtype)
 
     def total(self, term: Expr, space: Shape) -> NodeId:
@@ -118,7 +135,7 @@ class Builder:
     def gather_gradients(self, terms: Mapping[Read, Expr], space: Shape) -> Iterator[tuple[NodeId, NodeId]]:
         """Sums each read's gradient term over the positions that read it. It skips integer inputs."""
         for read, term in terms.items():
-            if self[read.node].dtype in FLOATS:
+            if self[read.node].dtype in ALL_FLOATS:
                 yield read.node, self._stored_like(self._summed(read, term, space), read.node)
 
     def assign(self, values: Mapping[NodeId, Expr]) -> NodeId:
@@ -128,8 +145,13 @@ class Builder:
     def inputs_of(self, *terms: Expr) -> tuple[NodeId, ...]:
         """The nodes that `terms` read, largest float tensor first: the first decides the node's format."""
         return tuple(
-            sorted(nodes_read(*terms), key=lambda id: (self[id].dtype not in FLOATS, -typical(self[id].size)))
+            sorted(
+                nodes_read(*terms), key=lambda id: (self[id].dtype not in ALL_FLOATS, -typical(self[id].size))
+            )
         )
+
+    def _reads(self, term: Expr, dtype: DType) -> bool:
+        return any(self[id].dtype == dtype for id in nodes_read(term))
 
     def _summed(self, read: Read, term: Expr, space: Shape) -> Expr:
         layout = self[read.node]
@@ -138,7 +160,18 @@ class Builder:
         if layout.shape == space:
             return term
         axes = read.axes(layout.rank, len(space))
-        return Read(self.add(Reduce, self.inputs_of(term), term, space, axes, layout.shape, "add"))
+        return Read(
+            self.add(
+                Reduce,
+                self.inputs_of(term),
+                term,
+                space,
+                axes,
+                layout.shape,
+                "add",
+                self.widest(DType.f32, term),
+            )
+        )
 
     def _stored_like(self, term: Expr, like: NodeId) -> NodeId:
         if type(term) is Read and replace(self[term.node], format=self[like].format) == self[like]:

@@ -2,6 +2,7 @@
 
 from enum import auto
 from functools import cache
+from string import digits
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -23,68 +24,85 @@ class DType(Choice):
     i32 = auto()
     i64 = auto()
     bool = auto()
+    f64 = auto()
+    i4 = auto()
+    u4 = auto()
+    u16 = auto()
+    u32 = auto()
+    u64 = auto()
 
     @property
     def numpy(self) -> np.dtype[Any]:
-        return _bfloat16() if self is DType.bf16 else _NUMPY[self]
+        return numpy_named(_NAMES[self])
+
+    @property
+    def bits(self) -> int:
+        return _BITS[self]
 
     @property
     def itemsize(self) -> int:
-        return 2 if self is DType.bf16 else _NUMPY[self].itemsize
+        """A value of 4 bits has a byte to itself, as in NumPy."""
+        return -(-_BITS[self] // 8)
 
     @property
     def limits(self) -> tuple[int, int]:
         """The lowest and the highest value of an integer type."""
-        return int(np.iinfo(self.numpy).min), int(np.iinfo(self.numpy).max)
+        lowest = -(2 ** (self.bits - 1)) if self.startswith("i") else 0
+        return lowest, lowest + 2**self.bits - 1
 
 
 NARROW_FLOATS = (DType.f16, DType.bf16)
 FLOATS = (DType.f32, *NARROW_FLOATS)
+"""Computed on in f32."""
+ALL_FLOATS = (*FLOATS, DType.f64)
 SMALL_INTEGERS = (DType.u8, DType.i8, DType.i16)
 """Computed on as reals, then rounded and saturated."""
-WIDE_INTEGERS = (DType.i32, DType.i64)
+NIBBLES = (DType.i4, DType.u4)
+WIDE_INTEGERS = (DType.i32, DType.i64, DType.u16, DType.u32, DType.u64, *NIBBLES)
 """Computed on exactly."""
-REALS = (*FLOATS, *SMALL_INTEGERS)
+LONG_INTEGERS = (DType.i64, DType.u32, DType.u64)
+"""Computed on in 64 bits."""
+REALS = (*ALL_FLOATS, *SMALL_INTEGERS)
 LARGEST_F16 = float(np.finfo(np.float16).max)
 SMALLEST_NORMAL_F16 = float(np.finfo(np.float16).smallest_normal)
 
-_NUMPY: dict[DType, np.dtype[Any]] = {
-    DType.f32: np.dtype(np.float32),
-    DType.f16: np.dtype(np.float16),
-    DType.i8: np.dtype(np.int8),
-    DType.u8: np.dtype(np.uint8),
-    DType.i16: np.dtype(np.int16),
-    DType.i32: np.dtype(np.int32),
-    DType.i64: np.dtype(np.int64),
-    DType.bool: np.dtype(np.bool_),
+_BITS = {dtype: 8 if dtype == DType.bool else int(dtype.lstrip("bfiu")) for dtype in DType}
+_KINDS = {"f": "float", "bf": "bfloat", "i": "int", "u": "uint"}
+_NAMES: dict[DType, str] = {
+    dtype: f"{_KINDS[dtype.rstrip(digits)]}{dtype.bits}" for dtype in DType if dtype != DType.bool
 }
-_BFLOAT16 = "bfloat16"
-_BY_NAME = {numpy.name: dtype for dtype, numpy in _NUMPY.items()} | {
-    _BFLOAT16: DType.bf16,
-    "float64": DType.f32,
-}
+_NAMES[DType.bool] = "bool"
+_BY_NAME = {name: dtype for dtype, name in _NAMES.items()}
+_BEYOND_NUMPY = "bfloat16", "int4", "uint4"
 
 
 @cache
-def _bfloat16() -> np.dtype[Any]:
-    import ml_dtypes  # It is slow to import, and most programs never need it.
-
-    dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
-    return dtype
-
-
 def numpy_named(name: str) -> np.dtype[Any]:
-    """The inverse of `name_of`. NumPy itself knows bfloat16 only once `ml_dtypes` is imported."""
-    return _bfloat16() if name == _BFLOAT16 else np.dtype(name)
+    """The inverse of `name_of`."""
+    if name in _BEYOND_NUMPY:
+        import ml_dtypes  # noqa: F401  It teaches NumPy these names, and is slow to import.
+    return np.dtype(name)
 
 
 def holds_floats(array: Array) -> bool:
     """NumPy does not count bfloat16 among its floats."""
-    return array.dtype.kind == "f" or name_of(array.dtype) == _BFLOAT16
+    return array.dtype.kind == "f" or name_of(array.dtype) == "bfloat16"
+
+
+def holds_numbers(array: Array) -> bool:
+    return array.dtype.kind in "biuf" or name_of(array.dtype) in _BEYOND_NUMPY
+
+
+def holds_wide_integers(array: Array) -> bool:
+    return _BY_NAME.get(name_of(array.dtype)) in WIDE_INTEGERS
 
 
 def dtype_of(array: Array) -> DType:
-    """The type that stores `array`. NumPy's default, float64, is stored as f32."""
+    """The type that stores a user's `array`. NumPy's default, float64, is stored as f32."""
+    return DType.f32 if (dtype := exact_dtype_of(array)) == DType.f64 else dtype
+
+
+def exact_dtype_of(array: Array) -> DType:
     if (name := name_of(array.dtype)) not in _BY_NAME:
         raise Error(f"an array of {array.dtype} cannot be stored; convert it to one of {', '.join(_BY_NAME)}")
     return _BY_NAME[name]

@@ -34,18 +34,39 @@ class EncodedMatrix:
     @classmethod
     def of_integers(cls, integers: Array, quantization: Quantization) -> Self:
         """Of 8 bits, with a scale for each row or for all."""
-        bias, (rows, columns) = 128 * (integers.dtype == np.int8), integers.shape
-        scales, points = (np.broadcast_to(x, (rows, 1)) for x in quantization.vectors(integers.shape))
-        common = int(points[0, 0])
-        has_offsets = bool((points != common).any())
-        encoding = Encoding(DType.f32, 8, common + bias, Encoding().pitch(columns), has_offsets=has_offsets)
-        factors = [x.astype(np.float32) for x in (scales, (common - points) * scales)][: 1 + has_offsets]
+        bias, columns = 128 * (integers.dtype == np.int8), integers.shape[1]
+        scales, points = quantization.vectors(integers.shape)
+        span = Encoding().pitch(columns)
+        return cls.of_codes(
+            integers, lambda x: x.view(np.uint8) ^ bias, columns, 8, span, scales, points + bias
+        )
+
+    @classmethod
+    def of_codes(
+        cls,
+        stored: Array,
+        codes: Callable[[Array], Array],
+        columns: int,
+        bits: int,
+        span: int,
+        scales: Array,
+        zero_points: Array,
+    ) -> Self:
+        """`codes` turns rows of `stored` into an unsigned byte for each value. Each `span` shares a scale."""
+        blocks = len(stored), -(-columns // span)
+        scales, points = (np.broadcast_to(x, blocks).astype(np.float32) for x in (scales, zero_points))
+        common = int(points[0, 0].clip(0, 2**bits - 1))
+        factors = [scales, (common - points) * scales] if (points != common).any() else [scales]
+        with np.errstate(over="ignore"):
+            dtype = DType.f16 if all((x.astype(np.float16) == x).all() for x in factors) else DType.f32
+        encoding = Encoding(dtype, max(bits, 4), common, span, has_offsets=len(factors) > 1)
 
         def pieces() -> Iterator[Fields]:
-            for own in row_ranges(integers):
-                yield Fields(integers[own].view(np.uint8) ^ bias, *(x[own] for x in factors))
+            for own in row_ranges(stored):
+                yield Fields(codes(stored[own]), *(x[own].astype(dtype.numpy) for x in factors))
 
-        return cls(integers.shape, encoding, digest_of(integers, *factors), pieces)
+        origin = f"{stored.dtype} {bits} {digest_of(stored.view(np.uint8), *factors)}"
+        return cls((len(stored), columns), encoding, origin, pieces)
 
     @classmethod
     def stacked(cls, parts: Sequence[Self]) -> Self:

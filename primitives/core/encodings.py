@@ -55,7 +55,7 @@ class Encoding:
     @property
     def block(self) -> int:
         """How many values a kernel can multiply before it needs another scale."""
-        return self.subspan or ROW_MULTIPLE
+        return self.subspan or min(self.span, ROW_MULTIPLE)
 
     @property
     def is_row_major(self) -> bool:
@@ -68,7 +68,7 @@ class Encoding:
         return 8 if self.bits == 8 else min(self.bits, 4)
 
     def pitch(self, columns: int) -> int:
-        return _rounded_up(columns, self.span)
+        return _rounded_up(columns, max(self.span, ROW_MULTIPLE))
 
     def planes(self, shape: Shape) -> dict[str, Plane]:
         """They follow each other in one buffer. The last is named "end", and is empty."""

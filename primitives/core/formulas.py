@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal, Self, TypeAlias
 
 import numpy as np
 
-from cldnn.primitives.core.dtypes import FLOATS, Array, DType
+from cldnn.primitives.core.dtypes import ALL_FLOATS, Array, DType
 from cldnn.primitives.core.kinds import Elementwise
 from cldnn.primitives.core.layout import Format, Layout, Shape
 from cldnn.primitives.core.primitive import Gradients, NodeId, Primitive
@@ -26,7 +26,7 @@ FOLDS: dict[Combine, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.m
 
 def identity(combine: Combine, dtype: DType) -> float:
     """The identity element of a reduction over values of `dtype`."""
-    low, high = (-math.inf, math.inf) if dtype in FLOATS else dtype.limits
+    low, high = (-math.inf, math.inf) if dtype in ALL_FLOATS else dtype.limits
     return {"add": 0, "mul": 1, "max": low, "min": high}[combine]
 
 

@@ -56,7 +56,7 @@ def scattered(
     dtype: DType = DType.f32,
 ) -> Expr:
     """For each cell of `shape`, the reduction of `term` over the positions of `space` that index it."""
-    search = inverted(g, indices, space, shape)
+    search, dtype = inverted(g, indices, space, shape), g.widest(dtype, term)
     excess = math.prod(search.space) - _SEARCH_STEPS_PER_VALUE * (math.prod(shape) + math.prod(space))
     # A search takes quadratic time, and the same kernels may meet far larger sizes than the typical ones.
     if max(typical(excess), substituted(excess, dict.fromkeys(names_in([excess]), _LARGE_SIZE))) > 0:

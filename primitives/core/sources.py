@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cldnn.primitives.core.arrays import as_array, convert
-from cldnn.primitives.core.dtypes import Array, DType, dtype_of
+from cldnn.primitives.core.dtypes import Array, DType, dtype_of, exact_dtype_of
 from cldnn.primitives.core.encoded_matrix import EncodedMatrix
 from cldnn.primitives.core.layout import Format, Layout, Shape
 from cldnn.primitives.core.primitive import Primitive
@@ -55,7 +55,7 @@ class Stored(Source):
         return cast(Array, self.array)
 
     def infer(self) -> Layout:
-        return Layout(dtype_of(self.values), Format.bfyx, self.values.shape)
+        return Layout(exact_dtype_of(self.values), Format.bfyx, self.values.shape)
 
 
 @dataclass(frozen=True)
@@ -136,12 +136,15 @@ class Filled(Variable):
 
 # Any expression may read these. They are data on the device, so changing one rebuilds nothing.
 LEARNING_RATE, MOMENTUM, WEIGHT_DECAY, RUN = "<learning rate>", "<momentum>", "<weight decay>", "<run>"
+DRAW, UNSEEDED_DRAW = "<draw>", "<unseeded draw>"
+"""These count the executions that draw random numbers: one from 0, and one from a random start."""
+COUNTERS = RUN, DRAW, UNSEEDED_DRAW
 SETTINGS = {
     setting.id: setting
     for setting in (
         Filled(LEARNING_RATE, 1e-5),
         Filled(MOMENTUM, 0.9),
         Filled(WEIGHT_DECAY, 0.0005),
-        Filled(RUN, 0, dtype=DType.i32),
+        *(Filled(id, 0, dtype=DType.i32) for id in COUNTERS),
     )
 }

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cldnn.primitives.core.dtypes import NARROW_FLOATS, SMALL_INTEGERS, WIDE_INTEGERS, Array, DType
+from cldnn.primitives.core.dtypes import SMALL_INTEGERS, WIDE_INTEGERS, Array, DType
 from cldnn.primitives.core.layout import Layout
 from cldnn.primitives.core.quantization import UNIT
 from cldnn.primitives.expr.evaluation import widened
@@ -15,10 +15,16 @@ def decoded(stored: Array, layout: Layout) -> Array:
     return widened(stored) if layout.quantization is None else layout.quantization.dequantize(stored)
 
 
+def signed_limits(dtype: DType) -> tuple[int, int]:
+    """What a real saturates to, on its way through i64."""
+    low, high = dtype.limits
+    return low, min(high, DType.i64.limits[1])
+
+
 def stored_as(value: Array, layout: Layout) -> Array:
     """Converts to the layout's dtype. Into an integer type, reals round and saturate, and integers wrap."""
     if (value := settled(value)).dtype == object:
-        if layout.quantization or layout.dtype in (*SMALL_INTEGERS, *NARROW_FLOATS):
+        if layout.quantization or layout.dtype not in (DType.i32, DType.i64, DType.f32, DType.bool):
             raise NotASizeError
         if layout.dtype in WIDE_INTEGERS:
             return on_sizes("round", [value])
@@ -27,5 +33,5 @@ def stored_as(value: Array, layout: Layout) -> Array:
     if layout.quantization is not None or (is_real and layout.dtype in SMALL_INTEGERS):
         return (layout.quantization or UNIT).quantize(value, layout.dtype)
     if is_real and layout.dtype in WIDE_INTEGERS:
-        value = np.clip(truncated(np.asarray(np.rint(value))), *layout.dtype.limits)
+        value = np.clip(truncated(np.asarray(np.rint(value))), *signed_limits(layout.dtype))
     return np.asarray(value).astype(layout.dtype.numpy, order="C")

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from cldnn.primitives.core.dtypes import Array
+from cldnn.primitives.core.dtypes import Array, holds_wide_integers
 from cldnn.primitives.core.layout import Shape
 from cldnn.primitives.expr.expression import At, Call, Coordinate, Expr, Noise, Number, Read, SizeValue
 from cldnn.primitives.expr.functions import FUNCTIONS, computes_integers, truncated
@@ -47,10 +47,10 @@ def evaluate(expr: Expr, values: Mapping[str, Array], shape: Shape, result: Arra
 
 
 def widened(array: Array) -> Array:
-    """i32 and i64 as int64, and the rest as float64: kernels compute those in f32, which holds them."""
+    """Wide integers as int64, and the rest as float64: kernels compute those as reals, which hold them."""
     if array.dtype == object:
         return settled(array)
-    return np.asarray(array, np.int64 if array.dtype.kind == "i" and array.itemsize >= 4 else np.float64)
+    return np.asarray(array, np.int64 if holds_wide_integers(array) else np.float64)
 
 
 def _applied(function: str, arguments: list[Array]) -> Array:

@@ -80,13 +80,15 @@ class Eltwise(Elementwise, Requantizing):
         return replace(inputs[0], dtype=dtype, shape=broadcast(*(input.shape for input in inputs)))
 
     def expand(self, g: Builder) -> Primitive:
-        exact = {"div": "quotient", "pow": "int_pow"}.get(self.mode)
-        if exact is None or not all(
-            g[id].dtype in WIDE_INTEGERS and not g[id].quantization for id in self.inputs
-        ):
+        layouts, exact = [g[id] for id in self.inputs], {"div": "quotient", "pow": "int_pow"}.get(self.mode)
+        are_exact = all(x.dtype in WIDE_INTEGERS and not x.quantization for x in layouts)
+        if not (are_exact and (exact or layouts[0].dtype == DType.u64)):
             return self
-        layout = self.infer(*(g[id] for id in self.inputs))
-        return Formula(self.id, tuple(self.inputs), call(exact, *map(Read, self.inputs)), layout, True)
+        layout, term = (
+            self.infer(*layouts),
+            call(exact, *map(Read, self.inputs)) if exact else self.expression(),
+        )
+        return Formula(self.id, tuple(self.inputs), g.signed(term, layout.dtype), layout, True)
 
     def expression(self) -> Expr:
         terms: list[Expr] = [Read(id) for id in self.inputs]

@@ -150,6 +150,9 @@ class Reorder(Requantizing):
 
     def output_layout(self, input: Layout) -> Layout:
         dtype = self.dtype or input.dtype
+        self.require(
+            dtype == input.dtype or DType.u64 not in (dtype, input.dtype), "use a Cast to convert u64"
+        )
         inherited = input.quantization if dtype in (*SMALL_INTEGERS, DType.i32) else None
         quantization = inherited if self.output_quantization is None else self.output_quantization
         return Layout(dtype, self.format or input.format, input.shape, quantization)

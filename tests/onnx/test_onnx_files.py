@@ -21,10 +21,11 @@ def model():
 
 
 def test_one_error_lists_all_that_is_unsupported():
-    model = model_of("""(float[2, 2] x, double[2] wide, bool flag) => (float y) {
-        first = Det (x)
-        second = Det (x)
+    model = model_of("""(float[2, 2] x, string[2] words, bool flag) => (float y) {
+        first = ImageDecoder (x)
+        second = ImageDecoder (x)
         other = local.Magic (x)
+        flags = ai.onnx.ml.Binarizer (x)
         narrow = Cast <to = 19> (x)
         padded = Pad <mode = "mirror"> (x, x)
         y = If (flag) <
@@ -33,13 +34,17 @@ def test_one_error_lists_all_that_is_unsupported():
         >
     }""")
     with refused(
-        "'Det', in the nodes 'first', 'second'",
+        "'ImageDecoder', in the nodes 'first', 'second'",
         "'local.Magic', in the nodes 'other'",
         "to='float8e5m2' of Cast, in the nodes 'narrow'",
         "mode='mirror' of Pad, in the nodes 'padded'",
         "'slope' of Relu, in the nodes 'a'",
         "an invalid Add",
-        "double, in the tensors 'wide'",
+        "string, in the tensors 'words'",
+        "turn text into token ids",
+        "8-bit and smaller floats",
+        "'ai.onnx.ml.Binarizer'",
+        "Classical machine learning",
     ):
         cldnn.from_onnx(model)
     assert not backend.is_compatible(model)

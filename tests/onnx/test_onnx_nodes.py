@@ -17,22 +17,18 @@ from torch.nn import functional
 import cldnn
 from cldnn.onnx import backend
 from cldnn.onnx.rule import NEWEST_OPSET, RULES
+from cldnn.onnx.tensors import DTYPES
 
-TYPES = {
-    getattr(onnx.TensorProto, name)
-    for name in ("FLOAT", "FLOAT16", "BFLOAT16", "INT8", "UINT8", "INT32", "INT64", "BOOL")
-}
 ONE_IN = 24
 BF16_RTOL = 2**-6
 """What ONNX's own runner allows: its expected values are rounded at each step."""
 
 # Those of operators that have a rule. Any other refusal of such an operator is a failure.
-REFUSED = {
-    "test_attention_local_window_gqa_rank4_mask": "softmax_precision",
-    "test_pack": "uint",
-    "test_scan_sum": "opset 8",
-    "test_training_dropout": "seed",
-}
+REFUSED = {"test_dequantizepacked": "", "test_scan_sum": "opset 8"}
+RANDOM = "test_bernoulli", "test_training_dropout", "test_training_dropout_default"
+RANDOM += "test_bernoulli_double", "test_bernoulli_seed"
+RANDOM += "test_training_dropout_mask", "test_training_dropout_default_mask"
+"""They expect NumPy's draws. `test_onnx_random.py` tests the distributions instead."""
 
 
 def dilated_average(x):
@@ -41,9 +37,15 @@ def dilated_average(x):
     return windows[..., ::2, ::2, ::2].nanmean((5, 6, 7))
 
 
+def inverse_dft(x, axis=1):
+    return torch.view_as_real(torch.fft.ifft(torch.view_as_complex(x), dim=int(axis)))
+
+
 # Where the stated values miss the float64 result by more than their tolerance, it stands in for them.
 MISSTATED = {
     "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": dilated_average,
+    "test_dft_inverse": inverse_dft,
+    "test_dft_inverse_opset19": inverse_dft,
 }
 # 0.5 / (5 / 255) is a tie in f32, which kernels compute in, but not in the reference engine's float64.
 ONLY_IN_F32 = {"test_dynamicquantizelinear"}
@@ -60,7 +62,8 @@ def cases():
         and "_expanded" not in case.name
         and all(node.domain in ("", "ai.onnx") for node in case.model.graph.node)
         and all(
-            v.type.tensor_type.elem_type in TYPES for v in (*case.model.graph.input, *case.model.graph.output)
+            v.type.tensor_type.elem_type in DTYPES
+            for v in (*case.model.graph.input, *case.model.graph.output)
         )
     }
 
@@ -89,6 +92,12 @@ def check_case(case, device):
                 raise
             pytest.xfail(f"refused: {error}")
         for ours, theirs in zip(actual, outputs, strict=True):
+            if case.name in RANDOM:
+                assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+                continue
+            if theirs.dtype.name.endswith("int4"):
+                assert ours.dtype == theirs.dtype
+                ours, theirs = ours.astype(int), theirs.astype(int)
             rtol = max(case.rtol, BF16_RTOL) if theirs.dtype.name == "bfloat16" else case.rtol
             np.testing.assert_allclose(ours, theirs, rtol, case.atol, strict=True)
 

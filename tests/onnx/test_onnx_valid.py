@@ -69,8 +69,8 @@ def test_a_function_follows_its_own_opset(imports, opset, share):
 
 def test_what_a_function_lacks_is_reported_before_any_run():
     text = "(float[n, n] x) => (float y) { y = local.Outer (x) }"
-    with refused("'Det', in the nodes 'w'"):
-        cldnn.from_onnx(model_of(text + function("Outer (v) => (w) { w = Det (v) }")))
+    with refused("'ImageDecoder', in the nodes 'w'"):
+        cldnn.from_onnx(model_of(text + function("Outer (v) => (w) { w = ImageDecoder (v) }")))
     chain = (function(f"f{n} (v) => (w) {{ w = local.f{n + 1} (v) }}") for n in range(500))
     with refused("nested"):
         cldnn.from_onnx(model_of(text.replace("Outer", "f0") + "".join(chain)))
@@ -116,39 +116,6 @@ def test_group_normalization_with_a_scale_for_each_group(rng, opset):
     y = by_node(cldnn.Engine("reference"), "GroupNormalization", x, scale, shift, opset=opset, num_groups=2)
     per_feature = (torch.tensor(each.repeat(3)) for each in (scale, shift))
     assert_close(y, torch.group_norm(torch.tensor(x), 2, *per_feature).numpy())
-
-
-@pytest.mark.parametrize(
-    "nodes",
-    [
-        "c = Constant <value = double {0.1}> ()",
-        "c = Identity (tiny)",
-        "u = Unsqueeze (tiny, first) v = Concat <axis = 0> (u, pair) c = Gather (v, first)",
-        "u = Mul (tiny, huge) c = Sqrt (u)",
-        "u = Cast <to = 7> (odd) v = Mod (u, two) c = Cast <to = 11> (v)",
-        "s = Shape (x) u = Cast <to = 11> (s) c = Reciprocal (u)",
-        "s = Shape (x) u = ConstantOfShape <value = double[1] {1e-50}> (s) c = Mul (u, huge)",
-        "u = Greater (x, limit) c = Where (u, tiny, odd)",
-        "c = Pow (limit, pair)",
-        "u = Div (odd, odd) v = Add (u, u) c = Range (tiny, v, u)",
-    ],
-)
-def test_constants_of_type_double(nodes):
-    doubles = {"tiny": 1e-50, "huge": 4e50, "odd": 2.0**24 + 1, "pair": [2.0, 3.0]}
-    others = {"first": [0], "two": 2, "limit": np.float32(-1.5)}
-    model = untyped(f"{nodes} f = Cast <to = 1> (c) y = Mul (x, f)", 21, "float[2] x", **doubles, **others)
-    check_model("reference", model, X)
-
-
-def test_a_cast_of_an_input_to_double_is_reported_before_any_run():
-    with refused("to='double' of Cast, in the nodes 'u'"):
-        cldnn.from_onnx(untyped("a = Neg (x) u = Cast <to = 11> (a) y = Cast <to = 1> (u)", 21, "float[n] x"))
-
-
-@pytest.mark.parametrize("nodes", ["u = CastLike (x, d) c = Mul (u, d)", "c = Softmax (d)"])
-def test_other_arithmetic_in_double_is_refused(nodes):
-    with refused("double", "float"):
-        cldnn.from_onnx(untyped(f"{nodes} y = Cast <to = 1> (c)", 21, "float[2] x", d=[1.0, 2.0]))
 
 
 @pytest.mark.parametrize(("folder", "location"), [("", "data"), ("onnx", "data"), ("onnx", "parts/data")])

@@ -8,7 +8,8 @@ from cldnn.compiler.passes.loops import nests_of
 from cldnn.primitives.core.dtypes import FLOATS, SMALL_INTEGERS, DType
 from cldnn.primitives.core.primitive import NodeId
 from cldnn.primitives.core.quantization import steps_from_zero
-from cldnn.primitives.expr.expression import Expr, Read, call, nodes_read, real
+from cldnn.primitives.expr.expression import RESULT, Call, Expr, Read, call, nodes_read, real
+from cldnn.primitives.ops.integer_products import IntegerProduct
 
 _LARGEST_EPILOGUE = 256
 _DEEPEST_EPILOGUE = 64
@@ -40,6 +41,8 @@ def fuse_epilogues(graph: Graph, pointers: float = math.inf) -> Graph:
 
 def _may_join(producer: Node, reader: Node, graph: Graph) -> bool:
     if any(graph[id].layout.shape != producer.layout.shape for id in reader.writes):
+        return False
+    if graph.has_doubles(producer) or graph.has_doubles(reader):
         return False
     # Inside an update, a producer that reads a changing variable could see its new value.
     read = (
@@ -79,6 +82,8 @@ def _as_read(producer: Node) -> Expr | None:
         return real(value)
     if layout.dtype == DType.bool:
         return call("ne", value, 0)
+    if isinstance(producer.primitive, IntegerProduct) and layout.dtype == DType.i32:
+        return value if value == RESULT or (isinstance(value, Call) and value.function == "whole") else None
     if layout.quantization is None or layout.dtype not in SMALL_INTEGERS:
         return None
     scale, zero_point = layout.quantization.scalars

@@ -19,6 +19,7 @@ from cldnn.primitives.core.dtypes import FLOATS, DType
 from cldnn.primitives.core.loop_parts import LoopPart
 from cldnn.primitives.core.primitive import NodeId
 from cldnn.primitives.expr.expression import Expr, Read, call, number
+from cldnn.primitives.ops.bit_cast import BitCast
 
 _LARGEST_EXPRESSION, _DEEPEST_EXPRESSION = 256, 64
 _MOST_PARTS, _MOST_INPUTS = 32, 16
@@ -140,7 +141,7 @@ class _Inliner:
     def _may_change(self, node: Node) -> bool:
         # Reorders are where the choice of formats has put them, which has weighed them already.
         reorders = isinstance(node.primitive, Reorder) and node.format != node.layout.format
-        is_apart = reorders or isinstance(node.primitive, LoopPart)
+        is_apart = reorders or isinstance(node.primitive, LoopPart | BitCast) or self._graph.has_doubles(node)
         is_special = node.is_source or node.updated or node.prologue or is_apart
         return not is_special
 

@@ -21,13 +21,15 @@ from cldnn.primitives.core.layout import Layout
 from cldnn.primitives.core.primitive import NodeId
 from cldnn.primitives.core.quantization import UNIT
 from cldnn.primitives.expr.expression import RESULT, Expr, Read, to_integer
+from cldnn.primitives.ops.integer_products import IntegerProduct
 
 _BYTES = (DType.u8, DType.i8)
 
 
 def lower_products(graph: Graph) -> Graph:
     def lowered(node: Node, g: Builder) -> Node:
-        layer = node.primitive
+        if isinstance(layer := node.primitive, IntegerProduct):
+            return node
         if isinstance(layer, Weighted) and _fits_in_i32(g[layer.input], g[layer.weights]):
             return _in_integers(node, layer, g)
         operands = dict.fromkeys(layer.dependencies if layer.weight_ids else ())

@@ -35,7 +35,9 @@ def _may_pair(first: Node, second: Node, graph: Graph) -> bool:
         return False
     # The first would run later than it did, and its result would lie nowhere.
     is_read_again = first.id in (*second.primitive.dependencies[1:], *nodes_read(*second.writes.values()))
-    if is_read_again or first.updated or second.updated or not graph.updated.isdisjoint(first.inputs):
+    if is_read_again or graph.has_doubles(first):
+        return False
+    if first.updated or second.updated or not graph.updated.isdisjoint(first.inputs):
         return False
     kinds = [type(problem) for node in (first, second) for problem in lower(node, graph).problems]
     return kinds == [Window, Contraction]

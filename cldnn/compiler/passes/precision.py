@@ -15,6 +15,7 @@ from cldnn.primitives.core.loop_parts import Carried
 from cldnn.primitives.core.primitive import NodeId
 from cldnn.primitives.expr.expression import Read
 from cldnn.primitives.ops.activation import Activation, quick_gelu
+from cldnn.primitives.ops.bit_cast import BitCast
 
 
 def apply_precision(graph: Graph) -> Graph:
@@ -22,6 +23,7 @@ def apply_precision(graph: Graph) -> Graph:
     traits, exact = _traits(graph, sensitive, cast_up)
     # Rounding a loop's states would add up from step to step.
     kept = sensitive | cast_up | {id for copy in carried_on(graph) for id in graph[copy].inputs}
+    kept |= {id for node in graph if _needs_every_bit(node, graph) for id in node.inputs}
     dtype = graph.precision.narrow_type
     narrowed = _narrowed(graph, traits, exact, kept) if dtype else ()
 
@@ -35,6 +37,10 @@ def apply_precision(graph: Graph) -> Graph:
         return replace(node, layout=replace(node.layout, dtype=dtype), is_narrowed=True)
 
     return graph.with_nodes(map(lowered, graph))
+
+
+def _needs_every_bit(node: Node, graph: Graph) -> bool:
+    return isinstance(node.primitive, BitCast) or graph.has_doubles(node)
 
 
 def _traits(

@@ -2,15 +2,14 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from cldnn import primitives as p
 from cldnn.onnx.context import Context
 from cldnn.onnx.rule import rule
 from cldnn.onnx.value import Value
 from cldnn.primitives.core.dtypes import DType
-from cldnn.primitives.core.errors import Error
-from cldnn.primitives.expr.expression import Expr, call, select, to_integer
+from cldnn.primitives.expr.expression import Expr, call, clamp, select, to_integer
 
 _ACTIVATIONS = {
     **{
@@ -52,6 +51,49 @@ _FORMULAS: dict[str, Callable[[Expr], Expr]] = {
     "Reciprocal": lambda x: 1 / x,
     "Softsign": lambda x: x / (call("abs", x) + 1),
 }
+
+
+Parametric: TypeAlias = Literal[
+    "Affine",
+    "Elu",
+    "HardSigmoid",
+    "LeakyRelu",
+    "ParametricSoftplus",
+    "Relu",
+    "ScaledTanh",
+    "Selu",
+    "Sigmoid",
+    "Softplus",
+    "Softsign",
+    "Tanh",
+    "ThresholdedRelu",
+]
+"""The activations that other operators name in their attributes."""
+PARAMETRIC: dict[str, tuple[Callable[..., Expr], tuple[float, ...]]] = {
+    "Affine": (lambda x, a, b: x * a + b, (1, 0)),
+    "Elu": (lambda x, a: select(call("gt", x, 0), x, call("expm1", x) * a), (1,)),
+    "HardSigmoid": (lambda x, a, b: clamp(x * a + b, 0.0, 1.0), (0.2, 0.5)),
+    "LeakyRelu": (lambda x, a: select(call("gt", x, 0), x, x * a), (0.01,)),
+    "ParametricSoftplus": (lambda x, a, b: call("softrelu", x * b) * a, (1, 1)),
+    "Relu": (partial(call, "relu"), ()),
+    "ScaledTanh": (lambda x, a, b: call("tanh", x * b) * a, (1, 1)),
+    "Selu": (lambda x, a, b: select(call("gt", x, 0), x, call("expm1", x) * a) * b, (1.67326319, 1.05070102)),
+    "Sigmoid": (partial(call, "logistic"), ()),
+    "Softplus": (partial(call, "softrelu"), ()),
+    "Softsign": (_FORMULAS["Softsign"], ()),
+    "Tanh": (partial(call, "tanh"), ()),
+    "ThresholdedRelu": (lambda x, a: select(call("gt", x, a), x, 0), (1,)),
+}
+"""Each one's function, and the defaults of its parameters."""
+
+
+def activated(name: str, *parameters: float | None) -> Callable[[Expr], Expr]:
+    function, defaults = PARAMETRIC[name]
+    chosen = [
+        own if given is None else given
+        for own, given in zip(defaults, (*parameters, None, None), strict=False)
+    ]
+    return lambda x: function(x, *chosen)
 
 
 @rule(*_ACTIVATIONS)
@@ -137,7 +179,6 @@ def dropout(
     mask_dtype = DType.bool if g.version >= 10 else x.dtype
     if not training_mode or ratio == 0:
         return [x, g.compute(1, x.shape, mask_dtype)]
-    if seed is not None:
-        raise Error("another runtime's random numbers cannot be repeated; leave the seed out")
-    factors = g.add(p.Dropout, g.compute(1, x.shape, x.dtype), 0.5 if ratio is None else ratio)
+    rate = 0.5 if ratio is None else ratio
+    factors = g.add(p.Dropout, g.compute(1, x.shape, x.dtype), rate, (seed or 0) % 2**32)
     return [g.map(x.read * factors.read, x.dtype), g.map(call("ne", factors.read, 0), mask_dtype)]

@@ -4,22 +4,18 @@ import math
 from functools import reduce
 from typing import Literal
 
-import numpy as np
-from onnx import TensorProto
-
 from cldnn import primitives as p
 from cldnn.onnx.context import Context
-from cldnn.onnx.doubles import exact
 from cldnn.onnx.rule import rule
 from cldnn.onnx.tensors import DTYPES, ElementType
-from cldnn.onnx.value import Double, Value
-from cldnn.primitives.core.dtypes import NARROW_FLOATS, DType
+from cldnn.onnx.value import Value
+from cldnn.primitives.core.dtypes import FLOATS, DType
 from cldnn.primitives.expr.expression import (
     call,
     select,
     to_integer,
 )
-from cldnn.primitives.expr.functions import truncated
+from cldnn.primitives.ops.bit_cast import BitCast
 from cldnn.primitives.ops.eltwise import broadcast
 
 _MODES = {"Add": "sum", "Sum": "sum", "Sub": "sub", "Mul": "prod", "Div": "div", "Max": "max", "Min": "min"}
@@ -29,6 +25,7 @@ _ON_INTEGERS = {
     "Sum": "add",
     "Div": "quotient",
 }
+_PICKING = p.Broadcast, p.Crop, p.Gather, p.GatherElements, p.Select, p.Tile
 _TESTS = {
     "Equal": "eq",
     "Less": "lt",
@@ -59,6 +56,8 @@ def mean(g: Context, *inputs: Value) -> Value:
 
 @rule("Pow")
 def power(g: Context, x: Value, y: Value) -> Value:
+    if x.dtype in FLOATS and y.dtype == DType.f64:
+        y = g.simplified(converted(g, y, DType.f32))
     value = call("pow", x.read, y.read)
     if not x.is_float:
         is_integer = call("eq", to_integer(y.read), y.read)
@@ -112,26 +111,34 @@ def where(g: Context, condition: Value, x: Value, y: Value) -> Value:
 
 # `saturate` and `round_mode` concern 8-bit floats only.
 @rule("Cast")
-def cast(
-    g: Context, x: Value, *, to: Literal[ElementType, 11], saturate: int = 1, round_mode: str = "up"
-) -> Value:
-    return _as_double(g, x) if to == TensorProto.DOUBLE else converted(g, x, DTYPES[to])
+def cast(g: Context, x: Value, *, to: ElementType, saturate: int = 1, round_mode: str = "up") -> Value:
+    return converted(g, x, DTYPES[to])
 
 
 @rule("CastLike")
 def cast_like(g: Context, x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up") -> Value:
-    return _as_double(g, x) if isinstance(like, Double) else converted(g, x, like.dtype)
+    return converted(g, x, like.dtype)
 
 
-def _as_double(g: Context, x: Value) -> Value:
-    return x if isinstance(x, Double) else g.tensor(exact(g, x).astype(np.float64))
+@rule("BitCast")
+def bit_cast(g: Context, x: Value, *, to: ElementType) -> Value:
+    return x if x.dtype == DTYPES[to] else g.add(BitCast, x, DTYPES[to])
 
 
 def converted(g: Context, x: Value, dtype: DType) -> Value:
-    if isinstance(x, Double) and dtype == DType.f32:
-        return x.rounded
-    if isinstance(x, Double):
-        values = exact(g, x)
-        with np.errstate(over="ignore"):
-            return g.constant((values if dtype in (*NARROW_FLOATS, DType.bool) else truncated(values)), dtype)
+    if (x.dtype, dtype) == (DType.f64, DType.f32) and x.node and (narrowed := _narrowed(g, x)):
+        return narrowed
     return x if x.dtype == dtype else g.add(p.Cast, x, dtype)
+
+
+def _narrowed(g: Context, x: Value) -> Value | None:
+    """In f32 from the start, if it only picks among constants, as PyTorch's `where(mask, 0.0, -inf)` does."""
+    primitive = g.primitive(x)
+    if g.is_constant(x.id):
+        return g.simplified(g.add(p.Cast, x, DType.f32))
+    if not (primitive.only_moves or isinstance(primitive, _PICKING)) or isinstance(primitive, p.Reorder):
+        return None
+    doubles = (input for input in map(g.value, primitive.dependencies) if input.dtype == DType.f64)
+    floats = {input.id: _narrowed(g, input) for input in doubles}
+    renamed = {id: value.id for id, value in floats.items() if value}
+    return g.add(primitive.reading(renamed).named) if len(renamed) == len(floats) > 0 else None

@@ -1,15 +1,14 @@
 """Tensors that come from attributes and shapes."""
 
 import math
-from typing import Literal
 
 import numpy as np
 
 from cldnn.onnx.context import Context
 from cldnn.onnx.rule import rule
-from cldnn.onnx.tensors import DTYPES, ElementType
-from cldnn.onnx.value import Double, SizeInput, Value
-from cldnn.primitives.core.dtypes import Array, DType, dtype_of
+from cldnn.onnx.tensors import DTYPES, ElementType, FloatType
+from cldnn.onnx.value import SizeInput, Value
+from cldnn.primitives.core.dtypes import Array, DType, exact_dtype_of
 from cldnn.primitives.core.sizes import Size, maximum
 from cldnn.primitives.expr.expression import (
     Coordinate,
@@ -28,7 +27,9 @@ def constant(
     value_floats: list[float] | None = None,
     value_int: int | None = None,
     value_ints: list[int] | None = None,
+    sparse_value: Array | None = None,
 ) -> Value:
+    value = sparse_value if value is None else value
     [given] = (each for each in (value, value_float, value_floats, value_int, value_ints) if each is not None)
     return g.constant(given, None if value_ints is None else DType.i64) if value is None else g.tensor(value)
 
@@ -36,14 +37,11 @@ def constant(
 @rule("ConstantOfShape")
 def constant_of_shape(g: Context, shape: list[SizeInput], *, value: Array | None = None) -> Value:
     fill = np.zeros(1, np.float32) if value is None else value
-    filled = g.compute(fill.item(), shape, dtype_of(fill))
-    if fill.dtype == np.float64:
-        return Double.of(filled, g.compute(fill.view(np.int64).item(), shape, DType.i64))
-    return filled
+    return g.compute(fill.item(), shape, exact_dtype_of(fill))
 
 
 @rule("Range")
-def arange(g: Context, start: Value, limit: Value, delta: Value, *, stash_type: Literal[1] = 1) -> Value:
+def arange(g: Context, start: Value, limit: Value, delta: Value, *, stash_type: FloatType = 1) -> Value:
     given = [array.item() for array in map(g.followed, (start, limit, delta)) if array is not None]
     if len(given) < 3:
         low, high, stride = (g.reshape(x, ()).read for x in (start, limit, delta))
@@ -56,9 +54,6 @@ def arange(g: Context, start: Value, limit: Value, delta: Value, *, stash_type: 
     else:
         count = math.ceil((end - first) / step) if start.is_float else -((first - end) // step)
     count = maximum(count, 0)
-    if isinstance(start, Double):
-        g.require_foldable([count])
-        return g.tensor(np.arange(count) * step + first)
     return g.compute(Coordinate(0) * step + first, [count], start.dtype)
 
 

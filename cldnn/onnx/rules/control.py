@@ -11,7 +11,7 @@ from typing import Any
 from cldnn import primitives as p
 from cldnn.onnx.context import Context, UndecidedError
 from cldnn.onnx.rule import rule
-from cldnn.onnx.value import Body, Double, Rows, SizeInput, Unlisted, Value, empty
+from cldnn.onnx.value import Body, Rows, SizeInput, Unlisted, Value, empty
 from cldnn.primitives.composites.axes import axis_of, with_item
 from cldnn.primitives.composites.loops import (
     MOST_STEPS,
@@ -181,6 +181,7 @@ def _repeated(
     is_fixed = not is_symbolic(steps)
     if has_few(steps) or (is_fixed and steps > LARGEST_SIZE) or not all(map(_is_tensor, tensors.values())):
         return None
+    draws = g.draws.total()
     try:
         with g.trial():
             results = [*map(g.value, add_loop(g.builder, steps, [x.id for x in tensors.values()], body))]
@@ -188,7 +189,7 @@ def _repeated(
         return None  # The body may do better with constants. If not, it fails again.
     first = g.primitive(results[0])
     assert isinstance(first, LoopResult)
-    if any(part.for_inference() is not part for part in first.loop.body):
+    if g.draws.total() > draws or any(part.for_inference() is not part for part in first.loop.body):
         return None  # Each step needs its own noise or statistics.
     if is_fixed and steps <= MOST_STEPS and all(map(g.is_constant, first.inputs)):
         return None  # Unrolled, it is folded, and so may decide a shape.
@@ -222,8 +223,6 @@ def _empty_stack(item: Value, count: int, axis: int) -> Value:
 
 
 def stack(g: Context, parts: Sequence[Value], axis: int) -> Value:
-    if isinstance(parts[0], Double):
-        raise Error("it cannot stack values of type double; cast them to float")
     if len({part.shape for part in parts}) == 1 and not parts[0].size:
         return _empty_stack(parts[0], len(parts), axis)
     return first_axis_to(g, g.value(stacked(g.builder, [part.id for part in parts])), axis)

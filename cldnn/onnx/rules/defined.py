@@ -10,7 +10,6 @@ from cldnn.onnx.value import Body, Value
     "BlackmanWindow",
     "CausalConvWithState",
     "CenterCropPad",
-    "DynamicQuantizeLinear",
     "GeGLU",
     "GroupedMatMul",
     "HammingWindow",

@@ -17,14 +17,14 @@ from cldnn.primitives.expr.expression import Coordinate, Expr, call, number, sel
 
 @rule("NonZero")
 def non_zero(g: Context, x: Value) -> Value:
-    count, place = _places(g, x, Coordinate(1))
+    count, place = places(g, x, Coordinate(1))
     return g.compute(_chosen(Coordinate(0), unravelled(place, x.shape)), (x.rank, count), DType.i64)
 
 
 @rule("Compress")
 def compress(g: Context, x: Value, condition: Value, *, axis: int | None = None) -> Value:
     x, axis = (g.reshape(x, (x.size,)), 0) if axis is None else (x, axis_of(axis, x.shape))
-    count, place = _places(g, crop(g, condition, [0], [x.shape[axis]]), Coordinate(axis))
+    count, place = places(g, crop(g, condition, [0], [x.shape[axis]]), Coordinate(axis))
     return g.compute(x.at(along(x.rank, axis, place)), with_item(x.shape, axis, count), x.dtype)
 
 
@@ -52,12 +52,12 @@ def non_max_suppression(
         is_low = call("le", scores.read, g.reshape(threshold, ()).read)
         scores = g.map(select(is_low, least, scores.read), scores.dtype)
     chosen = g.pinned(g.add(p.NonMaxSuppression, boxes, scores, limit, overlap or 0, least))
-    count, place = _places(g, chosen, Coordinate(0), dropped=-1)
+    count, place = places(g, chosen, Coordinate(0), dropped=-1)
     entry = unravelled(place, chosen.shape)
     return g.compute(_chosen(Coordinate(1), [*entry[:2], chosen.at(entry)]), (count, 3), DType.i64)
 
 
-def _places(g: Context, x: Value, nth: Expr, dropped: int = 0) -> tuple[int, Expr]:
+def places(g: Context, x: Value, nth: Expr, dropped: int = 0) -> tuple[int, Expr]:
     """How many values are not `dropped`, and the flat position of the `nth` of them."""
     if not x.size:
         return 0, number(0)

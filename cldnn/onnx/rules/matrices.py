@@ -13,6 +13,7 @@ from cldnn.primitives.composites.reducing import total_dtype
 from cldnn.primitives.core.errors import Error
 from cldnn.primitives.core.layout import Shape
 from cldnn.primitives.core.sizes import same
+from cldnn.primitives.core.sources import Encoded
 from cldnn.primitives.expr.expression import Coordinate, at, to_integer
 from cldnn.primitives.ops.eltwise import broadcast
 
@@ -27,6 +28,8 @@ def matmul(g: Context, a: Value, b: Value) -> Value:
     if filters := _quantized_filters(g, b):
         return g.reshape(g.add(p.FullyConnected, _as_rows(g, a), filters), shape)
     left, right = a if rows else g.reshape(a, (1, -1)), b if columns else g.reshape(b, (-1, 1))
+    if packed := _packed_rows(g, b):
+        return g.reshape(g.add(p.Gemm, left, packed, transpose_b=True), shape)
     return g.reshape(g.add(p.Gemm, left, right), shape)
 
 
@@ -51,7 +54,11 @@ def gemm(
             return product
     elif a.rank == 1:
         product = g.reshape(g.add(p.Gemm, g.reshape(a, (1, -1)), b, transpose_b=transB), (-1,))
-    elif a.is_float and (a.rank, transA) == (2, 0) and (filters := b if transB else _quantized_filters(g, b)):
+    elif (
+        a.is_float
+        and (a.rank, transA) == (2, 0)
+        and (filters := b if transB else _quantized_filters(g, b) or _packed_rows(g, b))
+    ):
         if (alpha, beta) == (1, 1) and c and c.shape == filters.shape[:1]:
             return g.add(p.FullyConnected, a, filters, c)
         product = g.add(p.FullyConnected, a, filters)
@@ -130,6 +137,18 @@ def _as_rows(g: Context, x: Value) -> Value:
     if x.rank != 2 and isinstance(source, p.Reorder) and not g.builder[source.input].is_quantized_per_feature:
         return g.add(p.Reorder, g.reshape(g.value(source.input), shape), dtype=x.dtype)
     return g.reshape(x, shape)
+
+
+def _packed_rows(g: Context, b: Value) -> Value | None:
+    """The transpose of `b`, if that is a packed matrix."""
+    source = g.primitive(b)
+    if not (isinstance(source, p.Permute) and tuple(source.order) == (1, 0)):
+        return None
+    return (
+        g.value(source.input)
+        if isinstance(g.builder.primitives[source.input], Encoded | p.BlockQuantizedData)
+        else None
+    )
 
 
 def _quantized_filters(g: Context, b: Value) -> Value | None:

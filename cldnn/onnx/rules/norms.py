@@ -1,4 +1,4 @@
-"""Normalisation. Statistics are always taken in f32, which is what a `stash_type` of 1 asks for."""
+"""Normalisation. Whatever the `stash_type`, statistics are taken in f32, or in f64 if the input is that."""
 
 import math
 from collections.abc import Sequence
@@ -7,10 +7,10 @@ from typing import Literal
 from cldnn.onnx.context import Context
 from cldnn.onnx.rule import rule
 from cldnn.onnx.rules.arithmetic import converted
+from cldnn.onnx.tensors import DTYPES, FloatType
 from cldnn.onnx.value import Value
 from cldnn.primitives import BatchNorm, GroupNorm, LayerNorm, Lrn, RmsNorm
 from cldnn.primitives.composites.axes import axes_of, axis_of
-from cldnn.primitives.core.dtypes import DType
 from cldnn.primitives.expr.derivatives import root_of_sum
 from cldnn.primitives.expr.expression import Coordinate, Expr, call, select
 
@@ -56,20 +56,21 @@ def layer_norm(
     *,
     axis: int,
     epsilon: float,
-    stash_type: Literal[1],
+    stash_type: FloatType,
 ) -> list[Value]:
     if not x.size:
         kept = x.shape[: axis_of(axis, x.shape)]
-        undefined = g.compute(math.nan, (*kept, *[1] * (x.rank - len(kept))), DType.f32)
+        undefined = g.compute(math.nan, (*kept, *[1] * (x.rank - len(kept))), DTYPES[stash_type])
         return [x, undefined, undefined]
     y = g.add(LayerNorm, x, scale, shift, axis, epsilon)
     mean, variance = _moments(g, x, range(axis_of(axis, x.shape), x.rank))
-    return [y, mean, g.map(call("rsqrt", variance.read + epsilon), DType.f32)]
+    dtype = DTYPES[stash_type]
+    return [y, converted(g, mean, dtype), g.map(call("rsqrt", variance.read + epsilon), dtype)]
 
 
 @rule("RMSNormalization")
 def rms_norm(
-    g: Context, x: Value, scale: Value, *, axis: int, epsilon: float, stash_type: Literal[1]
+    g: Context, x: Value, scale: Value, *, axis: int, epsilon: float, stash_type: FloatType
 ) -> Value:
     return converted(g, g.add(RmsNorm, x, scale, None, axis, epsilon), scale.dtype)
 
@@ -83,7 +84,7 @@ def group_norm(
     *,
     epsilon: float,
     num_groups: int | None = None,
-    stash_type: Literal[1] = 1,
+    stash_type: FloatType = 1,
 ) -> Value:
     if not x.size:
         return x

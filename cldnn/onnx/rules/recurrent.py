@@ -3,11 +3,12 @@
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from cldnn import primitives as p
 from cldnn.onnx.context import Context
 from cldnn.onnx.rule import rule
+from cldnn.onnx.rules.activations import PARAMETRIC, activated
 from cldnn.onnx.value import Value, empty
 from cldnn.primitives.composites.loops import stacked
 from cldnn.primitives.composites.recurrent import (
@@ -15,11 +16,9 @@ from cldnn.primitives.composites.recurrent import (
     Function,
     gate,
     gates_of,
-    logistic,
     lstm_cell,
     projected,
     recurrence,
-    tanh,
 )
 from cldnn.primitives.core.builder import Builder
 from cldnn.primitives.core.errors import Error
@@ -29,12 +28,12 @@ from cldnn.primitives.expr.expression import (
     Expr,
     Read,
     at,
-    call,
     clamp,
     coordinates,
 )
 
-_FUNCTIONS: dict[str, Function] = {"sigmoid": logistic, "tanh": tanh, "relu": partial(call, "relu")}
+Direction: TypeAlias = Literal["forward", "reverse", "bidirectional"]
+_NAMES = {name.lower(): name for name in PARAMETRIC}
 _DEFAULT_FUNCTIONS = {"LSTM": ["sigmoid", "tanh", "tanh"], "GRU": ["sigmoid", "tanh"], "RNN": ["tanh"]}
 
 
@@ -50,8 +49,10 @@ def recurrent_layer(
     cell: Value | None = None,
     peepholes: Value | None = None,
     *,
-    direction: Literal["forward", "reverse", "bidirectional"],
+    direction: Direction,
     activations: Sequence[str] = (),
+    activation_alpha: Sequence[float] = (),
+    activation_beta: Sequence[float] = (),
     clip: float = math.inf,
     hidden_size: int | None = None,
     input_forget: int = 0,
@@ -74,10 +75,10 @@ def recurrent_layer(
         return [empty(shape, x.dtype), *map(time_first, starts)]
     if not (x.shape[2] or w.shape[2]):  # A sum over no features is that over one of zeros.
         x, w = (g.compute(0, (*each.shape[:2], 1), each.dtype) for each in (x, w))
-    sequences, ends = [], []
+    sequences, ends, given = [], [], _named_functions(activations, activation_alpha, activation_beta)
     for way, reverse in enumerate(reversals):
         own = partial(_of_direction, g, way)
-        functions = _functions(g.operator, activations, way, clip)
+        functions = _functions(g.operator, given, way, clip)
         biases = g.reshape(own(bias), (2, -1)) if bias else g.compute(0, (2, r.shape[1]), x.dtype)
         of_input, of_state = (_of_direction(g, side, biases) for side in (0, 1))
         if g.operator == "GRU":
@@ -108,19 +109,26 @@ def _of_direction(g: Context, way: int, x: Value) -> Value:
     return g.compute(x.at((way, *coordinates(x.rank - 1))), x.shape[1:], x.dtype)
 
 
-def _functions(operator: str, names: Sequence[str], way: int, clip: float) -> list[Function]:
-    count = len(_DEFAULT_FUNCTIONS[operator])
-    chosen = [name.lower() for name in names[way * count :][:count]] or _DEFAULT_FUNCTIONS[operator]
-    if unknown := set(chosen) - _FUNCTIONS.keys():
-        raise Error(f"the activations {sorted(unknown)} are not supported; use {list(_FUNCTIONS)}")
+def _named_functions(names: Sequence[str], *parameters: Sequence[float]) -> list[Function]:
+    """Each takes the next alpha, and the next beta, only if it has a use for them."""
+    if unknown := [name for name in names if name.lower() not in _NAMES]:
+        raise Error(f"the activations {unknown} are not supported; use {list(PARAMETRIC)}")
+    queues, known = [*map(iter, parameters)], (_NAMES[name.lower()] for name in names)
+    return [
+        activated(name, *(next(queue, None) for queue in queues[: len(PARAMETRIC[name][1])]))
+        for name in known
+    ]
+
+
+def _functions(operator: str, given: list[Function], way: int, clip: float) -> list[Function]:
+    defaults = _named_functions(_DEFAULT_FUNCTIONS[operator])
+    chosen = given[way * len(defaults) :][: len(defaults)] or defaults
 
     def clipped(function: Function) -> Function:
         return function if clip == math.inf else lambda x: function(clamp(x, -clip, clip))
 
     # An LSTM's third function reads the cell, which is no gate.
-    return [
-        _FUNCTIONS[name] if place == 2 else clipped(_FUNCTIONS[name]) for place, name in enumerate(chosen)
-    ]
+    return [function if place == 2 else clipped(function) for place, function in enumerate(chosen)]
 
 
 def _plain_cell(g: Builder, recurrent: NodeId, function: Function) -> Cell:

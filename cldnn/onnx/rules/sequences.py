@@ -6,7 +6,7 @@ from cldnn.onnx.rule import rule
 from cldnn.onnx.rules.control import first_axis_to, stack
 from cldnn.onnx.rules.indexing import gather
 from cldnn.onnx.rules.movement import concat, split, squeeze
-from cldnn.onnx.value import Items, ItemsOrRows, Rows, Value
+from cldnn.onnx.value import Body, Items, ItemsOrRows, Rows, Value
 from cldnn.primitives.composites.axes import axis_of, with_item
 from cldnn.primitives.composites.loops import has_few
 from cldnn.primitives.core.dtypes import DType
@@ -82,3 +82,11 @@ def concat_from_sequence(g: Context, items: ItemsOrRows, *, axis: int, new_axis:
     if new_axis and not any(isinstance(item, Rows) for item in items):
         return stack(g, g.listed(items), axis)
     return concat(g, *map(joined, items), axis=axis)
+
+
+@rule("SequenceMap")
+def sequence_map(g: Context, *inputs: Items | Value, body: Body) -> list[Items]:
+    [count] = {len(x) for x in inputs if isinstance(x, tuple)}
+    outputs = g.outputs
+    results = [body([x[at] if isinstance(x, tuple) else x for x in inputs]) for at in range(count)]
+    return [tuple(result[output] for result in results) for output in range(outputs)]

@@ -28,6 +28,7 @@ def describe(device: cl.Device) -> DeviceDescription:
         cache_bytes=as_cache_bytes(device.global_mem_cache_size),
         driver=f"{device.platform.name} {device.driver_version}",
         family=f"{platform.machine()}, {width} lanes" if is_cpu else device.name.strip(),
+        has_doubles="cl_khr_fp64" in device.extensions.split(),
         max_pointers=device.max_parameter_size // (device.address_bits // 8),
     )
 

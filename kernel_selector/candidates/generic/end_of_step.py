@@ -22,6 +22,8 @@ _WORDS = {1: "uchar", 2: "ushort", 4: "uint", 8: "uint2"}
 class LoopCopies(Modelled[EndOfStep, int]):
     """The config is the work-group size."""
 
+    takes_doubles = True
+
     def configs(self, problem: EndOfStep, device: DeviceDescription) -> Iterator[int]:
         yield 1 if device.is_cpu else min(_GPU_GROUP_SIZE, device.max_work_group)
 

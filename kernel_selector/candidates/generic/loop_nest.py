@@ -55,6 +55,8 @@ class LoopNest(Modelled[Problem, LoopSchedule]):
 
     weighed_as: str = "loop_nest"
 
+    takes_doubles = True
+
     def configs(self, problem: Problem, device: DeviceDescription) -> Iterator[LoopSchedule]:
         yield LoopSchedule((), problem.stores[0].target.address.slowest_first(problem.kept), 1)
 
@@ -132,6 +134,8 @@ class LoopNest(Modelled[Problem, LoopSchedule]):
 class VectorLoopNest(LoopNest):
     """Computes a vector of neighbouring outputs at a time."""
 
+    takes_doubles = False
+
     def validate(self, problem: Problem, device: DeviceDescription) -> str | None:
         return None if problem.kept else "there is a single position, so nothing to fill a vector with"
 
@@ -161,15 +165,16 @@ class VectorMatrix(VectorLoopNest):
 class SegmentLoopNest(VectorLoopNest):
     """A segmented reduction. The lanes of a vector share one segment, and so one list of steps."""
 
+    takes_doubles = True
+
     def validate(self, problem: Problem, device: DeviceDescription) -> str | None:
         return None
 
     def configs(self, problem: Problem, device: DeviceDescription) -> Iterator[LoopSchedule]:
         yield from LoopNest.configs(self, problem, device)
-        cells = _segment(problem).axes
-        yield from (
-            schedule for schedule in super().configs(problem, device) if cells.isdisjoint(schedule.columns)
-        )
+        if not problem.has_doubles:
+            cells = _segment(problem).axes
+            yield from (x for x in super().configs(problem, device) if cells.isdisjoint(x.columns))
 
     def _steps(self, problem: Problem) -> int:
         return ceil_div(extent(problem.folded), extent(_segment(problem).axes))
