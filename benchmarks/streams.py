@@ -15,7 +15,10 @@ import numpy as np
 import cldnn
 import cpu_peers
 import harness
+from deployed import DEPLOYED
 from workloads import WORKLOADS, Arrays, Run, Workload
+
+ALL = WORKLOADS | DEPLOYED
 
 
 @dataclass
@@ -70,9 +73,9 @@ def race(workload: Workload, paths: Sequence[Path], engine: cldnn.Engine) -> tup
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--work", choices=WORKLOADS, nargs="+", default=list(WORKLOADS))
+    parser.add_argument("--work", choices=ALL, nargs="+", default=list(ALL))
     parser.add_argument("--file", type=Path, nargs="+", help="ONNX files to take the place of a work's own")
-    arguments, worst = parser.parse_args(), 0.0
+    arguments, wrong = parser.parse_args(), []
     columns = ["requests", "cldnn", "ONNX Runtime", "ratio", "error"]
     table = harness.new_table("Milliseconds for each request", ["work"], columns)
     with tempfile.TemporaryDirectory() as folder:
@@ -80,15 +83,15 @@ def main() -> None:
         engine = cldnn.Engine("cpu")
         harness.print_hardware(engine)
         for name in arguments.work:
-            workload = WORKLOADS[name]
+            workload = ALL[name]
             paths = arguments.file or workload.models(Path(folder, f"{name}.onnx"))
             count, (ours, theirs), error = race(workload, paths, engine)
             figures = (f"{x:.2f}" for x in (ours / count * 1e3, theirs / count * 1e3, ours / theirs))
             table.add_row(name, str(count), *figures, f"{error:.1e}")
-            worst = max(worst, error)
+            wrong += [name] * (not error <= workload.tolerance)
     harness.console.print(table)
-    if not worst <= harness.TOLERANCES["f32"]:
-        sys.exit("error: the outputs disagree")
+    if wrong:
+        sys.exit(f"error: the outputs disagree for {', '.join(wrong)}")
 
 
 if __name__ == "__main__":

@@ -27,6 +27,7 @@ class Workload(NamedTuple):
     warm_ups: int = 3
     """Requests that are not timed."""
     per_turn: int = 10
+    tolerance: float = 1e-4
 
 
 def first(outputs: Arrays) -> np.ndarray:

@@ -11,11 +11,11 @@ from cldnn.kernel_selector.ir.indexing import Axis
 from cldnn.kernel_selector.ir.problems import Handwritten
 from cldnn.primitives import CustomKernel, Sample
 from cldnn.primitives.composites.suppression import SuppressInOrder
-from cldnn.primitives.core.dtypes import DType
+from cldnn.primitives.core.dtypes import NIBBLES, DType
 from cldnn.primitives.ops.sampling import SETTINGS
 
 
-@implements(CustomKernel, dtypes=DType)
+@implements(CustomKernel, dtypes=[dtype for dtype in DType if dtype not in (DType.f64, *NIBBLES)])
 def custom_kernel(primitive: CustomKernel, site: Site) -> Iterator[Handwritten]:
     inputs, items = tuple(site[id] for id in primitive.inputs), primitive.work_items or primitive.layout.size
     yield Handwritten(source=primitive.source, inputs=inputs, output=site.output, items=items)

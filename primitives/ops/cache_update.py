@@ -7,7 +7,7 @@ import numpy as np
 
 from cldnn.primitives.core.arguments import integer
 from cldnn.primitives.core.arrays import Interval
-from cldnn.primitives.core.dtypes import FLOATS, WIDE_INTEGERS, Array
+from cldnn.primitives.core.dtypes import FLOATS, REALS, WIDE_INTEGERS, Array
 from cldnn.primitives.core.layout import Format, Layout
 from cldnn.primitives.core.primitive import NodeId, Primitive
 from cldnn.primitives.core.sizes import same_shape
@@ -42,7 +42,8 @@ class CacheUpdate(Primitive):
     def output_format(self, input_format: Format) -> Format:
         return Format.bfyx
 
-    def infer(self, input: Layout, cache: Layout, position: Layout) -> Layout:
+    def output_layout(self, input: Layout, cache: Layout, position: Layout) -> Layout:
+        """That of the cache, whose memory it is, even if the input is quantised."""
         self.require_axis(self.axis, cache)
         axis = self.axis % cache.rank
         self.require(
@@ -53,7 +54,7 @@ class CacheUpdate(Primitive):
             f"make it no longer on axis {axis}, and equal on the others",
         )
         self.require(
-            input.dtype == cache.dtype or (input.dtype in FLOATS and cache.dtype in FLOATS),
+            input.dtype == cache.dtype or (input.dtype in REALS and cache.dtype in FLOATS),
             f"the input is {input.dtype} and the cache {cache.dtype}; convert the input with a Reorder",
         )
         self.require(

@@ -16,8 +16,10 @@ from cldnn.impls import IMPLEMENTATIONS
 from cldnn.kernel_selector.candidates import CANDIDATES
 from cldnn.kernel_selector.candidates.generic import column_fold
 from cldnn.kernel_selector.device import TensorCores
-from cldnn.primitives.core.dtypes import FLOATS, SMALL_INTEGERS, dtype_of
+from cldnn.primitives.core.dtypes import ALL_FLOATS, FLOATS, SMALL_INTEGERS, dtype_of, exact_dtype_of
 from cldnn.primitives.core.loop_parts import LoopPart
+from cldnn.primitives.ops.bit_cast import BitCast
+from cldnn.primitives.ops.integer_products import IntegerProduct
 from support import TOLERANCES, assert_close, assert_within_one_step, normal, run
 from support.onnx_models import model_of
 from support.samples import IMAGE, OVERLAPPING, SAMPLES, SAMPLES_BY_DTYPE
@@ -26,6 +28,9 @@ from support.samples import IMAGE, OVERLAPPING, SAMPLES, SAMPLES_BY_DTYPE
 VARIANTS = [("f32", "byxf"), ("f16", "bfyx"), ("f32", "yxfb"), ("u8", "byxf")]
 BYTES = [("u8", "byxf"), ("i8", "bfyx"), ("u8", "yxfb"), ("i8", "byxf")]
 HALVES = [("f16", "byxf"), ("f16", "bfyx"), ("f32", "byxf", "f16")]
+RARE = "bf16", "f64", "i4", "u4", "u16", "u32", "u64"
+"""They differ from the other types mostly in their loads and stores, so a few primitives show enough."""
+COMMON = p.Convolution, p.Pooling, p.Softmax, p.Permute
 PACKED = "encoded_tiles", "encoded_vectors", "prologue_general", "prologue_tiles", "prologue_vectors"
 OWN_VARIANTS = {
     "int8_registers": BYTES,
@@ -59,27 +64,33 @@ def instantiate(sample, dtype, format):
             return rng.integers(0, sample.inputs["x"][1], shape)
         if id == "argmax":
             return run("reference", [p.PoolingArgmax("y", "x", **OVERLAPPING)], {"x": normal(rng, *IMAGE)})
-        if dtype in FLOATS:
+        if dtype in ALL_FLOATS:
             array = normal(rng, *shape, dtype="f32" if id in ("m", "v", "step") else dtype)
         elif dtype == "bool":
             array = rng.random(shape) < 0.5
         else:
-            array = rng.integers(0 if dtype == "u8" else -100, 100, shape).astype(dtype.numpy)
+            array = rng.integers(max(dtype.limits[0], -100), min(dtype.limits[1], 100), shape).astype(
+                dtype.numpy
+            )
         return np.abs(array) if id in ("variance", "v", "step") else array
 
     def quantization(id):
         """Weights are small, so that their sums stay in the input's range."""
-        if dtype not in SMALL_INTEGERS or id in ("labels", "argmax"):
+        is_plain = id in ("labels", "argmax") or isinstance(sample.primitive, IntegerProduct | BitCast)
+        if dtype not in SMALL_INTEGERS or is_plain:
             return None
         return (
             cldnn.Quantization(0.001, 128 * (dtype == "u8")) if id == "w" else cldnn.Quantization(0.043, 37)
         )
 
+    def constant(id, array):
+        return p.Data.sharing(id, array) if dtype == "f64" else p.Data(id, array, quantization(id))
+
     def layout(id, array):
-        return cldnn.Layout(dtype_of(array), format, array.shape, quantization(id))
+        return cldnn.Layout(exact_dtype_of(array), format, array.shape, quantization(id))
 
     inputs = {id: values(id, shape) for id, shape in sample.inputs.items()}
-    constants = [p.Data(id, values(id, shape), quantization(id)) for id, shape in sample.constants.items()]
+    constants = [constant(id, values(id, shape)) for id, shape in sample.constants.items()]
     variables = [p.MutableData(id, values(id, shape)) for id, shape in sample.variables.items()]
     sources = [p.InputLayout(id, layout(id, array)) for id, array in inputs.items()]
     return cldnn.Topology(*sources, *constants, *variables, *sample.before, sample.primitive), inputs
@@ -122,7 +133,7 @@ def check(engine, sample, dtype, format, kernel=None, precision="f32"):
     actual = outcomes(network, sample, inputs)
     for id, expected in outcomes(reference, sample, inputs).items():
         assert actual[id].dtype == expected.dtype
-        if expected.dtype.kind in "iu" and expected.itemsize < 4:
+        if dtype_of(expected) in SMALL_INTEGERS:
             assert_within_one_step(actual[id], expected)
         else:
             assert_close(actual[id], expected, tolerance)
@@ -160,10 +171,10 @@ def check_served(engine, kernel, turn, thorough, narrow="f16"):
     ids=lambda key: f"{key.primitive.__name__}-{key.dtype}-{key.format}",
 )
 def test_key(engine, request, key):
-    if key.dtype == "bf16" and (
-        key.format != "byxf" or key.primitive not in (p.Convolution, p.Pooling, p.Softmax)
-    ):
-        request.getfixturevalue("only_thorough")  # It differs from f16 only in its loads and stores.
+    if key.dtype in RARE and (key.format != "byxf" or key.primitive not in COMMON):
+        request.getfixturevalue("only_thorough")
+    if key.dtype == "f64" and not engine._backend.description.has_doubles:
+        pytest.skip("the device has no doubles")
     samples = [sample for sample in SAMPLES if type(sample.primitive) is key.primitive]
     assert samples, "add a sample of this primitive"
     check(engine, SAMPLES_BY_DTYPE.get((key.primitive, key.dtype), samples[0]), key.dtype, key.format)

@@ -94,7 +94,8 @@ def test_two_nodes_are_independent_and_one_is_drawn_once(each_engine):
 @pytest.mark.parametrize("count", ["turns", "n"])
 def test_each_turn_of_a_loop_draws_anew(engine, count):
     nodes = f"""n = Size (x) y = Loop ({count}, "") <body = body (int64 i, bool go)
-        => (bool on, float[500] r) {{ on = Identity (go) r = RandomUniform <shape = [500], seed = 1.0> () }}>"""
+        => (bool on, float[500] r) {{
+        on = Identity (go) r = RandomUniform <shape = [500], seed = 1.0> () }}>"""
     network = network_of(engine, nodes, turns=9)
     for length in 9, 12:
         y = network.run({"x": np.zeros(length)})["y"]

@@ -13,7 +13,12 @@ from cldnn.compiler import pipeline
 from cldnn.primitives.core.dtypes import dtype_of
 
 ROOT = Path(__file__).parents[2]
-TOLERANCES = {np.dtype(np.float32): 1e-5, np.dtype(np.float16): 2e-3, cldnn.DType.bf16.numpy: 8e-3}
+TOLERANCES = {
+    np.dtype(np.float64): 1e-12,
+    np.dtype(np.float32): 1e-5,
+    np.dtype(np.float16): 2e-3,
+    cldnn.DType.bf16.numpy: 8e-3,
+}
 """Of a single node: f16 is rounded once, to 11 bits, and bf16 to 8."""
 
 

@@ -7,13 +7,17 @@ import numpy as np
 
 from cldnn import Layout, Quantization
 from cldnn import primitives as p
+from cldnn.kernel_selector.codegen.emitter import C_TYPES
 from cldnn.primitives.composites.suppression import SuppressInOrder
+from cldnn.primitives.core.dtypes import WIDE_INTEGERS, DType
 from cldnn.primitives.core.formulas import Assign, Formula, Reduce, Reinterpret
 from cldnn.primitives.core.segment_reduce import SegmentReduce
 from cldnn.primitives.core.sorting import Argsort, Segments
 from cldnn.primitives.expr.expression import RESULT, Coordinate, Read, at, call, select, to_integer
 from cldnn.primitives.ops.batch_norm import NormaliseByBatch
+from cldnn.primitives.ops.bit_cast import BitCast
 from cldnn.primitives.ops.fused_attention import FusedAttention
+from cldnn.primitives.ops.integer_products import IntegerConvolution, IntegerGemm
 from cldnn.primitives.ops.strided_copy import Digit, StridedCopy
 from support.blocks import random_blocks
 
@@ -48,6 +52,10 @@ def keys_of(id, count, highest):
 
 def setting(id, value):
     return p.Data(id, np.array([value], np.int32 if isinstance(value, int) else np.float32))
+
+
+def signed_bytes(*shape):
+    return p.Data("bytes", np.random.default_rng(0).integers(-128, 128, shape, np.int8))
 
 
 def packed(type, rows, columns):
@@ -232,6 +240,11 @@ SAMPLES += [
         {"scale": (75,)},
         before=(packed("F16", 37, 75), p.RmsNorm("normed", "x", "scale")),
     ),
+    Sample(
+        IntegerGemm("y", "x", "bytes", transpose_b=True), {"x": (3, 7, 38)}, before=(signed_bytes(21, 38),)
+    ),
+    Sample(IntegerConvolution("y", "x", "bytes"), {"x": IMAGE}, before=(signed_bytes(21, 19, 3, 2),)),
+    Sample(BitCast("y", "x", DType.i32), {"x": IMAGE}),
     Sample(Argsort("y", "x", 5, largest=False), {"x": IMAGE}),
     Sample(Argsort("y", "x", 40, largest=True, threshold=1.5), {"x": (3, 1031)}),
     Sample(Segments("y", "keys", 12), {"x": (133,)}, before=(keys_of("x", 133, 12),)),
@@ -255,8 +268,9 @@ SAMPLES += [
 
 # For the keys of a dtype that a primitive's first sample does not take.
 SAMPLES_BY_DTYPE = {
+    (p.Reorder, "u64"): Sample(p.Reorder("y", "x", "yxfb"), {"x": IMAGE}),
     (p.Eltwise, "bool"): Sample(p.Eltwise("y", ["x", "a"], "and"), {"x": IMAGE, "a": (7, 5)}),
     (p.CustomKernel, "bool"): halving("uchar"),
-    (p.CustomKernel, "i32"): halving("int"),
-    (p.CustomKernel, "i64"): halving("long"),
+    **{(p.CustomKernel, dtype): halving(C_TYPES[dtype]) for dtype in WIDE_INTEGERS},
+    **{(BitCast, dtype): Sample(BitCast("y", "x", DType(f"i{dtype.bits}")), {"x": IMAGE}) for dtype in DType},
 }
