@@ -43,6 +43,14 @@ def test_a_real_signal_there_and_back(engine, rng, length):
     assert_close(actual["y2"], x)
 
 
+@pytest.mark.parametrize("length", [20, 256])
+def test_the_angle_of_a_negative_real_bin_is_positive(engine, length):
+    x = np.float32([-3, -1] * (length // 2)).reshape(1, -1, 1)
+    real, imaginary = outputs_of(engine, "y = DFT (x)", {"x": x})[0]["y"][0, [0, length // 2]].T
+    assert real.tolist() == [-2 * length, -length]
+    assert ((imaginary > 0) & (imaginary < 1e-12)).all()
+
+
 def test_a_long_transform_takes_little_work():
     model = model_of("(float[1, 262144, 2] x) => (float[] y) { y = DFT (x) }")
     weights = [x.values.size for x in cldnn.from_onnx(model) if isinstance(x, cldnn.primitives.Data)]

@@ -17,6 +17,9 @@ _LARGEST_RADIX = 64
 """Up to here, one product is faster than two passes over the data."""
 _LARGEST_DIRECT = 512
 """For a length that has no small factor. Bluestein's algorithm takes two transforms of twice the length."""
+_TILT = 1 - 1e-16j
+"""A turn far below rounding. It gives a real, negative bin the angle +pi, as NumPy and PyTorch do, even
+through the `atan2` that PyTorch exports, which gives -pi where the imaginary part is exactly zero."""
 
 
 def transformed(g: Context, x: Value, sign: int, bins: int) -> Value:
@@ -34,7 +37,7 @@ def transformed(g: Context, x: Value, sign: int, bins: int) -> Value:
 
 def _by_matrix(g: Context, x: Value, sign: int, bins: int) -> Value:
     rows, length, parts = x.shape
-    roots = _roots(sign * np.outer(range(length), range(bins)), length)
+    roots = _roots(sign * np.outer(range(length), range(bins)), length) * (_TILT if parts == 1 else 1)
     matrix = _pairs(np.stack([roots, roots * 1j][:parts], 1)).reshape(length * parts, -1)
     product = g.add(p.Gemm, g.reshape(x, (rows, length * parts)), g.constant(matrix, x.dtype))
     return g.reshape(product, (rows, bins, 2))
