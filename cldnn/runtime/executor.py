@@ -87,9 +87,8 @@ class Executor:
 
     def layout(self, id: str) -> Layout:
         """At the current sizes."""
-        if id not in self._layouts:
-            executable = self.executable
-            layout = (executable.tensors.get(id) or executable.inputs[id]).layout
+        if (id := self._first_alike[id]) not in self._layouts:
+            layout = (self.executable.tensors.get(id) or self.executable.inputs[id]).layout
             self._layouts[id] = (
                 layout.resized(tuple(map(self.value_of, layout.shape))) if self._table else layout
             )
@@ -213,6 +212,13 @@ class Executor:
         for (start, end), step in zip(self.spans(), self.launched, strict=True):
             seconds[step.node] += end - start
         return seconds
+
+    @cached_property
+    def _first_alike(self) -> dict[str, str]:
+        """For each tensor, the first with its layout. A decoder's hundred caches are then resized as one."""
+        first: dict[Layout, str] = {}
+        tensors = {**self.executable.inputs, **self.executable.tensors}
+        return {id: first.setdefault(x.layout, id) if self._table else id for id, x in tensors.items()}
 
     @cached_property
     def _capacities(self) -> Array:

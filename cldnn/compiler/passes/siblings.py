@@ -65,7 +65,7 @@ def _encoding(weights: Node) -> Encoding | None:
 
 def _layer_of(node: Node, graph: Graph) -> _Layer | None:
     product = node.primitive
-    if not (isinstance(product, Gemm) and node.has_own_expression and graph.is_private(node.id)):
+    if not (isinstance(product, Gemm) and node.has_own_expression and node.id not in graph.output_nodes):
         return None
     weights, columns = graph[product.b], node.layout.shape[-1]
     is_plain = weights.is_constant and weights.layout.rank == 2 and weights.layout.dtype in FLOATS
@@ -77,6 +77,8 @@ def _layer_of(node: Node, graph: Graph) -> _Layer | None:
         or product.a in graph.updated
     ):
         return None
+    if not graph.is_private(node.id):  # As a gate is, where its SiLU is written out.
+        return _Layer(node, weights, None, node) if is_packed and columns % _ALIGNMENT == 0 else None
     [reader], bias, last = (graph[id] for id in graph.dag.succ[node.id]), None, node
     match reader.writes.get(reader.id):
         case Call("add", terms) if Read(node.id) in terms and len(reader.inputs) == 2:

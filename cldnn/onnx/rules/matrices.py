@@ -12,7 +12,7 @@ from cldnn.primitives.composites.axes import with_item
 from cldnn.primitives.composites.reducing import total_dtype
 from cldnn.primitives.core.errors import Error
 from cldnn.primitives.core.layout import Shape
-from cldnn.primitives.core.sizes import same
+from cldnn.primitives.core.sizes import same, same_shape
 from cldnn.primitives.core.sources import Encoded
 from cldnn.primitives.expr.expression import Coordinate, at, to_integer
 from cldnn.primitives.ops.eltwise import broadcast
@@ -29,6 +29,7 @@ def matmul(g: Context, a: Value, b: Value) -> Value:
         return g.reshape(g.add(p.FullyConnected, _as_rows(g, a), filters), shape)
     left, right = a if rows else g.reshape(a, (1, -1)), b if columns else g.reshape(b, (-1, 1))
     if packed := _packed_rows(g, b):
+        _set_one_row_apart(left)
         return g.reshape(g.add(p.Gemm, left, packed, transpose_b=True), shape)
     return g.reshape(g.add(p.Gemm, left, right), shape)
 
@@ -137,6 +138,12 @@ def _as_rows(g: Context, x: Value) -> Value:
     if x.rank != 2 and isinstance(source, p.Reorder) and not g.builder[source.input].is_quantized_per_feature:
         return g.add(p.Reorder, g.reshape(g.value(source.input), shape), dtype=x.dtype)
     return g.reshape(x, shape)
+
+
+def _set_one_row_apart(x: Value) -> None:
+    """A language model's single token gets an executable of its own: packed weights have a kernel for it."""
+    if x.size // x.shape[-1] <= 1:
+        same_shape(x.shape[:-1], [1] * (x.rank - 1))
 
 
 def _packed_rows(g: Context, b: Value) -> Value | None:

@@ -10,7 +10,6 @@ from cldnn.onnx.rules.microsoft.attention import rotated
 from cldnn.onnx.rules.microsoft.common import microsoft, refuse_inputs
 from cldnn.onnx.rules.movement import split
 from cldnn.onnx.value import SizeInput, Value
-from cldnn.primitives.core.dtypes import DType
 from cldnn.primitives.core.errors import Error
 from cldnn.primitives.core.sizes import maximum, same
 from cldnn.primitives.expr.expression import Coordinate, Expr, all_of, call, coordinates, number, select
@@ -67,7 +66,7 @@ def group_query_attention(
 
     # A first prompt may be padded at its end, so that a sample has fewer tokens than the query.
     lengths = g.reshape(last_places, (query.shape[0],)).at([_SAMPLE]) + 1
-    earlier = g.compute(call("max", lengths - query.shape[2], 0), query.shape[:1], DType.i32).at([_SAMPLE])
+    earlier = call("max", lengths - query.shape[2], 0)
     place = earlier + _QUERY
     if do_rotary and cos and sin:
         position = place
