@@ -29,6 +29,38 @@ INLINE vec op_exp(vec x) {
     return x < -86.9f ? 0.0f : (p + p) * half_scale;
 }
 
+// Up to here, a count of half turns times a part of pi, which has 11 bits, is exact.
+#define LARGEST_ANGLE 8192.0f
+
+// With a `shift` of 0.5 it is the cosine. The lowest bit of the rounded count gives the sign.
+INLINE vec near_sine(vec x, float shift) {
+    const vec rounded = x * M_1_PI_F + shift + 0x1.8p23f, n = rounded - 0x1.8p23f - shift;
+    const vec rest = x - n * 0x1.92p1f - n * 0x1.fb4p-11f - n * 0x1.444p-23f - n * 0x1.68c234p-38f;
+    const vec square = rest * rest;
+    vec p = 2.60506071e-06f;
+    p = p * square - 1.98092518e-04f;
+    p = p * square + 8.33306091e-03f;
+    p = p * square - 1.66666593e-01f;
+    return AS_REALS(WIDE(as_uint)(rest * (p * square + 1.0f)) ^ WIDE(as_uint)(rounded) << 31);
+}
+
+INLINE bool has_large_angle(vec x) {
+    const vec_lanes each = {x};
+    int found = 0;
+    UNROLL for (uint i = 0; i < WIDTH; i++) found |= __builtin_fabsf(each.at[i]) > LARGEST_ANGLE;
+    return found;
+}
+
+// Each lane's result is the same whatever its neighbours hold.
+#define DEFINE_PERIODIC(function, shift)                                                          \
+    INLINE vec op_##function(vec x) {                                                             \
+        const vec near = near_sine(x, shift);                                                     \
+        if (__builtin_expect(!has_large_angle(x), 1)) return near;                                \
+        return op_abs(x) > LARGEST_ANGLE ? built_in_##function(x) : near;                         \
+    }
+DEFINE_PERIODIC(sin, 0.0f)
+DEFINE_PERIODIC(cos, 0.5f)
+
 // For an odd function that is exactly 1 from `limit` on.
 INLINE vec saturated(vec value, vec x, float limit) {
     value = value > 1.0f ? 1.0f : value < -1.0f ? -1.0f : value;

@@ -4,6 +4,17 @@
 // The polynomials are weighted least-squares fits. Each function is within 1e-6 of its value, except that
 // erfc's tail loses x * x * 1e-7, and results under 2e-38 are zero.
 
+// Lane by lane: in PoCL 3.0's vector forms, one huge argument spoils the small ones beside it.
+#define DEFINE_BY_LANE(name, function)                                                            \
+    INLINE vec name(vec x) {                                                                      \
+        vec_lanes each = {x};                                                                     \
+        NO_UNROLL for (uint i = 0; i < WIDTH; i++) each.at[i] = function(each.at[i]);             \
+        return each.all;                                                                          \
+    }
+DEFINE_BY_LANE(built_in_sin, sin)
+DEFINE_BY_LANE(built_in_cos, cos)
+DEFINE_BY_LANE(op_tan, tan)
+
 #if defined(ON_POCL_CPU) && !defined(HAS_DOUBLES)
 #include "cpu/inline_elementary.h"
 #else
@@ -13,6 +24,8 @@
 #define op_exp exp
 #define op_erf erf
 #define op_tanh tanh
+#define op_sin built_in_sin
+#define op_cos built_in_cos
 #define quick_reciprocal native_recip
 #define quick_exp2 native_exp2
 #endif

@@ -55,17 +55,6 @@ INLINE vec op_min(vec x, vec y) { return (y < x) | (y != y) ? y : x; }
 #define op_acosh acosh
 #define op_atanh atanh
 
-// Lane by lane: in PoCL 3.0's vector forms, one huge argument spoils the small ones beside it.
-#define DEFINE_BY_LANE(function)                                                                  \
-    INLINE vec op_##function(vec x) {                                                             \
-        vec_lanes each = {x};                                                                     \
-        NO_UNROLL for (uint i = 0; i < WIDTH; i++) each.at[i] = function(each.at[i]);             \
-        return each.all;                                                                          \
-    }
-DEFINE_BY_LANE(sin)
-DEFINE_BY_LANE(cos)
-DEFINE_BY_LANE(tan)
-
 #define op_relu(x) ((x) < 0.0f ? (vec)(0.0f) : (x))
 #ifdef HAS_PTX
 // A correctly rounded division would be most of a SiLU's time.
