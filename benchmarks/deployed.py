@@ -46,7 +46,7 @@ def kokoro(_: Path) -> list[Path]:
 
 
 def kokoro_speech(run: Run) -> Iterator[np.ndarray]:
-    """In a seeded random voice. Only the lengths can be compared: the model takes the phase of rounding noise."""
+    """In a seeded random voice. Only lengths can be compared, as docs/onnx.md explains."""
     ids = json.loads(Path(hf_hub_download(KOKORO, "tokenizer.json")).read_bytes())["model"]["vocab"]
     style = np.random.default_rng(0).normal(0, 0.1, (1, 256)).astype(np.float32)
     for phrase in phrases(6):
