@@ -10,7 +10,7 @@ from .primitives.core.quantization import Quantization
 from .program import Program
 from .quantization.calibration import quantize
 from .topology import Topology, from_onnx, validate
-from .training.losses import CrossEntropy, MeanSquaredError
+from .training.losses import BinaryCrossEntropy, CrossEntropy, Loss, MeanSquaredError
 from .training.optimizers import SGD, Adam, AdamW
 from .training.trainer import Trainer
 from .tuning.entry import tune
@@ -19,6 +19,7 @@ __all__ = [
     "SGD",
     "Adam",
     "AdamW",
+    "BinaryCrossEntropy",
     "BuildOptions",
     "CrossEntropy",
     "DType",
@@ -26,6 +27,7 @@ __all__ = [
     "Error",
     "Format",
     "Layout",
+    "Loss",
     "MeanSquaredError",
     "Network",
     "Precision",

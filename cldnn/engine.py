@@ -1,7 +1,9 @@
 """The device that programs are built for."""
 
 import os
+from functools import cached_property
 
+from cldnn import distributed
 from cldnn.kernel_selector.device import EngineType
 from cldnn.primitives.core.errors import Error
 from cldnn.runtime.backend import Backend
@@ -16,9 +18,15 @@ class Engine:
     def __init__(self, device: str | None = None) -> None:
         if not isinstance(device, str | None):
             raise Error(f"device takes 'gpu', 'cpu', 'reference' or part of a device's name, not {device!r}")
-        wanted = (device or os.environ.get("CLDNN_DEVICE", "")).strip().casefold()
-        self._backend = _backend_for(wanted)
-        self._used = [self._backend]
+        self._wanted = (device or os.environ.get("CLDNN_DEVICE", "")).strip().casefold()
+        self._used: set[Backend] = set()
+        # A rank learns from its trainer which device is its own, and a context on another would waste memory.
+        if not (distributed.is_one_of_several() and _is_present(self._wanted)):
+            self._open()
+
+    @cached_property
+    def _backend(self) -> Backend:
+        return self._open()
 
     @property
     def name(self) -> str:
@@ -30,13 +38,14 @@ class Engine:
 
     def finish(self) -> None:
         """Waits for everything that has been enqueued."""
-        for backend in self._used:
+        for backend in [*self._used]:
             backend.finish()
 
-    def _move_to_sibling(self, number: int) -> None:
-        """Processes that share a machine take turns over its devices of this model."""
-        self._backend = self._backend.sibling(number)
-        self._used = list({*self._used, self._backend})
+    def _open(self, turn: int | None = None) -> Backend:
+        """Processes that share a machine take its devices of one model in turn."""
+        self._backend = backend = _backend_for(self._wanted, turn)
+        self._used.add(backend)
+        return backend
 
     def __repr__(self) -> str:
         return f"Engine({self.name!r})"
@@ -46,7 +55,15 @@ def engine_of(device: Engine | str | None) -> Engine:
     return device if isinstance(device, Engine) else Engine(device)
 
 
-def _backend_for(wanted: str) -> Backend:
+def _is_present(wanted: str) -> bool:
+    if wanted == EngineType.reference:
+        return True
+    from cldnn.runtime.opencl.discovery import is_present
+
+    return is_present(wanted)
+
+
+def _backend_for(wanted: str, turn: int | None) -> Backend:
     """A backend's libraries are imported only if it is used."""
     if wanted == EngineType.reference:
         from cldnn.runtime.reference.backend import ReferenceBackend
@@ -54,4 +71,4 @@ def _backend_for(wanted: str) -> Backend:
         return ReferenceBackend()
     from cldnn.runtime.opencl.discovery import choose_device
 
-    return choose_device(wanted)
+    return choose_device(wanted, turn)

@@ -80,7 +80,8 @@ def from_onnx(
     """The topology of an ONNX model, whose ids are the names of the model's tensors.
 
     `shapes` settles named sizes; those left open are settled by each run. `trainable` makes the float
-    weights, or the named ones, `MutableData`. `doubles="f32"` computes the model's doubles as floats.
+    weights, or those that match its names and patterns, `MutableData`. `doubles="f32"` computes the model's
+    doubles as floats.
     """
     from cldnn.onnx.loading import load  # onnx is slow to import.
 

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 
 from cldnn.kernel_selector import selector
+from cldnn.kernel_selector.candidates.generic.running_softmax import takes_head_size
+from cldnn.kernel_selector.candidates.gpu.attention import groups_for
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.kernel_selector.ir.elements import Element, Tensor
 from cldnn.kernel_selector.ir.indexing import Axis
@@ -16,6 +18,17 @@ _UNFUSED = "attention_general"
 _NEVER_SLOWER = {"attention_registers", "attention_tensor"}
 _SHARE_OF_AN_ALLOCATION = 4
 """Scores larger than such a part of the largest allocation are not stored, even if that would be faster."""
+_SHARE_OF_MEMORY = 16
+"""With dropout and gradients, a step needs several times its softmaxes' bytes."""
+
+
+def is_worth_recomputing(sizes: Sequence[int], stored: int, device: DeviceDescription) -> bool:
+    """In training, where softmaxes would keep `stored` bytes. A GPU's separate products are the faster."""
+    depth, columns = sizes[3:]
+    if not (takes_head_size(depth) and takes_head_size(columns)):
+        return False
+    is_large = stored > min(device.global_memory // _SHARE_OF_MEMORY, device.max_allocation)
+    return device.is_cpu or (is_large and any(groups_for([depth, columns], max(depth, columns), device)))
 
 
 def is_worth_fusing(

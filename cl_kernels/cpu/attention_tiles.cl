@@ -1,47 +1,19 @@
 // Attention on a CPU: out[g][i] = sum over j of softmax(score(query[g][i] . key[g][j])) * value[g][j].
 //
-// Each lane of a vector is another query, so the softmax needs no sum across lanes, and both products
-// broadcast single keys or values against a tile of TILE_VECTORS vectors. A work item takes TILES tiles. It
+// Each lane of a vector is another query, so the softmax needs no sum across lanes. A work item takes TILES tiles. It
 // copies BLOCK tokens at a time to f32, and passes each tile over them. Each query keeps its highest score
 // so far, and its sums are rescaled whenever that rises.
 //
 // There are at least WIDTH queries. A vector that would pass their end moves back, and repeats some.
 //
-// Expects  DEPTH, COLUMNS, TILES, TILE_VECTORS, and what `attention.h` does
-//          STEPS  the keys, or the columns of the values, whose sums are in registers. It divides BLOCK
+// Expects  what `attention_tiles.h` does
 //          load_query(), load_key(), load_value(), score(), finish()
 
-#define TILE_QUERIES (TILE_VECTORS * WIDTH)
-#define ITEM_QUERIES (TILES * TILE_QUERIES)
-#define STRIPS CEIL_DIV(QUERIES, (uint)ITEM_QUERIES)
-#define DEPTH_VECTORS CEIL_DIV(DEPTH, WIDTH)
-#define COLUMN_VECTORS CEIL_DIV(COLUMNS, WIDTH)
 #define MOVED_BACK(query) LESSER(query, (uint)QUERIES - WIDTH)
 
-#define EACH_VECTOR UNROLL for (uint v = 0; v < TILE_VECTORS; v++)
-#define EACH_STEP(count) UNROLL for (uint s = 0; s < STEPS; s++) if (s < (count))
-#define EACH_OF_SQUARE UNROLL for (uint k = 0; k < WIDTH; k++)
-
-typedef vec Row[TILE_VECTORS];  // One number for each query of a tile.
 typedef struct {
     Row queries[DEPTH_VECTORS * WIDTH], sums[COLUMN_VECTORS * WIDTH], highest, weight;
 } Tile;
-
-// An odd number of vectors to a token spreads the tokens over the cache's sets.
-#define DEFINE_TOKEN(name, count) typedef union { vec vectors[(count) | 1]; float at[((count) | 1) * WIDTH]; } name;
-DEFINE_TOKEN(Key, DEPTH_VECTORS)
-DEFINE_TOKEN(Value, COLUMN_VECTORS)
-
-INLINE void transpose(vec* square) {
-    UNROLL for (uint round = 1; round < WIDTH; round *= 2) {
-        vec next[WIDTH];
-        UNROLL for (uint k = 0; k < WIDTH / 2; k++) {
-            next[k] = every_other_lane(&square[2 * k], 0);
-            next[k + WIDTH / 2] = every_other_lane(&square[2 * k], 1);
-        }
-        EACH_OF_SQUARE square[k] = next[k];
-    }
-}
 
 INLINE void start_tile(TENSOR_PARAMETERS, uint g, uint query, Tile* tile) {
     NO_UNROLL for (uint v = 0; v < TILE_VECTORS; v++) {
@@ -54,14 +26,6 @@ INLINE void start_tile(TENSOR_PARAMETERS, uint g, uint query, Tile* tile) {
     }
     NO_UNROLL for (uint c = 0; c < COLUMN_VECTORS * WIDTH; c++) EACH_VECTOR tile->sums[c][v] = 0.0f;
     EACH_VECTOR tile->highest[v] = -INFINITY, tile->weight[v] = 0.0f;
-}
-
-INLINE void multiply_keys(const Tile* tile, const Key* keys, Row* products) {
-    Row sums[STEPS];
-    EACH_STEP(STEPS) EACH_VECTOR sums[s][v] = 0.0f;
-    _Pragma("unroll 2") for (size_t d = 0; d < DEPTH; d++)
-        EACH_STEP(STEPS) EACH_VECTOR sums[s][v] += keys[s].at[d] * tile->queries[d][v];
-    EACH_STEP(STEPS) EACH_VECTOR products[s][v] = sums[s][v];
 }
 
 // Turns products into weights, and gives the factor by which the earlier weights fade.
@@ -81,14 +45,6 @@ INLINE void weigh(TENSOR_PARAMETERS, uint g, uint query, uint token, uint count,
     }
     NO_UNROLL for (uint j = 0; j < count; j++) EACH_VECTOR weight[v] += products[j][v] = op_exp(products[j][v] - base[v]);
     EACH_VECTOR tile->weight[v] = tile->weight[v] * fading[v] + weight[v];
-}
-
-INLINE void add_values(Tile* tile, const Value* values, Row* weights, uint count, const vec* fading, size_t c, uint columns) {
-    Row sums[STEPS];
-    EACH_STEP(columns) EACH_VECTOR sums[s][v] = 0.0f;
-    NO_UNROLL for (size_t j = 0; j < count; j++)
-        EACH_STEP(columns) EACH_VECTOR sums[s][v] += values[j].at[c + s] * weights[j][v];
-    EACH_STEP(columns) EACH_VECTOR tile->sums[c + s][v] = tile->sums[c + s][v] * fading[v] + sums[s][v];
 }
 
 INLINE void finish_tile(TENSOR_PARAMETERS, uint g, uint query, const Tile* tile) {
@@ -139,12 +95,10 @@ EACH_ITEM(attention_tiles) {
                 if (stop <= block + skipped) continue;
                 const uint count = stop - block - skipped;
 
-                NO_UNROLL for (uint j = 0; j < count; j += STEPS) multiply_keys(&tiles[t], keys + skipped + j, weights + j);
+                NO_UNROLL for (uint j = 0; j < count; j += STEPS)
+                    multiply(tiles[t].queries, keys[skipped + j].at, FLOATS_IN(Key), DEPTH, weights + j);
                 weigh(TENSORS, g, query, block + skipped, count, &tiles[t], weights, fading);
-                NO_UNROLL for (uint c = 0; c + STEPS <= COLUMNS; c += STEPS)
-                    add_values(&tiles[t], values + skipped, weights, count, fading, c, STEPS);
-                if (COLUMNS % STEPS)
-                    add_values(&tiles[t], values + skipped, weights, count, fading, COLUMNS / STEPS * STEPS, COLUMNS % STEPS);
+                add_values(tiles[t].sums, values + skipped, weights, count, fading);
             }
         }
 

@@ -5,28 +5,8 @@
 // tokens of a block, and sums every ACROSS-th vector of the columns. Each query keeps its highest score so
 // far, and its sums are rescaled whenever that rises.
 //
-// Expects  DEPTH, COLUMNS, DOWN, ACROSS, WIDTH = 4, and what `attention.h` does
+// Expects  what `attention_groups.h` does
 //          load_query(), load_key(), load_value(), score(), finish()
-
-#define GROUP_QUERIES (4 * DOWN)
-#define BLOCK (4 * ACROSS)
-#define STRIPS CEIL_DIV(QUERIES, (uint)GROUP_QUERIES)
-#define DEPTH_VECTORS CEIL_DIV(DEPTH, 4)
-#define COLUMN_VECTORS CEIL_DIV(COLUMNS, 4)
-#define OWN_VECTORS CEIL_DIV(COLUMN_VECTORS, ACROSS)
-#define TOKEN_VECTORS (GREATER(DEPTH_VECTORS, COLUMN_VECTORS) | 1)  // Odd, to spread tokens over the memory banks.
-
-#define EACH_OF_FOUR(name) UNROLL for (uint name = 0; name < 4; name++)
-#define EACH_OWN_VECTOR UNROLL for (uint n = 0; n < OWN_VECTORS; n++)
-#define SYNCHRONISE() barrier(CLK_LOCAL_MEM_FENCE)
-
-// Tokens past the end are zero.
-#define FETCH(operand, size)                                                                      \
-    UNROLL_A_LITTLE for (uint at = item; at < BLOCK * CEIL_DIV(size, 4); at += GROUP_SIZE) {      \
-        const uint j = at / CEIL_DIV(size, 4), k = at % CEIL_DIV(size, 4) * 4;                    \
-        const vec loaded = load_##operand(TENSORS, g, LESSER(block + j, end - 1), k, LANES(k, size)); \
-        tokens[j][k / 4] = block + j < end ? loaded : (vec)(0.0f);                                \
-    }
 
 KERNEL attention(TENSOR_PARAMETERS) {
     __local vec queries[4 * DEPTH_VECTORS][DOWN], tokens[BLOCK][TOKEN_VECTORS], weights[BLOCK][DOWN], shares[ACROSS][DOWN];
@@ -36,13 +16,7 @@ KERNEL attention(TENSOR_PARAMETERS) {
     const uint g = (uint)get_group_id(0) / STRIPS, first = (STRIPS - 1 - (uint)get_group_id(0) % STRIPS) * GROUP_QUERIES;
     const uint query = first + 4 * down, scored = query < QUERIES ? query : first, lanes = LANES(scored, QUERIES);
 
-    NO_UNROLL for (uint d = 4 * across; d < DEPTH; d += 4 * ACROSS) {
-        vec rows[4];
-        EACH_OF_FOUR(i)
-            rows[i] = only_lanes(LANES(d, DEPTH), load_query(TENSORS, g, LESSER(query + i, (uint)QUERIES - 1), d, LANES(d, DEPTH)));
-        EACH_OF_FOUR(k)
-            queries[d + k][down] = (vec)(lane_of(rows[0], k), lane_of(rows[1], k), lane_of(rows[2], k), lane_of(rows[3], k));
-    }
+    FETCH_QUERIES(query, DEPTH, queries)
 
     const Band band = band_of(TENSORS);
     vec sums[4][OWN_VECTORS], highest, weight;
@@ -60,15 +34,7 @@ KERNEL attention(TENSOR_PARAMETERS) {
             SYNCHRONISE();
 
             vec scores[4], top = highest;
-            EACH_OF_FOUR(j) scores[j] = 0.0f;
-            UNROLL_A_LITTLE for (uint d = 0; d < DEPTH_VECTORS; d++) {
-                vec own[4];
-                EACH_OF_FOUR(k) own[k] = queries[4 * d + k][down];
-                EACH_OF_FOUR(j) {
-                    const vec key = tokens[across + j * ACROSS][d];
-                    EACH_OF_FOUR(k) scores[j] += lane_of(key, k) * own[k];
-                }
-            }
+            MULTIPLY(queries, DEPTH_VECTORS, scores)
             EACH_OF_FOUR(j) {
                 const uint token = block + across + j * ACROSS;
                 const vec products = scores[j], found = score(TENSORS, g, scored, LESSER(token, end - 1), lanes, &products);
@@ -87,13 +53,7 @@ KERNEL attention(TENSOR_PARAMETERS) {
             EACH_OF_FOUR(i) EACH_OWN_VECTOR sums[i][n] *= lane_of(fading, i);
             SYNCHRONISE();
 
-            UNROLL_A_LITTLE for (uint j = 0; j < BLOCK; j++) {
-                const vec own = weights[j][down];
-                EACH_OWN_VECTOR {
-                    const vec value = tokens[j][LESSER(across + n * ACROSS, (uint)COLUMN_VECTORS - 1)];
-                    EACH_OF_FOUR(i) sums[i][n] += lane_of(own, i) * value;
-                }
-            }
+            ADD_VALUES()
         }
 
 #if MAY_REVISIT

@@ -60,6 +60,12 @@ INLINE vec base_of(vec highest) { return highest == -INFINITY ? (vec)(0.0f) : hi
 
 INLINE vec normalised(vec sums, float weight) { return GIVES_ZEROS(weight) ? (vec)(0.0f) : sums * (1.0f / weight); }
 
+INLINE vec normalising(vec weight) {
+    vec_lanes each = {weight};
+    UNROLL for (uint lane = 0; lane < WIDTH; lane++) each.at[lane] = GIVES_ZEROS(each.at[lane]) ? 0.0f : 1.0f / each.at[lane];
+    return each.all;
+}
+
 INLINE float lane_of(vec values, uint lane) {
     const vec_lanes each = {values};
     return each.at[lane];

@@ -9,7 +9,15 @@ from cldnn.compiler.schedule import Schedule
 from cldnn.compiler.selection import KernelChoice
 from cldnn.kernel_selector.ir.elements import Tensor
 from cldnn.kernel_selector.ir.indexing import extent
-from cldnn.kernel_selector.ir.problems import Attention, Contraction, Map, Problem, Reduction, Separable
+from cldnn.kernel_selector.ir.problems import (
+    Attention,
+    ChainedProducts,
+    Contraction,
+    Map,
+    Problem,
+    Reduction,
+    Separable,
+)
 from cldnn.kernel_selector.kernel import Need
 from cldnn.kernel_selector.variant import Variant
 from cldnn.primitives.core.dtypes import DType
@@ -97,7 +105,8 @@ def operations(problem: Problem) -> int:
     folding = steps * sum(1 + _calls(fold.term) for fold in problem.folds)
     if isinstance(problem, Attention):
         *_, depth, column = problem.axes
-        folding = 2 * steps * (depth.size + column.size) // column.size
+        sizes = problem.head_sizes if isinstance(problem, ChainedProducts) else (depth.size, column.size)
+        folding = 2 * steps * sum(sizes) // column.size
     storing = sum(_calls(store.value) for store in problem.stores)
     return extent(problem.kept) * (folding + storing * (steps if problem.stores_every_step else 1))
 

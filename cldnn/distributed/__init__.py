@@ -17,6 +17,11 @@ def checked_communicator(comm: object) -> "Intracomm":
     return cast("Intracomm", comm)
 
 
+def is_one_of_several() -> bool:
+    mpi = sys.modules.get("mpi4py.MPI")
+    return mpi is not None and mpi.Is_initialized() and not mpi.Is_finalized() and mpi.COMM_WORLD.size > 1
+
+
 @atexit.register
 def _end_a_failed_job() -> None:
     """After an uncaught exception, MPI's own exit would wait for the ranks that are waiting for this one."""

@@ -78,6 +78,10 @@ class Template(ABC):
     def instance(self, shapes: Mapping[NodeId, Shape], region: Region = WHOLE) -> Instance:
         """`shapes` are those of the tensors that the region reads: at first, of all the inputs."""
 
+    def is_exposed(self, id: NodeId) -> bool:
+        """Whether the user wrote this node, or it is one of the model's outputs."""
+        return True
+
     def save(self, path: Path, variables: Mapping[NodeId, Array]) -> None:
         raise Error("the topology does not come from an ONNX model; save a checkpoint instead")
 

@@ -1,19 +1,24 @@
 """Reads and writes model files."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from copy import deepcopy
 from pathlib import Path
 
 import onnx
 from google.protobuf.message import DecodeError, EncodeError
-from onnx import external_data_helper
+from onnx import external_data_helper, numpy_helper
 
 from cldnn.onnx.graphs import all_tensors
 from cldnn.onnx.protobuf_wire import external_data_error, without_weights
 from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.errors import Error
-from cldnn.storage.files import save
+from cldnn.storage.files import save, write_atomically, writing
 from cldnn.storage.mappings import release
 
+_MOST_INLINE_BYTES = 2**31 - 2**24
+"""Protobuf's limit, less room for the tensors' names and shapes."""
+_ALIGNMENT = 4096
+"""Of external tensors, so that they can be mapped. Smaller ones stay inside, for shape inference."""
 _OTHER_KINDS = {
     b"version https://git-lfs": "a Git LFS pointer, not the model itself; fetch that with `git lfs pull`",
     b"PK\x03\x04": "a zip archive, such as a PyTorch checkpoint; unpack it, or export the model to ONNX",
@@ -64,8 +69,30 @@ def _external_data(tensor: onnx.TensorProto, external: Callable[[str], Array]) -
     return file[start:end]
 
 
-def write_model(path: Path, model: onnx.ModelProto) -> None:
+def write_model(path: Path, lean: onnx.ModelProto, weights: Mapping[str, Array]) -> None:
+    """`lean` has no initializers. Weights that one file cannot hold go to another beside it."""
+    model = deepcopy(lean)
+    tensors = (numpy_helper.from_array(array, name) for name, array in weights.items())
+    if model.ByteSize() + sum(array.nbytes for array in weights.values()) <= _MOST_INLINE_BYTES:
+        model.graph.initializer.extend(tensors)
+    else:
+        data = path.with_name(f"{path.name}.data")
+        with writing(data, "the model's weights"):
+            write_atomically(data, _moved_out(tensors, model.graph, data.name), durable=True)
     try:
         save(path, "the model", model.SerializeToString(), durable=True)
     except EncodeError as cause:
-        raise Error(f"{str(path)!r}: the model exceeds a file's 2 GB; save a checkpoint instead") from cause
+        raise Error(f"{str(path)!r}: the model's nodes exceed 2 GB; save a checkpoint instead") from cause
+
+
+def _moved_out(tensors: Iterable[onnx.TensorProto], graph: onnx.GraphProto, location: str) -> Iterator[bytes]:
+    """Adds the tensors to `graph` without their bytes, and gives the contents of the file at `location`."""
+    offset = 0
+    for tensor in tensors:
+        if len(contents := tensor.raw_data) >= _ALIGNMENT:
+            external_data_helper.set_external_data(tensor, location, offset, len(contents))
+            tensor.ClearField("raw_data")
+            padding = bytes(-len(contents) % _ALIGNMENT)
+            yield from (contents, padding)
+            offset += len(contents) + len(padding)
+        graph.initializer.append(tensor)

@@ -62,13 +62,6 @@ class Model:
     def main(self) -> Block:
         return Block(self.proto.graph, list(self.weights), list(self.inputs))
 
-    def with_weights(self, changed: Mapping[str, Array]) -> onnx.ModelProto:
-        proto = deepcopy(self.proto)
-        arrays = {name: changed.get(name, data.values) for name, data in self.weights.items()}
-        for name, array in arrays.items():
-            proto.graph.initializer.append(numpy_helper.from_array(array, name))
-        return proto
-
 
 def _declared(tensor: onnx.TypeProto.Tensor) -> Declared:
     sizes = tuple(

@@ -14,7 +14,7 @@ from cldnn.onnx.regions import RegionImport
 from cldnn.primitives import InputLayout, MutableData
 from cldnn.primitives.core.declared import Declared
 from cldnn.primitives.core.dtypes import Array
-from cldnn.primitives.core.errors import Error, node_error
+from cldnn.primitives.core.errors import node_error
 from cldnn.primitives.core.layout import Shape
 from cldnn.primitives.core.primitive import NodeId, Primitive
 
@@ -47,12 +47,16 @@ class ModelTemplate(ExtensibleTemplate):
         instance = importer.instance()
         return replace(instance, primitives=self._with_variables(importer.g, instance.primitives))
 
+    def is_exposed(self, id: NodeId) -> bool:
+        return id in self.model.outputs or any(primitive.id == id for primitive in self.added)
+
     def save(self, path: Path, variables: Mapping[NodeId, Array]) -> None:
-        if self.added:
-            raise Error(
-                "primitives were added to the model, and ONNX would lose them; save a checkpoint instead"
+        for id in variables.keys() - self.model.weights.keys():
+            raise node_error(
+                id, "this weight was added to the model, and ONNX would lose it; save a checkpoint instead"
             )
-        write_model(path, self.model.with_weights(variables))
+        weights = {name: variables.get(name, data.values) for name, data in self.model.weights.items()}
+        write_model(path, self.model.proto, weights)
 
     def check_trained(self, primitives: Sequence[Primitive], updated: Collection[NodeId]) -> None:
         for name in self.must_train:

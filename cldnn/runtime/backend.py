@@ -141,7 +141,4 @@ class Backend(Protocol):
         If there are `items`, they hold the work items of each step, which may change before a `resize`.
         """
 
-    def sibling(self, number: int) -> "Backend":
-        """One of the devices of the same model. Numbers wrap around."""
-
     def finish(self) -> None: ...

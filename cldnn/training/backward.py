@@ -11,6 +11,16 @@ from cldnn.primitives.core.primitive import NodeId, Primitive
 from cldnn.primitives.expr.expression import Expr, Read
 
 
+def varying_nodes(g: Builder, forward: Iterable[Primitive], parameters: Collection[NodeId]) -> set[NodeId]:
+    """Only these need a gradient, which is why frozen layers cost nothing. Booleans and indices have none."""
+    varying = set(parameters)
+    for primitive in forward:
+        is_real = g[primitive.id].dtype in FLOATS or g[primitive.id].quantization is not None
+        if is_real and varying.intersection(primitive.dependencies):
+            varying.add(primitive.id)
+    return varying
+
+
 def derive_gradients(
     g: Builder,
     forward: list[Primitive],
@@ -19,13 +29,7 @@ def derive_gradients(
     parameters: Collection[NodeId],
 ) -> dict[NodeId, NodeId]:
     """The node that holds the gradient of each parameter that `output` depends on."""
-    # Only these need a gradient, which is why frozen layers cost nothing. Booleans and indices have none.
-    varying = set(parameters)
-    for primitive in forward:
-        is_real = g[primitive.id].dtype in FLOATS or g[primitive.id].quantization is not None
-        if is_real and varying.intersection(primitive.dependencies):
-            varying.add(primitive.id)
-
+    varying = varying_nodes(g, forward, parameters)
     parts: dict[NodeId, list[NodeId]] = defaultdict(list, {output: [output_gradient]})
     gradients = {}
     for primitive in reversed(forward):

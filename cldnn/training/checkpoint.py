@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -16,7 +16,9 @@ from cldnn.primitives.core.arguments import integer, non_negative
 from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.errors import Error
 from cldnn.primitives.core.layout import Layout, Shape
+from cldnn.primitives.core.sources import SETTINGS
 from cldnn.storage.files import checked_path, write_atomically
+from cldnn.training import accumulation
 
 FORMAT, VERSION = "cldnn.checkpoint", 2
 _PREFIX = "variables/"  # safetensors keeps one bare name for itself.
@@ -30,6 +32,8 @@ class Checkpoint:
     steps: int
     histories: Sequence[Sequence[Mapping[str, Shape]]] = ()
     """For each rank, the shapes that decided its kernels."""
+    accumulated: int = 0
+    """The steps since the last update. Only if there are any do the variables include the gradients' sums."""
 
     def save(self, path: str | PathLike[str]) -> None:
         metadata = {
@@ -39,6 +43,7 @@ class Checkpoint:
             "learning_rate": repr(self.learning_rate),
             "steps": str(self.steps),
             "shapes": json.dumps(self.histories),
+            "accumulated": str(self.accumulated),
         }
         tensors = {_PREFIX + id: array for id, array in self.variables.items()}
         contents = safetensors.numpy.save(tensors, metadata | {"checksum": _checksum(metadata, tensors)})
@@ -78,9 +83,9 @@ class Checkpoint:
                     "it is damaged, since its contents do not match its checksum; use an earlier copy"
                 )
             variables = {name.removeprefix(_PREFIX): array for name, array in tensors.items()}
-            return cls(
-                variables, metadata["optimizer"], rate, steps, _histories(metadata.get("shapes", "[]"))
-            )
+            histories = _histories(metadata.get("shapes", "[]"))
+            accumulated = integer(int(metadata.get("accumulated", 0)), "its accumulated steps", 0)
+            return cls(variables, metadata["optimizer"], rate, steps, histories, accumulated)
         except OSError as cause:
             raise Error(f"{cause}; name a checkpoint file that exists and is readable") from cause
         except (safetensors.SafetensorError, msgspec.DecodeError, KeyError, TypeError, ValueError) as cause:
@@ -93,8 +98,13 @@ class Checkpoint:
             raise Error(
                 f"it was saved with {self.optimizer!r}, not {optimizer}; give the trainer that optimiser"
             )
+        if self.accumulated and not any(id.startswith(accumulation.PREFIX) for id in layouts):
+            raise Error(
+                f"it was saved {self.accumulated} steps into an accumulation; give the trainer accumulate="
+            )
         have = {id: f"{array.dtype} {array.shape}" for id, array in self.variables.items()}
-        want = {id: f"{layout.dtype.numpy} {layout.shape}" for id, layout in layouts.items()}
+        ids = stored_ids(layouts, self.accumulated)
+        want = {id: f"{layouts[id].dtype.numpy} {layouts[id].shape}" for id in ids}
         differing = [id for id in want | have if have.get(id) != want.get(id)]
         if differing:
             first = differing[0]
@@ -103,6 +113,14 @@ class Checkpoint:
                 f"there and {want.get(first, 'absent')} here ({len(differing)} tensors differ); "
                 "build the trainer as it was when the file was saved"
             )
+
+
+def stored_ids(variables: Iterable[str], accumulated: int) -> list[str]:
+    return [
+        id
+        for id in variables
+        if id not in SETTINGS and (accumulated or not id.startswith(accumulation.PREFIX))
+    ]
 
 
 def _histories(text: str) -> list[list[dict[str, Shape]]]:

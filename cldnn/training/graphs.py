@@ -1,20 +1,23 @@
 """The graphs of a training step and of a prediction, for inputs of given shapes."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TypeAlias
 
 from cldnn.compiler import pipeline, validation
 from cldnn.compiler.graph import Graph
-from cldnn.primitives import MutableData
+from cldnn.kernel_selector.device import DeviceDescription
+from cldnn.primitives import Gemm, MutableData, Permute
 from cldnn.primitives.core.arrays import Interval
 from cldnn.primitives.core.builder import Builder
 from cldnn.primitives.core.dtypes import FLOATS, DType
 from cldnn.primitives.core.errors import no_such, node_error
 from cldnn.primitives.core.primitive import NodeId, Primitive
 from cldnn.primitives.core.sources import Filled
-from cldnn.primitives.expr.expression import Expr, Read, call, select
-from cldnn.training.backward import derive_gradients
+from cldnn.primitives.expr.expression import Expr, Read, call, nodes_read, number, select
+from cldnn.training.attention import recompute_attention
+from cldnn.training.backward import derive_gradients, varying_nodes
 from cldnn.training.losses import LABELS, Loss
 from cldnn.training.optimizers import Optimizer
 from cldnn.training.totals import total_of
@@ -35,50 +38,62 @@ class Recipe:
     optimizer: Optimizer
     clip_norm: float | None
     scales_loss: bool = False
+    frozen: tuple[NodeId, ...] = ()
+    accumulate: int = 1
+    soft_labels: bool = False
+    device: DeviceDescription | None = field(default=None, repr=False)
+    """The one to fuse attention for, if any."""
 
 
-def prediction_graph(primitives: Sequence[Primitive], outputs: Sequence[str]) -> Graph:
-    return pipeline.trimmed(validation.build_graph([p.for_inference() for p in primitives], outputs))
+GraphOf: TypeAlias = Callable[[Sequence[Primitive], Recipe], Graph]
 
 
 def step_graph(primitives: Sequence[Primitive], recipe: Recipe) -> Graph:
     """Its outputs are `LOSS` and `FAILED`."""
     step = Step(primitives, recipe)
-    failed = step.add_updates(step.gradients, step.statistics, step.loss)
+    failed = step.add_updates(step.gradients, step.statistics, Read(step.loss))
     return step.graph({LOSS: step.loss, FAILED: failed})
 
 
-class Step:
-    """A step's nodes as far as the gradients, which are multiplied by `share` if that is given."""
+def gradient_graph(primitives: Sequence[Primitive], recipe: Recipe) -> Graph:
+    """It changes nothing. Each output is a weight's gradient, under the weight's id."""
+    step = Step(primitives, recipe)
+    g, scale = step.builder, Read(LOSS_SCALE) if recipe.scales_loss else 1
+    return step.graph({id: g.f32(Read(node) / scale, g[id].shape) for id, node in step.gradients.items()})
 
-    def __init__(
-        self, primitives: Sequence[Primitive], recipe: Recipe, share: Primitive | None = None
-    ) -> None:
-        self._recipe = recipe
+
+class Step:
+    """A step's nodes as far as the gradients."""
+
+    def __init__(self, primitives: Sequence[Primitive], recipe: Recipe) -> None:
+        self.recipe = recipe
         self.builder = g = validation.expanded(primitives)
         output = recipe.loss.id
         if output not in g.primitives:
             raise no_such("node for the loss named", output, g.primitives)
         if g[output].dtype not in FLOATS:
             raise node_error(output, f"a loss on {g[output].dtype} values has no gradient; use a float node")
+        updates = [x.id for x in g.primitives.values() if x.updates()]
+        self.statistics = [g.primitives.pop(id).updates() for id in updates]
+        parameters = _parameters(primitives).difference(recipe.frozen)
+        _absorb_transposes(g)
+        if recipe.device:
+            needed = (output, *(id for values in self.statistics for id in nodes_read(*values.values())))
+            recompute_attention(g, needed, varying_nodes(g, g.primitives.values(), parameters), recipe.device)
         forward = list(g.primitives.values())
-        self.statistics = [g.primitives.pop(found.id).updates() for found in forward if found.updates()]
 
         g.scope = LOSS
         g.insert(Filled(LOSS_SCALE, _FIRST_LOSS_SCALE))
         g.insert(Filled(STEPS_AT_SCALE))
-        self.loss, seed, self._classes = recipe.loss._add_to(g)
+        self.loss, seed, self.count, self._classes = recipe.loss._add_to(g, recipe.soft_labels)
         seed = seed * Read(LOSS_SCALE) if recipe.scales_loss else seed
-        seed = seed if share is None else seed * Read(g.insert(share))
-        self.gradients = derive_gradients(
-            g, forward, output, g.formula(seed, output), _parameters(primitives)
-        )
+        self.gradients = derive_gradients(g, forward, output, g.formula(seed, output), parameters)
         if not self.gradients:
             weights = [primitive.id for primitive in primitives if isinstance(primitive, MutableData)]
             raise node_error(
                 output,
                 f"it has no gradient for any weight{f' of {weights}' if weights else ''}; "
-                "give the weights to train as MutableData",
+                "give the weights to train as MutableData" + (", and freeze fewer" if recipe.frozen else ""),
             )
         for id in self.gradients:
             if (dtype := g[id].dtype) != DType.f32:
@@ -87,26 +102,38 @@ class Step:
                 )
         g.scope = "optimizer"
 
+    @property
+    def weighted_gradients(self) -> dict[NodeId, Expr]:
+        """Those of the sum that the loss is the mean of. They can be added to other batches'."""
+        return {id: Read(node) * self.count for id, node in self.gradients.items()}
+
     def add_updates(
-        self, nodes: Mapping[NodeId, NodeId], statistics: Sequence[Mapping[NodeId, Expr]], loss: NodeId
+        self,
+        nodes: Mapping[NodeId, NodeId],
+        statistics: Sequence[Mapping[NodeId, Expr]],
+        loss: Expr,
+        count: Expr | None = None,
     ) -> NodeId:
-        """`nodes` hold the gradients. If they or the loss are not finite, no weight changes.
+        """`nodes` hold the gradients, times any `count`. If they or the loss are not finite, nothing changes.
 
         Returns the node for `FAILED`.
         """
-        g, recipe = self.builder, self._recipe
-        gradients, is_sound = _conditioned(g, nodes, loss, recipe)
-        loss_is_finite, failed = _is_finite(Read(loss)), call("not", is_sound)
+        g, recipe = self.builder, self.recipe
+        gradients, is_sound = _conditioned(g, nodes, loss, count, recipe)
+        loss_is_finite, failed = is_finite(loss), call("not", is_sound)
         if recipe.scales_loss:
             # An overflow is routine, as long as a smaller scale may cure it.
             failed *= loss_is_finite * call("le", Read(LOSS_SCALE), _LOSS_SCALE_RANGE[0])
         verdict = g.f32(failed)
-        for values in (*statistics, *recipe.optimizer._updates(g, gradients)):
-            g.scope = f"{next(iter(values))}:update"
-            g.assign({id: select(is_sound, value, Read(id)) for id, value in values.items()})
+        self.assign_if(is_sound, [*statistics, *recipe.optimizer._updates(g, gradients)])
         if recipe.scales_loss:
             g.assign(_next_loss_scale(is_sound, loss_is_finite))
         return verdict
+
+    def assign_if(self, condition: Expr, groups: Sequence[Mapping[NodeId, Expr]]) -> None:
+        for values in groups:
+            self.builder.scope = f"{next(iter(values))}:update"
+            self.builder.assign({id: select(condition, value, Read(id)) for id, value in values.items()})
 
     def graph(self, outputs: Mapping[str, NodeId]) -> Graph:
         graph = validation.graph_of(self.builder, list(outputs.values()))
@@ -118,20 +145,29 @@ class Step:
         )
 
 
+def _absorb_transposes(g: Builder) -> None:
+    """PyTorch exports a linear layer with its weights transposed, which would copy them in each step."""
+    for id, product in g.primitives.items():
+        if isinstance(product, Gemm) and isinstance(b := g.primitives[product.b], Permute):
+            is_matrix = [axis % g[b.id].rank for axis in b.order] == [1, 0]
+            if is_matrix and isinstance(g.primitives[b.input], MutableData):
+                g.primitives[id] = replace(product, b=b.input, transpose_b=not product.transpose_b)
+
+
 def _parameters(primitives: Sequence[Primitive]) -> set[NodeId]:
     floats = {p.id for p in primitives if isinstance(p, MutableData) and p.infer().dtype in FLOATS}
     return floats.difference(*(primitive.untrained_ids for primitive in primitives))
 
 
 def _conditioned(
-    g: Builder, nodes: Mapping[NodeId, NodeId], loss: NodeId, recipe: Recipe
+    g: Builder, nodes: Mapping[NodeId, NodeId], loss: Expr, count: Expr | None, recipe: Recipe
 ) -> tuple[dict[NodeId, Expr], Expr]:
     """The gradients, unscaled and clipped, and whether the step may be taken."""
     gradients: dict[NodeId, Expr] = {id: Read(node) for id, node in nodes.items()}
     unscale: Expr | float = 1
-    if recipe.scales_loss:
-        # A node of its own, so that updates do not read the scale while it changes.
-        unscale = Read(g.f32(1 / Read(LOSS_SCALE)))
+    if recipe.scales_loss or count is not None:
+        # A node of its own, so that updates do not read these while they change.
+        unscale = Read(g.f32(number(1) / (count or 1) / (Read(LOSS_SCALE) if recipe.scales_loss else 1)))
         gradients = {id: gradient * unscale for id, gradient in gradients.items()}
     if recipe.clip_norm is None:
         # Zero, or NaN if any value is not finite. Unlike a norm, it cannot overflow.
@@ -140,10 +176,10 @@ def _conditioned(
         watched = call("sqrt", total_of(g, nodes.values(), lambda x: x * x)) * unscale
         shrink = Read(g.f32(call("min", recipe.clip_norm / (watched + 1e-6), 1)))
         gradients = {id: gradient * shrink for id, gradient in gradients.items()}
-    return gradients, Read(g.f32(_is_finite(Read(loss) + watched)))
+    return gradients, Read(g.f32(is_finite(loss + watched)))
 
 
-def _is_finite(value: Expr) -> Expr:
+def is_finite(value: Expr) -> Expr:
     return call("lt", call("abs", value), math.inf)
 
 

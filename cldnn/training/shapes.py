@@ -40,7 +40,12 @@ def case_for(template: Template, given: Shapes) -> Case:
             if 0 in own[id]:
                 raise node_error(id, "the batch is empty; give at least one sample")
     settled_shapes(own, {id: template.inputs[id] for id in own})
-    return Case.of(own if len(own) == len(template.inputs) else next(trial_shapes(template.inputs, own)))
+    if len(own) == len(template.inputs):
+        return Case.of(own)
+    # An input that is left out follows the batch of those that state the same.
+    batches = {(template.inputs[id].shape or ())[:1]: shape[:1] for id, shape in own.items()}
+    trial = next(trial_shapes(template.inputs, own))
+    return Case.of({id: batches.get(shape[:1], shape[:1]) + shape[1:] for id, shape in trial.items()} | own)
 
 
 def primitives_at(template: Template, case: Case) -> Sequence[Primitive]:

@@ -2,6 +2,7 @@
 
 import math
 from collections import deque
+from collections.abc import Sequence
 
 from cldnn.primitives.core.errors import Error, node_error
 from cldnn.runtime.backend import Pending
@@ -10,7 +11,7 @@ from cldnn.runtime.backend import Pending
 class StepLoss:
     """`float(loss)` waits for the step. It stays valid through later steps."""
 
-    def __init__(self, pending: Pending, failed: Pending, node: str, step: int) -> None:
+    def __init__(self, pending: Pending, failed: Sequence[Pending], node: str, step: int) -> None:
         self._pending = pending
         self._failed = failed
         self._node = node
@@ -18,7 +19,7 @@ class StepLoss:
         self._was_seen = False
 
     def __float__(self) -> float:
-        value, failed = float(self._pending.result()), self._failed.result()
+        value, failed = float(self._pending.result()), any(flag.result() for flag in self._failed)
         self._was_seen = True
         if failed:
             raise self._error(value)

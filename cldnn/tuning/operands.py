@@ -9,7 +9,7 @@ import numpy as np
 from cldnn.kernel_selector.candidates.generic.running_softmax import moving_band
 from cldnn.kernel_selector.ir.elements import EncodedTensor, Tensor
 from cldnn.kernel_selector.ir.indexing import extent
-from cldnn.kernel_selector.ir.problems import Attention, Contraction, Problem
+from cldnn.kernel_selector.ir.problems import Attention, ChainedProducts, Contraction, Problem
 from cldnn.primitives.core.dtypes import FLOATS, SMALL_INTEGERS, Array, DType
 from cldnn.primitives.core.precision import Precision
 
@@ -65,10 +65,14 @@ def operands_of(problem: Problem) -> tuple[Operand, ...]:
 
 
 def can_stand_in(problem: Problem) -> bool:
-    """Whether synthetic values take the time of real ones. A cache's time depends on how full it is."""
+    """Whether synthetic values take the time of real ones.
+
+    A cache's time depends on how full it is, and recomputed weights need the statistics of their own scores.
+    """
     return not (
         problem.depends_on_data
         or problem.has_doubles
+        or isinstance(problem, ChainedProducts)
         or (isinstance(problem, Attention) and moving_band(problem))
     )
 

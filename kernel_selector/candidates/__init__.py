@@ -14,6 +14,7 @@ from typing import Any
 
 from cldnn.kernel_selector.candidate import Candidate
 from cldnn.kernel_selector.candidates.cpu.attention import RegisterAttention
+from cldnn.kernel_selector.candidates.cpu.chained_products import RegisterChain
 from cldnn.kernel_selector.candidates.cpu.encoded_tiles import EncodedTiles
 from cldnn.kernel_selector.candidates.cpu.register_tiles import RegisterTiles
 from cldnn.kernel_selector.candidates.cpu.separable import SeparableRows, UnfusedSeparable
@@ -37,12 +38,14 @@ from cldnn.kernel_selector.candidates.generic.split_reduction import SplitReduct
 from cldnn.kernel_selector.candidates.generic.winograd import Winograd
 from cldnn.kernel_selector.candidates.gpu.attention import LocalAttention
 from cldnn.kernel_selector.candidates.gpu.attention_split import SplitAttention
+from cldnn.kernel_selector.candidates.gpu.chained_products import LocalChain
 from cldnn.kernel_selector.candidates.gpu.encoded_vectors import EncodedVectors
 from cldnn.kernel_selector.candidates.gpu.local_tiles import LocalTiles
 from cldnn.kernel_selector.candidates.nvidia.attention import TensorAttention
 from cldnn.kernel_selector.candidates.nvidia.tensor_tiles import WarpgroupTiles, WarpTiles
 from cldnn.kernel_selector.ir.problems import (
     Attention,
+    ChainedProducts,
     Contraction,
     EndOfStep,
     GroupByKey,
@@ -91,6 +94,8 @@ CANDIDATES: list[Candidate[Any, Any]] = [
     LocalAttention("attention_local", Attention),
     SplitAttention("attention_split", Attention),
     TensorAttention("attention_tensor", Attention),
+    RegisterChain("chained_registers", ChainedProducts),
+    LocalChain("chained_local", ChainedProducts),
     UnfusedSeparable("separable_general", Separable),
     SeparableRows("separable_rows", Separable),
     MergeSort("merge_sort", Sort),

@@ -344,9 +344,58 @@ class Attention(Problem):
         return _narrow_type(self.operands, self.precision)
 
     def with_expressions(self, change: Callable[[Expr], Expr]) -> Self:
-        query, key, value = (cast(Element, change(operand)) for operand in self.operands)
+        query, key, value = (cast(Element, change(operand)) for operand in self.operands[:3])
         changed = super().with_expressions(change)
         return replace(changed, query=query, key=key, value=value, score=change(self.score))
+
+
+class SecondProduct(NamedTuple):
+    """`sum(query * key)` along `depth`."""
+
+    query: Element
+    key: Element
+    depth: Axis
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChainedProducts(Attention):
+    """Attention without its softmax: the stores' fold is `sum(coefficient * value)`.
+
+    The coefficient's folds are the score's product, the `second` product, and the score. With no coefficient
+    the value is unused, and the stores' folds are the highest score and the reciprocal of the softmax's sum.
+    """
+
+    coefficient: Expr | None
+    second: SecondProduct | None = None
+
+    @property
+    def head_sizes(self) -> tuple[int, int, int]:
+        """The depths of the two products, and the value's columns. What it lacks has size 0."""
+        *_, depth, column = self.axes
+        return (
+            depth.size,
+            self.second.depth.size if self.second else 0,
+            column.size if self.coefficient else 0,
+        )
+
+    @cached_property
+    def term_elements(self) -> tuple[Element, ...]:
+        return _elements(iter((*self.operands, self.score, *filter(None, [self.coefficient]))))
+
+    @property
+    def expressions(self) -> tuple[Expr, ...]:
+        return *filter(None, [self.coefficient]), *super().expressions
+
+    @property
+    def operands(self) -> tuple[Element, ...]:
+        return *super().operands, *(self.second[:2] if self.second else ())
+
+    def with_expressions(self, change: Callable[[Expr], Expr]) -> Self:
+        second = self.second and self.second._replace(
+            query=cast(Element, change(self.second.query)), key=cast(Element, change(self.second.key))
+        )
+        coefficient = self.coefficient and change(self.coefficient)
+        return replace(super().with_expressions(change), coefficient=coefficient, second=second)
 
 
 @dataclass(frozen=True, kw_only=True)

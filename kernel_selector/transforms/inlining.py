@@ -13,6 +13,7 @@ from cldnn.kernel_selector.ir.elements import Element, EncodedTensor, Lookup, mo
 from cldnn.kernel_selector.ir.indexing import Axes, Axis, Index, IndexLike, extent
 from cldnn.kernel_selector.ir.problems import (
     Attention,
+    ChainedProducts,
     Contraction,
     Fold,
     Folded,
@@ -64,7 +65,7 @@ def _is_plain(problem: Problem) -> bool:
         kinds = ({axis in problem.folded for axis, _ in index.terms} for index in problem.a.indices)
         slides = any(len(own) > 1 for own in kinds) or problem.a.bounds
         return not (slides or problem.folds_integers)
-    return type(problem) in (Map, Reduction, Attention, ProductWithPrologue)
+    return type(problem) in (Map, Reduction, Attention, ChainedProducts, ProductWithPrologue)
 
 
 def _keeps_integers(parts: Problems, results: Problems) -> bool:
@@ -266,5 +267,7 @@ def _split(problem: Problem, split: Split) -> Problem | None:
     changed = replace(changed, kept=cut(problem.kept), folded=cut(problem.folded), stores=stores)
     if isinstance(changed, Attention):
         batch, *others = changed.axes
+        if isinstance(changed, ChainedProducts) and changed.second:
+            others.append(changed.second.depth)
         return None if split.axis in others else replace(changed, axes=(cut(batch), *changed.axes[1:]))
     return changed

@@ -125,6 +125,8 @@ class Filled(Variable):
     fill: float = 0
     shape: Shape = ()
     dtype: DType = DType.f32
+    like: str | None = None
+    """The variable whose format it shares."""
 
     @property
     def values(self) -> Array:

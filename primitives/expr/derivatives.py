@@ -109,11 +109,15 @@ _CONSTANT = {*TESTS, "sign", "whole"} - {"not"}
 """Masks and indices count as constants."""
 
 
-def differentiate(expr: Expr, grad: Expr, value: Expr | None = None) -> dict[Read, Expr]:
-    """The gradient of each value that `expr` reads. `value` may name where its own result is stored."""
+def differentiate(
+    expr: Expr, grad: Expr, value: Expr | None = None, of: Read | None = None
+) -> dict[Read, Expr]:
+    """The gradient of each value that `expr` reads, or just `of` one. `value` may name its stored result."""
     found: dict[Read, list[Expr]] = {}
 
     def descend(expr: Expr, grad: Expr, value: Expr) -> None:
+        if of is not None and of not in expr.leaves():
+            return
         if isinstance(expr, Read):
             found.setdefault(expr, []).append(grad)
         elif isinstance(expr, Call) and expr.function not in _CONSTANT and nodes_read(expr):

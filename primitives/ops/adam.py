@@ -55,7 +55,7 @@ class ApplyAdam(Elementwise):
         step = Read(self.step) + 1
         m, v = moments(Read(self.grad), Read(self.m), Read(self.v), self.beta1, self.beta2)
         corrections = correction(self.beta1, step), correction(self.beta2, step)
-        weights = Read(self.weights) - change(m, v, *corrections, self.epsilon)
+        weights = Read(self.weights) - change(m, v, *corrections, self.epsilon, Read(LEARNING_RATE))
         return {self.weights: weights, self.m: m, self.v: v, self.step: step}
 
 
@@ -68,5 +68,5 @@ def correction(beta: float, step: Expr) -> Expr:
     return -1 / call("expm1", step * (math.log(beta) if beta else -math.inf))
 
 
-def change(m: Expr, v: Expr, m_correction: Expr, v_correction: Expr, epsilon: float) -> Expr:
-    return Read(LEARNING_RATE) * m_correction * m / (call("sqrt", v * v_correction) + epsilon)
+def change(m: Expr, v: Expr, m_correction: Expr, v_correction: Expr, epsilon: float, lr: Expr) -> Expr:
+    return lr * m_correction * m / (call("sqrt", v * v_correction) + epsilon)

@@ -9,7 +9,7 @@ from cldnn.primitives.core.kinds import Elementwise
 from cldnn.primitives.core.layout import Layout
 from cldnn.primitives.core.primitive import NodeId, Primitive
 from cldnn.primitives.core.sources import RUN
-from cldnn.primitives.expr.expression import Expr, Noise, Read, call, select
+from cldnn.primitives.expr.expression import Expr, Noise, Operand, Read, call, select
 from cldnn.primitives.ops.activation import Activation
 
 
@@ -32,11 +32,18 @@ class Dropout(Elementwise):
     def infer(self, input: Layout) -> Layout:
         return input
 
-    def expression(self) -> Expr:
+    @property
+    def keeps(self) -> Expr:
         noise = Noise(RUN, seed=zlib.crc32(f"{self.seed} {self.id!a}".encode()))
         # On the noise's own grid, the threshold is the same in f32 as in float64.
         threshold = round(self.rate * 2**24) / 2**24
-        return select(call("ge", noise, threshold), Read(self.input) * (1 / (1 - self.rate)), 0)
+        return call("ge", noise, threshold)
+
+    def applied(self, value: Operand) -> Expr:
+        return select(self.keeps, value * (1 / (1 - self.rate)), 0)
+
+    def expression(self) -> Expr:
+        return self.applied(Read(self.input))
 
     def for_inference(self) -> Primitive:
         return Activation(self.id, self.input, "none")

@@ -45,6 +45,8 @@ OWN_VARIANTS = {
     "attention_general": [*VARIANTS[:3], ("f16", "byxf")],
     "attention_registers": [*VARIANTS[:3], ("bf16", "byxf")],
     "attention_local": [*VARIANTS[:3], ("f16", "byxf")],
+    "chained_registers": [*VARIANTS[:3], ("bf16", "byxf")],
+    "chained_local": [*VARIANTS[:3], ("f16", "byxf")],
     "attention_split": [*VARIANTS[:3], ("f16", "byxf")],
     **dict.fromkeys(PACKED, (("f32", "bfyx"), ("f32", "bfyx", "f16"), ("f32", "yxfb"), ("f32", "byxf"))),
     "attention_tensor": [*HALVES, ("f32", "bfyx", "f16")],

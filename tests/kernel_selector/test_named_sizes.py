@@ -157,6 +157,14 @@ TESTED_ELSEWHERE = {
     "segment_fold",
     "as_written",
     "end_of_step",
+    "chained_registers",
+    "chained_local",
+    "attention_split",
+    "encoded_tiles",
+    "encoded_vectors",
+    "prologue_general",
+    "prologue_tiles",
+    "prologue_vectors",
 }
 TENSOR_CORES = {
     "tensor_warps": TensorCores.warp,

@@ -8,7 +8,8 @@ from test_onnx_valid import function
 from torch.nn import functional
 
 import cldnn
-from support import assert_close, refused
+from cldnn.primitives import Activation, Eltwise, InputLayout, MutableData
+from support import assert_close, normal, refused
 from support.onnx_models import by_onnx_runtime, model_of
 
 X = np.float32([[0.5, 1, 2], [3, 1.5, 0.25]])
@@ -106,3 +107,39 @@ def test_a_named_weight_that_cannot_train_is_refused(nodes, p):
 def test_a_weight_that_was_not_named_and_cannot_train_gives_a_warning(nodes):
     with pytest.warns(UserWarning, match=r"\['p'\] will not train"):
         trainer_of(model_with(nodes, [1]), True)
+
+
+def test_patterns_choose_weights_and_a_loss_that_is_added_is_not_saved(tmp_path):
+    topology = cldnn.from_onnx(model_with("y = Add (h, p)", [1, 2, 3]), trainable=["[pw]"])
+    topology.add(
+        InputLayout("target", cldnn.Layout("f32", "bfyx", (2, 3))),
+        Eltwise("error", ["y", "target"], "sub"),
+        Activation("loss", "error", "square"),
+    )
+    trainer = cldnn.Trainer(
+        cldnn.Engine("reference"), topology, cldnn.Loss("loss"), cldnn.SGD(1), frozen=["w"]
+    )
+    trainer.step({"x": X, "target": X})
+    trainer.save_onnx(tmp_path / "tuned.onnx")
+    expected = X + np.array([1, 2, 3]) / 3
+    assert_close(by_onnx_runtime(tmp_path / "tuned.onnx", {"x": X})["y"], expected)
+    assert_close(trainer.predict({"x": X})["y"], expected)
+
+    topology.add(MutableData("gain", np.ones(3)), Eltwise("scaled", ["loss", "gain"], "prod"))
+    trainer = cldnn.Trainer(cldnn.Engine("reference"), topology, cldnn.Loss("scaled"), cldnn.SGD())
+    with pytest.raises(cldnn.Error, match=r"'gain'.*ONNX would lose it"):
+        trainer.save_onnx(tmp_path / "tuned.onnx")
+
+
+def test_a_model_too_large_for_one_file_is_saved_in_two(tmp_path, monkeypatch, rng):
+    monkeypatch.setattr("cldnn.onnx.files._MOST_INLINE_BYTES", 10_000)
+    weights = {"a": normal(rng, 3, 1000), "b": normal(rng, 1000, 3), "c": normal(rng, 3)}
+    text = "(float[2, 3] x) => (float[2, 3] y) { h = MatMul (x, a) g = MatMul (h, b) y = Add (g, c) }"
+    path = tmp_path / "tuned.onnx"
+    trainer = trainer_of(model_of(text, **weights), True)
+    for _ in range(2):
+        trainer.step({"x": X / 100}, X)
+        trainer.save_onnx(path)
+        assert_close(by_onnx_runtime(path, {"x": X})["y"], trainer.predict({"x": X})["y"], 1e-4)
+        trainer = trainer_of(path, True)
+    assert path.stat().st_size < 1000 < (tmp_path / "tuned.onnx.data").stat().st_size

@@ -9,12 +9,18 @@ import pytest
 
 import cldnn
 from cldnn import primitives as p
+from cldnn.runtime.opencl.backend import opened
 from support import normal
 
 BATCH, STEPS = 7, 10
 RECIPES = {
     "sgd": {"optimizer": cldnn.SGD(lr=0.1, momentum=0.9, weight_decay=1e-3)},
     "clipped adam": {"optimizer": cldnn.AdamW(lr=0.01), "clip_norm": 0.5},
+    "accumulating": {
+        "loss": cldnn.CrossEntropy("logits", ignore_index=0, weight=[1, 2, 5]),
+        "accumulate": 3,
+        "frozen": ["bias"],
+    },
 }
 WEIGHTS = "filters", "matrix", "bias"
 
@@ -34,8 +40,8 @@ def model(seed=0, batch=BATCH, middle=None):
 
 
 def trainer_of(topology, comm=None, device=None, **recipe):
-    recipe = RECIPES["sgd"] | recipe
-    return cldnn.Trainer(cldnn.Engine(device), topology, cldnn.CrossEntropy("logits"), comm=comm, **recipe)
+    recipe = RECIPES["sgd"] | {"loss": cldnn.CrossEntropy("logits")} | recipe
+    return cldnn.Trainer(cldnn.Engine(device), topology, comm=comm, **recipe)
 
 
 def step(trainer, number, part=slice(None), gain=1):
@@ -76,6 +82,15 @@ def batch_norm_and_dropout(comm):
     dropping = model(middle=[p.Dropout("middle", "convolved")])
     together, alone = (trainer_of(dropping, c, "reference") for c in (comm, None))
     assert step(together, 0) != pytest.approx(step(alone, 0), rel=1e-3), "the ranks have dropped alike"
+
+
+def a_loss_without_labels(comm):
+    together, alone = (trainer_of(model(), c, "reference", loss=cldnn.Loss("logits")) for c in (comm, None))
+    images = normal(np.random.default_rng(0), BATCH, 2, 4, 4)
+    assert float(together.step({"x": images[own_part(comm)]})) == pytest.approx(
+        float(alone.step({"x": images}))
+    )
+    np.testing.assert_allclose(together.read("filters"), alone.read("filters"), atol=1e-6)
 
 
 def overflow_on_one_rank(comm):
@@ -157,6 +172,7 @@ def short_messages(comm):
 def small_cases(comm):
     for case in (
         batch_norm_and_dropout,
+        a_loss_without_labels,
         overflow_on_one_rank,
         a_pole_on_one_rank,
         refusals,
@@ -204,6 +220,7 @@ def two_devices(comm):
     cldnn.Trainer(engine, model(), cldnn.CrossEntropy("logits"), cldnn.SGD(), comm=comm)
     handle = engine._backend.handle
     assert handle.platform.get_devices().index(handle) == comm.rank
+    assert opened.cache_info().currsize == 1
 
 
 def interrupted(comm, how, device=None):

@@ -13,11 +13,12 @@ from cldnn.primitives.core.dtypes import WIDE_INTEGERS, DType
 from cldnn.primitives.core.formulas import Assign, Formula, Reduce, Reinterpret
 from cldnn.primitives.core.segment_reduce import SegmentReduce
 from cldnn.primitives.core.sorting import Argsort, Segments
-from cldnn.primitives.expr.expression import RESULT, Coordinate, Read, at, call, select, to_integer
+from cldnn.primitives.expr.expression import RESULT, Coordinate, Read, at, call, number, select, to_integer
 from cldnn.primitives.ops.batch_norm import NormaliseByBatch
 from cldnn.primitives.ops.bit_cast import BitCast
 from cldnn.primitives.ops.fused_attention import FusedAttention
 from cldnn.primitives.ops.integer_products import IntegerConvolution, IntegerGemm
+from cldnn.primitives.ops.recomputed_attention import Part, RecomputedAttention
 from cldnn.primitives.ops.strided_copy import Digit, StridedCopy
 from support.blocks import random_blocks
 
@@ -65,6 +66,20 @@ def packed(type, rows, columns):
 
 
 # Each primitive's first sample runs under every key. All run on every candidate kernel.
+def attention_part(part):
+    """Its statistics are made up. The mask is causal, and comes before the last keys."""
+    shapes = {
+        "x": (2, 2, 37, 24),
+        "key": (2, 1, 70, 24),
+        "value": (2, 1, 70, 20),
+        "statistics": (2, 2, 2, 37),
+    }
+    shapes |= {"grad": (2, 2, 37, 20), "means": (2, 2, 37)}
+    score = select(call("le", Coordinate(3), Coordinate(2) + 9), RESULT * 0.125, -math.inf)
+    primitive = RecomputedAttention("y", tuple(shapes), score, part, number(1.0))
+    return Sample(primitive, shapes)
+
+
 SAMPLES = [
     Sample(
         p.Convolution("y", "x", "w", "b", stride=(2, 1), padding=((1, 2), (0, 1)), dilation=(1, 2)),
@@ -226,6 +241,7 @@ SAMPLES += [
         FusedAttention("y", ("x", "key", "value", "mask"), RESULT * 0.125 + Read("mask"), group=3),
         {"x": (2, 6, 1, 36), "key": (2, 2, 533, 36), "value": (2, 2, 533, 20), "mask": (2, 1, 1, 533)},
     ),
+    *map(attention_part, [Part.key, Part.statistics, Part.output, Part.query, Part.value]),
     Sample(
         p.CacheUpdate("y", "x", "cache", "position"),
         {"x": IMAGE},

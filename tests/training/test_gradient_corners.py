@@ -28,9 +28,9 @@ BIAS, KEEP = torch.tensor(MASK), torch.tensor(MASK == 0)
 class Seeded(Loss):
     """Its labels are the output's gradient, so an output may be huge or infinite."""
 
-    def _add_to(self, g):
+    def _add_to(self, g, soft_labels):
         seed = g.insert(p.InputLayout(LABELS, cldnn.Layout("f32", "bfyx", g[self.id].shape)))
-        return Objective(g.total(Read(seed), g[seed].shape), Read(seed))
+        return Objective(g.total(Read(seed), g[seed].shape), Read(seed), 1)
 
 
 def gradients(engine, topology, ids, seed):

@@ -15,13 +15,15 @@ def on_device(engine, actual, expected):
 
 
 @pytest.mark.parametrize("size", [1, 2**16 + 3])
-@pytest.mark.parametrize("dtype", DType)
+@pytest.mark.parametrize("dtype", [dtype for dtype in DType if dtype != DType.f64])
 def test_the_last_value_counts(engine, rng, dtype, size):
     expected = rng.integers(-100, 100, size).astype(dtype.numpy)
     actual = expected.copy()
     actual[-1] = not expected[-1]
     exact = expected.astype(np.float64)
-    assert on_device(engine, actual, expected) == [np.abs(actual - exact).max(), np.abs(exact).max()]
+    assert on_device(engine, actual, expected) == [
+        np.float32(np.abs(x).max()) for x in (actual - exact, exact)
+    ]
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from cldnn.compiler.graph import Graph, Node
 from cldnn.compiler.passes.attention_pattern import Match, Pattern
@@ -13,7 +14,7 @@ from cldnn.primitives.core.builder import Builder
 from cldnn.primitives.core.dtypes import FLOATS, DType
 from cldnn.primitives.core.layout import Shape
 from cldnn.primitives.core.limits import MAX_RANK
-from cldnn.primitives.core.primitive import NodeId
+from cldnn.primitives.core.primitive import NodeId, Primitive
 from cldnn.primitives.expr.expression import (
     RESULT,
     Call,
@@ -37,7 +38,7 @@ def fuse_attention(graph: Graph, untouched: Collection[NodeId], device: DeviceDe
     """Nodes in `untouched` are left alone."""
     if not any(isinstance(node.primitive, Softmax) for node in graph):
         return graph
-    fuser = _Fuser(graph, Pattern(graph, untouched), device)
+    fuser = Fuser(graph, Pattern(graph, untouched), device)
     return graph.rewritten(fuser.fused)
 
 
@@ -98,13 +99,29 @@ class _Space:
 
 
 @dataclass(frozen=True)
-class _Fuser:
+class Fuser:
     graph: Graph
     pattern: Pattern
     device: DeviceDescription
 
     def fused(self, node: Node, g: Builder) -> Node:
         return next(filter(None, (self._fused(match, g) for match in self.pattern.matches(node))), node)
+
+    def is_worth_it(self, sizes: Sequence[int], dtypes: Sequence[DType], score: Expr) -> bool:
+        return is_worth_fusing(sizes, dtypes, self.graph.precision, self.device)
+
+    def primitive(
+        self, g: Builder, operands: Sequence[NodeId], score: Expr, match: Match
+    ) -> partial[Primitive]:
+        """The node that replaces `match`, but for its id."""
+        return partial(
+            FusedAttention,
+            inputs=(*operands, *nodes_read(score)),
+            term=score,
+            zeroes_nan=match.zeroes_nan,
+            zeroes_masked=match.zeroes_masked,
+            dtype=match.weighing[-1].layout.dtype,
+        )
 
     def _fused(self, match: Match, g: Builder) -> Node | None:
         graph, node = self.graph, match.weighing[-1]
@@ -124,7 +141,7 @@ class _Fuser:
         *batch, queries, tokens = space.shape
         depth, columns = graph[first.a].layout.shape[-1], node.layout.shape[-1]
         sizes = math.prod(batch), queries, tokens, depth, columns
-        if not (set(dtypes) <= set(FLOATS) and is_worth_fusing(sizes, dtypes, graph.precision, self.device)):
+        if not (set(dtypes) <= set(FLOATS) and self.is_worth_it(sizes, dtypes, score)):
             return None
 
         def shaped(id: NodeId, shape: Shape) -> NodeId:
@@ -133,17 +150,16 @@ class _Fuser:
         key = shaped(key, g[first.b].shape)
         if not first.transpose_b:
             key = g.add(Permute, key, (*range(g[key].rank - 2), -1, -2))
-        inputs = (
+        operands = (
             shaped(query, (*space.leading(g[first.a].shape[:-2], products, True), queries, depth)),
             shaped(key, (*space.leading(g[first.b].shape[:-2], products, False), tokens, depth)),
             shaped(value, (*space.leading(g[last.b].shape[:-2], weights, False), tokens, columns)),
-            *nodes_read(score),
         )
-        arguments = inputs, score, match.zeroes_nan, match.zeroes_masked, node.layout.dtype
+        fused = self.primitive(g, operands, score, match)
         members = tuple(x.id for x in match.nodes)
         if space.shape == weights:
-            return replace(node, primitive=FusedAttention(node.id, *arguments), members=members)
-        reshape = Reshape(node.id, g.add(FusedAttention, *arguments), node.layout.shape)
+            return replace(node, primitive=fused(node.id), members=members)
+        reshape = Reshape(node.id, g.add(fused), node.layout.shape)
         return replace(Node.of(reshape, node.layout), members=members)
 
     def _score(self, match: Match, space: _Space) -> Expr | None:

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from cldnn.compiler.graph import Graph, Node
-from cldnn.primitives import Gemm, Reorder, Reshape, Softmax
+from cldnn.primitives import Dropout, Gemm, Reorder, Reshape, Softmax
 from cldnn.primitives.composites.attention import unless_masked
 from cldnn.primitives.core.dtypes import FLOATS
 from cldnn.primitives.core.formulas import Reduce
 from cldnn.primitives.core.primitive import NodeId
-from cldnn.primitives.expr.expression import Call, Number, Read, call
+from cldnn.primitives.expr.expression import Call, Expr, Number, Read, call, number
 
 _LONGEST_CHAIN = 12
 
@@ -24,6 +24,8 @@ class Match(NamedTuple):
     """The softmax, what follows it, and last the second product."""
     zeroes_nan: bool
     zeroes_masked: bool
+    dropout: Expr
+    """The factor of each weight."""
 
     @property
     def nodes(self) -> list[Node]:
@@ -36,17 +38,21 @@ class Pattern:
 
     graph: Graph
     untouched: Collection[NodeId]
+    takes_dropout: bool = False
 
     def matches(self, last: Node) -> Iterator[Match]:
         product = last.primitive
         if not isinstance(product, Gemm) or product.transpose_a or product.transpose_b:
             return
         weighing, zeroes_nan, maxima = [last], False, []
+        dropout = None
         node = self.graph[product.a]
         while not isinstance(node.primitive, Softmax):
             weighing.insert(0, node)
             if self._keeps_rows(node) or self.is_cast(node):
                 node = self.graph[node.inputs[0]]
+            elif isinstance(node.primitive, Dropout) and self.takes_dropout and dropout is None:
+                dropout, node = node.primitive.applied(1.0), self.graph[node.primitive.input]
             elif guard := self._nan_guard(node) or self._mask_guard(node):
                 node, test = guard
                 weighing.insert(0, test)
@@ -59,7 +65,7 @@ class Pattern:
         ):
             return
         for scoring in self._back_to_product(self.graph[node.primitive.input], _LONGEST_CHAIN):
-            match = Match(scoring, [node, *weighing], zeroes_nan, bool(maxima))
+            match = Match(scoring, [node, *weighing], zeroes_nan, bool(maxima), dropout or number(1.0))
             if self._is_closed(match, product.b):
                 yield match
 

@@ -13,9 +13,10 @@ from cldnn.primitives.core.dtypes import WIDE_INTEGERS, Array, DType
 from cldnn.primitives.core.formulas import Formula
 from cldnn.primitives.core.kinds import Elementwise
 from cldnn.primitives.core.primitive import NodeId
-from cldnn.primitives.expr.expression import At, Call, Coordinate, Expr, all_of, call, select
+from cldnn.primitives.expr.expression import At, Call, Coordinate, Expr, all_of, call, nodes_read, select
 from cldnn.primitives.expr.functions import CONVERSIONS, TESTS
 from cldnn.primitives.ops.fused_attention import FusedAttention
+from cldnn.primitives.ops.recomputed_attention import RecomputedAttention
 
 _LARGEST_POSITION = 2**20
 _CHEAP = {*TESTS, *CONVERSIONS, "select", "add", "sub", "mul", "negative", "min", "max"}
@@ -57,8 +58,8 @@ def _behind_scores(graph: Graph) -> dict[NodeId, tuple[int, int]]:
     """What the scores read, directly or through maps, with the queries and tokens of that attention."""
     found: dict[NodeId, tuple[int, int]] = {}
     for node in reversed([*graph]):
-        if isinstance(node.primitive, FusedAttention):
-            query, key, _, *others = node.primitive.inputs
+        if isinstance(node.primitive, FusedAttention | RecomputedAttention):
+            (query, key), others = node.primitive.inputs[:2], nodes_read(node.primitive.term)
             found |= dict.fromkeys(others, (graph[query].layout.shape[-2], graph[key].layout.shape[-2]))
         elif node.id in found and _is_map(node):
             found |= dict.fromkeys(node.inputs, found[node.id])

@@ -30,6 +30,7 @@ from cldnn.primitives.expr.expression import (
 from cldnn.primitives.expr.functions import TESTS
 from cldnn.primitives.expr.linear import linear_form
 from cldnn.primitives.ops.fused_attention import FusedAttention
+from cldnn.primitives.ops.recomputed_attention import RecomputedAttention
 
 _LARGE = 2.0**13
 """From here on f16 moves in steps of 8, so what is added to a mask of -10,000 would be lost."""
@@ -78,6 +79,8 @@ def factors_of(node: Node, graph: Graph) -> tuple[NodeId, ...]:
     match node.primitive:
         case FusedAttention(inputs=inputs):
             return inputs[:3]
+        case RecomputedAttention(operands=own):
+            return own.query, own.key, own.value, *filter(None, [own.grad])
         case Reduce(combine="add", term=Call("mul", (Read() as a, Read() as b)), space=space):
             are_reused = all(
                 typical(graph[read.node].layout.size) < typical(math.prod(space)) for read in (a, b)

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from cldnn.compiler.graph import Graph
 from cldnn.primitives.core.layout import Format
+from cldnn.primitives.core.sources import Filled
 
 
 def lay_out_variables(graph: Graph) -> Graph:
@@ -12,6 +13,7 @@ def lay_out_variables(graph: Graph) -> Graph:
     for node in graph:
         if filters.intersection(node.updated):
             filters.update(node.updated)  # An optimiser's state is accessed alongside its weights.
+    filters.update([x.id for x in graph if isinstance(x.primitive, Filled) and x.primitive.like in filters])
     return graph.with_nodes(
         replace(node, layout=replace(node.layout, format=Format.yxfb)) if node.id in filters else node
         for node in graph

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, cast
 
 from cldnn import primitives as p
 from cldnn.onnx.context import Context
@@ -180,5 +180,6 @@ def dropout(
     if not training_mode or ratio == 0:
         return [x, g.compute(1, x.shape, mask_dtype)]
     rate = 0.5 if ratio is None else ratio
-    factors = g.add(p.Dropout, g.compute(1, x.shape, x.dtype), rate, (seed or 0) % 2**32)
-    return [g.map(x.read * factors.read, x.dtype), g.map(call("ne", factors.read, 0), mask_dtype)]
+    dropped = g.add(p.Dropout, x, rate, (seed or 0) % 2**32)
+    keeps = cast(p.Dropout, g.builder.primitives[dropped.id]).keeps
+    return [dropped, g.compute(keeps, x.shape, mask_dtype)]

@@ -78,10 +78,6 @@ class OpenclBackend:
         for queue in self._queues.values():
             queue.finish()
 
-    def sibling(self, number: int) -> "OpenclBackend":
-        alike = [other for other in self.handle.platform.get_devices() if other.name == self.handle.name]
-        return opened(alike[number % len(alike)])
-
     def build(self, steps: Iterable[Step[Kernel]]) -> int | None:
         built: list[cl.Program] = []
         refusals: dict[Kernel, DriverError] = {}

@@ -16,15 +16,24 @@ from cldnn.runtime.opencl.pocl import cache_folder, setup
 _TYPES = {"gpu": cl.device_type.GPU, "cpu": cl.device_type.CPU}
 
 
-def choose_device(wanted: str) -> OpenclBackend:
-    """The best device that matches `wanted` and can build a kernel. An empty string matches all."""
+def is_present(wanted: str) -> bool:
+    """It opens no device."""
+    refuse_forked()
+    return any(_matches(device, wanted) for device in _devices())
+
+
+def choose_device(wanted: str, turn: int | None = None) -> OpenclBackend:
+    """The best device that matches `wanted` and can build a kernel. An empty string matches all.
+
+    Processes that share a machine give their `turn`, and so take the devices of that model in turn.
+    """
     refuse_forked()
     present = sorted(_devices(), key=_preference, reverse=True)
     failures = []
     for device in present:
         if _matches(device, wanted):
             try:
-                return opened(device)
+                return opened(device if turn is None else _sibling(device, turn))
             except Error as failure:
                 failures.append(failure)
     for known in failures:
@@ -78,6 +87,11 @@ def _devices() -> list[cl.Device]:
             with suppress(cl.Error):
                 devices += found.get_devices()
     return devices
+
+
+def _sibling(device: cl.Device, turn: int) -> cl.Device:
+    alike = [other for other in device.platform.get_devices() if other.name == device.name]
+    return alike[turn % len(alike)]
 
 
 def _matches(device: cl.Device, wanted: str) -> bool:

@@ -71,9 +71,6 @@ class ReferenceBackend:
     def chains(self, steps: object, arguments: object, items: object) -> list[Chain]:
         return []
 
-    def sibling(self, number: int) -> Self:
-        return self
-
     def allocate(self, nbytes: int) -> Array:
         return np.empty(nbytes, np.uint8)
 

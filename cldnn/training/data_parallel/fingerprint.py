@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Mapping
+from dataclasses import fields
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from cldnn.training.graphs import Recipe
 
 def fingerprint_of(graph: Graph, recipe: Recipe, precision: str) -> dict[str, str]:
     """All that a step's outcome depends on, but for its inputs and its variables' values."""
-    settings = {f"the setting {name}": repr(value) for name, value in vars(recipe).items()}
+    settings = {f"the setting {x.name}": repr(getattr(recipe, x.name)) for x in fields(recipe) if x.repr}
     return {"the precision": str(precision), **settings, **{f"node {x.id!r}": _of_node(x) for x in graph}}
 
 

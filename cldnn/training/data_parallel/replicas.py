@@ -1,5 +1,6 @@
 """A trainer's dealings with the same trainer on the other ranks."""
 
+import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -8,7 +9,6 @@ from itertools import count
 
 import numpy as np
 
-from cldnn.compiler.graph import Graph
 from cldnn.distributed.buckets import Bucket, buckets_for
 from cldnn.distributed.ranks import Ranks
 from cldnn.frontend.template import Template
@@ -23,8 +23,8 @@ from cldnn.runtime.backend import Arrived, Backend, Pending
 from cldnn.runtime.state import State
 from cldnn.training.checkpoint import Checkpoint
 from cldnn.training.data_parallel import SHARE, fingerprint
-from cldnn.training.data_parallel.graphs import SUM_OF_LOSSES, part_graph, update_graph
-from cldnn.training.graphs import Recipe, step_graph
+from cldnn.training.data_parallel.graphs import SUM_OF_COUNTS, SUM_OF_LOSSES, part_graph, update_graph
+from cldnn.training.graphs import GraphOf, Recipe, step_graph
 from cldnn.training.losses import LABELS
 from cldnn.training.shapes import Shapes, case_for, primitives_at
 from cldnn.training.step_loss import StepLoss
@@ -49,9 +49,13 @@ class Replicas:
         trial: Case,
         recipe: Recipe,
         options: BuildOptions,
-    ) -> partial[Graph]:
-        """Gives all ranks the weights of rank 0, if they have its model. Returns what makes their graphs."""
-        ranks, graph_of = self.ranks, partial(part_graph, recipe=recipe, layouts=state.layouts)
+    ) -> tuple[GraphOf, DeviceDescription]:
+        """Gives all ranks the weights of rank 0, if they have its model.
+
+        Returns what makes their graphs, and the device to compile updates for.
+        """
+        ranks, graph_of = self.ranks, partial(part_graph, layouts=state.layouts)
+        self._accumulates = recipe.accumulate > 1
         with ranks.meeting("make a Trainer"):
             speeds = backend.description.bandwidth, backend.description.launch_seconds
             self._number, shapes, speeds = ranks.from_first((next(_numbers), trial.shapes, speeds))
@@ -59,8 +63,10 @@ class Replicas:
         with ranks.sharing_errors():
             case = case_for(template, shapes)
             primitives = primitives_at(template, case)
-            own = fingerprint.fingerprint_of(step_graph(primitives, recipe), recipe, options.precision)
-            order = list(graph_of(primitives).outputs)
+            own = fingerprint.fingerprint_of(
+                step_graph(primitives, replace(recipe, device=None)), recipe, options.precision
+            )
+            order = list(graph_of(primitives, recipe).outputs)
         with ranks.meeting("compare models"):
             first, order = ranks.from_first((own, order))
         with ranks.sharing_errors():
@@ -78,7 +84,7 @@ class Replicas:
         with ranks.meeting("share the weights"):
             for id in sorted(state.layouts):
                 state.write(id, ranks.from_first(state.read(id)))
-        return graph_of
+        return graph_of, device
 
     def note_write(self, id: str, array: Array) -> None:
         """The next step checks that all ranks have written the same."""
@@ -111,7 +117,7 @@ class Replicas:
 
         `take` runs the updates, and is given the whole batch's loss.
         """
-        samples = 0 if part is None else part.executor.layout(LABELS).size
+        samples = 0 if part is None else _samples(part)
         purpose = f"step trainer {self._number} at a learning rate of {learning_rate}"
         if self._written:
             purpose += f" after writing {dict(sorted(self._written.items()))}"
@@ -126,12 +132,17 @@ class Replicas:
                 self.ranks.add_up([(x.values, partial(_is_filled, x, arrivals)) for x in self._buckets])
                 sums = {name: tensor for bucket in self._buckets for name, tensor in bucket.tensors.items()}
                 self._update.set_inputs(sums)
-                return take(self._update, Arrived(sums[SUM_OF_LOSSES].copy()))
-        raise Error("the batch is empty on every rank; give at least one sample")
+                loss, count = sums[SUM_OF_LOSSES], sums[SUM_OF_COUNTS]
+                if count or self._accumulates:
+                    return take(self._update, Arrived(loss / (count or 1)))
+        raise Error(
+            "the batch is empty on every rank, or all its labels are ignored; give at least one sample"
+        )
 
     def _start(self, part: Loaded, share: float) -> Mapping[str, Pending]:
         nodes = part.executable.outputs
-        part.executor.set_input(SHARE, np.array(share, np.float32))
+        if part.executable.inputs[SHARE].is_read:
+            part.executor.set_input(SHARE, np.array(share, np.float32))
         arrivals = part.executor.execute_into(
             {nodes[name]: tensor for bucket in self._buckets for name, tensor in bucket.tensors.items()}
         )
@@ -141,6 +152,12 @@ class Replicas:
         for bucket in self._buckets:
             bucket.values.fill(0)
         return {}
+
+
+def _samples(part: Loaded) -> int:
+    """What a rank's share of the running statistics goes by."""
+    shapes = {id: input.layout.shape for id, input in part.executor.inputs.items()}
+    return math.prod(shapes[LABELS]) if LABELS in shapes else next(filter(None, shapes.values()), (1,))[0]
 
 
 def _is_filled(bucket: Bucket, arrivals: Mapping[str, Pending]) -> bool:

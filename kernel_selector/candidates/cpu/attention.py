@@ -15,6 +15,7 @@ from cldnn.kernel_selector.ir.problems import Attention
 from cldnn.kernel_selector.plan import Plan
 from cldnn.primitives.core.sizes import at_least, is_symbolic, typical
 
+TILE_HEADERS = running_softmax.HEADER, "cpu/attention_tiles.h"
 _TILE_BLOCK, _STEP_BLOCK = 48, 64
 """Tokens whose keys and values about fill the first-level cache, at a head size of 64."""
 _STEPS = {1: 8, 2: 6, 4: 6}
@@ -42,13 +43,12 @@ class RegisterAttention(Modelled[Attention, AttentionTile]):
 
     def configs(self, problem: Attention, device: DeviceDescription) -> Iterator[AttentionTile]:
         _, row, _, depth, column = problem.axes
-        width, sharing = _width(device), extent(running_softmax.sharing_heads(problem))
+        width, sharing = lanes_of(device), extent(running_softmax.sharing_heads(problem))
         heads = [count for count in range(_MOST_HEADS, 0, -1) if sharing % count == 0]
         tiles = [
             (vectors, count)
             for vectors, count in product((4, 2, 1), (8, 4, 2, 1))
-            if vectors * (_STEPS[vectors] + 1) < max(16, device.vector_registers)
-            and 4 * count * vectors * width * (depth.size + column.size) <= _MOST_TILE_BYTES
+            if fits(vectors, count, depth.size + column.size, device)
         ]
         if is_symbolic(row.size):
             # One executable serves all lengths, so the length at hand does not decide the tile.
@@ -62,7 +62,7 @@ class RegisterAttention(Modelled[Attention, AttentionTile]):
     def launch_costs(
         self, problem: Attention, config: AttentionTile, device: DeviceDescription
     ) -> Iterator[LaunchCost]:
-        width = _width(device)
+        width = lanes_of(device)
         items, each = (_tile_work if typical(problem.axes[1].size) >= width else _step_work)(
             problem, config, width
         )
@@ -71,7 +71,7 @@ class RegisterAttention(Modelled[Attention, AttentionTile]):
         yield cost_model.launch("attention_registers", device, clocks, moved=moved)
 
     def plan(self, problem: Attention, config: AttentionTile, device: DeviceDescription) -> Plan:
-        width = _width(device)
+        width = lanes_of(device)
         uses_tiles = at_least(problem.axes[1].size, width)
         return Plan(
             tuple(
@@ -83,8 +83,18 @@ class RegisterAttention(Modelled[Attention, AttentionTile]):
         )
 
 
-def _width(device: DeviceDescription) -> int:
+def lanes_of(device: DeviceDescription) -> int:
     return max(4, device.vector_width)
+
+
+def fits(vectors: int, tiles: int, floats: int, device: DeviceDescription) -> bool:
+    """Whether there are the registers and the stack for tiles that keep so many `floats` for each query."""
+    has_registers = vectors * (_STEPS[vectors] + 1) < max(16, device.vector_registers)
+    return has_registers and 4 * tiles * vectors * lanes_of(device) * floats <= _MOST_TILE_BYTES
+
+
+def tile_constants(vectors: int, tiles: int) -> dict[str, object]:
+    return {"TILES": tiles, "TILE_VECTORS": vectors, "STEPS": _STEPS[vectors], "BLOCK": _TILE_BLOCK}
 
 
 def _tile_plan(problem: Attention, config: AttentionTile, width: int) -> Plan:
@@ -99,14 +109,9 @@ def _tile_plan(problem: Attention, config: AttentionTile, width: int) -> Plan:
     start, lane = Axis("start", row.size - width + 1), Axis("lane", width)
     source.use_variables({"g": batch, "i": (start,), "k": (lane,), "j": (token,)})
     source.define_value("score", moved(problem.score, {row: start + lane}), "g i k j", along="k")
-    constants = running_softmax.constants(problem) | {
-        "TILES": config.tiles,
-        "TILE_VECTORS": config.vectors,
-        "STEPS": _STEPS[config.vectors],
-        "BLOCK": _TILE_BLOCK,
-    }
+    constants = running_softmax.constants(problem) | tile_constants(config.vectors, config.tiles)
     items = extent(batch) * ceil_div(row.size, config.tiles * config.vectors * width)
-    return source.plan([running_softmax.HEADER, "cpu/attention_tiles.cl"], constants, items, 1)
+    return source.plan([*TILE_HEADERS, "cpu/attention_tiles.cl"], constants, items, 1)
 
 
 def _step_plan(problem: Attention, config: AttentionTile, width: int) -> Plan:
@@ -129,7 +134,7 @@ def _tile_work(problem: Attention, config: AttentionTile, width: int) -> tuple[i
     # A tile of one vector loads more than it multiplies.
     pair = CostFeatures(products=head * (1 + 0.5 / config.vectors**2), softmax=_SOFTMAX_INSTRUCTIONS)
     pair += CostFeatures(scoring=_scoring(problem, row, width))
-    copying = _loads(problem.key, depth, width) + _loads(problem.value, column, width)
+    copying = loads(problem.key, depth, width) + loads(problem.value, column, width)
     return extent(batch) * strips, (
         pair * (vectors * running_softmax.visited_tokens(problem, tile_queries))
         + CostFeatures(copies=2 * copying)
@@ -140,17 +145,17 @@ def _tile_work(problem: Attention, config: AttentionTile, width: int) -> tuple[i
 
 def _step_work(problem: Attention, config: AttentionTile, width: int) -> tuple[int, CostFeatures]:
     batch, row, token, depth, column = problem.axes
-    loads = _loads(problem.key, depth, width) + _loads(problem.value, column, width)
+    fetches = loads(problem.key, depth, width) + loads(problem.value, column, width)
     softmax = (_SOFTMAX_INSTRUCTIONS + _scoring(problem, token, width)) / width + 4
     # The first head waits for the keys and values, and the others find them in the cache.
-    each = CostFeatures(dots=config.heads * (loads / 2 + softmax), fetches=loads)
+    each = CostFeatures(dots=config.heads * (fetches / 2 + softmax), fetches=fetches)
     return extent(batch) // config.heads * row.size, (
         each * running_softmax.visited_tokens(problem, 1)
         + CostFeatures(ends=config.heads * _ends(problem, width))
     )
 
 
-def _loads(operand: Element, along: Axis, width: int) -> float:
+def loads(operand: Element, along: Axis, width: int) -> float:
     return counting.instructions([operand], [], (along,), width).total * ceil_div(along.size, width)
 
 
@@ -162,4 +167,4 @@ def _ends(problem: Attention, width: int) -> float:
     """For loading one query, and storing its result."""
     *_, depth, column = problem.axes
     finish = counting.finish_instructions(problem, (column,), width).total
-    return _loads(problem.query, depth, width) + finish * ceil_div(column.size, width)
+    return loads(problem.query, depth, width) + finish * ceil_div(column.size, width)
