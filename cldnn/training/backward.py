@@ -7,8 +7,10 @@ from functools import reduce
 from cldnn.primitives.core.builder import Builder
 from cldnn.primitives.core.dtypes import FLOATS
 from cldnn.primitives.core.errors import blaming, node_error
+from cldnn.primitives.core.formulas import Formula
 from cldnn.primitives.core.primitive import NodeId, Primitive
 from cldnn.primitives.expr.expression import Expr, Read
+from cldnn.primitives.ops.mvn import Mvn
 
 
 def varying_nodes(g: Builder, forward: Iterable[Primitive], parameters: Collection[NodeId]) -> set[NodeId]:
@@ -42,10 +44,18 @@ def derive_gradients(
         if primitive.id in parameters:
             gradients[primitive.id] = grad
             continue
+        copies = _recomputed(g, primitive)
+        originals = {copy: id for id, copy in copies.items()}
         with blaming(primitive.id):
-            for input, part in primitive.gradient(g, grad):
-                parts[input].append(part)
+            for input, part in (primitive.reading(copies) if copies else primitive).gradient(g, grad):
+                parts[originals.get(input, input)].append(part)
     return gradients
+
+
+def _recomputed(g: Builder, reader: Primitive) -> dict[NodeId, NodeId]:
+    """Copies of the norms that a formula scales. A norm's input is kept anyway, so its result is not."""
+    inputs = [g.primitives[id] for id in reader.inputs] if isinstance(reader, Formula) else []
+    return {x.id: g.add(x.named) for x in inputs if isinstance(x, Mvn)}
 
 
 def chained_sum(terms: Iterable[NodeId], store: Callable[[Expr], NodeId]) -> NodeId:

@@ -1,7 +1,7 @@
 """The graphs of a training step and of a prediction, for inputs of given shapes."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
@@ -13,7 +13,9 @@ from cldnn.primitives.core.arrays import Interval
 from cldnn.primitives.core.builder import Builder
 from cldnn.primitives.core.dtypes import FLOATS, DType
 from cldnn.primitives.core.errors import no_such, node_error
+from cldnn.primitives.core.layout import Shape
 from cldnn.primitives.core.primitive import NodeId, Primitive
+from cldnn.primitives.core.segment_reduce import SegmentReduce
 from cldnn.primitives.core.sources import Filled
 from cldnn.primitives.expr.expression import Expr, Read, call, nodes_read, number, select
 from cldnn.training.attention import recompute_attention
@@ -30,6 +32,8 @@ LOSS_SCALE, STEPS_AT_SCALE = "<loss scale>", "<steps at this scale>"
 _FIRST_LOSS_SCALE = 2.0**12
 _LOSS_SCALE_RANGE = 2.0**-14, 2.0**24
 _STEPS_BEFORE_GROWTH = 2000
+_SMALL_VECTOR, _MOST_OPERANDS = 2**14, 30
+"""Each operand is an argument of the kernel, and every device takes 32."""
 
 
 @dataclass(frozen=True)
@@ -131,7 +135,7 @@ class Step:
         return verdict
 
     def assign_if(self, condition: Expr, groups: Sequence[Mapping[NodeId, Expr]]) -> None:
-        for values in groups:
+        for values in _batched(self.builder, groups):
             self.builder.scope = f"{next(iter(values))}:update"
             self.builder.assign({id: select(condition, value, Read(id)) for id, value in values.items()})
 
@@ -143,6 +147,22 @@ class Step:
                 graph, outputs=outputs, index_ranges={**graph.index_ranges, **labels}, checks_overflow=False
             )
         )
+
+
+def _batched(g: Builder, groups: Sequence[Mapping[NodeId, Expr]]) -> Iterator[Mapping[NodeId, Expr]]:
+    """Joins the updates of small vectors of one size, such as biases, which are less work than a launch."""
+    waiting: dict[Shape, dict[NodeId, Expr]] = {}
+    for values in groups:
+        layout = g[next(iter(values))]
+        if layout.rank != 1 or layout.size > _SMALL_VECTOR:
+            yield values
+            continue
+        earlier = waiting.pop(layout.shape, {})
+        if earlier and len(nodes_read(*earlier.values(), *values.values())) > _MOST_OPERANDS:
+            yield earlier
+            earlier = {}
+        waiting[layout.shape] = {**earlier, **values}
+    yield from waiting.values()
 
 
 def _absorb_transposes(g: Builder) -> None:
@@ -171,12 +191,20 @@ def _conditioned(
         gradients = {id: gradient * unscale for id, gradient in gradients.items()}
     if recipe.clip_norm is None:
         # Zero, or NaN if any value is not finite. Unlike a norm, it cannot overflow.
-        watched = total_of(g, nodes.values(), lambda x: x * 0.0)
+        watched = total_of(g, {x: None for id in nodes.values() for x in _summands(g, id)}, lambda x: x * 0.0)
     else:
         watched = call("sqrt", total_of(g, nodes.values(), lambda x: x * x)) * unscale
         shrink = Read(g.f32(call("min", recipe.clip_norm / (watched + 1e-6), 1)))
         gradients = {id: gradient * shrink for id, gradient in gradients.items()}
     return gradients, Read(g.f32(is_finite(loss + watched)))
+
+
+def _summands(g: Builder, gradient: NodeId) -> Sequence[NodeId]:
+    """For an embedding, the rows that its gradient is scattered from. The update then does that itself."""
+    match g.primitives[gradient]:
+        case SegmentReduce(term=Read() as rows):
+            return [rows.node]
+    return [gradient]
 
 
 def is_finite(value: Expr) -> Expr:

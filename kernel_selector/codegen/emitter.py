@@ -150,7 +150,8 @@ class Emitter:
         index += f" + lane * {self._addressing.sizes.unsigned(stride)}" if stride else ""
         if isinstance(leaf, Position):
             return self._by_lane(f"as_int({index})", is_integer=True, varies=stride != 0)
-        noise = f"uniform_noise({leaf.seed}u, {leaf.run.tensor.name}[0], {index})"
+        seed = f"{leaf.seed.tensor.name}[0]" if isinstance(leaf.seed, Element) else f"{leaf.seed}u"
+        noise = f"uniform_noise({seed}, {leaf.run.tensor.name}[0], {index})"
         return self._by_lane(noise, is_integer=False, varies=stride != 0)
 
     def _load(self, read: Element | Lookup) -> CValue:

@@ -228,11 +228,12 @@ class Uniform(Expr):
     """A random number in [0, 1): a hash of the seed, an index, and the counter in `run`."""
 
     index: Index
-    seed: int
+    seed: "int | Expr"
     run: Element
 
     def leaves(self) -> Iterator[Expr]:
         yield from (self, self.run)
+        yield from self.seed.leaves() if isinstance(self.seed, Expr) else ()
 
     def at(self, values: Mapping[Axis, IndexLike]) -> "Uniform":
         return replace(self, index=self.index.at(values))

@@ -30,7 +30,8 @@ def evaluate(expr: Expr, values: Mapping[str, Array], shape: Shape, result: Arra
             case SizeValue():
                 return np.asarray(expr.value, object)
             case Noise():
-                return _noise(expr.seed, int(values[expr.node]), shape)
+                seed = value_of(expr.seed).item() % 2**32 if isinstance(expr.seed, Expr) else expr.seed
+                return _noise(seed, int(values[expr.node]), shape)
             case At():
                 return _looked_up(
                     values[expr.node], [_position(value_of(i)) for i in expr.indices], expr.fill

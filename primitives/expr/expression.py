@@ -120,7 +120,17 @@ class Read(Expr):
 class Noise(Read):
     """Uniform in [0, 1): a hash of the seed, the position and the integer that `node` holds."""
 
-    seed: int = 0
+    seed: "int | Expr" = 0
+    """Or a scalar of i32 that holds it, so that nodes with different seeds share a kernel."""
+
+    def leaves(self) -> Iterator[Expr]:
+        yield self
+        yield from self.seed.leaves() if isinstance(self.seed, Expr) else ()
+
+    def map_leaves(self, change: Callable[[Expr], Expr]) -> Expr:
+        return change(
+            replace(self, seed=self.seed.map_leaves(change)) if isinstance(self.seed, Expr) else self
+        )
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,16 @@ import zlib
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
+
 from cldnn.primitives.core.arguments import fraction, integer
+from cldnn.primitives.core.builder import Builder
+from cldnn.primitives.core.formulas import Formula
 from cldnn.primitives.core.kinds import Elementwise
 from cldnn.primitives.core.layout import Layout
 from cldnn.primitives.core.primitive import NodeId, Primitive
 from cldnn.primitives.core.sources import RUN
-from cldnn.primitives.expr.expression import Expr, Noise, Operand, Read, call, select
+from cldnn.primitives.expr.expression import Expr, Noise, Read, call, select
 from cldnn.primitives.ops.activation import Activation
 
 
@@ -32,18 +36,21 @@ class Dropout(Elementwise):
     def infer(self, input: Layout) -> Layout:
         return input
 
-    @property
-    def keeps(self) -> Expr:
-        noise = Noise(RUN, seed=zlib.crc32(f"{self.seed} {self.id!a}".encode()))
+    def keeps(self, seed: Expr | None = None) -> Expr:
         # On the noise's own grid, the threshold is the same in f32 as in float64.
-        threshold = round(self.rate * 2**24) / 2**24
-        return call("ge", noise, threshold)
+        return call("ge", Noise(RUN, seed=seed or self._stream), round(self.rate * 2**24) / 2**24)
 
-    def applied(self, value: Operand) -> Expr:
-        return select(self.keeps, value * (1 / (1 - self.rate)), 0)
+    def expression(self, seed: Expr | None = None) -> Expr:
+        return select(self.keeps(seed), Read(self.input) * (1 / (1 - self.rate)), 0)
 
-    def expression(self) -> Expr:
-        return self.applied(Read(self.input))
+    def expand(self, g: Builder) -> Primitive:
+        """With its seed as data, so that a model's layers share their kernels."""
+        term = self.expression(Read(g.constant(np.uint32(self._stream).view(np.int32))))
+        return Formula(self.id, g.inputs_of(term), term, g[self.id], keeps_dtype=False)
+
+    @property
+    def _stream(self) -> int:
+        return zlib.crc32(f"{self.seed} {self.id!a}".encode())
 
     def for_inference(self) -> Primitive:
         return Activation(self.id, self.input, "none")

@@ -132,10 +132,18 @@ class Gemm(Primitive):
 
     def gradient(self, g: Builder, grad: NodeId) -> Gradients:
         a, b, flip_a, flip_b = self.a, self.b, self.transpose_a, self.transpose_b
-        of_a = g.add(Gemm, b, grad, flip_b, True) if flip_a else g.add(Gemm, grad, b, False, not flip_b)
+        rows, of_rows = a, grad
         if g[b].rank == 2 and not flip_a:
             # One sum over all the rows, and not a matrix for each sample.
-            a, grad = (g.add(Reshape, id, (math.prod(g[id].shape[:-1]), g[id].shape[-1])) for id in (a, grad))
-        of_b = g.add(Gemm, grad, a, True, flip_a) if flip_b else g.add(Gemm, a, grad, not flip_a, False)
-        for input, product in ((self.a, of_a), (b, of_b)):
+            rows, of_rows = (
+                g.add(Reshape, x, (math.prod(g[x].shape[:-1]), g[x].shape[-1])) for x in (a, grad)
+            )
+        # This one first, since it is the last to need `a`, whose memory the other can then take.
+        of_b = (
+            g.add(Gemm, of_rows, rows, True, flip_a)
+            if flip_b
+            else g.add(Gemm, rows, of_rows, not flip_a, False)
+        )
+        of_a = g.add(Gemm, b, grad, flip_b, True) if flip_a else g.add(Gemm, grad, b, False, not flip_b)
+        for input, product in ((a, of_a), (b, of_b)):
             yield from g.gather_gradients({Read(input): Read(product)}, g[product].shape)

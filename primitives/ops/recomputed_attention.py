@@ -4,9 +4,10 @@ A first pass keeps two statistics of each query's scores. From those, the output
 the weights again. Each is a node of its own, so no two work items add to one sum.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from enum import StrEnum, auto
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -17,7 +18,17 @@ from cldnn.primitives.core.layout import Layout
 from cldnn.primitives.core.primitive import Gradients, NodeId
 from cldnn.primitives.expr.derivatives import chain, differentiate
 from cldnn.primitives.expr.evaluation import evaluate
-from cldnn.primitives.expr.expression import RESULT, Expr, Read, at, call, coordinates, nodes_read, select
+from cldnn.primitives.expr.expression import (
+    RESULT,
+    Expr,
+    Read,
+    at,
+    call,
+    coordinates,
+    nodes_read,
+    renaming,
+    select,
+)
 from cldnn.primitives.ops.eltwise import broadcast
 
 PRODUCT, WEIGHT_GRADIENT, SCORE = Read("<product>"), Read("<weight gradient>"), Read("<score>")
@@ -56,7 +67,7 @@ class RecomputedAttention(OverExpression):
 
     part: Part
     dropout: Expr
-    """It reads no tensor but the run's number."""
+    """The factor of each weight."""
     zeroes_nan: bool = False
     zeroes_masked: bool = False
     dtype: DType | None = None
@@ -82,6 +93,9 @@ class RecomputedAttention(OverExpression):
         """The operand whose rows it adds up, each times a coefficient."""
         own = self.operands
         return {Part.query: own.key, Part.key: own.query, Part.value: own.grad}.get(self.part, own.value)
+
+    def reading(self, renamed: Mapping[NodeId, NodeId]) -> Self:
+        return replace(super().reading(renamed), dropout=renaming(self.dropout, renamed))
 
     def coefficient(self, rank: int) -> Expr:
         """At each position of the scores, which have so many axes."""

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from cldnn.compiler.graph import Graph, Node
-from cldnn.primitives import Dropout, Gemm, Reorder, Reshape, Softmax
+from cldnn.primitives import Gemm, Reorder, Reshape, Softmax
 from cldnn.primitives.composites.attention import unless_masked
 from cldnn.primitives.core.dtypes import FLOATS
 from cldnn.primitives.core.formulas import Reduce
 from cldnn.primitives.core.primitive import NodeId
-from cldnn.primitives.expr.expression import Call, Expr, Number, Read, call, number
+from cldnn.primitives.expr.expression import Call, Expr, Noise, Number, Read, call, number
 
 _LONGEST_CHAIN = 12
 
@@ -51,8 +51,8 @@ class Pattern:
             weighing.insert(0, node)
             if self._keeps_rows(node) or self.is_cast(node):
                 node = self.graph[node.inputs[0]]
-            elif isinstance(node.primitive, Dropout) and self.takes_dropout and dropout is None:
-                dropout, node = node.primitive.applied(1.0), self.graph[node.primitive.input]
+            elif self.takes_dropout and dropout is None and (dropping := self._dropout(node)):
+                node, dropout = dropping
             elif guard := self._nan_guard(node) or self._mask_guard(node):
                 node, test = guard
                 weighing.insert(0, test)
@@ -93,6 +93,13 @@ class Pattern:
     def _keeps_rows(self, node: Node) -> bool:
         is_reshape = isinstance(node.primitive, Reshape) and node.layout.rank >= 2
         return is_reshape and node.layout.shape[-1:] == self.graph[node.inputs[0]].layout.shape[-1:]
+
+    def _dropout(self, node: Node) -> tuple[Node, Expr] | None:
+        """Its input and the factor, if it is what a `Dropout` expands into."""
+        match node.writes.get(node.id):
+            case Call("select", (Call("ge", (Noise(), _)), Call("mul", (Read() as x, _)), _)) as value:
+                return self.graph[x.node], value.substitute(x, number(1.0))
+        return None
 
     def _nan_guard(self, node: Node) -> tuple[Node, Node] | None:
         """`x` and the test, if it is PyTorch's `where(isnan(x), 0, x)`."""

@@ -181,5 +181,5 @@ def dropout(
         return [x, g.compute(1, x.shape, mask_dtype)]
     rate = 0.5 if ratio is None else ratio
     dropped = g.add(p.Dropout, x, rate, (seed or 0) % 2**32)
-    keeps = cast(p.Dropout, g.builder.primitives[dropped.id]).keeps
+    keeps = cast(p.Dropout, g.builder.primitives[dropped.id]).keeps()
     return [dropped, g.compute(keeps, x.shape, mask_dtype)]
