@@ -14,7 +14,6 @@ from cldnn.primitives.ops.recomputed_attention import (
     PRODUCT,
     SCORE,
     WEIGHT_GRADIENT,
-    Part,
     RecomputedAttention,
 )
 
@@ -50,7 +49,7 @@ def recomputed_attention(primitive: RecomputedAttention, site: Site) -> Iterator
     """For the gradient of a key or a value, queries and keys swap roles."""
     own, part = primitive.operands, primitive.part
     batch = axes_over(site.output.shape[:-2])
-    pairs = [(own.query, own.key), *[(own.grad, own.value)] * (part in (Part.query, Part.key))]
+    pairs = [(own.query, own.key), *[(own.grad, own.value)] * (part in ("query", "key"))]
     pairs = [pair[::-1] for pair in pairs] if primitive.sums_over_queries else pairs
     row, token = (Axis(name, site[id].shape[-2]) for name, id in zip(("row", "token"), pairs[0], strict=True))
 
@@ -68,7 +67,7 @@ def recomputed_attention(primitive: RecomputedAttention, site: Site) -> Iterator
         return site.bind(expr, scores, tuple(axis.size for axis in scores))
 
     first, *second = (product(name, *pair) for name, pair in zip(("depth", "second"), pairs, strict=False))
-    if part == Part.statistics:
+    if part == "statistics":
         value, column, coefficient = first.key, Axis("column", 1), None
         stores = (*site.stores((*batch, 0, row), Folded(0)), *site.stores((*batch, 1, row), Folded(1)))
     else:

@@ -1,6 +1,6 @@
 """Fuses attention before its gradient is derived, so that neither pass stores the scores."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -15,7 +15,7 @@ from cldnn.primitives.core.dtypes import DType
 from cldnn.primitives.core.primitive import NodeId, Primitive
 from cldnn.primitives.core.sizes import typical
 from cldnn.primitives.expr.expression import RESULT, Expr, nodes_read
-from cldnn.primitives.ops.recomputed_attention import Part, RecomputedAttention
+from cldnn.primitives.ops.recomputed_attention import RecomputedAttention
 
 
 def recompute_attention(
@@ -49,7 +49,7 @@ class _Fuser(Fuser):
 
     def primitive(
         self, g: Builder, operands: Sequence[NodeId], score: Expr, match: Match
-    ) -> partial[Primitive]:
+    ) -> Callable[[NodeId], Primitive]:
         others, dtype = nodes_read(score, match.dropout), match.weighing[-1].layout.dtype
         part = partial(
             RecomputedAttention,
@@ -58,5 +58,5 @@ class _Fuser(Fuser):
             zeroes_nan=match.zeroes_nan,
             zeroes_masked=match.zeroes_masked,
         )
-        statistics = g.add(part, (*operands, *others), part=Part.statistics)
-        return partial(part, inputs=(*operands, statistics, *others), part=Part.output, dtype=dtype)
+        statistics = g.add(part, (*operands, *others), part="statistics")
+        return partial(part, inputs=(*operands, statistics, *others), part="output", dtype=dtype)

@@ -40,7 +40,7 @@ class Objective(NamedTuple):
     value: NodeId
     gradient: Expr
     """With respect to the loss's input."""
-    count: Operand
+    divisor: Operand
     """What the mean divides by. It is the batch's weight when batches are joined."""
     classes: int | None = None
 
@@ -60,7 +60,7 @@ class Loss:
         output = g[self.id]
         mean = _mean(g, Read(self.id), output.shape, number(1))
         # A node that is a mean already stands for all the samples.
-        return mean if is_symbolic(output.size) or output.size > 1 else mean._replace(count=_batch_size(g))
+        return mean if is_symbolic(output.size) or output.size > 1 else mean._replace(divisor=_batch_size(g))
 
     def _are_soft(self, labels: Array, rank: int) -> bool:
         """Whether they need the other form of this loss, whose input has this rank."""

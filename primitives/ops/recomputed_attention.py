@@ -6,8 +6,7 @@ the weights again. Each is a node of its own, so no two work items add to one su
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from enum import StrEnum, auto
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
@@ -35,13 +34,8 @@ PRODUCT, WEIGHT_GRADIENT, SCORE = Read("<product>"), Read("<weight gradient>"), 
 """What a coefficient is made from: `query @ key.T`, `grad @ value.T`, and the term."""
 
 
-class Part(StrEnum):
-    statistics = auto()
-    """`(..., 2, queries)`: the highest score, and the factor that makes the weights sum to one."""
-    output = auto()
-    query = auto()
-    key = auto()
-    value = auto()
+Part: TypeAlias = Literal["statistics", "output", "query", "key", "value"]
+"""The statistics are `(..., 2, queries)`: the highest score, and what makes the weights sum to one."""
 
 
 class Operands(NamedTuple):
@@ -55,7 +49,7 @@ class Operands(NamedTuple):
     """`sum(grad * output)` for each query, which is the mean of its weights' gradients."""
 
 
-_OPERAND_COUNTS = {Part.statistics: 3, Part.output: 4}
+_OPERAND_COUNTS = {"statistics": 3, "output": 4}
 
 
 @dataclass(frozen=True)
@@ -74,11 +68,11 @@ class RecomputedAttention(OverExpression):
 
     @property
     def takes_epilogue(self) -> bool:  # type: ignore[override]
-        return self.part != Part.statistics
+        return self.part != "statistics"
 
     @property
     def fixes_dtype(self) -> bool:
-        return self.part == Part.statistics
+        return self.part == "statistics"
 
     @property
     def operands(self) -> Operands:
@@ -86,13 +80,13 @@ class RecomputedAttention(OverExpression):
 
     @property
     def sums_over_queries(self) -> bool:
-        return self.part in (Part.key, Part.value)
+        return self.part in ("key", "value")
 
     @property
     def summed(self) -> NodeId:
         """The operand whose rows it adds up, each times a coefficient."""
         own = self.operands
-        return {Part.query: own.key, Part.key: own.query, Part.value: own.grad}.get(self.part, own.value)
+        return {"query": own.key, "key": own.query, "value": own.grad}.get(self.part, own.value)
 
     def reading(self, renamed: Mapping[NodeId, NodeId]) -> Self:
         return replace(super().reading(renamed), dropout=renaming(self.dropout, renamed))
@@ -103,7 +97,7 @@ class RecomputedAttention(OverExpression):
         *batch, query, _ = coordinates(rank)
         highest, factor = (at(own.statistics, (*batch, row, query)) for row in range(2))
         weight = select(factor, call("exp", SCORE - highest) * factor, 0)
-        if self.part in (Part.output, Part.value):
+        if self.part in ("output", "value"):
             return weight * self.dropout
         of_score = chain(WEIGHT_GRADIENT * self.dropout - at(own.means, (*batch, query)), weight)
         return differentiate(self.term.substitute(RESULT, PRODUCT), of_score, of=PRODUCT)[PRODUCT]
@@ -112,7 +106,7 @@ class RecomputedAttention(OverExpression):
         shapes = {id: input.shape for id, input in zip(self.inputs, inputs, strict=True)}
         query, key, value = (input.shape for input in inputs[:3])
         batch = broadcast(query[:-2], key[:-2], value[:-2])
-        if self.part == Part.statistics:
+        if self.part == "statistics":
             return replace(inputs[0], dtype=DType.f32, shape=(*batch, 2, query[-2]))
         rows = (key if self.sums_over_queries else query)[-2]
         return replace(
@@ -124,7 +118,7 @@ class RecomputedAttention(OverExpression):
         products = values[own.query] @ values[own.key].mT
         shape = np.broadcast_shapes(products.shape, (*values[own.value].shape[:-2], 1, 1))
         scores = evaluate(self.term, values, shape, products)
-        if self.part == Part.statistics:
+        if self.part == "statistics":
             return self._statistics(scores)
         values |= {PRODUCT.node: products, SCORE.node: scores}
         if own.grad:
@@ -137,7 +131,7 @@ class RecomputedAttention(OverExpression):
         own = self.operands
         means = g.fold("add", Read(grad) * Read(self.id), g[grad].shape, [-1])
         inputs = (*own._replace(grad=grad, means=means), *nodes_read(self.term, self.dropout))
-        for part, id in zip((Part.query, Part.key, Part.value), own, strict=False):
+        for part, id in {"query": own.query, "key": own.key, "value": own.value}.items():
             whole = g.add(RecomputedAttention, inputs, self.term, part, self.dropout, dtype=g[id].dtype)
             yield from g.gather_gradients({Read(id): Read(whole)}, g[whole].shape)
 

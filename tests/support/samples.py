@@ -18,7 +18,7 @@ from cldnn.primitives.ops.batch_norm import NormaliseByBatch
 from cldnn.primitives.ops.bit_cast import BitCast
 from cldnn.primitives.ops.fused_attention import FusedAttention
 from cldnn.primitives.ops.integer_products import IntegerConvolution, IntegerGemm
-from cldnn.primitives.ops.recomputed_attention import Part, RecomputedAttention
+from cldnn.primitives.ops.recomputed_attention import RecomputedAttention
 from cldnn.primitives.ops.strided_copy import Digit, StridedCopy
 from support.blocks import random_blocks
 
@@ -241,7 +241,7 @@ SAMPLES += [
         FusedAttention("y", ("x", "key", "value", "mask"), RESULT * 0.125 + Read("mask"), group=3),
         {"x": (2, 6, 1, 36), "key": (2, 2, 533, 36), "value": (2, 2, 533, 20), "mask": (2, 1, 1, 533)},
     ),
-    *map(attention_part, [Part.key, Part.statistics, Part.output, Part.query, Part.value]),
+    *map(attention_part, ["key", "statistics", "output", "query", "value"]),
     Sample(
         p.CacheUpdate("y", "x", "cache", "position"),
         {"x": IMAGE},

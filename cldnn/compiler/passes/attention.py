@@ -1,7 +1,7 @@
 """Attention fusion: replaces `softmax(f(query @ key)) @ value` by one node that never stores the scores."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -112,7 +112,7 @@ class Fuser:
 
     def primitive(
         self, g: Builder, operands: Sequence[NodeId], score: Expr, match: Match
-    ) -> partial[Primitive]:
+    ) -> Callable[[NodeId], Primitive]:
         """The node that replaces `match`, but for its id."""
         return partial(
             FusedAttention,
