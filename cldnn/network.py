@@ -2,22 +2,28 @@
 
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
 from os import PathLike
 from typing import Any
 
-from numpy.typing import ArrayLike
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from cldnn.engine import Engine, engine_of
+from cldnn.jit.conversion import Converter
 from cldnn.jit.inputs import DynamicInputs, FixedInputs
 from cldnn.jit.shape_cache import Loaded, ShapeCache
 from cldnn.options import options_from
-from cldnn.primitives.core.dtypes import Array
+from cldnn.primitives.core import dlpack
+from cldnn.primitives.core.dtypes import Array, DType
 from cldnn.primitives.core.errors import Error, no_such, node_error
+from cldnn.primitives.core.layout import Shape
 from cldnn.primitives.core.sources import LEARNING_RATE, MOMENTUM, SETTINGS, WEIGHT_DECAY
 from cldnn.program import Program
 from cldnn.runtime.executable import Variable
 from cldnn.runtime.forks import ForkSafeLock
 from cldnn.runtime.input_checks import fitted
+from cldnn.runtime.memory import DeviceTensor
 from cldnn.runtime.settings import Setting
 from cldnn.runtime.state import State
 from cldnn.topology import ModelSource, Shapes, Topology, topology_of
@@ -45,6 +51,7 @@ class Network:
         else:
             queue = specialiser.backend.queue(specialiser.options.profiling)
             self._inputs = DynamicInputs(ShapeCache(specialiser, self._state, KEPT_SHAPES), queue)
+        self._converter = Converter(specialiser, self._state)
         self._runs = 0
         self._lock = ForkSafeLock()
 
@@ -55,15 +62,17 @@ class Network:
             return self._program._at(self._inputs.regions) if self._inputs.regions else self._program
 
     def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
-        """Runs on one array for each input, and returns a new array for each output."""
+        """Runs on one array or `Output` for each input, and returns a new array for each output."""
+        given = _on_device(inputs)
         with self._lock:
-            self._inputs.take(inputs, complete=True)
+            self._take(given, complete=True)
             return {id: output.numpy() for id, output in self.execute().items()}
 
     def set_input_data(self, id: str, array: ArrayLike) -> None:
         """Sets an input for all later runs, without waiting. The array may be changed at once."""
+        given = _on_device({id: array})
         with self._lock:
-            self._inputs.take({id: array}, complete=False)
+            self._take(given, complete=False)
 
     def execute(self) -> dict[str, "Output"]:
         """Enqueues a run. The outputs are valid until the next one.
@@ -110,6 +119,19 @@ class Network:
     def _loaded(self) -> Loaded:
         return self._executed[-1]
 
+    def _take(self, inputs: Mapping[str, Any], complete: bool) -> None:
+        if not isinstance(inputs, _WithTensors):
+            return self._inputs.take(inputs, {}, complete)
+        arrays, tensors = dict(inputs), {}
+        for id, tensor in inputs.items():
+            if not isinstance(tensor, DeviceTensor):
+                continue
+            if own := self._converter.fitted(id, tensor):
+                tensors[id], arrays[id] = own, _stand_in(own.layout.dtype, own.layout.shape)
+            else:
+                arrays[id] = tensor.numpy()
+        return self._inputs.take(arrays, tensors, complete)
+
     def _variable(self, id: str) -> Variable:
         executables = filter(None, (loaded.compiled.executable for loaded in self._regions))
         variables = {name: variable for it in executables for name, variable in it.variables.items()}
@@ -121,22 +143,69 @@ class Network:
 
 
 class Output:
-    """One result of `Network.execute`, still on the device."""
+    """One result of `Network.execute`, still on the device. Any network takes it as an input."""
 
     def __init__(self, network: Network, id: str) -> None:
         self._network = network
         self._id = id
         self._run = network._runs
 
+    @property
+    def shape(self) -> Shape:
+        value = self._value()
+        return value.layout.shape if isinstance(value, DeviceTensor) else value.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        value = self._value()
+        return value.layout.dtype.numpy if isinstance(value, DeviceTensor) else value.dtype
+
     def numpy(self) -> Array:
         """Waits for the run, and returns a new array."""
-        network = self._network
-        with network._lock:
-            if network._runs != self._run:
-                raise node_error(
-                    self._id, "a later run has replaced this output; call numpy() before running again"
-                )
-            return network._inputs.output(self._id)
+        with self._network._lock:
+            return self._current().output(self._id)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise ValueError("an Output is on the device, so an array of it is always a copy")
+        return np.asarray(self.numpy(), dtype)
+
+    def __dlpack__(self, *, copy: bool | None = None, **unused: object) -> object:
+        """Of a copy on the host."""
+        if copy is False:
+            raise BufferError("an Output is on the device, so a tensor of it is always a copy")
+        return dlpack.exported(self.numpy())
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return dlpack.CPU
+
+    def _value(self) -> DeviceTensor | Array:
+        with self._network._lock:
+            return self._current().tensor(self._id) or self.numpy()
+
+    def _current(self) -> FixedInputs | DynamicInputs:
+        if self._network._runs != self._run:
+            raise node_error(
+                self._id, "a later run has replaced this output; call numpy() before running again"
+            )
+        return self._network._inputs
+
+
+class _WithTensors(dict[str, Any]):
+    """Inputs, some of which are `DeviceTensor`s."""
+
+
+def _on_device(inputs: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Apart from the run, so that no thread holds the locks of two networks."""
+    if not (isinstance(inputs, Mapping) and Output in map(type, inputs.values())):
+        return inputs
+    return _WithTensors({id: x._value() if isinstance(x, Output) else x for id, x in inputs.items()})
+
+
+@lru_cache(maxsize=16)
+def _stand_in(dtype: DType, shape: Shape) -> Array:
+    """It takes no memory, and passes the checks that an array must."""
+    return np.broadcast_to(np.zeros((), dtype.numpy), shape)
 
 
 def compile(

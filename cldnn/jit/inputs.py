@@ -16,6 +16,7 @@ from cldnn.runtime.input_checks import (
     require_inputs,
     settled_shapes,
 )
+from cldnn.runtime.memory import DeviceTensor
 
 _SMALL_INPUT = 64
 """Up to so many values may turn out to be settings, so the host keeps them."""
@@ -25,12 +26,20 @@ class FixedInputs:
     def __init__(self, loaded: Loaded) -> None:
         self.regions: Sequence[Loaded] = [loaded]
         self.output, self._loaded, self._inputs = loaded.output, loaded, loaded.executable.inputs
-        self._given = set[str]()
+        self.tensor = loaded.tensor
+        self._given: dict[str, DeviceTensor | None] = {}
+        """It keeps those that it has borrowed."""
 
-    def take(self, inputs: Mapping[str, ArrayLike], complete: bool) -> None:
+    def take(
+        self, inputs: Mapping[str, ArrayLike], tensors: Mapping[str, DeviceTensor], complete: bool
+    ) -> None:
+        """`tensors` are on the device. In `inputs`, any array of their shape and dtype stands for them."""
         for id, array in (complete_inputs if complete else checked_inputs)(inputs, self._inputs).items():
-            self._loaded.executor.set_input(id, array)
-            self._given.add(id)
+            if id in tensors:
+                self._loaded.executor.borrow_input(id, tensors[id])
+            else:
+                self._loaded.executor.set_input(id, array)
+            self._given[id] = tensors.get(id)
 
     def check(self) -> None:
         require_inputs(self._given, self._inputs)
@@ -53,20 +62,24 @@ class DynamicInputs:
         self._is_repeated = False
         """Whether one executable has all the inputs already."""
 
-    def take(self, inputs: Mapping[str, ArrayLike], complete: bool) -> None:
+    def take(
+        self, inputs: Mapping[str, ArrayLike], tensors: Mapping[str, DeviceTensor], complete: bool
+    ) -> None:
         """If they are `complete`, `execute` follows at once."""
         operands = {
             id: Operand(
                 self._declared[id].dtype,
                 array.shape,
-                array if complete else array.copy(),
-                sizes=declared_sizes(self._declared[id], array.shape),
+                None if id in tensors else array if complete else array.copy(),
+                tensors.get(id),
+                declared_sizes(self._declared[id], array.shape),
             )
             for id, array in declared_inputs(inputs, self._declared).items()
         }
         self._first, self._is_repeated = None, False
         if complete:
-            self._first, self._borrowed = self._checked(operands), list(operands.values())
+            self._first = self._checked(operands)
+            self._borrowed = [operand for id, operand in operands.items() if id not in tensors]
         self._operands |= operands
 
     def check(self) -> None:
@@ -93,6 +106,10 @@ class DynamicInputs:
     def output(self, name: str) -> Array:
         assert self._run
         return self._run.output(name)
+
+    def tensor(self, name: str) -> DeviceTensor | None:
+        assert self._run
+        return self._run.tensor(name)
 
     def _checked(self, operands: Mapping[str, Operand]) -> tuple[Loaded, Scope]:
         shapes = settled_shapes({id: operand.shape for id, operand in operands.items()}, self._declared)

@@ -55,9 +55,7 @@ class Run:
         self.last = self._follow(first, inputs, self._scope)
 
     def output(self, name: str) -> Array:
-        if name in self.last.compiled.results or not (
-            self.last.compiled.executable and name in self.last.executable.outputs
-        ):
+        if self._is_in_scope(name):
             operand = _tensor(self._scope, name)
             array = operand.tensor.numpy() if operand.tensor else np.array(operand.on_host(), order="C")
         else:
@@ -65,6 +63,14 @@ class Run:
         for loaded in self.regions:
             loaded.warn_of_overflow()
         return array
+
+    def tensor(self, name: str) -> DeviceTensor | None:
+        """That output, if it is on the device."""
+        return _tensor(self._scope, name).tensor if self._is_in_scope(name) else self.last.tensor(name)
+
+    def _is_in_scope(self, name: str) -> bool:
+        compiled = self.last.compiled
+        return name in compiled.results or not (compiled.executable and name in compiled.executable.outputs)
 
     def _follow(self, loaded: Loaded, given: Scope, scope: Scope, is_nested: bool = False) -> Loaded:
         """Runs a region and those after it, to the end of their graph. Returns the last."""

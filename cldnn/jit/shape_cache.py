@@ -20,6 +20,7 @@ from cldnn.primitives.core.sizes import substituted
 from cldnn.runtime.executable import Executable
 from cldnn.runtime.executor import Executor
 from cldnn.runtime.input_checks import complete_inputs
+from cldnn.runtime.memory import DeviceTensor
 from cldnn.runtime.state import State
 
 _REMEMBERED_RECIPES = 1024
@@ -78,6 +79,10 @@ class Loaded:
         array = self.executor.read(self.executable.outputs[name])
         self.warn_of_overflow()
         return array
+
+    def tensor(self, name: str) -> DeviceTensor | None:
+        """That output, if it is on the device."""
+        return None if name in self.compiled.results else self.executor.kept(self.executable.outputs[name])
 
     def warn_of_overflow(self) -> None:
         if self._executor and (overflows := self._executor.overflows()):

@@ -137,6 +137,17 @@ class Executor:
         """An output, or an input that was set, which later runs leave as it is."""
         return DeviceTensor(self._memories[self.executable.tensors[id].buffer], self.layout(id))
 
+    def kept(self, id: str) -> DeviceTensor:
+        """As `lend`, for any output. One that lies in a variable, or beside the overflow flags, is copied."""
+        number, flags = self.executable.tensors[id].buffer, self.executable.overflow_flags
+        if number in self._written and not (flags and flags.buffer == number):
+            return self.lend(id)
+        layout = self.layout(id)
+        copy = Memory(self._queue, self._capacity(layout.nbytes))
+        if layout.size:
+            self._queue.copy(copy.buffer, 0, self._buffers[number], layout.nbytes)
+        return DeviceTensor(copy, layout)
+
     def execute(self, repeats: int = 1) -> None:
         for number in self._written:
             if self._memories[number].tensors:
@@ -217,7 +228,7 @@ class Executor:
     def _first_alike(self) -> dict[str, str]:
         """For each tensor, the first with its layout. A decoder's hundred caches are then resized as one."""
         first: dict[Layout, str] = {}
-        tensors = {**self.executable.inputs, **self.executable.tensors}
+        tensors: dict[str, Input | Tensor] = {**self.executable.inputs, **self.executable.tensors}
         return {id: first.setdefault(x.layout, id) if self._table else id for id, x in tensors.items()}
 
     @cached_property

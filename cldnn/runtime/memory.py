@@ -56,12 +56,16 @@ class DeviceTensor:
     def __post_init__(self) -> None:
         self.memory.tensors.add(self)
 
-    def numpy(self) -> Array:
-        """Waits for it, and returns a new array."""
+    def numpy(self, into: Array | None = None) -> Array:
+        """Waits for it, and returns a new array, or copies it `into` one."""
         memory, layout = self.memory, self.layout
         if not layout.size:
             return np.empty(layout.shape, layout.dtype.numpy)
-        if (view := memory.view(layout)) is None:
-            return memory.queue.download(memory.buffer, layout).result()
-        memory.queue.finish()
-        return np.array(view, order="C")
+        view = memory.view(layout)
+        values = memory.queue.download(memory.buffer, layout).result() if view is None else view
+        if view is not None:
+            memory.queue.finish()
+        if into is None:
+            return values if view is None else np.array(view, order="C")
+        np.copyto(into, values)
+        return into

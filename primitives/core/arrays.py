@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from cldnn.primitives.core import dlpack
 from cldnn.primitives.core.dtypes import ALL_FLOATS, Array, DType, holds_floats, holds_numbers
 from cldnn.primitives.core.errors import Error
 from cldnn.primitives.core.sizes import Dim
@@ -16,7 +17,7 @@ def as_array(values: ArrayLike) -> Array:
     try:
         # A layer's parameter in PyTorch gives up its values only once it is detached.
         array = _from_any(getattr(values, "detach", lambda: values)())
-    except (TypeError, ValueError, RuntimeError) as cause:
+    except (TypeError, ValueError, RuntimeError, BufferError) as cause:
         raise Error(f"the values do not form an array ({cause}); pass a NumPy array") from cause
     if not holds_numbers(array):
         raise Error(f"the array holds {array.dtype} values; pass real numbers")
@@ -24,9 +25,10 @@ def as_array(values: ArrayLike) -> Array:
 
 
 def _from_any(values: Any) -> Array:
-    # PyTorch hands NumPy no bf16, and the way through f32 is exact.
-    if not isinstance(values, np.ndarray) and str(getattr(values, "dtype", "")) == "torch.bfloat16":
-        return np.asarray(values.float()).astype(DType.bf16.numpy)
+    # PyTorch hands NumPy no bf16.
+    is_readable = hasattr(values, "__array__") and str(getattr(values, "dtype", "")) != "torch.bfloat16"
+    if not isinstance(values, np.ndarray) and not is_readable and hasattr(values, "__dlpack__"):
+        return dlpack.imported(values)
     return np.asarray(values)
 
 

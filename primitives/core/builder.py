@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -61,6 +62,15 @@ class Builder:
             return self.insert(expansion)
         self.primitives[primitive.id] = primitive
         return primitive.id
+
+    @contextmanager
+    def expanding(self) -> Iterator[None]:
+        """What is inserted inside is replaced by its expansion, as it must be to get a gradient."""
+        earlier, self._expands = self._expands, True
+        try:
+            yield
+        finally:
+            self._expands = earlier
 
     def require_room(self, nodes: int) -> None:
         require_few_nodes(len(self.primitives) + nodes)
