@@ -95,7 +95,7 @@ def seeded(architecture: Architecture) -> torch.nn.Module:
     torch.manual_seed(0)
     model = architecture.model().eval()
     with torch.no_grad():
-        for vector in (x for x in model.parameters() if x.squeeze().ndim == 1):
+        for vector in (x for x in model.parameters() if x.squeeze().ndim == 1 or not x.any()):
             vector += torch.randn_like(vector) / 10
         for norm in (x for x in model.modules() if isinstance(x, torch.nn.BatchNorm2d)):
             norm.train().momentum = 1
@@ -132,7 +132,9 @@ def gradient_error(architecture: Architecture, device: str | None) -> float:
             optimizer.zero_grad()
             output = tree_leaves(model(**inputs))[0]
             (output - torch.arange(output.shape[-1]).sin()).square().mean().backward()
-            gradients.append(torch.cat([x.grad.flatten() for x in model.parameters() if x.grad is not None]))
+            # A compiled model gives zeros where an output is unused, and eager mode None.
+            found = (torch.zeros_like(x) if x.grad is None else x.grad for x in model.parameters())
+            gradients.append(torch.cat([x.flatten() for x in found]))
             optimizer.step()
         errors.append(error_of(*gradients))
     return max(errors)

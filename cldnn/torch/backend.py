@@ -23,10 +23,7 @@ from cldnn.torch.segments import Target
 from cldnn.torch.tensors import DTYPES
 from cldnn.torch.weights import FrozenWeights
 
-_ALSO_DECOMPOSED = """
-    adaptive_max_pool2d adaptive_max_pool3d addmv bucketize diagonal_scatter dist max_unpool2d max_unpool3d
-    native_group_norm_backward
-""".split()  # noqa: SIM905
+_ALSO_DECOMPOSED = "addmv bucketize dist max_unpool2d max_unpool3d narrow_copy native_group_norm_backward"
 """Beside those that PyTorch reduces to its core operators anyway."""
 
 
@@ -110,7 +107,7 @@ def _steady_arguments(module: Any, is_training: bool) -> list[int]:
 
 @cache
 def _decompositions() -> dict[Any, Any]:
-    more = get_decompositions([getattr(torch.ops.aten, name) for name in _ALSO_DECOMPOSED])
+    more = get_decompositions([getattr(torch.ops.aten, name) for name in _ALSO_DECOMPOSED.split()])
     return {
         op: function for op, function in {**core_aten_decompositions(), **more}.items() if not rule_for(op)
     }

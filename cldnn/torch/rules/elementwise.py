@@ -29,13 +29,19 @@ def _function(name: str) -> Callable[..., Expr]:
     return lambda *arguments: call(name, *arguments)
 
 
-def _atan2(y: Expr, x: Expr) -> Expr:
-    def is_negative(value: Expr) -> Expr:
-        return call("or", call("lt", value, 0), call("lt", 1 / value, 0))
+def _has_sign_bit(x: Expr) -> Expr:
+    """Minus zero has it. That of NaN is not seen."""
+    return call("or", call("lt", x, 0), call("lt", 1 / x, 0))
 
-    sign = select(is_negative(y), -1.0, 1.0)
+
+def _unless_nan(function: str) -> Callable[..., Expr]:
+    return lambda x, y: select(call("ne", x, x), y, select(call("ne", y, y), x, call(function, x, y)))
+
+
+def _atan2(y: Expr, x: Expr) -> Expr:
     slope = select(call("eq", call("abs", x), call("abs", y)), select(y, 1.0, 0.0), call("abs", y / x))
-    return sign * select(is_negative(x), math.pi - call("atan", slope), call("atan", slope))
+    angle = select(_has_sign_bit(x), math.pi - call("atan", slope), call("atan", slope))
+    return select(_has_sign_bit(y), -angle, angle)
 
 
 _IN_RESULT_TYPE: dict[str, Callable[..., Expr]] = {
@@ -53,6 +59,9 @@ _IN_RESULT_TYPE: dict[str, Callable[..., Expr]] = {
     "div.Scalar": _function("div"),
     "maximum": _function("max"),
     "minimum": _function("min"),
+    "fmax": _unless_nan("max"),
+    "fmin": _unless_nan("min"),
+    "copysign": lambda x, y: call("abs", x) * select(_has_sign_bit(y), -1.0, 1.0),
     "fmod": _function("mod"),
     "remainder": _function("floor_mod"),
     "atan2": _atan2,
@@ -75,6 +84,7 @@ _ON_TRUTHS: dict[str, Callable[..., Expr]] = {
     "logical_and": lambda x, y: call("and", call("ne", x, 0), call("ne", y, 0)),
     "logical_or": lambda x, y: call("or", call("ne", x, 0), call("ne", y, 0)),
     "logical_xor": lambda x, y: call("ne", call("ne", x, 0), call("ne", y, 0)),
+    "signbit": _has_sign_bit,
     "isnan": lambda x: call("ne", x, x),
     "isinf": lambda x: call("eq", call("abs", x), math.inf),
 }
@@ -138,6 +148,14 @@ def divide(g: AtenContext, x: Argument, y: Argument, rounding: str | None) -> Va
     if rounding == "trunc":
         return g.as_result(_ROUNDING["trunc"](a / b) if g.result.is_float else call("quotient", a, b))
     return g.as_result(a // b if rounding else a / b)
+
+
+@rule("round.decimals")
+def round_to(g: AtenContext, x: Value, decimals: int) -> Value:
+    unit = 10.0 ** abs(decimals)
+    return g.as_result(
+        call("round", x.read / unit) * unit if decimals < 0 else call("round", x.read * unit) / unit
+    )
 
 
 @rule("pow")

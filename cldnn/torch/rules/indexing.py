@@ -94,6 +94,13 @@ def scatter_reduce(
     return g.as_result(select(count, found / count if is_mean else found, x.read))
 
 
+@rule("masked_scatter")
+def masked_scatter(g: AtenContext, x: Value, mask: Value, source: Value) -> Value:
+    chosen = g.reshape(g.compute(mask.read, g.result.shape, DType.i64), [g.result.size])
+    places = g.reshape(g.add(p.Cumulative, chosen, "sum", 0, exclusive=True), g.result.shape)
+    return g.as_result(select(mask.read, g.reshape(source, [source.size]).at([places.read]), x.read))
+
+
 class _Subscript:
     """As in NumPy, `x[indices]` has the axes before the indices, their common shape, and the rest."""
 

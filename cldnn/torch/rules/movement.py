@@ -22,7 +22,7 @@ def identity(g: AtenContext, x: Value, *unused: Any) -> Value:
     return x
 
 
-@rule("view.default", "_unsafe_view", "squeeze", "unsqueeze")
+@rule("view.default", "view_copy.default", "_unsafe_view", "squeeze", "unsqueeze")
 def reshape(g: AtenContext, x: Value, *unused: Any) -> Value:
     return g.reshape(x, g.result.shape)
 
@@ -34,7 +34,7 @@ def expand(g: AtenContext, x: Value, shape: Sequence[int], kept: Sequence[int] |
     return movement.expand(g, x, [*g.result.shape])
 
 
-@rule("permute")
+@rule("permute", "permute_copy")
 def permute(g: AtenContext, x: Value, order: Sequence[int]) -> Value:
     return x if x.rank < 2 else g.add(p.Permute, x, [axis % x.rank for axis in order])
 
@@ -119,6 +119,14 @@ def diagonal(g: AtenContext, x: Value, offset: int, down: int, across: int) -> V
     cells = {down % x.rank: position + max(-offset, 0), across % x.rank: position + max(offset, 0)}
     rest = iter(others)
     return g.as_result(x.at([cells[axis] if axis in cells else next(rest) for axis in range(x.rank)]))
+
+
+@rule("diagonal_scatter")
+def put_diagonal(g: AtenContext, x: Value, line: Value, offset: int, down: int, across: int) -> Value:
+    row, column = Coordinate(down % x.rank), Coordinate(across % x.rank)
+    others = (each for each in coordinates(x.rank) if each not in (row, column))
+    new = line.at((*others, row if offset >= 0 else column))
+    return g.as_result(select(call("eq", column - row, offset), new, x.read))
 
 
 @rule("unfold")

@@ -8,7 +8,8 @@ from cldnn import primitives as p
 from cldnn.onnx.value import Value
 from cldnn.primitives.composites.axes import along, with_item
 from cldnn.primitives.core.dtypes import DType
-from cldnn.primitives.expr.expression import Coordinate, call, row_major, select
+from cldnn.primitives.core.scattering import scattered
+from cldnn.primitives.expr.expression import Coordinate, Expr, all_of, call, coordinates, row_major, select
 from cldnn.torch.context import AtenContext, require, rule
 
 Sizes: TypeAlias = Sequence[int]
@@ -114,18 +115,46 @@ def average_pool_backward(g: AtenContext, grad: Value, x: Value, *rest: Any) -> 
 
 @rule(*_for_ranks("_adaptive_avg_pool{}d", 2, 3))
 def adaptive_pool(g: AtenContext, x: Value, sizes: Sizes) -> Value:
-    """One axis at a time. Cell `i` of `n` averages from `floor(i * length / n)` to the next one's ceiling."""
     for axis, size in enumerate(sizes, x.rank - len(sizes)):
-        if (length := x.shape[axis]) != size:
-            start, end = (
-                Coordinate(axis) * length // size,
-                (Coordinate(axis) * length + length + size - 1) // size,
-            )
-            cell, shape = start + Coordinate(x.rank), with_item(x.shape, axis, size)
-            term = select(call("lt", cell, end), x.at(along(x.rank, axis, cell)), 0)
-            total = g.fold("add", term, (*shape, (length + size - 1) // size + 1), [x.rank])
-            x = g.compute(total.read / (end - start), shape, x.dtype)
+        if x.shape[axis] != size:
+            cell, count, most = _adaptive_window(axis, x.rank, x.shape[axis], size)
+            term = select(call("lt", Coordinate(x.rank), count), x.at(along(x.rank, axis, cell)), 0)
+            shape = with_item(x.shape, axis, size)
+            x = g.compute(g.fold("add", term, (*shape, most), [x.rank]).read / count, shape, x.dtype)
     return x
+
+
+@rule(*_for_ranks("adaptive_max_pool{}d", 2, 3))
+def adaptive_max_pool(g: AtenContext, x: Value, sizes: Sizes) -> list[Value]:
+    first, folded = x.rank - len(sizes), range(x.rank, x.rank + len(sizes))
+    windows = [
+        _adaptive_window(first + n, x.rank + n, x.shape[first + n], size) for n, size in enumerate(sizes)
+    ]
+    cells, counts, most = zip(*windows, strict=True)
+    is_inside = all_of(
+        call("lt", Coordinate(axis), count) for axis, count in zip(folded, counts, strict=True)
+    )
+    value, space = x.at((*coordinates(first), *cells)), (*g.result.shape, *most)
+    highest = g.fold("max", select(is_inside, value, -math.inf), space, folded)
+    wins = call("or", call("eq", value, highest.at(coordinates(x.rank))), call("ne", value, value))
+    index = select(
+        call("and", is_inside, wins), row_major(cells, x.shape[first:]), math.prod(x.shape[first:])
+    )
+    return [g.as_result(highest.read), g.fold("min", index, space, folded, dtype=DType.i64)]
+
+
+@rule(*_for_ranks("adaptive_max_pool{}d_backward", 2, 3))
+def adaptive_max_pool_backward(g: AtenContext, grad: Value, x: Value, indices: Value) -> Value:
+    first = x.rank - _rank(g)
+    cell, planes = (*coordinates(first), indices.read), (*x.shape[:first], math.prod(x.shape[first:]))
+    sums = scattered(g.builder, "add", grad.read, grad.shape, cell, planes)
+    return g.reshape(g.compute(sums, planes, x.dtype), x.shape)
+
+
+def _adaptive_window(axis: int, tap: int, length: int, size: int) -> tuple[Expr, Expr, int]:
+    """The cell at a tap of the window, the window's length, and the longest that any has."""
+    start, end = Coordinate(axis) * length // size, (Coordinate(axis) * length + length + size - 1) // size
+    return start + Coordinate(tap), end - start, (length + size - 1) // size + 1
 
 
 @rule(*_for_ranks("_adaptive_avg_pool{}d_backward", 2, 3))
