@@ -39,7 +39,7 @@ class CompiledGraph:
         self._lock = ForkSafeLock()
 
     def __call__(self, given: list[Any]) -> list[Any]:
-        arguments = [*map(tensors.carried_by, given)]
+        arguments = [*map(tensors.carried_by, given)] if tensors.are_carried() else [*given]
         given.clear()
         values = self._symbols.values(arguments)
         with self._lock:

@@ -3,7 +3,6 @@
 import math
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import reduce
 from typing import Any, TypeAlias
 
 import torch
@@ -15,6 +14,11 @@ SympyExpr: TypeAlias = Any
 Values: TypeAlias = Mapping[SympyExpr, int]
 """Of a graph's symbols: numbers, or named sizes."""
 
+
+def _power(base: int, exponent: int) -> int:
+    return math.prod([base] * exponent)
+
+
 SYMBOLIC = torch.SymInt, torch.SymFloat, torch.SymBool
 _ON_SIZES: dict[str, Callable[..., int]] = {
     "Add": lambda *terms: sum(terms),
@@ -23,7 +27,7 @@ _ON_SIZES: dict[str, Callable[..., int]] = {
     "Min": minimum,
     **dict.fromkeys(("FloorDiv", "CleanDiv"), operator.floordiv),
     **dict.fromkeys(("Mod", "PythonMod"), operator.mod),
-    **dict.fromkeys(("Pow", "PowByNatural"), lambda base, power: reduce(operator.mul, [base] * power, 1)),
+    **dict.fromkeys(("Pow", "PowByNatural"), _power),
 }
 
 

@@ -31,13 +31,16 @@ def bytes_of(tensor: Tensor) -> memoryview:
     """From its first value to its last. Unlike `numpy()`, this leaves its storage resizable."""
     if not tensor.numel():
         return memoryview(bytearray())
-    span = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    return memoryview((ctypes.c_byte * (span * tensor.element_size())).from_address(tensor.data_ptr()))
+    nbytes = tensor.nbytes
+    if not tensor.is_contiguous():
+        last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+        nbytes = (last + 1) * tensor.element_size()
+    return memoryview((ctypes.c_byte * nbytes).from_address(tensor.data_ptr()))
 
 
 def array_of(tensor: Tensor) -> Array:
     """A view, which is valid while the caller keeps the tensor."""
-    strides = [stride * tensor.element_size() for stride in tensor.stride()]
+    strides = None if tensor.is_contiguous() else [x * tensor.element_size() for x in tensor.stride()]
     return np.ndarray(tuple(tensor.shape), DTYPES[tensor.dtype].numpy, bytes_of(tensor), strides=strides)
 
 
@@ -65,6 +68,10 @@ def carrier_of(tensor: DeviceTensor) -> Tensor:
     array = _Carried(1, np.uint8)
     array.tensor, _carried[array.ctypes.data] = tensor, array
     return torch.from_numpy(array)
+
+
+def are_carried() -> bool:
+    return bool(_carried)
 
 
 def carried_by(argument: object) -> object:

@@ -44,9 +44,9 @@ def _fingerprint(tensor: Tensor) -> Hashable:
     Hashing them in every call would be slow. So a parameter's storage is marked copy-on-write, with no other
     owner. PyTorch takes that mark off, without a copy, as soon as anything asks for a pointer to write to.
     """
-    storage = tensor.untyped_storage()
-    # NumPy or another process may hold such a pointer already.
-    if not (storage.resizable() and isinstance(tensor, torch.nn.Parameter)) or storage.is_shared():
+    storage = tensor.untyped_storage() if type(tensor) is torch.nn.Parameter else None
+    # If it cannot be resized, NumPy, a file or another process may hold such a pointer already.
+    if storage is None or not storage.resizable() or storage.is_shared():
         return xxh3_128_intdigest(bytes_of(tensor)), tensor.stride()
     if not (torch._C._is_cow_tensor(tensor) and hasattr(storage, "_cldnn_digest")):
         storage._cldnn_digest = xxh3_128_intdigest(bytes_of(torch.empty(0, dtype=torch.uint8).set_(storage)))

@@ -8,7 +8,7 @@ compute their own first factor, so no launch is added.
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -72,7 +72,7 @@ def _layer_of(node: Node, graph: Graph) -> _Layer | None:
     # A copy of packed weights that others read too would take their memory twice.
     is_packed = weights.is_encoded and graph.is_private(weights.id)
     if (
-        not (is_packed if product.transpose_b else is_plain)
+        not (is_plain or (is_packed and product.transpose_b))
         or product.transpose_a
         or product.a in graph.updated
     ):
@@ -100,7 +100,7 @@ def _joined(layers: Sequence[_Layer], graph: Graph) -> Iterator[Node]:
     def fresh(suffix: str) -> NodeId:
         return graph.fresh_id(f"{first.product.id}:{suffix}")
 
-    weights = _joined_weights(fresh("weights"), [layer.weights for layer in layers])
+    weights = _joined_weights(fresh("weights"), layers)
     yield weights
     members = (*dict.fromkeys(id for x in layers for id in (*x.product.members, *x.last.members)),)
     product = Gemm(fresh("joined"), first.product.inputs[0], weights.id, transpose_b=weights.is_encoded)
@@ -119,10 +119,15 @@ def _joined(layers: Sequence[_Layer], graph: Graph) -> Iterator[Node]:
         yield replace(Node.of(part, layer.last.layout), members=())
 
 
-def _joined_weights(id: NodeId, parts: Sequence[Node]) -> Node:
+def _joined_weights(id: NodeId, layers: Sequence[_Layer]) -> Node:
+    parts = [layer.weights for layer in layers]
     layout = parts[0].layout
     if matrices := [part.primitive.matrix for part in parts if isinstance(part.primitive, Encoded)]:
         stacked = Encoded(id, EncodedMatrix.stacked(matrices), layout.dtype)
         return Node.of(stacked, stacked.infer())
-    shape = layout.shape[0], sum(part.layout.shape[1] for part in parts)
-    return Node.of(JoinedConstant(id, tuple(part.values for part in parts)), replace(layout, shape=shape))
+    arrays = tuple(
+        x.weights.values.T if cast(Gemm, x.product.primitive).transpose_b else x.weights.values
+        for x in layers
+    )
+    shape = len(arrays[0]), sum(array.shape[1] for array in arrays)
+    return Node.of(JoinedConstant(id, arrays), replace(layout, shape=shape))
