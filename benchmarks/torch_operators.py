@@ -1,4 +1,4 @@
-"""Runs PyTorch's own operator samples in f32 through `torch.compile`, and compares them with eager mode."""
+"""Runs PyTorch's own operator samples through `torch.compile`, and compares them with eager mode."""
 
 import argparse
 import sys
@@ -29,6 +29,9 @@ def parse_arguments() -> argparse.Namespace:
     add(
         "--part", type=positive_integer, nargs=2, default=(1, 1), metavar="N", help="such as 1 2: every other"
     )
+    add("--dtype", default="float32", help="of the samples")
+    add("--gradients", action="store_true", help="compare those too")
+    add("--dynamic", action="store_true", help="make all sizes symbolic")
     add("--verbose", action="store_true", help="say why each operator did not pass")
     return parser.parse_args()
 
@@ -44,26 +47,39 @@ def agree(ours: Any, theirs: Any) -> bool:
     return torch.allclose(ours, theirs, rtol=0, atol=1e-4 * largest + 1e-7, equal_nan=True)
 
 
-def outcomes(op: Any, most: int, device: str | None) -> Iterator[tuple[str, str]]:
+def results_of(function: Any, sample: Any, has_gradients: bool) -> list[Any]:
+    arguments = sample.input, sample.args, sample.kwargs
+    results = tree_leaves(function(*arguments))
+    inputs, outputs = (
+        [x for x in tree_leaves(xs) if getattr(x, "requires_grad", False)] for xs in (arguments, results)
+    )
+    if not (has_gradients and inputs and outputs):
+        return results
+    seeds = [torch.arange(x.numel()).cos().reshape(x.shape).to(x.dtype) for x in outputs]
+    return [*results, *torch.autograd.grad(outputs, inputs, seeds, materialize_grads=True)]
+
+
+def outcomes(op: Any, arguments: argparse.Namespace) -> Iterator[tuple[str, str]]:
     """For each sample, a verdict and its details."""
     torch.manual_seed(0)
-    samples = list(op.sample_inputs("cpu", torch.float32))
+    has_gradients, most = arguments.gradients and op.supports_autograd, arguments.samples
+    samples = list(op.sample_inputs("cpu", getattr(torch, arguments.dtype), requires_grad=has_gradients))
+    options = {"device": arguments.device, "fallback": False}
+
+    def function(x: Any, args: Any, kwargs: Any) -> Any:
+        return op.op(x, *args, **kwargs)
+
     for sample in samples[:: -max(1, len(samples) // most)][:most]:
         torch.compiler.reset()
-
-        def function(x: Any, args: Any, kwargs: Any) -> Any:
-            return op.op(x, *args, **kwargs)
-
-        arguments = sample.input, sample.args, sample.kwargs
-        expected = tree_leaves(function(*arguments))
-        options = {"device": device, "fallback": False}
+        fast = torch.compile(
+            function, backend="cldnn", fullgraph=True, dynamic=arguments.dynamic, options=options
+        )
         try:
-            found = torch.compile(function, backend="cldnn", fullgraph=True, options=options)(*arguments)
+            found, expected = (results_of(each, sample, has_gradients) for each in (fast, function))
         except Exception as error:
             yield "refused", f"{type(error).__name__}: {str(error)[:200]}"
             return
-        is_right = all(map(agree, tree_leaves(found), expected))
-        yield ("passed", "") if is_right else ("wrong", sample.summary())
+        yield ("passed", "") if all(map(agree, found, expected)) else ("wrong", sample.summary())
 
 
 def main() -> None:
@@ -74,9 +90,13 @@ def main() -> None:
     verdicts = defaultdict(list)
     for op in op_db[part - 1 :: parts]:
         is_chosen = op.name in arguments.names or not arguments.names
-        if not is_chosen or torch.float32 not in op.dtypes or any(word in op.name for word in UNCOMPARABLE):
+        if (
+            not is_chosen
+            or getattr(torch, arguments.dtype) not in op.dtypes
+            or any(word in op.name for word in UNCOMPARABLE)
+        ):
             continue
-        found = dict(outcomes(op, arguments.samples, arguments.device))
+        found = dict(outcomes(op, arguments))
         verdict = next((each for each in ("wrong", "refused", "passed") if each in found), "without samples")
         verdicts[verdict].append(op.full_name)
         if verdict == "wrong" or (arguments.verbose and verdict == "refused"):

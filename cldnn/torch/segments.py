@@ -91,9 +91,7 @@ class CompiledSegment:
         self._template.constants = constants
         try:
             # PyTorch makes a size symbolic only once it has changed, so no first shape is compiled as it is.
-            self.loaded = loaded = self._cache.loaded_for(
-                case, lambda: [Origin(x, True) for x in case.labels]
-            )
+            loaded = self._cache.loaded_for(case, lambda: [Origin(x, True) for x in case.labels])
         finally:
             self._template.constants = {}
         if not (executable := loaded.compiled.executable):
@@ -102,16 +100,16 @@ class CompiledSegment:
         for node in self._segment.inputs:
             if node in constants or not ((input := executable.inputs.get(node.name)) and input.is_read):
                 continue
-            if node in on_device:
+            if node in on_device and on_device[node].layout.format == input.layout.format:
                 executor.borrow_input(node.name, on_device[node])
                 continue
-            array = array_of(tensor := on_host(node).resolve_neg())
+            tensor = on_host(node).resolve_neg()
+            array = array_of(tensor)
             if input.allowed:
                 with blaming(node.name):
                     check_indices(array, executor.input(node.name).allowed or input.allowed)
             executor.set_input(node.name, array)
             on_device[node] = executor.lend(node.name)
-            del tensor
         loaded.execute(int(torch.randint(2**31, ())) if executable.draws_noise else 0)
         outputs = executable.outputs
         on_device |= {x: executor.kept(outputs[x.name]) for x in self._segment.outputs if x.name in outputs}

@@ -15,15 +15,13 @@ _WORTHWHILE_CALLS = 16
 class FrozenWeights:
     def __init__(self, positions: Collection[int], is_watched: bool) -> None:
         self.positions = list(positions)
-        self._is_watched = is_watched
+        self._fingerprint = _contents if is_watched else _place
         self._fingerprints: list[Hashable] | None = None
         self._changes = self._calls = 0
 
     def have_changed(self, arguments: Sequence[Tensor]) -> bool:
         """Since the last call. Those that change often leave `positions`, and so become inputs."""
-        if not self._is_watched:
-            return False
-        earlier, found = self._fingerprints, [_fingerprint(arguments[at]) for at in self.positions]
+        earlier, found = self._fingerprints, [self._fingerprint(arguments[at]) for at in self.positions]
         self._fingerprints, self._calls = found, self._calls + 1
         if earlier is None or earlier == found:
             return False
@@ -38,7 +36,12 @@ class FrozenWeights:
         return True
 
 
-def _fingerprint(tensor: Tensor) -> Hashable:
+def _place(tensor: Tensor) -> Hashable:
+    """Even weights that never change differ between two modules of one class, which share a graph."""
+    return tensor.untyped_storage(), tensor.storage_offset()
+
+
+def _contents(tensor: Tensor) -> Hashable:
     """Version counters miss a write through `.data`, so this goes by the contents.
 
     Hashing them in every call would be slow. So a parameter's storage is marked copy-on-write, with no other

@@ -141,6 +141,15 @@ def test_a_view_that_numpy_took_earlier_is_watched_and_freezing_looks_no_more():
     assert_same([watched(x), frozen(x)], [model(x), before[0]])
 
 
+@pytest.mark.parametrize("freeze", [False, True])
+@torch.inference_mode()
+def test_two_models_of_one_class_keep_their_own_weights(freeze):
+    models, ids = [Decoder(), Decoder()], torch.randint(11, (2, 5))
+    pairs = [(compiled(model, freeze=freeze), model) for model in models]
+    for fast, model in pairs * 3:
+        assert_same(fast(ids), model(ids))
+
+
 def test_mutations_views_and_strides_are_those_of_eager_mode():
     def function(x, y):
         y[1:3].mul_(2)
