@@ -14,8 +14,8 @@ _BYTE_TOKEN = re.compile(r"<0x[0-9A-Fa-f]{2}>")
 class Tokenizer:
     def __init__(self, vocabulary: Vocabulary) -> None:
         try:
-            self._inner = tokenizers.Tokenizer.from_str(vocabulary.tokenizer.decode())
-        except Exception as cause:  # Before version 1, the library raises no narrower class.
+            self._inner = tokenizers.Tokenizer.from_buffer(vocabulary.tokenizer)
+        except ValueError as cause:
             raise Error(f"its tokenizer cannot be read ({str(cause)!r}); download it again") from cause
         # A file keeps these settings from training, and they would change a prompt.
         self._inner.no_truncation()
