@@ -19,7 +19,7 @@ import transformers
 import cldnn
 import harness
 from cldnn import llm
-from cldnn.runtime.opencl.measurement import copying_speeds
+from cldnn.runtime.measurement import copying_speeds
 from processes import run_script
 from token_bytes import bytes_per_token
 

@@ -15,7 +15,7 @@ import transformers
 import cldnn
 import harness
 from cldnn import llm
-from cldnn.runtime.opencl.measurement import copying_speeds
+from cldnn.runtime.measurement import copying_speeds
 from token_bytes import bytes_per_token
 
 POSITION, TOKENS, CONTEXT = 512, 32, 1024

@@ -1,7 +1,8 @@
-"""The OpenCL C kernel templates, and the headers that they share.
+"""The kernel templates, and the headers that they share.
 
 `generic/` runs on any device, and `cpu/`, `gpu/` and `nvidia/` on those. `include/` has the headers. All
-build as OpenCL C 1.2 with no extension; some use more where a device has it.
+build as OpenCL C 1.2 with no extension; some use more where a device has it. `glsl/` has the portable
+kernels as OpenGL ES 3.1 shaders: `NAME.comp` for a template `NAME.cl`, and `NAME.glsl` for a header.
 
 To add a kernel, write a template in its device's folder. Start it with a comment that lists the macros and
 generated functions that it expects, such as `finish()`. Then write the candidate that defines those, as
@@ -24,3 +25,8 @@ def read(name: str) -> str:
 def defining(macros: Mapping[str, object]) -> str:
     """A `#define` line for each macro."""
     return "\n".join(f"#define {name} {value}" for name, value in macros.items())
+
+
+def shader(*sections: str) -> str:
+    """The source of a compute shader."""
+    return "\n\n".join(["#version 310 es", *sections])

@@ -7,12 +7,13 @@ from cldnn import distributed
 from cldnn.kernel_selector.device import EngineType
 from cldnn.primitives.core.errors import Error
 from cldnn.runtime.backend import Backend
+from cldnn.runtime.gles import discovery as gles
 
 
 class Engine:
-    """`device` is "gpu", "cpu", part of a device's name, or "reference" for the NumPy meaning.
+    """`device` is "gpu", "cpu", part of a device's name, "gles" for OpenGL ES, or "reference" for NumPy.
 
-    By default it is $CLDNN_DEVICE or else the best device present, a GPU before a CPU.
+    By default it is $CLDNN_DEVICE or else the best device present: an OpenCL GPU, an OpenGL ES one, or a CPU.
     """
 
     def __init__(self, device: str | None = None) -> None:
@@ -60,7 +61,12 @@ def _is_present(wanted: str) -> bool:
         return True
     from cldnn.runtime.opencl.discovery import is_present
 
-    return is_present(wanted)
+    return not _names_gles(wanted) and is_present(wanted)
+
+
+def _names_gles(wanted: str) -> bool:
+    """As "gles", or as "gles:" and part of a name."""
+    return wanted.partition(":")[0] == EngineType.gles
 
 
 def _backend_for(wanted: str, turn: int | None) -> Backend:
@@ -69,6 +75,9 @@ def _backend_for(wanted: str, turn: int | None) -> Backend:
         from cldnn.runtime.reference.backend import ReferenceBackend
 
         return ReferenceBackend()
-    from cldnn.runtime.opencl.discovery import choose_device
+    if _names_gles(wanted):
+        return gles.choose_device(wanted.partition(":")[2].strip())
+    from cldnn.runtime.opencl.discovery import choose_device, is_present
 
-    return choose_device(wanted, turn)
+    takes_gles = wanted in ("", "gpu") and not is_present("gpu")
+    return (takes_gles and gles.hardware_device()) or choose_device(wanted, turn)

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from cldnn.impls.registry import implements
 from cldnn.impls.site import Site
-from cldnn.kernel_selector.codegen.emitter import C_TYPES, literal
-from cldnn.kernel_selector.codegen.size_arguments import SizeArguments
+from cldnn.kernel_selector.codegen.opencl_c import C_TYPES
+from cldnn.kernel_selector.device import EngineType
 from cldnn.kernel_selector.ir.indexing import Axis
 from cldnn.kernel_selector.ir.problems import Handwritten
 from cldnn.primitives import CustomKernel, Sample
@@ -15,7 +15,11 @@ from cldnn.primitives.core.dtypes import NIBBLES, DType
 from cldnn.primitives.ops.sampling import SETTINGS
 
 
-@implements(CustomKernel, dtypes=[dtype for dtype in DType if dtype not in (DType.f64, *NIBBLES)])
+@implements(
+    CustomKernel,
+    dtypes=[dtype for dtype in DType if dtype not in (DType.f64, *NIBBLES)],
+    engines=[EngineType.ocl],
+)
 def custom_kernel(primitive: CustomKernel, site: Site) -> Iterator[Handwritten]:
     inputs, items = tuple(site[id] for id in primitive.inputs), primitive.work_items or primitive.layout.size
     yield Handwritten(source=primitive.source, inputs=inputs, output=site.output, items=items)
@@ -28,16 +32,15 @@ def suppress_in_order(primitive: SuppressInOrder, site: Site) -> Iterator[Handwr
         "CLASSES": scores.shape[1],
         "BOXES": scores.shape[2],
         "LIMIT": primitive.limit,
-        "OVERLAP": literal(primitive.overlap),
+        "OVERLAP": float(primitive.overlap),
     }
-    sizes = SizeArguments()
     yield Handwritten(
-        source=sizes.source(constants, ["generic/suppression.cl"]),
+        source="generic/suppression.cl",
         inputs=inputs,
         output=site.output,
         items=math.prod(scores.shape[:2]),
-        sizes=sizes.values,
-        is_by_groups=True,
+        parameters=("boxes", "scores", "order", "chosen"),
+        constants=tuple(constants.items()),
     )
 
 
@@ -48,15 +51,14 @@ def sample(primitive: Sample, site: Site) -> Iterator[Handwritten]:
     constants = {
         "VOCABULARY": vocabulary,
         "SETTINGS": ", ".join(f"const __global {C_TYPES[SETTINGS[name].dtype]}* {name}_at" for name in given),
-        **{name.upper(): f"{name}_at[0]" if name in given else x.default for name, x in SETTINGS.items()},
+        **{name.upper(): f"FIRST({name}_at)" if name in given else x.default for name, x in SETTINGS.items()},
     }
-    sizes = SizeArguments()
     yield Handwritten(
         folded=(Axis("token", vocabulary),),
-        source=sizes.source(constants, ["generic/sample.cl"]),
+        source="generic/sample.cl",
         inputs=tuple(site[id] for id in primitive.dependencies),
         output=site.output,
         items=rows,
-        sizes=sizes.values,
-        is_by_groups=True,
+        parameters=("logits", *(f"{name}_at" for name in given), "indices"),
+        constants=tuple(constants.items()),
     )

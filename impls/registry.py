@@ -5,7 +5,7 @@ from itertools import product
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from cldnn.impls.site import Site
-from cldnn.kernel_selector.device import EngineType
+from cldnn.kernel_selector.device import KERNEL_ENGINES, EngineType
 from cldnn.kernel_selector.ir.problems import Problem
 from cldnn.primitives.core.dtypes import DType
 from cldnn.primitives.core.errors import node_error
@@ -35,7 +35,7 @@ def implements(
     *primitives: type[Primitive],
     dtypes: Iterable[DType] = (DType.f32, DType.f16),
     formats: Iterable[Format] = Format,
-    engines: Iterable[EngineType] = (EngineType.ocl,),
+    engines: Iterable[EngineType] = KERNEL_ENGINES,
 ) -> Callable[[F], F]:
     """A decorator that registers a factory for every combination of these keys.
 

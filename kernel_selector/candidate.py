@@ -25,8 +25,8 @@ class Candidate(ABC, Generic[P, Config]):
 
     name: str
     serves: type[P]
-    engine: ClassVar[EngineType] = EngineType.ocl
-    """The kind of backend that can build its source."""
+    engines: ClassVar[tuple[EngineType, ...]] = (EngineType.ocl,)
+    """The kinds of backend that can build its source."""
     tile_family: ClassVar[str | None] = None
     """Those of one family pack weights alike, and each of their configs takes any number of rows."""
     takes_named_sizes: ClassVar[bool] = False

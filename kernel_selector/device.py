@@ -20,6 +20,8 @@ _MAP_WIDTHS = {r"Mali-T[678]\d\d": 16, r"Mali-G(31|51|52|71|72|76)(?!\d)": 8}
 ACCESS_BYTES = 16
 _UNIT_REGISTERS = 65536
 _ABSORBED_ERROR = 2
+_SPARE_POINTERS = 4
+"""For what a kernel adds of its own, such as partial sums and padding."""
 _RESERVED_BYTES = 1024
 """The local memory that NVIDIA's driver adds to a work group's own."""
 
@@ -28,8 +30,12 @@ class EngineType(StrEnum):
     """The kind of backend, which is a part of each key of the implementation map."""
 
     ocl = auto()
+    gles = auto()
     reference = auto()
     """It needs no entries: it runs each primitive's reference implementation."""
+
+
+KERNEL_ENGINES = EngineType.ocl, EngineType.gles
 
 
 class DotProduct(StrEnum):
@@ -81,6 +87,8 @@ class DeviceDescription:
     """Devices of one design, which differ only in size."""
     max_pointers: int = 128
     """Among one kernel's arguments."""
+    max_loop_turns: int | None = None
+    """If the driver ends a work item's loops after so many turns in all."""
     has_doubles: bool = True
     avoids_ptx: bool = False
     """Whether kernels are to do without the inline PTX that the driver should take, but has refused."""
@@ -103,12 +111,21 @@ class DeviceDescription:
         """The most local memory that a built kernel may use, including the driver's share."""
         return max(self.local_memory, self.usable_tensor_memory + _RESERVED_BYTES)
 
+    @property
+    def widest_vector(self) -> int:
+        """The most lanes that the kernels' language has a type for."""
+        return 4 if self.engine == EngineType.gles else 16
+
+    @property
+    def fused_pointers(self) -> int:
+        """The most tensors that fusion gives a node. What a shader has beyond its bindings is spilled."""
+        return self.max_pointers - _SPARE_POINTERS * (self.engine != EngineType.gles)
+
     def map_width(self, itemsize: int) -> int:
         """The vector width for an elementwise kernel on values of `itemsize` bytes."""
         own = (width for pattern, width in _MAP_WIDTHS.items() if re.search(pattern, self.name))
-        return (
-            self.vector_width if self.is_cpu else next(own, max(self.vector_width, ACCESS_BYTES // itemsize))
-        )
+        on_gpu = next(own, max(self.vector_width, ACCESS_BYTES // itemsize))
+        return self.vector_width if self.is_cpu else min(on_gpu, self.widest_vector)
 
     def resident_groups(self, group_size: int, registers: int, local_bytes: int) -> int:
         """The occupancy of a tensor-core kernel: how many work groups one compute unit runs at once."""

@@ -22,6 +22,17 @@ class Need(StrEnum):
 
 
 @dataclass(frozen=True)
+class Spill:
+    """An argument of a shader that has more than the device can bind. It is copied to a shared buffer."""
+
+    position: int
+    is_written: bool
+    nbytes: int = 0
+    size_slot: int | None = None
+    """If its bytes are symbolic, their place among the kernel's sizes."""
+
+
+@dataclass(frozen=True)
 class Kernel:
     """The source of one kernel function, with everything else that decides how it is built."""
 
@@ -31,3 +42,4 @@ class Kernel:
     """If given, its registers are limited so that one compute unit holds this many work groups."""
     may_chain: bool = False
     """Whether it may share a launch with its neighbours. A user's kernel may rely on having its own."""
+    spills: tuple[Spill, ...] = ()

@@ -41,7 +41,7 @@ def rank(problems: tuple[Problem, ...], device: DeviceDescription) -> Ranking:
     others = sum(min(rank((p,), device).seconds.values()) for p in problems if type(p) is not kind)
     seconds, refusals = {}, {}
     for candidate in CANDIDATES:
-        if candidate.serves is kind and candidate.engine == device.engine:
+        if candidate.serves is kind and device.engine in candidate.engines:
             if reason := next(filter(None, (_refusal(candidate, p, device) for p in contested)), None):
                 refusals[candidate.name] = reason
             else:

@@ -2,14 +2,7 @@
 //
 // Expects  CHUNK, GROUP_SIZE, PARAMETERS, STEP and COUNTERS (two of the parameters), COPIES (uses of COPY)
 
-#ifndef SIZE_PARAMETER
-#define SIZE_PARAMETER
-#endif
-
-#define COPY(target, row, source, count)                                                           \
-    for (uint at = first + item, end = min(first + CHUNK, count); at < end; at += GROUP_SIZE) { \
-        (target + (row) * count)[at] = source[at];                                                 \
-    }
+#define COPY(count, move) for (uint at = first + item, end = min(first + CHUNK, count); at < end; at += GROUP_SIZE) move;
 
 __kernel void end_of_step(PARAMETERS SIZE_PARAMETER) {
     const uint group = get_group_id(0), item = get_local_id(0), first = group * CHUNK;

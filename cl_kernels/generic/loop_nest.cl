@@ -9,7 +9,7 @@
 //          UNROLL_STEPS     UNROLL, UNROLL_A_LITTLE or NO_UNROLL
 //          STORE_STEPS      STEPS if the stores run along the folded axes, otherwise 1
 //          AHEAD, if the stores are more streams than a CPU follows by itself: how far to prefetch_stores()
-//          SEGMENTS, if a tensor lists each position's steps: its name. segment_pointer() then takes the place of STEPS
+//          SEGMENTS, if a tensor lists each position's steps: its name. segment_at() then takes the place of STEPS
 //          term(), identity(), combine(), finish()
 
 #define ROW_VECTORS CEIL_DIV(COLUMNS, (uint)WIDTH)
@@ -27,7 +27,7 @@ void run(TENSOR_PARAMETERS, uint row, uint column) {
 #endif
     total folded[FOLDS + 1];
 #ifdef SEGMENTS
-    const __global int* segment = segment_pointer(TENSORS, row, column);
+    const __global int* segment = SEGMENTS + segment_at(TENSORS, row, column);
     const uint end = segment[1];
     folded[0] = identity(0);
     NO_UNROLL for (uint chunk = segment[0]; chunk < end; chunk += STEPS_PER_CHUNK) {

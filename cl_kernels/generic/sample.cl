@@ -9,7 +9,7 @@
 //
 // Expects  VOCABULARY; GROUP_SIZE, a power of two; LOCAL_BYTES, at least 32 for each work item
 //          SETTINGS, the parameters between the logits and the result
-//          SEED, STEP, TEMPERATURE, TOP_K, TOP_P, which read those or are constants
+//          SEED, STEP, TEMPERATURE, TOP_K, TOP_P, which read those with FIRST or are constants
 
 #if GROUP_SIZE == 1
 #define WIDTH 8
@@ -20,6 +20,7 @@
 #include "include/elementary.h"
 #include "include/functions.h"
 
+#define FIRST(setting) setting[0]
 #define GREATER(a, b) ((a) > (b) ? (a) : (b))
 #define VECTORS CEIL_DIV((uint)VOCABULARY, WIDTH)
 #define WHOLE_VECTORS ((uint)VOCABULARY / WIDTH)

@@ -5,14 +5,15 @@ import click
 
 from cldnn.cli.output import json_option, print_json, print_table
 from cldnn.primitives.core.errors import Error
+from cldnn.runtime.gles import discovery as gles
 from cldnn.runtime.opencl.discovery import installation_advice, survey
 
 
 @click.command()
 @json_option
 def devices(as_json: bool) -> None:
-    """Lists the OpenCL devices, best first, and tries a build on each."""
-    found = survey()
+    """Lists the OpenCL and OpenGL ES devices, and tries a build on each."""
+    found = [*survey(), *((device, None) for device in gles.survey())]
     is_usable = any(problem is None for _, problem in found)
     advice = None if is_usable else installation_advice(platform.system(), platform.machine(), "")
     if as_json:

@@ -2,7 +2,7 @@
 
 from cldnn.compiler.graph import Graph
 from cldnn.compiler.schedule import Schedule
-from cldnn.kernel_selector.device import DeviceDescription
+from cldnn.kernel_selector.device import DeviceDescription, EngineType
 from cldnn.kernel_selector.ir.problems import INDEX_LIMIT
 from cldnn.primitives.core.errors import node_error
 from cldnn.primitives.core.sizes import typical
@@ -36,7 +36,7 @@ def check_sizes(graph: Graph) -> None:
 
 def check_schedule(schedule: Schedule, device: DeviceDescription) -> None:
     for step in schedule.steps:
-        if len(step.arguments) > device.max_pointers:
+        if len(step.arguments) > device.max_pointers and device.engine != EngineType.gles:
             raise node_error(
                 step.node,
                 f"its kernel takes {len(step.arguments)} tensors, where {device.name} allows "

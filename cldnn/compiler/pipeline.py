@@ -96,9 +96,9 @@ def simplified(graph: Graph, options: BuildOptions, device: DeviceDescription, d
         (merge_moves, optimize),
         (remove_dead_nodes, optimize),
         (apply_precision, options.precision != Precision.f32),
-        (partial(fuse_epilogues, pointers=device.max_pointers), optimize),
+        (partial(fuse_epilogues, pointers=device.fused_pointers), optimize),
         # A value that is read twice, as in x * f(x), has one reader once those have fused.
-        (partial(fuse_epilogues, pointers=device.max_pointers), optimize),
+        (partial(fuse_epilogues, pointers=device.fused_pointers), optimize),
         (order_updates, optimize),
     ):
         if is_wanted:

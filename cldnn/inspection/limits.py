@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from cldnn.compiler.report import Details
 from cldnn.kernel_selector.device import DeviceDescription, DotProduct
 from cldnn.runtime.backend import Backend
-from cldnn.runtime.opencl.measurement import copying_speeds, peak_f32_rate
+from cldnn.runtime.measurement import copying_speeds, peak_f32_rate
 
 _TENSOR_LANES, _OTHER_TENSOR_LANES = {"sm_80": 1024, "sm_90": 2048, "sm_100": 4096}, 512
 """Dense 16-bit multiply-adds per compute unit and clock. Many GeForce cards have only half of the last."""

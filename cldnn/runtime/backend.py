@@ -1,8 +1,8 @@
-"""What the runtime needs from a kind of device. `opencl/` and `reference/` each implement both protocols."""
+"""What the runtime needs from a kind of device. `opencl/`, `gles/` and `reference/` implement it."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
 
@@ -38,6 +38,17 @@ class RefusedKernelsError(DriverError):
     """It reads as the first of them."""
 
     by_kernel: Mapping[Kernel, DriverError]
+
+    @classmethod
+    def of(cls, refusals: Mapping[Kernel, DriverError]) -> Self:
+        first = next(iter(refusals.values()))
+        refused = cls(str(first))
+        refused.by_kernel, refused.__cause__ = refusals, first.__cause__
+        return refused
+
+
+def out_of_memory(purpose: str) -> Error:
+    return Error(f"the device has no memory to {purpose}; free other networks, or use a smaller batch")
 
 
 class Pending(Protocol):

@@ -25,7 +25,7 @@ from cldnn.storage.files import Chunk, checked_path, write_atomically
 DEFAULT_MEGABYTES = 10_000
 _CHECKSUM_BYTES = 16
 _ENTRY_NAME = re.compile(r"[0-9a-f]{32}|[0-9a-f]{64}")
-_SOURCE_SUFFIXES = ".py", ".cl", ".h", ".json"
+_SOURCE_SUFFIXES = ".py", ".cl", ".h", ".comp", ".glsl", ".json"
 
 
 class Kind(StrEnum):

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from cldnn import cl_kernels
-from cldnn.kernel_selector.codegen.emitter import c_type
+from cldnn.kernel_selector.codegen.opencl_c import c_type
 from cldnn.kernel_selector.ir.elements import Tensor
 from cldnn.kernel_selector.kernel import Kernel
 from cldnn.kernel_selector.plan import Launch

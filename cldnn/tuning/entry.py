@@ -56,6 +56,8 @@ def tune(
         graphs = [_settled_graph(topology_of(model, shapes), backend, options)]
     if backend.description.engine == EngineType.reference:
         raise Error("the reference engine has no kernels to tune; choose an OpenCL device")
+    if backend.description.engine == EngineType.gles:
+        raise Error("the gles engine cannot be tuned; run it untuned, or choose an OpenCL device")
     with WorkerPool(backend.name) as pool:
         options = replace(options, tuning=None, dump_dir=None)
         tuners = [

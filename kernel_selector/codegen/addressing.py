@@ -1,4 +1,4 @@
-"""Generates index arithmetic as C.
+"""Generates index arithmetic as source text.
 
 A kernel template has a few flat loop variables, each of which counts through a group of the problem's axes.
 Arithmetic on them is unsigned, so a negative index wraps, and one comparison checks both ends of a bound.
@@ -8,6 +8,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from cldnn.kernel_selector.codegen.dialect import Dialect
 from cldnn.kernel_selector.codegen.size_arguments import SizeArguments
 from cldnn.kernel_selector.ir.elements import Bound, DynamicOffset, Element
 from cldnn.kernel_selector.ir.indexing import Axes, Index, extent
@@ -20,7 +21,11 @@ class Addressing:
 
     variables: Mapping[str, Axes]
     width: int
-    sizes: SizeArguments
+    dialect: Dialect
+
+    @property
+    def sizes(self) -> SizeArguments:
+        return self.dialect.sizes
 
     def lane_stride(self, indexed: Element | Index, along: str) -> int | None:
         return 0 if self.width == 1 else indexed.lane_stride(self.variables[along], self.width)
@@ -41,7 +46,7 @@ class Addressing:
         return [f"({self.index(bound.index, lane)} < {self.sizes.unsigned(bound.limit)})" for bound in bounds]
 
     def index(self, index: Index, lane: str | None = None) -> str:
-        """`index` as C, in the flat variables. The one that `lane` names is offset by the lane's number."""
+        """`index` in the flat variables. The one that `lane` names is offset by the lane's number."""
         terms = []
         for name, axes in self.variables.items():
             below = 1
@@ -56,7 +61,7 @@ class Addressing:
                 below = above
         for offset, stride in index.terms:
             if isinstance(offset, DynamicOffset):
-                terms.append(f"+ (uint){offset.source.name}[0] * {self.sizes.unsigned(stride)}")
+                terms.append(f"+ {self.dialect.first_word(offset.source)} * {self.sizes.unsigned(stride)}")
         if index.constant or not terms:
             terms.append(" ".join(self._signed(index.constant)))
         # A leading minus would bind tighter than a division.

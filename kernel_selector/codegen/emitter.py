@@ -1,17 +1,15 @@
-"""Emits expressions as C statements, with each common subexpression computed once."""
+"""Emits expressions as statements, with each common subexpression computed once."""
 
 import math
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
-
 from cldnn.kernel_selector.codegen.addressing import Addressing
 from cldnn.kernel_selector.codegen.conversions import dequantized, to_store
-from cldnn.kernel_selector.codegen.encodings import encoding_of
-from cldnn.kernel_selector.ir.elements import Element, EncodedTensor, Lookup, Position, Tensor, Uniform
+from cldnn.kernel_selector.codegen.dialect import vector_type
+from cldnn.kernel_selector.ir.elements import Element, Lookup, Position, Uniform
 from cldnn.kernel_selector.ir.problems import Folded, Problem, Store
-from cldnn.primitives.core.dtypes import ALL_FLOATS, DType
+from cldnn.primitives.core.dtypes import ALL_FLOATS
 from cldnn.primitives.core.sizes import is_symbolic
 from cldnn.primitives.expr.expression import (
     Call,
@@ -26,48 +24,31 @@ from cldnn.primitives.expr.expression import (
 )
 from cldnn.primitives.expr.functions import CONVERSIONS, TESTS, computes_integers
 
-C_TYPES = {
-    DType.f32: "float",
-    DType.f16: "half",
-    DType.bf16: "bfloat",
-    DType.i8: "char",
-    DType.u8: "uchar",
-    DType.i16: "short",
-    DType.i32: "int",
-    DType.i64: "long",
-    DType.bool: "uchar",
-    DType.f64: "double",
-    DType.i4: "uchar",
-    DType.u4: "uchar",
-    DType.u16: "ushort",
-    DType.u32: "uint",
-    DType.u64: "ulong",
-}
 
-
-class CValue(NamedTuple):
-    """A C expression for a vector, and whether its type is `ivec` or `vec`."""
+class Value(NamedTuple):
+    """An expression for a vector, and whether its type is `ivec` or `vec`."""
 
     text: str
     is_integer: bool
 
 
 class Emitter:
-    """Collects the `lines` of one C function, whose vectors run `along` one of the flat variables."""
+    """Collects the `lines` of one function, whose vectors run `along` one of the flat variables."""
 
     def __init__(self, addressing: Addressing, along: str, problem: Problem, loads_eagerly: bool) -> None:
         self._loads_eagerly = loads_eagerly
         self.lines: list[str] = []
-        self._addressing = addressing
+        self._addressing, self._dialect = addressing, addressing.dialect
+        self._all = self._dialect.conjunction.join
         self._along = along
         self._folds_integers = problem.folds_integers
-        self._literal = partial(literal, as_double=problem.has_doubles)
-        self._values: dict[Expr, CValue] = {}
+        self._literal = partial(self._dialect.literal, as_double=problem.has_doubles)
+        self._values: dict[Expr, Value] = {}
 
     def text(self, expr: Expr, as_integer: bool, in_range: bool = False) -> str:
         """`expr` as an `ivec` or a `vec`. `in_range` promises that a real fits, which skips saturation."""
         if isinstance(expr, Number):
-            return f"({vector_type(as_integer)})({self._literal(expr.value, as_integer)})"
+            return self._dialect.splat(self._literal(expr.value, as_integer), as_integer)
         text, is_integer = self._value(expr)
         if is_integer == as_integer:
             return text
@@ -83,10 +64,11 @@ class Emitter:
         is_integer = tensor.dtype not in ALL_FLOATS
         value = self.text(to_store(store, self._value(store.value).is_integer), is_integer, in_range=True)
         if self._addressing.lane_stride(target, self._along) == 1:
-            writes = [f"store_{c_type(tensor)}({self._place(target)}, {value});"]
+            is_aligned = self._addressing.is_aligned(target.address, self._along)
+            writes = [f"{self._dialect.store(tensor, self._index(target, None), value, is_aligned)};"]
             writes += [f"watch_vector(peak, lanes, {value});"] * store.checks_overflow
             return [self._guard(target, None) + write for write in writes]
-        write = f"write_{c_type(tensor)}({tensor.name}, {self._index(target, self._along)}, lane_value)"
+        write = self._dialect.write(tensor, self._index(target, self._along), "lane_value")
         write = f"({write}, watch_scalar(peak, lane_value))" if store.checks_overflow else write
         return [
             f"SCATTER({vector_type(is_integer)}, {value}, lanes, {self._guard(target, self._along)}{write})"
@@ -94,21 +76,23 @@ class Emitter:
 
     def _guard(self, target: Element, lane: str | None) -> str:
         checks = self._addressing.checks(target.bounds, lane)
-        return f"if ({' & '.join(checks)}) " if checks else ""
+        return f"if ({self._all(checks)}) " if checks else ""
 
-    def _value(self, expr: Expr) -> CValue:
+    def _value(self, expr: Expr) -> Value:
         if expr not in self._values:
             self._values[expr] = self._computed(expr)
         return self._values[expr]
 
-    def _computed(self, expr: Expr) -> CValue:
+    def _computed(self, expr: Expr) -> Value:
         match expr:
             case Number():
-                return CValue(self.text(expr, expr.is_integer), expr.is_integer)
+                return Value(self.text(expr, expr.is_integer), expr.is_integer)
             case SizeValue():
-                return CValue(f"(ivec)((int){self._addressing.sizes.unsigned(expr.value)})", True)
+                return self._by_lane(
+                    f"as_int({self._addressing.sizes.unsigned(expr.value)})", True, varies=False
+                )
             case Folded():
-                return CValue(f"folded[{expr.position}]", self._folds_integers)
+                return Value(f"folded[{expr.position}]", self._folds_integers)
             case Call():
                 return self._call(expr)
             case Element() | Lookup():
@@ -117,7 +101,7 @@ class Emitter:
         assert isinstance(expr, Position | Uniform)
         return self._count(expr)
 
-    def _call(self, expr: Call) -> CValue:
+    def _call(self, expr: Call) -> Value:
         function, arguments = expr.function, expr.arguments
         if function == "add" and (
             fused := self._multiply_add(*arguments) or self._multiply_add(*arguments[::-1])
@@ -129,11 +113,11 @@ class Emitter:
             arguments = (call("ne", arguments[0], 0), *arguments[1:])
         texts = [self.text(argument, is_integer, in_range=function == "select") for argument in arguments]
         if function in CONVERSIONS:
-            return CValue(texts[0], is_integer)
+            return Value(texts[0], is_integer)
         text = f"{'integer' if is_integer else 'op'}_{function}({', '.join(texts)})"
         return self._declare(text, is_integer and function not in TESTS)
 
-    def _multiply_add(self, addend: Expr, product: Expr) -> CValue | None:
+    def _multiply_add(self, addend: Expr, product: Expr) -> Value | None:
         """Emits `addend + product` as one expression, which a CPU's compiler needs to make an FMA."""
         if not (isinstance(product, Call) and product.function == "mul") or product in self._values:
             return None
@@ -144,17 +128,19 @@ class Emitter:
             "{} + {} * {}".format(*(self.text(x, False) for x in operands)), is_integer=False
         )
 
-    def _count(self, leaf: Position | Uniform) -> CValue:
+    def _count(self, leaf: Position | Uniform) -> Value:
         stride = self._addressing.lane_stride(leaf.index, self._along)
         index = self._addressing.index(leaf.index, self._along if stride is None else None)
         index += f" + lane * {self._addressing.sizes.unsigned(stride)}" if stride else ""
         if isinstance(leaf, Position):
             return self._by_lane(f"as_int({index})", is_integer=True, varies=stride != 0)
-        seed = f"{leaf.seed.tensor.name}[0]" if isinstance(leaf.seed, Element) else f"{leaf.seed}u"
-        noise = f"uniform_noise({seed}, {leaf.run.tensor.name}[0], {index})"
+        seed = (
+            self._dialect.first_word(leaf.seed.tensor) if isinstance(leaf.seed, Element) else f"{leaf.seed}u"
+        )
+        noise = f"uniform_noise({seed}, {self._dialect.first_word(leaf.run.tensor)}, {index})"
         return self._by_lane(noise, is_integer=False, varies=stride != 0)
 
-    def _load(self, read: Element | Lookup) -> CValue:
+    def _load(self, read: Element | Lookup) -> Value:
         element = read if isinstance(read, Element) else read.element
         tensor, is_integer = element.tensor, element.is_integer
         stride = self._addressing.lane_stride(element, self._along)
@@ -163,43 +149,36 @@ class Emitter:
         lane = None if stride in (0, 1) else self._along
         address, checks = self._index(element, lane), self._addressing.checks(element.bounds, lane)
         if isinstance(read, Lookup):
-            offset = f"{self._offset(read)}.at[{'lane' if lane else 0}]"
-            address, checks = f"{address} + (uint){offset}", [*checks, f"({offset} >= 0)"]
+            offset, is_inside = self._dialect.offset_in(self._offset(read), "lane" if lane else "0")
+            address, checks = f"{address} + {offset}", [*checks, is_inside]
 
-        suffix, fill = (
-            ("integer_" if is_integer else "") + c_type(tensor),
-            self._literal(element.fill, is_integer),
-        )
-        decoding = ""
-        if isinstance(tensor, EncodedTensor) and tensor.needs_decoding:
-            suffix, decoding = "encoded", f"(Planes){tensor.name}, {encoding_of(tensor)}"
+        fill = self._literal(element.fill, is_integer)
         if stride == 1:
             aligned = read is element and self._addressing.is_aligned(element.address, self._along)
             # A buffer of symbolic size always has room for a vector.
             has_room = is_symbolic(*tensor.shape) or math.prod(tensor.shape) >= self._addressing.width
             is_eager = checks and self._loads_eagerly and has_room
-            address = f"({' & '.join(checks)}) ? {address} : 0u" if is_eager else address
-            place = f"{decoding}, {address}" if decoding else f"{tensor.name} + ({address})"
-            text = f"load_{suffix}({place}, lanes, {str(aligned).lower()})"
+            address = f"({self._all(checks)}) ? {address} : 0u" if is_eager else address
+            text = self._dialect.load(tensor, address, is_integer, aligned)
             text = self._declare(text, is_integer).text if is_eager else text
-            fill = f"({vector_type(is_integer)})({fill})"
+            fill = self._dialect.splat(fill, is_integer)
         else:
-            text = f"read_{suffix}({decoding or tensor.name}, {address})"
-        text = f"({' & '.join(checks)}) ? {text} : {fill}" if checks else text
-        is_direct = read is element and not decoding
+            text = self._dialect.read(tensor, address, is_integer)
+        text = f"({self._all(checks)}) ? {text} : {fill}" if checks else text
+        is_direct = read is element and not tensor.needs_decoding
         if stride is None and is_direct and self._addressing.only_ends_leave(element, self._along):
-            return self._at_once_or_by_lane(element, suffix, text)
+            return self._at_once_or_by_lane(element, text)
         return (
             self._declare(text, is_integer) if stride == 1 else self._by_lane(text, is_integer, stride != 0)
         )
 
-    def _at_once_or_by_lane(self, element: Element, suffix: str, scalar: str) -> CValue:
+    def _at_once_or_by_lane(self, element: Element, scalar: str) -> Value:
         """Emits one vector load, with a gather for the vectors that cross the tensor's edge."""
         name, kind = f"v{len(self.lines)}", vector_type(element.is_integer)
-        checks = " & ".join(self._addressing.checks(element.bounds, self._along))
-        load = f"load_{suffix}({element.tensor.name} + ({self._index(element, None)}), lanes, false)"
+        checks = self._all(self._addressing.checks(element.bounds, self._along))
+        load = self._dialect.load(element.tensor, self._index(element, None), element.is_integer, False)
         self.lines.append(f"LOAD_OR_GATHER({kind}, {name}, lanes, {checks}, {load}, {scalar});")
-        return CValue(name, element.is_integer)
+        return Value(name, element.is_integer)
 
     def _offset(self, read: Lookup) -> str:
         """Emits each lane's offset for a lookup's computed indices. It is -1 where one is out of range."""
@@ -208,7 +187,7 @@ class Emitter:
         offset = sum((to_integer(index) * tensor.strides[axis] for axis, index in read.computed), number(0))
         text = self.text(call("select", inside, offset, -1), as_integer=True)
         name = f"v{len(self.lines)}"
-        self.lines.append(f"const ivec_lanes {name} = {{{text}}};")
+        self.lines.append(self._dialect.offsets(name, text))
         return name
 
     def _varies(self, expr: Expr) -> bool:
@@ -224,43 +203,17 @@ class Emitter:
                 return True
         return False
 
-    def _by_lane(self, scalar: str, is_integer: bool, varies: bool) -> CValue:
+    def _by_lane(self, scalar: str, is_integer: bool, varies: bool) -> Value:
         if not varies:
-            return self._declare(f"({vector_type(is_integer)})({scalar})", is_integer)
+            return self._declare(self._dialect.splat(scalar, is_integer), is_integer)
         name = f"v{len(self.lines)}"
         self.lines.append(f"GATHER({vector_type(is_integer)}, {name}, lanes, {scalar});")
-        return CValue(name, is_integer)
+        return Value(name, is_integer)
 
-    def _declare(self, text: str, is_integer: bool) -> CValue:
+    def _declare(self, text: str, is_integer: bool) -> Value:
         name = f"v{len(self.lines)}"
-        self.lines.append(f"const {vector_type(is_integer)} {name} = {text};")
-        return CValue(name, is_integer)
+        self.lines.append(self._dialect.variable(name, text, is_integer))
+        return Value(name, is_integer)
 
     def _index(self, element: Element, lane: str | None) -> str:
         return self._addressing.index(element.address, lane)
-
-    def _place(self, element: Element) -> str:
-        aligned = self._addressing.is_aligned(element.address, self._along)
-        return f"{element.tensor.name} + ({self._index(element, None)}), lanes, {str(aligned).lower()}"
-
-
-def vector_type(is_integer: bool) -> str:
-    return "ivec" if is_integer else "vec"
-
-
-def c_type(tensor: Tensor) -> str:
-    return C_TYPES[tensor.dtype]
-
-
-def literal(value: float, as_integer: bool = False, as_double: bool = False) -> str:
-    """A C literal for the nearest integer, or for the nearest real in exact hexadecimal."""
-    if math.isnan(value):
-        return "0" if as_integer else "NAN"
-    if as_integer:
-        extreme = "HIGHEST_INTEGER" if value > 0 else "LOWEST_INTEGER"
-        return f"(INTEGER_TYPE){int(value)}" if abs(value) < 2**63 else extreme
-    with np.errstate(over="ignore"):
-        nearest = float(value if as_double else np.float32(value))
-    if math.isinf(nearest):
-        return "INFINITY" if nearest > 0 else "-INFINITY"
-    return nearest.hex() + "f" * (not as_double)

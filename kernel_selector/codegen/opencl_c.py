@@ -1,214 +1,185 @@
-"""Assembles a kernel's source: macros, headers, functions generated for the problem, and a template."""
+"""The dialect for OpenCL C 1.2. `cl_kernels/include/vectors.h` defines what it writes."""
 
 import math
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+import numpy as np
 
 from cldnn import cl_kernels
-from cldnn.kernel_selector.codegen.addressing import Addressing
-from cldnn.kernel_selector.codegen.emitter import Emitter, c_type, literal
-from cldnn.kernel_selector.codegen.size_arguments import SizeArguments
-from cldnn.kernel_selector.ir.elements import (
-    OVERFLOW_FLAGS,
-    OVERFLOW_SLOT,
-    Bound,
-    Element,
-    EncodedTensor,
-    Tensor,
-)
-from cldnn.kernel_selector.ir.indexing import Axes, extent
-from cldnn.kernel_selector.ir.problems import Problem
+from cldnn.kernel_selector.codegen.dialect import Dialect, Generated, vector_type
+from cldnn.kernel_selector.codegen.encodings import EncodingFields, encoding_of
+from cldnn.kernel_selector.ir.elements import OVERFLOW_FLAGS, EncodedTensor, Tensor
 from cldnn.kernel_selector.kernel import Kernel, Need
-from cldnn.kernel_selector.plan import Launch, Plan
 from cldnn.primitives.core.dtypes import DType
-from cldnn.primitives.core.sizes import typical
-from cldnn.primitives.expr.expression import Expr
+from cldnn.primitives.core.sizes import Size
 
-_IDENTITIES = {"add": 0, "mul": 1, "max": -math.inf, "min": math.inf}
+C_TYPES = {
+    DType.f32: "float",
+    DType.f16: "half",
+    DType.bf16: "bfloat",
+    DType.i8: "char",
+    DType.u8: "uchar",
+    DType.i16: "short",
+    DType.i32: "int",
+    DType.i64: "long",
+    DType.bool: "uchar",
+    DType.f64: "double",
+    DType.i4: "uchar",
+    DType.u4: "uchar",
+    DType.u16: "ushort",
+    DType.u32: "uint",
+    DType.u64: "ulong",
+}
 _UNSIGNED = DType.u16, DType.u32, DType.u64
 
 
-class KernelSource:
-    """Each `define_*` method generates a C function that the template calls. `plan` joins them to it.
+class OpenclC(Dialect):
+    conjunction = " & "
+    folded_parameter = "const total* folded"
+    around_watched_stores = "Peak peak[1] = {0.0f};", "REPORT_OVERFLOW(*peak);"
 
-    `variables` gives the axes behind each of the template's flat loop variables. In the methods, `variables`
-    lists a function's parameters, and `along` names the one that vectors run along.
-    """
+    def literal(self, value: float, as_integer: bool = False, as_double: bool = False) -> str:
+        """A real is written in hexadecimal, which is exact."""
+        if math.isnan(value):
+            return "0" if as_integer else "NAN"
+        if as_integer:
+            extreme = "HIGHEST_INTEGER" if value > 0 else "LOWEST_INTEGER"
+            return f"(INTEGER_TYPE){int(value)}" if abs(value) < 2**63 else extreme
+        with np.errstate(over="ignore"):
+            nearest = float(value if as_double else np.float32(value))
+        if math.isinf(nearest):
+            return "INFINITY" if nearest > 0 else "-INFINITY"
+        return nearest.hex() + "f" * (not as_double)
 
-    def __init__(
-        self, problem: Problem, variables: Mapping[str, Axes], width: int, loads_eagerly: bool = False
-    ) -> None:
-        """`loads_eagerly` reads padding without a branch, so that a GPU can have many loads in flight."""
-        self._problem = problem
-        self._loads_eagerly = loads_eagerly
-        self._addressing = Addressing(variables, width, SizeArguments())
-        self._functions: list[str] = []
-        self._has_short_loop = False
+    def splat(self, scalar: str, is_integer: bool) -> str:
+        return f"({vector_type(is_integer)})({scalar})"
 
-    def use_variables(self, variables: Mapping[str, Axes]) -> None:
-        """Changes the flat variables for the functions that are defined after this call."""
-        self._addressing = replace(self._addressing, variables=variables)
+    def variable(self, name: str, vector: str, is_integer: bool) -> str:
+        return f"const {vector_type(is_integer)} {name} = {vector};"
 
-    def define_terms(self, along: str) -> None:
-        """Defines `term(...)`, which computes one term of a fold, and also `identity` and `combine`."""
-        is_integer, folds = self._problem.folds_integers, self._problem.folds
-        terms = []
-        for fold in folds:
-            emitter = self._emitter(along)
-            value = emitter.text(fold.term, is_integer)
-            terms.append([*emitter.lines, f"return {value};"])
-        others = "uint lanes, int fold, const total* folded"
-        self._define("total term", self._addressing.variables, others, _by_fold(terms))
-        self.define_combinations()
+    def offsets(self, name: str, vector: str) -> str:
+        return f"const ivec_lanes {name} = {{{vector}}};"
 
-    def define_combinations(self) -> None:
-        """Defines `identity(fold)` and `combine(fold, x, y)`."""
-        is_integer, folds = self._problem.folds_integers, self._problem.folds
-        identities = ([f"return {literal(_IDENTITIES[fold.combine], is_integer)};"] for fold in folds)
-        combinations = (
-            [f"return {'integer' if is_integer else 'op'}_{fold.combine}(x, y);"] for fold in folds
-        )
-        self._function("total identity(int fold)", _by_fold(identities))
-        self._function("total combine(int fold, total x, total y)", _by_fold(combinations))
+    def offset_in(self, name: str, lane: str) -> tuple[str, str]:
+        return f"(uint){name}.at[{lane}]", f"({name}.at[{lane}] >= 0)"
 
-    def define_finish(self, variables: str, along: str, reports_later: bool = False) -> None:
-        """Defines `finish(...)`, which runs the epilogue and the stores.
+    def first_word(self, tensor: Tensor) -> str:
+        return f"(uint){tensor.name}[0]"
 
-        With `reports_later`, the kernel passes in a `Peak` (see `overflow.h`), and reports it once at its
-        end.
-        """
-        emitter = self._emitter(along)
-        emitter.store(self._problem.stores)
-        others, body = "uint lanes, const total* folded", emitter.lines
-        if reports_later:
-            others += ", float* peak"
-        elif self._problem.checks_overflow:
-            body = ["Peak peak[1] = {0.0f};", *body, "REPORT_OVERFLOW(*peak);"]
-        self._define("void finish", variables.split(), others, body)
+    def read(self, tensor: Tensor, at: str, as_integer: bool) -> str:
+        if tensor.needs_decoding:
+            return f"read_encoded({_decoding(tensor)}, {at})"
+        return f"read_{'integer_' * as_integer}{c_type(tensor)}({tensor.name}, {at})"
 
-    def define_load(self, name: str, element: Element, variables: str, along: str) -> None:
-        """Defines `name(...)`, which loads a vector of `element`."""
-        emitter = self._emitter(along)
-        value = emitter.text(element, self._problem.folds_integers)
-        self._define(f"total {name}", variables.split(), "uint lanes", [*emitter.lines, f"return {value};"])
+    def load(self, tensor: Tensor, at: str, as_integer: bool, is_aligned: bool) -> str:
+        if tensor.needs_decoding:
+            return f"load_encoded({_decoding(tensor)}, {at}, lanes, {str(is_aligned).lower()})"
+        return f"load_{'integer_' * as_integer}{c_type(tensor)}({_place(tensor, at, is_aligned)})"
 
-    def define_value(self, name: str, expr: Expr, variables: str, along: str) -> None:
-        """Defines `name(...)`, which computes `expr` as a real vector from the results of the folds."""
-        emitter = self._emitter(along)
-        value = emitter.text(expr, as_integer=False)
-        body = [*emitter.lines, f"return {value};"]
-        self._define(f"vec {name}", variables.split(), "uint lanes, const total* folded", body)
+    def write(self, tensor: Tensor, at: str, value: str) -> str:
+        return f"write_{c_type(tensor)}({tensor.name}, {at}, {value})"
 
-    def define_pointer(self, name: str, element: Element, variables: str, outside: Tensor | None) -> None:
-        """Defines `name(...)`, which returns the element's address, or `outside` if it is out of bounds."""
-        pointer = f"{element.tensor.name} + ({self._addressing.index(element.address)})"
-        if outside is not None:
-            pointer = f"({' & '.join(self._addressing.checks(element.bounds))}) ? {pointer} : {outside.name}"
-        self._define(
-            f"const __global {c_type(element.tensor)}* {name}", variables.split(), "", [f"return {pointer};"]
-        )
+    def store(self, tensor: Tensor, at: str, vector: str, is_aligned: bool) -> str:
+        return f"store_{c_type(tensor)}({_place(tensor, at, is_aligned)}, {vector})"
 
-    def define_prefetch(self, variables: str) -> None:
-        """Defines `prefetch_stores(...)`, which prefetches the large tensors that `finish` will access."""
-        counts = {
-            element: typical(math.prod(element.tensor.shape)) for element in self._problem.store_elements
-        }
-        largest = max(counts[store.target] for store in self._problem.stores)
-        accessed = (element for element, count in counts.items() if count >= largest and not element.bounds)
-        body = [f"PREFETCH({e.tensor.name} + ({self._addressing.index(e.address)}));" for e in accessed]
-        self._define("void prefetch_stores", variables.split(), "", list(dict.fromkeys(body)))
+    def copy(self, target: Tensor, to: str, source: Tensor, at: str) -> str:
+        return f"{target.name}[{to}] = {source.name}[{at}]"
 
-    def define_check(self, name: str, bounds: tuple[Bound, ...], variables: str) -> None:
-        """Defines `name(...)`, which returns whether all of `bounds` hold."""
-        checks = " & ".join(self._addressing.checks(bounds)) or "true"
-        self._define(f"bool {name}", variables.split(), "", [f"return {checks};"])
+    def signature(self, head: str, parameters: Sequence[str], reads_tensors: bool) -> str:
+        return f"INLINE {head}({', '.join([*['TENSOR_PARAMETERS'] * reads_tensors, *parameters])})"
 
-    def plan(
+    def generated_kernel(
         self,
-        files: Iterable[str],
+        generated: Generated,
+        templates: Iterable[str],
         constants: Mapping[str, object],
-        groups: int,
+        tensors: Sequence[Tensor],
         group_size: int,
-        tensors: tuple[Tensor, ...] | None = None,
-        registers: int = 0,
-        needs: Iterable[Need] = (),
-        groups_per_unit: int = 0,
-    ) -> Plan:
-        """One launch of a template in `cl_kernels/`. `files` are its headers, and then the template.
+    ) -> Kernel:
+        texts = [*map(cl_kernels.read, templates)]
+        if generated.problem.has_doubles:  # That header declares the functions of floats only.
+            return Kernel(self.source_around(generated, texts, constants, tensors, group_size))
+        source = self.source_around(generated, texts, constants, tensors, group_size, ["include/builtins.h"])
+        return Kernel(source, frozenset({Need.declared_builtins}), may_chain=True)
 
-        A constant that is a symbolic size is read at run time. It cannot size an array, or stand in `#if`.
-        """
-        texts, builtins = map(cl_kernels.read, files), ("include/builtins.h",)
-        if self._problem.has_doubles:  # That header declares the functions of floats only.
-            return self.plan_texts(texts, constants, groups, group_size, tensors)
-        [launch] = self.plan_texts(texts, constants, groups, group_size, tensors, builtins).launches
-        kernel = Kernel(
-            launch.kernel.source, frozenset({*needs, Need.declared_builtins}), groups_per_unit, True
-        )
-        return Plan((replace(launch, kernel=kernel, registers=registers),))
-
-    def plan_texts(
+    def source_around(
         self,
+        generated: Generated,
         texts: Iterable[str],
         constants: Mapping[str, object],
-        groups: int,
+        tensors: Sequence[Tensor],
         group_size: int,
-        tensors: tuple[Tensor, ...] | None = None,
-        declarations: tuple[str, ...] = (),
-    ) -> Plan:
-        """One launch of the kernel in `texts`, which follow the generated functions in the source."""
-        checks_overflow = self._problem.checks_overflow
-        tensors = (tensors or self._problem.tensors) + (OVERFLOW_FLAGS, OVERFLOW_SLOT) * checks_overflow
-        written = {tensor.name for tensor in (*self._problem.written, OVERFLOW_FLAGS)}
-        parameters = (_parameter(tensor, tensor.name in written) for tensor in tensors)
+        declarations: Iterable[str] = (),
+    ) -> str:
+        """The kernel in `texts`, after the headers and the generated functions."""
+        problem = generated.problem
+        written = {tensor.name for tensor in (*problem.written, OVERFLOW_FLAGS)}
         macros = {
-            "WIDTH": self._addressing.width,
-            "HAS_SHORT_LOOP": int(self._has_short_loop),
+            "WIDTH": generated.width,
+            "HAS_SHORT_LOOP": int(generated.has_short_loop),
             "GROUP_SIZE": group_size,
-            "INTEGER_BITS": 64 if self._problem.integer_dtype == DType.i64 else 32,
-            "TOTALS_ARE_INTEGERS": int(self._problem.folds_integers),
+            "INTEGER_BITS": 64 if problem.integer_dtype == DType.i64 else 32,
+            "TOTALS_ARE_INTEGERS": int(problem.folds_integers),
             **constants,
-            "TENSOR_PARAMETERS": ", ".join(parameters),
+            "TENSOR_PARAMETERS": ", ".join(_parameter(tensor, tensor.name in written) for tensor in tensors),
             "TENSORS": ", ".join(tensor.name for tensor in tensors),
         }
-        sections = [
-            self._addressing.sizes.defining(macros),
-            *map(
-                cl_kernels.read,
-                (
-                    *declarations,
-                    *["include/doubles.h"] * self._problem.has_doubles,
-                    "include/vectors.h",
-                    "include/elementary.h",
-                    "include/functions.h",
-                    "include/integers.h",
-                ),
-            ),
-            *[cl_kernels.read("include/unsigned.h")] * any(tensor.dtype in _UNSIGNED for tensor in tensors),
-            *[cl_kernels.read("include/bfloats.h")] * any(tensor.dtype == DType.bf16 for tensor in tensors),
-            *[cl_kernels.read("include/encodings.h")] * any(isinstance(x, EncodedTensor) for x in tensors),
-            *[cl_kernels.read("include/overflow.h")] * checks_overflow,
-            *self._functions,
-            *texts,
+        headers = [
+            *declarations,
+            *["include/doubles.h"] * problem.has_doubles,
+            "include/vectors.h",
+            "include/elementary.h",
+            "include/functions.h",
+            "include/integers.h",
+            *["include/unsigned.h"] * any(tensor.dtype in _UNSIGNED for tensor in tensors),
+            *["include/bfloats.h"] * any(tensor.dtype == DType.bf16 for tensor in tensors),
+            *["include/encodings.h"] * any(isinstance(tensor, EncodedTensor) for tensor in tensors),
+            *["include/overflow.h"] * problem.checks_overflow,
         ]
-        kernel = Kernel("\n\n".join(sections))
-        return Plan((Launch(kernel, tensors, groups, group_size, sizes=self._addressing.sizes.values),))
+        head = self._defining(macros)
+        return "\n\n".join([head, *map(cl_kernels.read, headers), *generated.functions, *texts])
 
-    def _emitter(self, along: str) -> Emitter:
-        self._has_short_loop |= has_short_loop(self._addressing.variables[along], self._addressing.width)
-        return Emitter(self._addressing, along, self._problem, self._loads_eagerly)
+    def whole_kernel(
+        self,
+        templates: Iterable[str],
+        constants: Mapping[str, object],
+        parameters: Mapping[str, Tensor],
+        written: Collection[str],
+        group_size: int,
+    ) -> Kernel:
+        """The templates list their own parameters, and end them with `SIZE_PARAMETER`."""
+        head = self._defining({"GROUP_SIZE": group_size, **constants})
+        head += "" if self.sizes.values else "\n#define SIZE_PARAMETER"
+        return Kernel("\n\n".join([head, *map(cl_kernels.read, templates)]))
 
-    def _define(self, head: str, variables: Iterable[str], others: str, body: list[str]) -> None:
-        parameters = ["TENSOR_PARAMETERS", *(f"uint {name}" for name in variables), others]
-        self._function(f"{head}({', '.join(filter(None, parameters))})", body)
+    def _defining(self, macros: Mapping[str, object]) -> str:
+        """The head of a kernel's source. No size may be numbered after this."""
+        texts = {name: self._constant(value) for name, value in macros.items()}
+        if not self.sizes.values:
+            return cl_kernels.defining(texts)
+        texts |= {"SIZE_COUNT": len(self.sizes.values)}
+        if "TENSORS" in texts:
+            texts["TENSOR_PARAMETERS"] = f"{texts['TENSOR_PARAMETERS']}, Sizes sizes"
+            texts["TENSORS"] = f"{texts['TENSORS']}, sizes"
+        return "\n\n".join([cl_kernels.defining(texts), cl_kernels.read("include/sizes.h")])
 
-    def _function(self, signature: str, body: list[str]) -> None:
-        self._functions.append("\n".join([f"INLINE {signature} {{", *_indented(body), "}"]))
+    def _constant(self, value: object) -> object:
+        match value:
+            case bool():
+                return int(value)
+            case Size():
+                return self.sizes.unsigned(value)
+            case float():
+                return self.literal(value)
+            case Tensor():
+                return value.name
+            case EncodingFields():
+                return _encoding(value)
+        return value
 
 
-def has_short_loop(axes: Axes, width: int) -> bool:
-    """Whether the last vector along `axes` is partial, and too wide for a loop over its lanes to unroll."""
-    return width > 4 and extent(axes) % width != 0
+def c_type(tensor: Tensor) -> str:
+    return C_TYPES[tensor.dtype]
 
 
 def _parameter(tensor: Tensor, is_written: bool) -> str:
@@ -217,10 +188,14 @@ def _parameter(tensor: Tensor, is_written: bool) -> str:
     return f"{'' if is_written else 'const '}__global {c_type(tensor)}* restrict {tensor.name}"
 
 
-def _by_fold(bodies: Iterable[list[str]]) -> list[str]:
-    cases = ([f"if (fold == {position}) {{", *_indented(body), "}"] for position, body in enumerate(bodies))
-    return [*(line for case in cases for line in case), "return 0;"]
+def _place(tensor: Tensor, at: str, is_aligned: bool) -> str:
+    return f"{tensor.name} + ({at}), lanes, {str(is_aligned).lower()}"
 
 
-def _indented(lines: list[str]) -> list[str]:
-    return [f"    {line}" for line in lines]
+def _decoding(tensor: Tensor) -> str:
+    assert isinstance(tensor, EncodedTensor)
+    return f"(Planes){tensor.name}, {_encoding(encoding_of(tensor))}"
+
+
+def _encoding(fields: EncodingFields) -> str:
+    return f"((Encoding){{{', '.join(map(str, fields))}}})"

@@ -12,6 +12,9 @@ from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.kernel_selector.scopes import narrowest_first
 from cldnn.primitives.core.sizes import typical
 
+_LAST_RESORT = 1e6
+"""Seconds, for a launch that would end in an error."""
+
 
 class CostFeatures(dict[str, float]):
     """Named amounts of work, such as instructions or bytes, which add and scale like a vector.
@@ -43,6 +46,8 @@ class LaunchCost(NamedTuple):
     overlapping: tuple[CostFeatures, ...]
     """The load on each resource, such as arithmetic or memory. They overlap, though never perfectly."""
     serial: CostFeatures
+    loop_turns: int = 0
+    """Of one work item, in all its loops."""
 
     def seconds(self, device: DeviceDescription) -> float:
         own = weights(device).get(self.kernel, {})
@@ -50,7 +55,8 @@ class LaunchCost(NamedTuple):
             sum(own.get(name, 1) * amount for name, amount in features.items())
             for features in (self.serial, *self.overlapping)
         )
-        return serial + math.hypot(*loads)
+        is_cut_short = device.max_loop_turns is not None and self.loop_turns > device.max_loop_turns
+        return serial + math.hypot(*loads) + _LAST_RESORT * is_cut_short
 
 
 @cache

@@ -21,7 +21,7 @@ _DECODING_INSTRUCTIONS = 24
 def fold_width(problem: Problem, device: DeviceDescription) -> int:
     """The widest useful vector for a reduction. On a GPU it is 8 for types narrower than f32."""
     is_narrow = any(element.tensor.dtype.itemsize < 4 for element in problem.term_elements[:1])
-    return 8 if is_narrow and not device.is_cpu else device.vector_width
+    return min(8, device.widest_vector) if is_narrow and not device.is_cpu else device.vector_width
 
 
 def instructions(
@@ -75,6 +75,11 @@ def partial_sums(problem: Problem, splits: int, columns: Axes, device: DeviceDes
         problem.store_elements, columns
     )
     return cost_model.launch("partial sums", device, moved=moved)
+
+
+def loop_turns(problem: Problem, steps: int) -> int:
+    """Of a work item that takes so many steps of each fold. An eighth more is for the loops around those."""
+    return steps * (len(problem.folds) + problem.stores_every_step) * 9 // 8
 
 
 def independent_items(

@@ -512,14 +512,18 @@ class EndOfStep(Opaque):
 
 @dataclass(frozen=True, kw_only=True)
 class Handwritten(Opaque):
-    """A problem that brings its own kernel `source`, to be launched on `items` work items."""
+    """A problem that brings its own kernel: OpenCL C `source`, to be launched on `items` work items."""
 
     source: str
     items: int
-    sizes: tuple[int, ...] = ()
-    """The symbolic sizes that the source reads from its last argument."""
-    is_by_groups: bool = False
-    """Whether each of the `items` is a whole work-group. The source is told its `GROUP_SIZE`, up to 64."""
+    parameters: tuple[str, ...] = ()
+    """If given, `source` names a template, and these its tensors. Each item is then a work group."""
+    constants: tuple[tuple[str, object], ...] = ()
+    """Those of the template. It is also told its `GROUP_SIZE` and `LOCAL_BYTES`."""
+
+    @property
+    def is_by_groups(self) -> bool:
+        return bool(self.parameters)
 
     def __repr__(self) -> str:
         """Tuning files are keyed by this text, so the fields keep the order of the first release."""

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from cldnn.runtime.opencl import measurement
+from cldnn.runtime import measurement
 from support.devices import HOPPER
 
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from cldnn.runtime.opencl import measurement
+from cldnn.runtime import measurement
 from cldnn.runtime.opencl.queue import OpenclQueue
 from support.samples import SAMPLES
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from cldnn import Layout, Quantization
 from cldnn import primitives as p
-from cldnn.kernel_selector.codegen.emitter import C_TYPES
+from cldnn.kernel_selector.codegen.opencl_c import C_TYPES
 from cldnn.primitives.composites.suppression import SuppressInOrder
 from cldnn.primitives.core.dtypes import WIDE_INTEGERS, DType
 from cldnn.primitives.core.formulas import Assign, Formula, Reduce, Reinterpret

@@ -15,12 +15,10 @@ _LARGEST_EPILOGUE = 256
 _DEEPEST_EPILOGUE = 64
 """Expressions are walked by recursion."""
 _MOST_INPUTS = 32
-_SPARE_POINTERS = 4
-"""For what a kernel adds of its own, such as partial sums and padding."""
 
 
 def fuse_epilogues(graph: Graph, pointers: float = math.inf) -> Graph:
-    """Fuses while the epilogue stays small, and the kernel has at most `pointers` buffer arguments."""
+    """Fuses while the epilogue stays small, and the node has at most `pointers` tensors."""
     nodes: dict[NodeId, Node] = {}
     position, nests = {id: number for number, id in enumerate(graph.nodes)}, nests_of(graph)
     for node in graph:
@@ -31,7 +29,7 @@ def fuse_epilogues(graph: Graph, pointers: float = math.inf) -> Graph:
                 and nests[id] == nests[node.id]
                 and _may_join(nodes[id], node, graph)
                 and (fused := _fused(nodes[id], node))
-                and len(fused.inputs) + len(fused.writes) + _SPARE_POINTERS <= pointers
+                and len(fused.inputs) + len(fused.writes) <= pointers
             ):
                 del nodes[id]
                 node = fused

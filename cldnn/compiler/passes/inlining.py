@@ -23,8 +23,6 @@ from cldnn.primitives.ops.bit_cast import BitCast
 
 _LARGEST_EXPRESSION, _DEEPEST_EXPRESSION = 256, 64
 _MOST_PARTS, _MOST_INPUTS = 32, 16
-_SPARE_POINTERS = 4
-"""For what a kernel adds of its own, such as partial sums and padding."""
 
 
 def inline_producers(graph: Graph, device: DeviceDescription, kernels: Mapping[NodeId, str]) -> Graph:
@@ -146,7 +144,7 @@ class _Inliner:
         return not is_special
 
     def _fits(self, node: Node) -> bool:
-        most = min(_MOST_INPUTS, self._device.max_pointers - _SPARE_POINTERS - 1)
+        most = min(_MOST_INPUTS, self._device.fused_pointers - 1)
         return len(node.inlined) <= _MOST_PARTS and len(node.inputs) <= most
 
     def _current(self, id: NodeId) -> LoweredNode:

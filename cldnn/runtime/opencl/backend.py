@@ -21,11 +21,11 @@ from cldnn.primitives.core.layout import Layout
 from cldnn.runtime.backend import Argument, Chain, DriverError, RefusedKernelsError
 from cldnn.runtime.executable import Step
 from cldnn.runtime.forks import refuse_forked
+from cldnn.runtime.measurement import with_measurements
 from cldnn.runtime.opencl.description import describe, require_arithmetic
 from cldnn.runtime.opencl.driver import Driver
 from cldnn.runtime.opencl.guards import driver_call
 from cldnn.runtime.opencl.launching import BoundKernel, pass_words
-from cldnn.runtime.opencl.measurement import with_measurements
 from cldnn.runtime.opencl.nvidia.driver import NvidiaDriver, is_nvidia
 from cldnn.runtime.opencl.parallel_build import building_ahead
 from cldnn.runtime.opencl.pocl.driver import PoclDriver
@@ -106,10 +106,10 @@ class OpenclBackend:
         if self._programs.has_saved:
             self._programs.has_saved = False
             disk.trim()
-        if first := next(filter(None, map(refusals.get, distinct)), None):
-            refused = RefusedKernelsError(str(first))
-            refused.by_kernel = refusals
-            raise refused from first.__cause__
+        if refusals:
+            raise RefusedKernelsError.of(
+                {kernel: refusals[kernel] for kernel in distinct if kernel in refusals}
+            )
         return min(filter(None, limits), default=None)
 
     def bind(

@@ -5,15 +5,10 @@ from contextlib import contextmanager
 
 import pyopencl as cl
 
-from cldnn.primitives.core.errors import Error
-from cldnn.runtime.backend import DriverError
+from cldnn.runtime.backend import DriverError, out_of_memory
 from cldnn.runtime.forks import refuse_forked
 
 OUT_OF_MEMORY = cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.OUT_OF_HOST_MEMORY
-
-
-def out_of_memory(purpose: str) -> Error:
-    return Error(f"the device has no memory to {purpose}; free other networks, or use a smaller batch")
 
 
 @contextmanager

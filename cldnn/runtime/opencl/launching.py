@@ -16,8 +16,8 @@ import pyopencl as cl
 
 from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.errors import Error
-from cldnn.runtime.backend import Argument, Words
-from cldnn.runtime.opencl.guards import OUT_OF_MEMORY, out_of_memory
+from cldnn.runtime.backend import Argument, Words, out_of_memory
+from cldnn.runtime.opencl.guards import OUT_OF_MEMORY
 
 
 class BoundKernel:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from cldnn.kernel_selector.candidate import Modelled
 from cldnn.kernel_selector.candidates.generic import encoded
 from cldnn.kernel_selector.candidates.generic.encoded import EncodedProduct
-from cldnn.kernel_selector.codegen.opencl_c import KernelSource
+from cldnn.kernel_selector.codegen.kernel_source import KernelSource
 from cldnn.kernel_selector.cost import cost_model
 from cldnn.kernel_selector.cost.cost_model import CostFeatures, LaunchCost
 from cldnn.kernel_selector.device import DeviceDescription, DotProduct

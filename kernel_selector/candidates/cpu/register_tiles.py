@@ -9,8 +9,8 @@ from itertools import product
 from cldnn.kernel_selector.candidate import Modelled
 from cldnn.kernel_selector.candidates.generic import products
 from cldnn.kernel_selector.candidates.generic.auxiliary import auxiliary_costs, auxiliary_plan
-from cldnn.kernel_selector.codegen.emitter import c_type
-from cldnn.kernel_selector.codegen.opencl_c import KernelSource
+from cldnn.kernel_selector.codegen.kernel_source import KernelSource
+from cldnn.kernel_selector.codegen.opencl_c import c_type
 from cldnn.kernel_selector.cost import cost_model, counting
 from cldnn.kernel_selector.cost.cost_model import CostFeatures, LaunchCost
 from cldnn.kernel_selector.device import DeviceDescription

@@ -11,7 +11,7 @@ from cldnn.kernel_selector.candidates.generic.auxiliary import (
     auxiliary_plan,
     auxiliary_plans,
 )
-from cldnn.kernel_selector.codegen.opencl_c import KernelSource
+from cldnn.kernel_selector.codegen.kernel_source import KernelSource
 from cldnn.kernel_selector.cost.cost_model import CostFeatures, LaunchCost
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.kernel_selector.ir.indexing import extent

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from cldnn.kernel_selector.candidate import Modelled
 from cldnn.kernel_selector.candidates.generic.auxiliary import auxiliary_costs, auxiliary_plan
-from cldnn.kernel_selector.codegen.opencl_c import KernelSource
+from cldnn.kernel_selector.codegen.kernel_source import KernelSource
 from cldnn.kernel_selector.cost import counting
 from cldnn.kernel_selector.cost.cost_model import CostFeatures, LaunchCost
 from cldnn.kernel_selector.device import DeviceDescription

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Iterator
 
-from cldnn import cl_kernels
 from cldnn.kernel_selector.candidate import Modelled
 from cldnn.kernel_selector.candidates.generic.auxiliary import auxiliary_plans
+from cldnn.kernel_selector.codegen.dialects import dialect_for
 from cldnn.kernel_selector.cost import cost_model
 from cldnn.kernel_selector.cost.cost_model import LaunchCost
-from cldnn.kernel_selector.device import DeviceDescription
+from cldnn.kernel_selector.device import KERNEL_ENGINES, DeviceDescription
 from cldnn.kernel_selector.ir.indexing import extent
 from cldnn.kernel_selector.ir.problems import Handwritten
 from cldnn.kernel_selector.kernel import Kernel
@@ -29,6 +29,8 @@ class HandwrittenKernel(Modelled[Handwritten, int]):
     If a group's work items share `folded` axes, it grows with those.
     """
 
+    engines = KERNEL_ENGINES
+
     def configs(self, problem: Handwritten, device: DeviceDescription) -> Iterator[int]:
         largest = 1 if device.is_cpu else _largest_group(problem, device)
         yield largest if problem.is_by_groups else math.gcd(known_factor(problem.items), largest)
@@ -47,11 +49,14 @@ class HandwrittenKernel(Modelled[Handwritten, int]):
     def plan(self, problem: Handwritten, config: int, device: DeviceDescription) -> Plan:
         inputs = [rewrites.plain(input) for input in problem.inputs]
         tensors = (*(tensor for _, tensor in inputs), problem.output)
-        source, groups = problem.source, problem.items // config
         if problem.is_by_groups:
-            limits = {"GROUP_SIZE": config, "LOCAL_BYTES": device.usable_local_memory}
-            source, groups = f"{cl_kernels.defining(limits)}\n{source}", problem.items
-        own = Launch(Kernel(source), tensors, groups, config, sizes=problem.sizes)
+            dialect, constants = dialect_for(device), dict(problem.constants)
+            constants["LOCAL_BYTES"] = device.usable_local_memory
+            named = dict(zip(problem.parameters, tensors, strict=True))
+            kernel = dialect.whole_kernel([problem.source], constants, named, problem.parameters[-1:], config)
+            own = dialect.launch(kernel, tensors, problem.items, config)
+        else:
+            own = Launch(Kernel(problem.source), tensors, problem.items // config, config)
         return auxiliary_plans((copy for copies, _ in inputs for copy in copies), device) + Plan((own,))
 
 

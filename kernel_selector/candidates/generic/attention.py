@@ -7,7 +7,7 @@ from cldnn.kernel_selector.candidate import Modelled
 from cldnn.kernel_selector.candidates.generic.auxiliary import auxiliary_costs, auxiliary_plans
 from cldnn.kernel_selector.candidates.generic.running_softmax import moving_band
 from cldnn.kernel_selector.cost.cost_model import LaunchCost
-from cldnn.kernel_selector.device import DeviceDescription
+from cldnn.kernel_selector.device import KERNEL_ENGINES, DeviceDescription
 from cldnn.kernel_selector.ir.elements import Position, Tensor
 from cldnn.kernel_selector.ir.problems import Attention, Fold, Folded, Reduction, Store
 from cldnn.kernel_selector.plan import Plan
@@ -17,6 +17,8 @@ from cldnn.primitives.expr.expression import call, select
 
 class UnfusedAttention(Modelled[Attention, None]):
     """Runs three launches, and passes the scores through global memory. It accepts every problem."""
+
+    engines = KERNEL_ENGINES
 
     def configs(self, problem: Attention, device: DeviceDescription) -> Iterator[None]:
         yield None

@@ -1,7 +1,8 @@
 """What the candidates for `ChainedProducts` share: what their templates expect, and their work."""
 
 from cldnn.kernel_selector.candidates.generic import running_softmax
-from cldnn.kernel_selector.codegen.opencl_c import KernelSource
+from cldnn.kernel_selector.codegen.dialect import Dialect
+from cldnn.kernel_selector.codegen.kernel_source import KernelSource
 from cldnn.kernel_selector.cost import counting
 from cldnn.kernel_selector.ir.elements import Element
 from cldnn.kernel_selector.ir.indexing import Axis
@@ -14,10 +15,10 @@ def refusal(problem: ChainedProducts) -> str | None:
     return None if is_taken else f"it takes heads of a fixed size, up to {running_softmax.LARGEST_HEAD}"
 
 
-def source_of(problem: ChainedProducts, width: int) -> KernelSource:
+def source_of(problem: ChainedProducts, width: int, dialect: Dialect | None = None) -> KernelSource:
     batch, row, token, depth, column = problem.axes
     variables = {"g": batch, "i": (row,), "j": (token,), "d": (depth,), "c": (column,)}
-    source = running_softmax.AttentionSource(problem, variables, width)
+    source = running_softmax.AttentionSource(problem, variables, width, dialect)
     source.define_load("load_query", problem.query, "g i d", along="d")
     source.define_load("load_key", problem.key, "g j d", along="d")
     source.define_value("score", problem.score, "g i j", along="i")
@@ -37,6 +38,7 @@ def source_of(problem: ChainedProducts, width: int) -> KernelSource:
 def constants(problem: ChainedProducts) -> dict[str, object]:
     _, second_depth, columns = problem.head_sizes
     own = running_softmax.constants(problem) | {"SECOND_DEPTH": second_depth, "COLUMNS": columns}
+    own |= {"HAS_SECOND": second_depth > 0, "HAS_VALUES": columns > 0}
     return own if _skips_tokens(problem) else own | {"HAS_BAND": 0}
 
 

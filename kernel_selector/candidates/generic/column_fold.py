@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from cldnn.kernel_selector.candidate import Modelled
-from cldnn.kernel_selector.codegen.opencl_c import KernelSource
+from cldnn.kernel_selector.codegen.dialects import dialect_for
+from cldnn.kernel_selector.codegen.kernel_source import KernelSource
 from cldnn.kernel_selector.cost import counting
 from cldnn.kernel_selector.cost.cost_model import CostFeatures, LaunchCost
-from cldnn.kernel_selector.device import DeviceDescription
+from cldnn.kernel_selector.device import KERNEL_ENGINES, DeviceDescription
 from cldnn.kernel_selector.ir.indexing import Axes, Axis, ceil_div, extent
 from cldnn.kernel_selector.ir.problems import Reduction
 from cldnn.kernel_selector.plan import Plan
@@ -33,6 +34,8 @@ class ColumnFoldConfig:
 
 class ColumnFold(Modelled[Reduction, ColumnFoldConfig]):
     """Reduces with coalesced reads. With several splits, a second launch combines their partial results."""
+
+    engines = KERNEL_ENGINES
 
     def validate(self, problem: Reduction, device: DeviceDescription) -> str | None:
         if len(problem.folds) > 1 or problem.stores_every_step:
@@ -83,9 +86,8 @@ class ColumnFold(Modelled[Reduction, ColumnFoldConfig]):
         plan = Plan()
         for stage, part, shape in _stages(problem, config):
             steps = stage.leading.address.slowest_first(stage.folded)
-            source = KernelSource(
-                stage, {"part": (part,), "column": _columns(stage), "step": steps}, shape.width
-            )
+            variables = {"part": (part,), "column": _columns(stage), "step": steps}
+            source = KernelSource(stage, variables, shape.width, dialect_for(device))
             source.define_terms(along="column")
             source.define_finish("part column", along="column")
             sizes = {"COLUMNS": extent(_columns(stage)), "STEPS": extent(steps)}

@@ -44,7 +44,7 @@ class EncodedProduct:
         sizes = {"M": extent(self.rows), "N": n, "K": k}
         return {
             **sizes,
-            "B": self.b.name,
+            "B": self.b,
             "ENCODING": encoding_of(self.b),
             "BITS_OF_CODE": self.encoding.bits,
         }

@@ -6,10 +6,11 @@ from typing import TypeVar
 
 from cldnn.kernel_selector.candidate import Modelled
 from cldnn.kernel_selector.candidates.generic.auxiliary import auxiliary_plan
-from cldnn.kernel_selector.codegen.opencl_c import KernelSource
+from cldnn.kernel_selector.codegen.dialects import dialect_for
+from cldnn.kernel_selector.codegen.kernel_source import KernelSource
 from cldnn.kernel_selector.cost import cost_model, counting
 from cldnn.kernel_selector.cost.cost_model import CostFeatures, LaunchCost
-from cldnn.kernel_selector.device import DeviceDescription
+from cldnn.kernel_selector.device import KERNEL_ENGINES, DeviceDescription
 from cldnn.kernel_selector.ir.indexing import Axes, ceil_div, extent
 from cldnn.kernel_selector.ir.problems import Contraction, Map, Problem
 from cldnn.kernel_selector.plan import Plan
@@ -50,6 +51,8 @@ class ShortRows(GroupFoldConfig):
 class GroupFold(Modelled[P, GroupFoldConfig]):
     """Each work item reduces a share of the terms, and a tree in local memory combines the shares."""
 
+    engines = KERNEL_ENGINES
+
     def validate(self, problem: P, device: DeviceDescription) -> str | None:
         if not _fits(1, problem, device):
             return "it needs more local memory"
@@ -88,11 +91,14 @@ class GroupFold(Modelled[P, GroupFoldConfig]):
             yield counting.independent_items("group_fold", device, rows, each, 1, moved)
         else:
             items = ceil_div(typical(rows) * config.team, config.size) * max(config.size, 32)
-            yield counting.independent_items("group_fold", device, items, each, config.width, moved)
+            cost = counting.independent_items("group_fold", device, items, each, config.width, moved)
+            yield cost._replace(loop_turns=counting.loop_turns(problem, rounds))
 
     def plan(self, problem: P, config: GroupFoldConfig, device: DeviceDescription) -> Plan:
         rows = problem.leading.address.slowest_first(problem.kept)
-        source = KernelSource(problem, {"row": rows, "step": _step_axes(problem)}, config.width)
+        source = KernelSource(
+            problem, {"row": rows, "step": _step_axes(problem)}, config.width, dialect_for(device)
+        )
         source.define_terms(along="step")
         source.define_finish("row step", along="step")
         constants = {

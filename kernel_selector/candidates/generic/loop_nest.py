@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from cldnn.kernel_selector.candidate import Modelled
-from cldnn.kernel_selector.codegen.opencl_c import KernelSource, has_short_loop
+from cldnn.kernel_selector.codegen.dialects import dialect_for
+from cldnn.kernel_selector.codegen.kernel_source import KernelSource, has_short_loop
 from cldnn.kernel_selector.cost import counting
 from cldnn.kernel_selector.cost.cost_model import CostFeatures, LaunchCost
-from cldnn.kernel_selector.device import ACCESS_BYTES, DeviceDescription
+from cldnn.kernel_selector.device import ACCESS_BYTES, KERNEL_ENGINES, DeviceDescription
 from cldnn.kernel_selector.ir.elements import Element
 from cldnn.kernel_selector.ir.indexing import Axes, ceil_div, extent
 from cldnn.kernel_selector.ir.problems import Contraction, Map, Problem, SegmentFold
@@ -55,6 +56,7 @@ class LoopNest(Modelled[Problem, LoopSchedule]):
 
     weighed_as: str = "loop_nest"
 
+    engines = KERNEL_ENGINES
     takes_doubles = True
 
     def configs(self, problem: Problem, device: DeviceDescription) -> Iterator[LoopSchedule]:
@@ -84,11 +86,12 @@ class LoopNest(Modelled[Problem, LoopSchedule]):
             moved["narrow"] = moved["bytes"] * max(
                 0, ACCESS_BYTES / 2 / (config.width * _itemsize(problem)) - 1
             )
-        yield counting.independent_items(self.weighed_as, device, config.vectors, each, config.width, moved)
+        cost = counting.independent_items(self.weighed_as, device, config.vectors, each, config.width, moved)
+        yield cost._replace(loop_turns=counting.loop_turns(problem, steps))
 
     def plan(self, problem: Problem, config: LoopSchedule, device: DeviceDescription) -> Plan:
         variables = {"row": config.rows, "column": config.columns, "step": self._step_axes(problem)}
-        source = KernelSource(problem, variables, config.width, not device.is_cpu)
+        source = KernelSource(problem, variables, config.width, dialect_for(device), not device.is_cpu)
         source.define_terms(along="column")
         source.define_finish("row column step", along="column")
         if device.is_cpu:
@@ -185,9 +188,9 @@ class SegmentLoopNest(VectorLoopNest):
     def _define_steps(
         self, problem: Problem, config: LoopSchedule, source: KernelSource
     ) -> dict[str, object]:
-        source.define_pointer("segment_pointer", _segment(problem), "row column", None)
+        source.define_address("segment_at", _segment(problem), "row column")
         return {
-            "SEGMENTS": _segment(problem).tensor.name,
+            "SEGMENTS": _segment(problem).tensor,
             "STEPS_PER_CHUNK": _steps_per_chunk(extent(problem.folded)),
             "STORE_STEPS": 1,
         }

@@ -10,7 +10,7 @@ from cldnn.kernel_selector.candidates.generic.auxiliary import auxiliary_plans
 from cldnn.kernel_selector.candidates.generic.loop_nest import LoopSchedule, VectorLoopNest
 from cldnn.kernel_selector.cost import cost_model
 from cldnn.kernel_selector.cost.cost_model import LaunchCost
-from cldnn.kernel_selector.device import DeviceDescription
+from cldnn.kernel_selector.device import KERNEL_ENGINES, DeviceDescription
 from cldnn.kernel_selector.ir.elements import moved
 from cldnn.kernel_selector.ir.indexing import Axes, Axis, IndexLike, ceil_div, extent
 from cldnn.kernel_selector.ir.problems import Folded, Map, Store, Window
@@ -38,6 +38,8 @@ class PatchConfig:
 
 class Patches(Modelled[Window, PatchConfig]):
     """Unrolls a patch's windows into one `Map`, and runs that as a vectorised loop nest."""
+
+    engines = KERNEL_ENGINES
 
     def validate(self, problem: Window, device: DeviceDescription) -> str | None:
         if len(problem.folds) > 1 or problem.folds_integers:

@@ -8,7 +8,7 @@ from cldnn.kernel_selector.candidate import Modelled
 from cldnn.kernel_selector.candidates.generic.auxiliary import auxiliary_plans
 from cldnn.kernel_selector.cost import cost_model
 from cldnn.kernel_selector.cost.cost_model import LaunchCost
-from cldnn.kernel_selector.device import DeviceDescription, DotProduct
+from cldnn.kernel_selector.device import KERNEL_ENGINES, DeviceDescription, DotProduct
 from cldnn.kernel_selector.ir.elements import Tensor
 from cldnn.kernel_selector.ir.indexing import extent
 from cldnn.kernel_selector.ir.problems import INDEX_LIMIT, Contraction, Map, Store
@@ -47,6 +47,8 @@ class Rewritten(Modelled[Contraction, InnerKernel]):
     """Runs the copies that `rewrite` returns, and then the first of `kernels` that accepts the product."""
 
     kernels: tuple[Tiled, ...]
+
+    engines = KERNEL_ENGINES
 
     def rewrite(self, problem: Contraction, device: DeviceDescription) -> tuple[list[Map], Contraction]:
         """The copies to make first, and the contraction that reads them."""

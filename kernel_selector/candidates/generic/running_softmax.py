@@ -3,8 +3,8 @@
 import math
 from collections.abc import Mapping
 
-from cldnn.kernel_selector.codegen.emitter import literal
-from cldnn.kernel_selector.codegen.opencl_c import KernelSource
+from cldnn.kernel_selector.codegen.dialect import Dialect
+from cldnn.kernel_selector.codegen.kernel_source import KernelSource
 from cldnn.kernel_selector.ir.indexing import Axes, extent
 from cldnn.kernel_selector.ir.problems import Attention
 from cldnn.kernel_selector.transforms.masking import MovingBand, band_of
@@ -17,8 +17,10 @@ LARGEST_HEAD = 256
 class AttentionSource(KernelSource):
     """It defines `position(...)` if the band moves. The variable "d" runs along a key."""
 
-    def __init__(self, problem: Attention, variables: Mapping[str, Axes], width: int) -> None:
-        super().__init__(problem, variables, width)
+    def __init__(
+        self, problem: Attention, variables: Mapping[str, Axes], width: int, dialect: Dialect | None = None
+    ) -> None:
+        super().__init__(problem, variables, width, dialect)
         if moving := moving_band(problem):
             emitter = self._emitter("d")
             value = emitter.text(moving.position, as_integer=True)
@@ -80,7 +82,7 @@ def constants(problem: Attention) -> dict[str, object]:
         **({"LOWEST_DIAGONAL": band.lowest, "HIGHEST_DIAGONAL": band.highest} if band else {}),
         **{name: edge for name, edge in edges.items() if edge is not None},
         "MAY_REVISIT": int(ceiling > -math.inf),
-        "MASKED_SCORE": literal(ceiling / 2),
+        "MASKED_SCORE": ceiling / 2,
         "ZEROES_NAN": int(problem.zeroes_nan),
         "ZEROES_MASKED": int(problem.zeroes_masked),
     }

@@ -11,20 +11,21 @@ from cldnn.kernel_selector.candidates.generic.auxiliary import (
     auxiliary_plan,
     auxiliary_plans,
 )
-from cldnn.kernel_selector.codegen.emitter import C_TYPES, c_type, literal
-from cldnn.kernel_selector.codegen.size_arguments import SizeArguments
+from cldnn.kernel_selector.codegen.dialects import dialect_for
+from cldnn.kernel_selector.codegen.opencl_c import C_TYPES, c_type
 from cldnn.kernel_selector.cost import counting
 from cldnn.kernel_selector.cost.cost_model import CostFeatures, LaunchCost
-from cldnn.kernel_selector.device import DeviceDescription
+from cldnn.kernel_selector.device import KERNEL_ENGINES, DeviceDescription
 from cldnn.kernel_selector.ir.elements import Tensor
 from cldnn.kernel_selector.ir.indexing import ceil_div
 from cldnn.kernel_selector.ir.problems import GroupByKey, Sort
-from cldnn.kernel_selector.kernel import Kernel
-from cldnn.kernel_selector.plan import Launch, Plan
+from cldnn.kernel_selector.plan import Plan
 from cldnn.kernel_selector.transforms import rewrites
 from cldnn.primitives.core.dtypes import DType
 from cldnn.primitives.core.sizes import always_at_most, is_symbolic, maximum, minimum, typical
 
+_FIRST_STAGE = "generic/sorting.h", "generic/sort_blocks.cl"
+_LATER_STAGE = "generic/sorting.h", "generic/merge_runs.cl"
 _GPU_GROUP_SIZE = 64
 _MOST_PRIVATE_ENTRIES = 32
 _LEAST_BY_RADIX = 128
@@ -53,6 +54,8 @@ class _Stage(NamedTuple):
 
 class MergeSort(Modelled[Sort, MergeSortConfig]):
     """Sorts blocks of each row, and then merges the sorted runs in pairs, with one launch for each level."""
+
+    engines = KERNEL_ENGINES
 
     def configs(self, problem: Sort, device: DeviceDescription) -> Iterator[MergeSortConfig]:
         length, k = typical(problem.inputs[0].shape[-1]), typical(problem.output.shape[-1])
@@ -96,39 +99,41 @@ class MergeSort(Modelled[Sort, MergeSortConfig]):
         if is_symbolic(capacity) and always_at_most(capacity, _MOST_PRIVATE_ENTRIES):
             capacity = next(n for n in range(1, _MOST_PRIVATE_ENTRIES + 1) if always_at_most(capacity, n))
         is_long = is_symbolic(capacity) or capacity > _MOST_PRIVATE_ENTRIES
-        scratch = [Tensor.dense("collected", key, (first.runs, 2 * capacity, 2))] * is_long
+        scratch = (
+            {"scratch": Tensor.dense("collected", key, (first.runs, 2 * capacity, 2))} if is_long else {}
+        )
         constants = shared | {
             "RUN_SPACE": "__global" if is_long else "__private",
-            "WRITES_POSITIONS": int(not later),
+            "WRITES_POSITIONS": not later,
             "VALUE": c_type(values),
             "IS_REAL": int(values.dtype == DType.f32),
             "LARGEST": int(problem.largest),
             "KEPT": first.length,
             "CAPACITY": capacity,
             "ITEMS": first.runs,
-            "HAS_SCRATCH": int(is_long),
+            "HAS_SCRATCH": is_long,
             "LEAST_BY_RADIX": _LEAST_BY_RADIX if device.is_cpu else capacity + 1,
         }
         if problem.threshold is not None:
-            constants["THRESHOLD"] = literal(problem.threshold)
-        tensors = values, results[0], *scratch
+            constants["THRESHOLD"] = float(problem.threshold)
         plan = auxiliary_plans(copies, device)
         items = first.runs * minimum(first.length, 1)
-        plan += _launch(["generic/sorting.h", "generic/sort_blocks.cl"], constants, tensors, items, device)
+        tensors = {"values": values, "runs": results[0], **scratch}
+        plan += _launch(_FIRST_STAGE, constants, tensors, ["runs", *scratch], items, device)
 
         for number, stage in enumerate(later):
             numbering = rewrites.filled(f"stage_{number}", DType.i32, number)
             constants = shared | {
                 "RUN_SPACE": "__global",
-                "WRITES_POSITIONS": int(number == len(later) - 1),
+                "WRITES_POSITIONS": number == len(later) - 1,
                 "ROWS": later[-1].runs,
                 "K": later[-1].length,
                 "SHARE": config.share,
             }
-            tensors = results[number], results[number + 1], *numbering.tensors
+            tensors = {"runs": results[number], "merged": results[number + 1], "stage": numbering.tensors[0]}
             items = stage.runs * ceil_div(stage.length, config.share)
             plan += auxiliary_plan(numbering, device)
-            plan += _launch(["generic/sorting.h", "generic/merge_runs.cl"], constants, tensors, items, device)
+            plan += _launch(_LATER_STAGE, constants, tensors, ["merged"], items, device)
         return plan
 
 
@@ -147,7 +152,8 @@ class CountingSort(Modelled[GroupByKey, None]):
         )
 
     def plan(self, problem: GroupByKey, config: None, device: DeviceDescription) -> Plan:
-        return _launch(["generic/counting_sort.cl"], _sizes(problem), problem.tensors, 1, device)
+        tensors = {"keys": problem.inputs[0], "output": problem.output}
+        return _launch(["generic/counting_sort.cl"], _sizes(problem), tensors, ["output"], 1, device)
 
 
 _BY_MERGING = MergeSort("merging", Sort)
@@ -155,6 +161,8 @@ _BY_MERGING = MergeSort("merging", Sort)
 
 class GroupBySorting(Modelled[GroupByKey, MergeSortConfig]):
     """Sorts the keys, and then finds where each segment starts by binary search."""
+
+    engines = KERNEL_ENGINES
 
     def configs(self, problem: GroupByKey, device: DeviceDescription) -> Iterator[MergeSortConfig]:
         return _BY_MERGING.configs(_as_sort(problem), device)
@@ -168,9 +176,14 @@ class GroupBySorting(Modelled[GroupByKey, MergeSortConfig]):
 
     def plan(self, problem: GroupByKey, config: MergeSortConfig, device: DeviceDescription) -> Plan:
         sort = _as_sort(problem)
-        tensors = *problem.inputs, sort.output, problem.output
+        tensors = {"keys": problem.inputs[0], "order": sort.output, "output": problem.output}
         searching = _launch(
-            ["generic/segment_starts.cl"], _sizes(problem), tensors, problem.output.shape[0], device
+            ["generic/segment_starts.cl"],
+            _sizes(problem),
+            tensors,
+            ["output"],
+            problem.output.shape[0],
+            device,
         )
         return _BY_MERGING.plan(sort, config, device) + searching
 
@@ -203,12 +216,13 @@ def _launch_cost(items: int, instructions: int, nbytes: int, device: DeviceDescr
 def _launch(
     files: Sequence[str],
     constants: Mapping[str, object],
-    tensors: tuple[Tensor, ...],
+    tensors: Mapping[str, Tensor],
+    written: Sequence[str],
     items: int,
     device: DeviceDescription,
 ) -> Plan:
     """One launch of the joined `files`. The grid is rounded up, so work items past `items` must return."""
     group_size = 1 if device.is_cpu or items == 1 else min(_GPU_GROUP_SIZE, device.max_work_group)
-    sizes = SizeArguments()
-    kernel = Kernel(sizes.source(constants, files))
-    return Plan((Launch(kernel, tensors, ceil_div(items, group_size), group_size, sizes=sizes.values),))
+    dialect = dialect_for(device)
+    kernel = dialect.whole_kernel(files, constants, tensors, written, group_size)
+    return Plan((dialect.launch(kernel, tensors.values(), ceil_div(items, group_size), group_size),))

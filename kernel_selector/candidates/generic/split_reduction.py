@@ -8,7 +8,7 @@ from cldnn.kernel_selector.candidate import Modelled
 from cldnn.kernel_selector.candidates.generic.group_fold import GroupFold
 from cldnn.kernel_selector.candidates.generic.loop_nest import LoopNest, VectorLoopNest
 from cldnn.kernel_selector.cost.cost_model import LaunchCost
-from cldnn.kernel_selector.device import DeviceDescription
+from cldnn.kernel_selector.device import KERNEL_ENGINES, DeviceDescription
 from cldnn.kernel_selector.ir.indexing import extent
 from cldnn.kernel_selector.ir.problems import Reduction
 from cldnn.kernel_selector.plan import Plan
@@ -25,6 +25,8 @@ _GENERAL = LoopNest("stage", Reduction)
 
 class SplitReduction(Modelled[Reduction, int]):
     """The config is the number of splits. A second launch combines their partial results."""
+
+    engines = KERNEL_ENGINES
 
     def validate(self, problem: Reduction, device: DeviceDescription) -> str | None:
         if len(problem.folds) > 1 or problem.stores_every_step:

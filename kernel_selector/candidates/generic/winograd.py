@@ -10,7 +10,7 @@ from cldnn.kernel_selector.candidates.generic.loop_nest import LoopSchedule, Vec
 from cldnn.kernel_selector.candidates.generic.rewritten import InnerKernel, Tiled
 from cldnn.kernel_selector.cost import counting
 from cldnn.kernel_selector.cost.cost_model import CostFeatures, LaunchCost
-from cldnn.kernel_selector.device import DeviceDescription
+from cldnn.kernel_selector.device import KERNEL_ENGINES, DeviceDescription
 from cldnn.kernel_selector.ir.elements import Element
 from cldnn.kernel_selector.ir.indexing import Axes, extent
 from cldnn.kernel_selector.ir.problems import INDEX_LIMIT, Contraction, Map
@@ -36,6 +36,8 @@ class WinogradConfig(NamedTuple):
 @dataclass(frozen=True)
 class Winograd(Modelled[Contraction, WinogradConfig]):
     kernels: tuple[Tiled, ...]
+
+    engines = KERNEL_ENGINES
 
     def validate(self, problem: Contraction, device: DeviceDescription) -> str | None:
         if not slides_of(problem):

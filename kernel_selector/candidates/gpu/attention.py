@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 from cldnn.kernel_selector.candidate import Modelled
 from cldnn.kernel_selector.candidates.generic import running_softmax
-from cldnn.kernel_selector.codegen.opencl_c import KernelSource
+from cldnn.kernel_selector.codegen.dialects import dialect_for
+from cldnn.kernel_selector.codegen.kernel_source import KernelSource
 from cldnn.kernel_selector.cost import cost_model, counting
 from cldnn.kernel_selector.cost.cost_model import CostFeatures, LaunchCost
-from cldnn.kernel_selector.device import DeviceDescription
+from cldnn.kernel_selector.device import KERNEL_ENGINES, DeviceDescription
 from cldnn.kernel_selector.ir.elements import Element
 from cldnn.kernel_selector.ir.indexing import Axis, ceil_div, extent
 from cldnn.kernel_selector.ir.problems import Attention
@@ -65,7 +66,9 @@ _GROUPS = [
 
 
 class LocalAttention(Modelled[Attention, AttentionGroup]):
-    """It needs only OpenCL C 1.2."""
+    """It needs no extension."""
+
+    engines = KERNEL_ENGINES
 
     def validate(self, problem: Attention, device: DeviceDescription) -> str | None:
         return running_softmax.refusal(problem) or (None if any(self.configs(problem, device)) else TOO_SMALL)
@@ -86,7 +89,7 @@ class LocalAttention(Modelled[Attention, AttentionGroup]):
     def plan(self, problem: Attention, config: AttentionGroup, device: DeviceDescription) -> Plan:
         batch, row, token, depth, column = problem.axes
         variables = {"g": batch, "i": (row,), "j": (token,), "d": (depth,), "c": (column,)}
-        source = running_softmax.AttentionSource(problem, variables, WIDTH)
+        source = running_softmax.AttentionSource(problem, variables, WIDTH, dialect_for(device))
         source.define_load("load_query", problem.query, "g i d", along="d")
         source.define_load("load_key", problem.key, "g j d", along="d")
         source.define_load("load_value", problem.value, "g j c", along="c")

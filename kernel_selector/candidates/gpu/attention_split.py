@@ -8,9 +8,10 @@ from itertools import product
 from cldnn.kernel_selector.candidate import Modelled
 from cldnn.kernel_selector.candidates.generic import running_softmax
 from cldnn.kernel_selector.candidates.generic.auxiliary import auxiliary_costs, auxiliary_plan
+from cldnn.kernel_selector.codegen.dialects import dialect_for
 from cldnn.kernel_selector.cost import cost_model
 from cldnn.kernel_selector.cost.cost_model import CostFeatures, LaunchCost
-from cldnn.kernel_selector.device import DeviceDescription
+from cldnn.kernel_selector.device import KERNEL_ENGINES, DeviceDescription
 from cldnn.kernel_selector.ir.elements import Element, Tensor
 from cldnn.kernel_selector.ir.indexing import Axis, ceil_div, extent
 from cldnn.kernel_selector.ir.problems import Attention, Fold, Folded, Reduction, Store
@@ -19,7 +20,6 @@ from cldnn.primitives.core.dtypes import DType
 from cldnn.primitives.core.sizes import typical
 from cldnn.primitives.expr.expression import call, select
 
-_WIDTH = 8
 _MOST_QUERIES = 4
 """Each reads the keys and values for itself."""
 _MEMORY_CLOCKS, _EXP_INSTRUCTIONS = 800, 12
@@ -38,6 +38,8 @@ class KeySplit:
 class SplitAttention(Modelled[Attention, KeySplit]):
     """Flash decoding. With several splits, a second launch merges their results."""
 
+    engines = KERNEL_ENGINES
+
     def validate(self, problem: Attention, device: DeviceDescription) -> str | None:
         if reason := running_softmax.refusal(problem):
             return reason
@@ -48,11 +50,11 @@ class SplitAttention(Modelled[Attention, KeySplit]):
 
     def configs(self, problem: Attention, device: DeviceDescription) -> Iterator[KeySplit]:
         _, _, token, depth, column = problem.axes
-        sharing = extent(running_softmax.sharing_heads(problem))
+        sharing, width = extent(running_softmax.sharing_heads(problem)), _width(device)
         for size, heads, splits in product((32, 64, 128, 256), (1, 2, 3, 4), (1, 4, 16, 64)):
-            stride = size // ceil_div(column.size, _WIDTH)
-            words = heads * (depth.size + _WIDTH + size * (_WIDTH + 1) + 2 * stride)
-            fits = size <= device.max_work_group and 4 * words <= device.usable_local_memory
+            stride = size // ceil_div(column.size, width)
+            words = heads * (depth.size + width + size * (width + 1) + 2 * stride)
+            fits = stride and size <= device.max_work_group and 4 * words <= device.usable_local_memory
             if fits and sharing % heads == 0 and (splits == 1 or size * splits <= 2 * typical(token.size)):
                 yield KeySplit(size, heads, splits)
 
@@ -60,7 +62,7 @@ class SplitAttention(Modelled[Attention, KeySplit]):
         self, problem: Attention, config: KeySplit, device: DeviceDescription
     ) -> Iterator[LaunchCost]:
         _, _, _, depth, column = problem.axes
-        vectors, head = ceil_div(column.size, _WIDTH), depth.size + column.size
+        vectors, head = ceil_div(column.size, _width(device)), depth.size + column.size
         blocks = math.ceil(running_softmax.visited_tokens(problem, 1) / (config.splits * config.size))
         each = CostFeatures(
             products=blocks * config.heads * (head + depth.size / 2),
@@ -72,7 +74,7 @@ class SplitAttention(Modelled[Attention, KeySplit]):
         waiting = CostFeatures(
             own_work=2 * each.total,
             fetching=_MEMORY_CLOCKS * (2 * blocks + 1),
-            merging=2 * config.size // vectors * (2 * _WIDTH + _EXP_INSTRUCTIONS),
+            merging=2 * config.size // vectors * (2 * _width(device) + _EXP_INSTRUCTIONS),
         )
         # A CPU runs a group's items one by one.
         busy = each * (per_unit * config.size / (1 if device.is_cpu else device.lanes))
@@ -88,13 +90,17 @@ class SplitAttention(Modelled[Attention, KeySplit]):
             merging = auxiliary_plan(_merging(problem, split), device)
             stores = (Store(partial, Folded(at)) for at, partial in enumerate(_partials(problem, split)))
             problem = replace(problem, stores=tuple(stores))
-        source = running_softmax.AttentionSource(problem, variables, _WIDTH)
+        source = running_softmax.AttentionSource(problem, variables, _width(device), dialect_for(device))
         source.define_step_loads()
         source.define_value("score", problem.score, "g h i j c", along="c")
         source.define_finish("g h i s c", along="c")
         constants = running_softmax.step_constants(problem, config.heads) | {"SPLITS": config.splits}
         files = running_softmax.HEADER, "gpu/attention_split.cl"
         return source.plan(files, constants, _groups(problem, config), config.size) + merging
+
+
+def _width(device: DeviceDescription) -> int:
+    return min(8, device.widest_vector)
 
 
 def _groups(problem: Attention, config: KeySplit) -> int:

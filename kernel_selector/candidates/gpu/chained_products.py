@@ -6,14 +6,17 @@ from cldnn.kernel_selector.candidate import Modelled
 from cldnn.kernel_selector.candidates.generic import chained
 from cldnn.kernel_selector.candidates.gpu import attention
 from cldnn.kernel_selector.candidates.gpu.attention import AttentionGroup
+from cldnn.kernel_selector.codegen.dialects import dialect_for
 from cldnn.kernel_selector.cost.cost_model import LaunchCost
-from cldnn.kernel_selector.device import DeviceDescription
+from cldnn.kernel_selector.device import KERNEL_ENGINES, DeviceDescription
 from cldnn.kernel_selector.ir.problems import ChainedProducts
 from cldnn.kernel_selector.plan import Plan
 
 
 class LocalChain(Modelled[ChainedProducts, AttentionGroup]):
-    """It needs only OpenCL C 1.2."""
+    """It needs no extension."""
+
+    engines = KERNEL_ENGINES
 
     def validate(self, problem: ChainedProducts, device: DeviceDescription) -> str | None:
         return chained.refusal(problem) or (
@@ -34,5 +37,5 @@ class LocalChain(Modelled[ChainedProducts, AttentionGroup]):
         yield attention.group_cost(problem, config, device, depths, columns, operands, weighing, tokens)
 
     def plan(self, problem: ChainedProducts, config: AttentionGroup, device: DeviceDescription) -> Plan:
-        source = chained.source_of(problem, attention.WIDTH)
+        source = chained.source_of(problem, attention.WIDTH, dialect_for(device))
         return config.plan(problem, source, "gpu/chained_products.cl", chained.constants(problem))

@@ -7,10 +7,11 @@ from itertools import product as combinations
 from cldnn.kernel_selector.candidate import Modelled
 from cldnn.kernel_selector.candidates.generic import encoded
 from cldnn.kernel_selector.candidates.generic.encoded import EncodedProduct
-from cldnn.kernel_selector.codegen.opencl_c import KernelSource
+from cldnn.kernel_selector.codegen.dialects import dialect_for
+from cldnn.kernel_selector.codegen.kernel_source import KernelSource
 from cldnn.kernel_selector.cost import cost_model
 from cldnn.kernel_selector.cost.cost_model import CostFeatures, LaunchCost
-from cldnn.kernel_selector.device import DeviceDescription
+from cldnn.kernel_selector.device import KERNEL_ENGINES, DeviceDescription
 from cldnn.kernel_selector.ir.indexing import ceil_div, extent
 from cldnn.kernel_selector.ir.problems import Problem
 from cldnn.kernel_selector.plan import Plan
@@ -33,6 +34,8 @@ class VectorGroup:
 
 
 class EncodedVectors(Modelled[Problem, VectorGroup]):
+    engines = KERNEL_ENGINES
+
     def validate(self, problem: Problem, device: DeviceDescription) -> str | None:
         product = encoded.encoded_product(problem)
         if not product or product.encoding.panel != 1:
@@ -78,7 +81,8 @@ class EncodedVectors(Modelled[Problem, VectorGroup]):
 
     def plan(self, problem: Problem, config: VectorGroup, device: DeviceDescription) -> Plan:
         product = encoded.of(problem)
-        source = KernelSource(product.whole, product.variables, _WIDTH)
+        width = min(_WIDTH, device.widest_vector)
+        source = KernelSource(product.whole, product.variables, width, dialect_for(device))
         source.define_terms(along="k")
         source.define_finish("m n k", along="k")
         constants = product.constants | {

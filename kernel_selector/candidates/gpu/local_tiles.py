@@ -7,10 +7,11 @@ from functools import lru_cache
 from cldnn.kernel_selector.candidate import Modelled
 from cldnn.kernel_selector.candidates.generic import products
 from cldnn.kernel_selector.candidates.generic.auxiliary import auxiliary_plan
-from cldnn.kernel_selector.codegen.opencl_c import KernelSource
+from cldnn.kernel_selector.codegen.dialects import dialect_for
+from cldnn.kernel_selector.codegen.kernel_source import KernelSource
 from cldnn.kernel_selector.cost import cost_model, counting
 from cldnn.kernel_selector.cost.cost_model import CostFeatures, LaunchCost
-from cldnn.kernel_selector.device import DeviceDescription
+from cldnn.kernel_selector.device import KERNEL_ENGINES, DeviceDescription
 from cldnn.kernel_selector.ir.indexing import Axis, ceil_div
 from cldnn.kernel_selector.ir.problems import Contraction
 from cldnn.kernel_selector.plan import Plan
@@ -75,6 +76,7 @@ class LocalTiling:
 class LocalTiles(Modelled[Contraction, LocalTiling]):
     """Packs `b` if that helps, and runs the kernel. With split-K, a last launch adds the partial sums."""
 
+    engines = KERNEL_ENGINES
     tile_family = "local memory"
 
     def validate(self, problem: Contraction, device: DeviceDescription) -> str | None:
@@ -117,7 +119,10 @@ class LocalTiles(Modelled[Contraction, LocalTiling]):
             waiting = CostFeatures(own_work=2 * each.total, fetching=500 * slices, round=1000) * rounds
             busy = each * (per_unit * tile.group_size / device.lanes)
             fetching = CostFeatures(second_level=per_unit * slices * tile.k * (tile.m + tile.n) / 4)
-            yield cost_model.launch("local_tiles", device, busy, fetching, waiting, moved=moved)
+            cost = cost_model.launch("local_tiles", device, busy, fetching, waiting, moved=moved)
+            yield cost._replace(
+                loop_turns=counting.loop_turns(problem, slices * (tile.k // tile.sliced_k + 2))
+            )
         if split_k > 1:
             yield counting.partial_sums(problem, split_k, (problem.column,), device)
         if _packs_b(problem) and not problem.b.tensor.constant:
@@ -147,7 +152,7 @@ def _product_plan(problem: Contraction, tile: LocalTile, device: DeviceDescripti
     batch, m, n, k = problem.sizes
     a_along_k, b_along_k = _along_k(problem)
     variables = {"g": problem.batch, "m": problem.rows, "n": (problem.column,), "k": problem.depth}
-    source = KernelSource(problem, variables, _WIDTH)
+    source = KernelSource(problem, variables, _WIDTH, dialect_for(device))
     source.define_load("load_a", problem.a, "g m k", along="k" if a_along_k else "m")
     source.define_load("load_b", problem.b, "g n k", along="k" if b_along_k else "n")
     source.define_finish("g m n", along="n")

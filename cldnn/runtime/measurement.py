@@ -2,13 +2,13 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from cldnn import cl_kernels
-from cldnn.kernel_selector.device import DeviceDescription
+from cldnn.kernel_selector.device import DeviceDescription, EngineType
 from cldnn.kernel_selector.kernel import Kernel, Need
 from cldnn.runtime.backend import Backend, BoundKernel, Queue
 from cldnn.runtime.executable import Step
@@ -39,13 +39,13 @@ def with_measurements(backend: Backend, device: DeviceDescription) -> DeviceDesc
 def copying_speeds(backend: Backend, device: DeviceDescription) -> tuple[float, float]:
     """The bytes that a large copy reads and writes in a second, and the seconds that a launch costs."""
     queue = backend.queue(profiling=False)
-    kernel = Kernel(cl_kernels.read("generic/copy.cl"), frozenset({Need.declared_builtins}))
     nbytes = min(
         _CPU_BYTES if device.is_cpu else _GPU_BYTES, device.max_allocation, device.global_memory // 16
     )
     buffers, vectors = [queue.allocate(nbytes) for _ in range(2)], nbytes // _VECTOR_BYTES
     group_size = 1 if device.is_cpu else min(_GPU_GROUP_SIZE, device.max_work_group)
     groups = 8 * device.compute_units if device.is_cpu else vectors // group_size
+    kernel = _kernel("copy", {}, group_size, device)
 
     def copying(groups: int, count: int, order: int) -> BoundKernel:
         step = Step("a test of speed", kernel, (), groups, group_size)
@@ -61,17 +61,23 @@ def peak_f32_rate(backend: Backend, device: DeviceDescription) -> float:
     """Operations per second, in a loop of nothing but multiply-adds. Each counts as two."""
     queue, width = backend.queue(profiling=False), device.vector_width if device.is_cpu else 1
     constants = {"WIDTH": width, "CHAINS": _CHAINS, "UNROLLED": _UNROLLED}
-    source = "\n".join((cl_kernels.defining(constants), cl_kernels.read("generic/multiply_add.cl")))
     group_size = 1 if device.is_cpu else min(_GPU_GROUP_SIZE, device.max_work_group)
     groups = device.compute_units * (8 if device.is_cpu else _GPU_ITEMS_PER_UNIT // group_size)
     step = Step(
-        "a test of speed", Kernel(source, frozenset({Need.declared_builtins})), (), groups, group_size
+        "a test of speed", _kernel("multiply_add", constants, group_size, device), (), groups, group_size
     )
     sums, turns, seconds = queue.allocate(groups * group_size * width * 4), 1, 0.0
     while seconds < _LEAST_SECONDS:
         turns *= 4
         seconds = _least_seconds(queue, [backend.bind(step, [sums, np.int32(turns)])])
     return 2 * groups * group_size * width * _CHAINS * _UNROLLED * turns / seconds
+
+
+def _kernel(name: str, constants: Mapping[str, int], group_size: int, device: DeviceDescription) -> Kernel:
+    head = cl_kernels.defining({"GROUP_SIZE": group_size, **constants})
+    if device.engine == EngineType.gles:
+        return Kernel(cl_kernels.shader(head, cl_kernels.read(f"glsl/{name}.comp")))
+    return Kernel(f"{head}\n{cl_kernels.read(f'generic/{name}.cl')}", frozenset({Need.declared_builtins}))
 
 
 def _least_seconds(queue: Queue, kernels: Sequence[BoundKernel]) -> float:

@@ -1,0 +1,33 @@
+// `generic/loop_nest.cl` as a shader: each output vector runs its own folds, then its stores.
+
+#define ROW_VECTORS CEIL_DIV(COLUMNS, WIDTH)
+
+#ifdef SEGMENTS
+#define STEP_OF(entry) SEGMENTS_read(entry)
+#else
+#define STEP_OF(entry) (entry)
+#endif
+
+total fold_of(uint row, uint column, uint lanes, int fold, Folded folded) {
+#ifdef SEGMENTS
+    uint first = SEGMENTS_read(segment_at(row, column)), end = SEGMENTS_read(segment_at(row, column) + 1u);
+#else
+    uint first = 0u, end = STEPS;
+#endif
+    total result = identity(fold);
+    for (uint chunk = first; chunk < end; chunk += STEPS_PER_CHUNK) {
+        total part = identity(fold);
+        for (uint entry = chunk; entry < min(chunk + STEPS_PER_CHUNK, end); entry++)
+            part = combine(fold, part, term(row, column, STEP_OF(entry), lanes, fold, folded));
+        result = combine(fold, result, part);
+    }
+    return result;
+}
+
+void kernel() {
+    if (GLOBAL_ITEM >= ROWS * ROW_VECTORS) return;
+    uint row = GLOBAL_ITEM / ROW_VECTORS, column = GLOBAL_ITEM % ROW_VECTORS * WIDTH, lanes = LANES(column, COLUMNS);
+    Folded folded = folded_as(identity(0));
+    EACH_FOLD(folded[fold] = fold_of(row, column, lanes, fold, folded))
+    for (uint entry = 0u; entry < STORE_STEPS; entry++) finish(row, column, entry, lanes, folded);
+}

@@ -1,0 +1,1 @@
+"""The OpenGL ES backend. Only this package imports PyOpenGL."""
