@@ -55,7 +55,14 @@ def implements(
 def look_up(primitive: Primitive, first_input: Layout, engine: EngineType) -> Factory:
     key = Key(type(primitive), engine, first_input.dtype, first_input.format)
     if key not in IMPLEMENTATIONS:
-        known = ", ".join(str(other) for other in IMPLEMENTATIONS if other.primitive is key.primitive)
+        keys = [other for other in IMPLEMENTATIONS if other.primitive is key.primitive]
+        known = ", ".join(str(other) for other in keys if other.engine == engine)
+        if keys and not known:
+            raise node_error(
+                primitive.id,
+                f"{primitive.kind} has no implementation for the {engine} engine; "
+                "choose an OpenCL device, such as 'cpu'",
+            )
         raise node_error(
             primitive.id,
             f"{primitive.kind} has no implementation for {key}; "

@@ -1,4 +1,5 @@
 import os
+from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
@@ -8,6 +9,7 @@ from hypothesis import HealthCheck, settings
 import cldnn
 from cldnn.runtime.opencl import parallel_build
 from support import ROOT
+from support.devices import GUARANTEED_BY_ES31
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 # Some tests are programs too, in processes of their own.
@@ -25,6 +27,7 @@ DISGUISES = {
     "cpu": {"is_cpu": True, "vector_width": 8, "compute_units": 3},
     "gpu": GPU | {"compute_units": 20},
     "small": GPU | {"max_work_group": 32, "local_memory": 2**12, "max_allocation": 2**20},
+    "es31": GUARANTEED_BY_ES31,
 }
 
 
@@ -32,6 +35,14 @@ DISGUISES = {
 def engine():
     """The best OpenCL device, or the one that $CLDNN_DEVICE names."""
     return cldnn.Engine()
+
+
+@pytest.fixture(scope="session")
+def gles():
+    try:
+        return cldnn.Engine("gles")
+    except cldnn.Error as missing:
+        pytest.skip(str(missing))
 
 
 @pytest.fixture(params=["reference", "device"])
@@ -64,6 +75,17 @@ def pytest_configure(config):
     unmeasured = {"measured_bandwidth": None, "measured_launch_seconds": None}
     backend, disguise = cldnn.Engine()._backend, DISGUISES.get(config.getoption("disguise"), {})
     backend.description = replace(backend.description, **unmeasured, **disguise)
+
+
+def pytest_collection_modifyitems(config, items):
+    cases = defaultdict(list)
+    for item in () if config.getoption("thorough") else items:
+        if marker := item.get_closest_marker("cases"):
+            cases[item.function, *marker.args].append(item)
+    for (_, count), own in cases.items():
+        kept = {-1 - turn * len(own) // count for turn in range(count)}
+        for position in set(range(-len(own), 0)) - kept:
+            own[position].add_marker(pytest.mark.skip("it needs --thorough"))
 
 
 def pytest_report_header():

@@ -48,6 +48,7 @@ def narrow_resnet50_weights(rng, width=4):
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("f32", 1e-5), ("f16", 5e-3)])
+@pytest.mark.cases(1)
 def test_resnet50_matches_the_reference(engine, rng, precision, tolerance):
     topology = resnet(narrow_resnet50_weights(rng), size=64)
     assert sum(primitive.kind == "Convolution" for primitive in topology) == 53

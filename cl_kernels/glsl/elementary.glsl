@@ -90,9 +90,8 @@ vec2 sine_and_cosine(float x) {
     uint bits = floatBitsToUint(max(abs(x), 0.5)), first = (bits >> 23u) - 118u, word = first / 32u, shift = first % 32u;
     uvec3 words = uvec3(TURNS_PER_RADIAN[word], TURNS_PER_RADIAN[word + 1u], TURNS_PER_RADIAN[word + 2u]);
     uvec2 window = words.xy << shift | words.yz >> 1u >> (31u - shift);
-    uint significand = bits & 0x7FFFFFu | 0x800000u, high, low;
-    umulExtended(significand, window.y, high, low);
-    high += significand * window.x;
+    uint significand = bits & 0x7FFFFFu | 0x800000u, low = significand * window.y;
+    uint high = significand * window.x + high_product(significand, window.y);
 
     bool is_small = abs(x) < 0.75;
     uint quadrant = is_small ? 0u : (high + 0x20000000u) >> 30u;

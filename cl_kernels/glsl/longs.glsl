@@ -16,12 +16,7 @@ bool is_negative(uvec2 x) { return int(x.y) < 0; }
 
 uvec2 plus(uvec2 a, uvec2 b) { return a + b + uvec2(0u, a.x + b.x < a.x); }
 uvec2 minus(uvec2 a, uvec2 b) { return a - b - uvec2(0u, a.x < b.x); }
-
-uvec2 times(uvec2 a, uvec2 b) {
-    uint high, low;
-    umulExtended(a.x, b.x, high, low);
-    return uvec2(low, high + a.x * b.y + a.y * b.x);
-}
+uvec2 times(uvec2 a, uvec2 b) { return uvec2(a.x * b.x, high_product(a.x, b.x) + a.x * b.y + a.y * b.x); }
 
 // The bits that cross between the words move in two steps, because a shift by 32 is undefined.
 uvec2 shifted_left(uvec2 x, uint count) {

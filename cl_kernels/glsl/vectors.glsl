@@ -14,6 +14,13 @@ uniform uint launch[LAUNCH_WORDS];
 #define UNKNOWN_ZERO launch[1]  // The compiler cannot see through it.
 #define SYNCHRONISE() memoryBarrierShared(); barrier()
 
+// The upper word of a product, from halves. Mesa 22's llvmpipe mixes up the lanes of `umulExtended`.
+uint high_product(uint a, uint b) {
+    uvec2 x = uvec2(a & 0xFFFFu, a >> 16u), y = uvec2(b & 0xFFFFu, b >> 16u);
+    uint middle = x.y * y.x + (x.x * y.x >> 16u);
+    return x.y * y.y + (middle >> 16u) + ((x.x * y.y + (middle & 0xFFFFu)) >> 16u);
+}
+
 #ifdef SIZE_COUNT
 struct Sizes {
     uint at[SIZE_COUNT];
@@ -21,11 +28,7 @@ struct Sizes {
 uniform Sizes sizes;
 
 // A quotient by a multiplication, for a dividend below 2^31. The host has worked out the other two.
-uint divided(uint dividend, uint multiplier, uint shift) {
-    uint high, low;
-    umulExtended(dividend, multiplier, high, low);
-    return (high + dividend) >> shift;
-}
+uint divided(uint dividend, uint multiplier, uint shift) { return (high_product(dividend, multiplier) + dividend) >> shift; }
 #endif
 
 #define CEIL_DIV(count, size) (((count) + (size) - 1u) / (size))

@@ -100,6 +100,7 @@ class Glsl(Dialect):
         tensors: Sequence[Tensor],
         group_size: int,
     ) -> Kernel:
+        assert generated.width in (1, 4)
         problem, folds = generated.problem, range(len(generated.problem.folds))
         macros = {
             "HAS_VECTORS": generated.width > 1,

@@ -53,6 +53,7 @@ def trained_alone(recipe):
 
 
 @pytest.mark.parametrize("ranks", [2, 3])
+@pytest.mark.cases(1)
 def test_uneven_parts_match_one_process_on_the_whole_batch(ranks):
     succeed(ranks, "ten_steps")
     for name, recipe in RECIPES.items():
@@ -75,6 +76,7 @@ def test_each_rank_takes_the_device_of_its_local_rank(engine):
     succeed(2, "two_devices", POCL_DEVICES="pthread pthread")
 
 
+@pytest.mark.cases(0)
 def test_a_killed_rank_ends_the_job_and_any_number_of_ranks_resume():
     status, output = job(2, "interrupted", "killed")
     assert (status != 0, "BAD TERMINATION" in output) == (True, True)
@@ -100,6 +102,7 @@ def test_a_killed_rank_ends_the_job_and_any_number_of_ranks_resume():
         ("finalizes, as does the other", "rank 1 has ended"),
     ],
 )
+@pytest.mark.cases(2)
 def test_a_rank_that_ends_early_ends_the_job_with_a_message(how, phrase):
     status, output = job(2, "interrupted", how, "reference")
     assert status != 0

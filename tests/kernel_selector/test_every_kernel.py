@@ -20,12 +20,16 @@ from cldnn.primitives.core.dtypes import ALL_FLOATS, FLOATS, SMALL_INTEGERS, dty
 from cldnn.primitives.core.loop_parts import LoopPart
 from cldnn.primitives.ops.bit_cast import BitCast
 from cldnn.primitives.ops.integer_products import IntegerProduct
+from cldnn.primitives.ops.recomputed_attention import RecomputedAttention
 from support import TOLERANCES, assert_close, assert_within_one_step, normal, run
 from support.onnx_models import model_of
 from support.samples import IMAGE, OVERLAPPING, SAMPLES, SAMPLES_BY_DTYPE
 
+ENGINE_TYPE = cldnn.Engine()._backend.description.engine
 # Between them, each kernel meets floats and integers, and its vectors lie along and across each axis.
 VARIANTS = [("f32", "byxf"), ("f16", "bfyx"), ("f32", "yxfb"), ("u8", "byxf")]
+QUICK_SAMPLES = 3
+"""Of each variant."""
 BYTES = [("u8", "byxf"), ("i8", "bfyx"), ("u8", "yxfb"), ("i8", "byxf")]
 HALVES = [("f16", "byxf"), ("f16", "bfyx"), ("f32", "byxf", "f16")]
 RARE = "bf16", "f64", "i4", "u4", "u16", "u32", "u64"
@@ -115,6 +119,9 @@ def check_non_finite(network, reference, sample, inputs, tolerance):
         if sample.primitive.weight_ids or "key" in inputs:
             is_touched = ~np.isfinite(expected).all(tuple(range(1, expected.ndim)), keepdims=True)
             expected = np.where(is_touched & np.isnan(actual), np.nan, expected)
+        if isinstance(sample.primitive, RecomputedAttention) and sample.primitive.sums_over_queries:
+            # The reference multiplies a masked query by zero, where a kernel skips it.
+            expected = np.where(np.isnan(expected), actual, expected)
         assert_close(actual, expected, tolerance)
 
 
@@ -146,6 +153,8 @@ def candidates(description, position, dtype, format, precision):
     """The kernels that apply to a sample. Asking needs no build."""
     topology, _ = instantiate(SAMPLES[position], cldnn.DType(dtype), format)
     options = cldnn.BuildOptions(format=format, precision=precision)
+    if isinstance(SAMPLES[position].primitive, p.CustomKernel) and description.engine == "gles":
+        return []
     if cldnn.validate(topology) or (dtype != "f32" and any(x.weight_ids for x in SAMPLES[position].before)):
         return []  # Rounding between two layers would be no single node's.
     schedule = pipeline.compile_graph(pipeline.checked_graph(list(topology), options), options, description)
@@ -163,17 +172,25 @@ def check_served(engine, kernel, turn, thorough, narrow="f16"):
     ]
     assert served, "add a sample that this kernel applies to"
     # Builds are what takes time, so the variants share the samples out.
-    for sample in served if thorough else served[turn % len(served) :: len(VARIANTS)]:
+    for sample in served if thorough else served[turn % len(served) :: len(VARIANTS)][:QUICK_SAMPLES]:
         check(engine, sample, dtype, format, kernel, precision)
+
+
+def keys_of(engine_type):
+    return [x for x in IMPLEMENTATIONS if x.engine == engine_type and not issubclass(x.primitive, LoopPart)]
 
 
 @pytest.mark.parametrize(
     "key",
-    [key for key in IMPLEMENTATIONS if not issubclass(key.primitive, LoopPart)],
+    keys_of(ENGINE_TYPE),
     ids=lambda key: f"{key.primitive.__name__}-{key.dtype}-{key.format}",
 )
 def test_key(engine, request, key):
-    if key.dtype in RARE and (key.format != "byxf" or key.primitive not in COMMON):
+    # Without --thorough, f32 runs in every format, and the other types take the formats in turn.
+    in_turn = [*cldnn.Format][
+        ([*cldnn.DType].index(key.dtype) + len(key.primitive.__name__)) % len(cldnn.Format)
+    ]
+    if (key.dtype != "f32" and key.format != in_turn) or (key.dtype in RARE and key.primitive not in COMMON):
         request.getfixturevalue("only_thorough")
     if key.dtype == "f64" and not engine._backend.description.has_doubles:
         pytest.skip("the device has no doubles")
@@ -187,6 +204,8 @@ TURNS = [*product(KERNELS, range(len(VARIANTS)))]
 
 
 def skip_unless_it_runs(kernel, description):
+    if not any(x.name == kernel and description.engine in x.engines for x in CANDIDATES):
+        pytest.skip("it is for another engine")
     if kernel.endswith(("_registers", "_rows", "_tiles", "separable_general")) and not description.is_cpu:
         pytest.skip("it is for CPUs")
     if kernel.endswith("_vectors") and description.is_cpu:

@@ -36,6 +36,7 @@ def imitation(engine, monkeypatch):
 
 
 @pytest.mark.parametrize("turn", range(len(VARIANTS)))
+@pytest.mark.cases(1)
 def test_loaders_and_epilogues(imitation, pytestconfig, turn):
     check_served(imitation, "tensor_warps", turn, pytestconfig.getoption("thorough"))
 

@@ -55,12 +55,14 @@ def check(loaded, model, tokens=6):
 
 
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.cases(4)
 def test_a_folder_on_the_reference(name, tmp_path):
     model = model_of(name)
     check(llm.load(save_folder(model, tmp_path), "reference"), model)
 
 
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.cases(3)
 def test_a_folder_on_the_device(name, tmp_path, engine, request):
     if name not in ("qwen3", "mistral"):
         request.getfixturevalue("only_thorough")
@@ -91,6 +93,7 @@ def test_a_config_as_transformers_4_wrote_it(tmp_path):
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.cases(1)
 def test_narrow_weights_have_f32_arithmetic(dtype, tmp_path, engine, request):
     if dtype == torch.float16:
         request.getfixturevalue("only_thorough")
@@ -102,6 +105,7 @@ def test_narrow_weights_have_f32_arithmetic(dtype, tmp_path, engine, request):
 
 
 @pytest.mark.parametrize("type", ["F16", "BF16", *QUANTIZED])
+@pytest.mark.cases(7)
 def test_each_gguf_type_is_near_its_values_in_f32(type, tmp_path, each_engine, engine, request):
     if each_engine is engine and type != "Q4_K":
         request.getfixturevalue("only_thorough")

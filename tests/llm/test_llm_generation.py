@@ -115,6 +115,7 @@ def test_a_seed_repeats_a_sample_however_it_is_split(loaded):
     assert sample(IDS[:6] + first[:5], 11, 7) == first[5:]
 
 
+@pytest.mark.cases(0)
 def test_samples_follow_the_models_distribution(loaded, model):
     logits = logits_of(model, IDS[:3])[-1]
     likeliest = np.argsort(-logits)[:4]

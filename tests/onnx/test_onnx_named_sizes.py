@@ -278,6 +278,7 @@ def compiles(monkeypatch):
     return found
 
 
+@pytest.mark.cases(2)
 def test_one_program_serves_all_sizes(engine, compiles, name):
     model, inputs, sizes, _ = CASES[name]
     network = cldnn.compile(model, engine)

@@ -105,6 +105,7 @@ def test_determinants(each_engine, rng, size):
 
 
 @pytest.mark.parametrize("attributes", ["sorted = 0", "axis = 1", "axis = 0, sorted = 0"])
+@pytest.mark.cases(2)
 def test_unique_at_any_size(each_engine, rng, attributes):
     model = model_of(f"""(float[a, b] x) => (float[] y, int64[] i, int64[] j, int64[] n) {{
         y, i, j, n = Unique <{attributes}> (x) }}""")

@@ -51,6 +51,7 @@ def test_rows_are_looked_up(each_engine, rng, type):
 
 @pytest.mark.parametrize("rows", [1, 3, 13])
 @pytest.mark.parametrize("type", TYPES)
+@pytest.mark.cases(11)
 def test_products(engine, request, rng, type, rows):
     if rows == 3 and type not in ("F16", "Q5_K"):
         request.getfixturevalue("only_thorough")

@@ -58,6 +58,7 @@ def check_three_steps(engine, update, start, draw_inputs, gradients, format="bfy
 @pytest.mark.parametrize("batch", [1, 3, 6, 300])
 @pytest.mark.parametrize("format", ["bfyx", "yxfb", "byxf"])
 @pytest.mark.parametrize("dtype", ["f32", "f16"])
+@pytest.mark.cases(7)
 def test_scale_grad_weights(engine, rng, dtype, format, batch):
     for has_bias, has_momentum in product([False, True], repeat=2):
         present = {"w": True, "b": has_bias, "prev_w": has_momentum, "prev_b": has_bias and has_momentum}

@@ -136,6 +136,7 @@ def test_an_entry_under_another_key_is_never_loaded(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("kept", [0, 0.5])
 @pytest.mark.parametrize("damaged", ["*", "pocl"])
+@pytest.mark.cases(1)
 def test_the_drivers_own_cache_may_be_cut_short_too(tmp_path, monkeypatch, damaged, kept):
     for name in ("CLDNN_CACHE_DIR", "POCL_CACHE_DIR"):
         monkeypatch.delenv(name, raising=False)
@@ -145,6 +146,7 @@ def test_the_drivers_own_cache_may_be_cut_short_too(tmp_path, monkeypatch, damag
     assert run_in_new_process(SCRIPT + "print('right')", XDG_CACHE_HOME=tmp_path) == ("right\n", "")
 
 
+@pytest.mark.cases(0)
 def test_eight_processes_fill_one_cache(tmp_path):
     def all_at_once(drivers_folder):
         folders = {"CLDNN_CACHE_DIR": tmp_path / "ours", "POCL_CACHE_DIR": tmp_path / drivers_folder}

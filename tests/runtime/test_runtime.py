@@ -13,6 +13,7 @@ import cldnn
 from cldnn import primitives as p
 from cldnn.primitives.core.formulas import Assign
 from cldnn.primitives.expr.expression import Read
+from cldnn.runtime.gles import discovery as gles_discovery
 from cldnn.runtime.opencl import backend, discovery
 from support import assert_close, normal, topology_of
 from support.processes import SCRIPT, run_in_new_process
@@ -21,8 +22,12 @@ X = np.arange(-12, 12, dtype=np.float32).reshape(2, 3, 4)
 DOUBLING = topology_of([p.Activation("y", "x", "linear", 2)], {"x": X})
 
 
+class FakeDevice(SimpleNamespace):
+    __hash__ = object.__hash__
+
+
 def fake_device(name, type, shares_memory=True, builds=True):
-    return SimpleNamespace(
+    return FakeDevice(
         name=name,
         type=type,
         host_unified_memory=shares_memory,
@@ -49,6 +54,7 @@ def install(monkeypatch):
 
     monkeypatch.delenv("CLDNN_DEVICE", raising=False)
     monkeypatch.setattr(discovery, "opened", opened)
+    monkeypatch.setattr(gles_discovery, "hardware_device", lambda: None)
     return lambda *devices: monkeypatch.setattr(discovery, "_devices", lambda: list(devices))
 
 

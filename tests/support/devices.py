@@ -51,3 +51,10 @@ SMALL_MALI = replace(MALI, max_allocation=2**28, global_memory=2**30)
 GROUPS_OF_ONE = replace(SMALL_MALI, name="groups of one", max_work_group=1)
 AMPERE = replace(A100, dot_product=DotProduct.shifts)
 HOPPER = replace(H100, dot_product=DotProduct.shifts, compute_units=AMPERE.compute_units)
+
+GUARANTEED_BY_ES31 = {
+    "max_pointers": 4,
+    "local_memory": 2**14,
+    "max_work_group": 128,
+    "max_allocation": 2**27,
+}

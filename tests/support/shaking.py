@@ -13,6 +13,7 @@ from cldnn.primitives.core import primitive
 from cldnn.primitives.core.storing import decoded
 from cldnn.runtime.executor import Executor
 from cldnn.runtime.reference.backend import ReferenceBackend
+from support.devices import GUARANTEED_BY_ES31
 
 
 @contextmanager
@@ -78,7 +79,9 @@ def any_kernels(engine, draws):
         replace(as_gpu, max_work_group=min(own.max_work_group, 256), compute_units=20),
         replace(as_gpu, max_work_group=draws.pick([1, 32, 64]), local_memory=draws.pick([2**10, 2**14])),
     ]
-    if not own.tensor_cores:
+    if own.engine == "gles":
+        others += [replace(own, **GUARANTEED_BY_ES31)] * 2
+    elif not own.tensor_cores:
         others.append(replace(own, is_cpu=True, vector_width=4, vector_registers=32, compute_units=3))
     with (
         patch.object(selector, "best_variant", any_variant),

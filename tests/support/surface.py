@@ -30,7 +30,8 @@ def arguments(name, function):
         place = position if parameter.kind <= parameter.POSITIONAL_OR_KEYWORD else "keyword"
         default = "" if parameter.default is parameter.empty else f" = {parameter.default!r}"
         named = parameter.name if parameter.kind in (1, 3) else parameter.kind.description
-        yield f"{name}({place}: {named}{default})"
+        # An argument may gain a default, but not lose or change one.
+        yield from dict.fromkeys((f"{name}({place}: {named})", f"{name}({place}: {named}{default})"))
 
 
 def members(name, kind):

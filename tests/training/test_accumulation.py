@@ -19,6 +19,7 @@ def weights_of(model, trainer):
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("f32", 1e-5), ("f16", 5e-3)])
+@pytest.mark.cases(1)
 def test_four_uneven_steps_equal_one_on_the_joined_batch(engine, rng, precision, tolerance):
     model = Perceptron(rng)
     recipe = {"loss": cldnn.CrossEntropy("logits", weight=[1, 2, 3, 4, 5]), "clip_norm": 0.5}

@@ -61,6 +61,7 @@ def continue_training(path, precision):
 
 
 @pytest.mark.parametrize("precision", ["f32", "f16"])
+@pytest.mark.cases(1)
 def test_a_new_process_continues_with_the_same_bits(engine, tmp_path, precision):
     trainer, path = trainer_of(engine, precision=precision), tmp_path / "checkpoint.safetensors"
     if precision == "f16":
@@ -276,7 +277,8 @@ def test_version_2_is_what_is_written(engine, tmp_path):
     trainer.step(*SAMPLE_BATCH)
     trainer.learning_rate = 0.125
     (metadata, tensors), (expected, expected_tensors) = state_of(trainer, tmp_path), contents(SAMPLES[2])
-    # The sample has no shapes, which are optional.
+    # The sample lacks these two, which are optional.
+    assert metadata.pop("accumulated") == "0"
     assert json.loads(metadata.pop("shapes")) == [[{"x": [1, 3]}]]
     assert (metadata | {"checksum": expected["checksum"]}, tensors) == (expected, expected_tensors)
 

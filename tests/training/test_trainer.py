@@ -28,6 +28,7 @@ def model(rng):
     ],
     ids=str,
 )
+@pytest.mark.cases(3)
 def test_ten_steps_of_a_residual_network(engine, rng, kind, arguments):
     model = Residual(rng)
     trainer = model.trainer(engine, getattr(cldnn, kind)(**arguments))
@@ -242,7 +243,7 @@ X, LABELS = np.ones((BATCH, 2, 4), np.float32), np.zeros(BATCH, int)
         ({"x": X}, LABELS - 1, "label -1 is out of range"),
         ({"x": X}, LABELS + 0.5, "label 0.5.*whole numbers"),
         ({"x": X}, LABELS[1:], r"labels.*shape \(5,\).*\(6,\)"),
-        ({"x": X}, np.eye(BATCH, CLASSES), r"labels.*shape \(6, 5\).*\(6,\)"),
+        ({"x": X}, np.eye(BATCH, CLASSES + 1), r"labels.*shape \(6, 6\).*\(6, 5\)"),
         ({"x": X}, None, "labels"),
         ({"x": X[:, :1]}, LABELS, r"'x'.*shape \(6, 1, 4\)"),
         ({"x": X[:0]}, LABELS[:0], "'x'.*empty"),

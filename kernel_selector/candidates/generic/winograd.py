@@ -10,7 +10,7 @@ from cldnn.kernel_selector.candidates.generic.loop_nest import LoopSchedule, Vec
 from cldnn.kernel_selector.candidates.generic.rewritten import InnerKernel, Tiled
 from cldnn.kernel_selector.cost import counting
 from cldnn.kernel_selector.cost.cost_model import CostFeatures, LaunchCost
-from cldnn.kernel_selector.device import KERNEL_ENGINES, DeviceDescription
+from cldnn.kernel_selector.device import KERNEL_ENGINES, DeviceDescription, EngineType
 from cldnn.kernel_selector.ir.elements import Element
 from cldnn.kernel_selector.ir.indexing import Axes, extent
 from cldnn.kernel_selector.ir.problems import INDEX_LIMIT, Contraction, Map
@@ -112,6 +112,8 @@ def _fastest_axis(element: Element) -> Axes:
 
 def _width(along: Axes, device: DeviceDescription) -> int:
     """The vector width of a transform. A GPU's work item has too few registers for a tile of wide vectors."""
+    if device.engine == EngineType.gles:  # Its vectors have four lanes, or one.
+        return 1
     widths = (device.vector_width, 8, 4) if device.is_cpu else (2,)
     return next((width for width in widths if width <= device.vector_width and extent(along) % width == 0), 1)
 
