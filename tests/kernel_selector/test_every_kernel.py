@@ -170,6 +170,8 @@ def check_served(engine, kernel, turn, thorough, narrow="f16"):
     served = [
         s for at, s in enumerate(SAMPLES) if kernel in candidates(engine._backend.description, at, *variant)
     ]
+    if (kernel, dtype, ENGINE_TYPE) == ("as_written", "u8", "gles"):
+        pytest.skip("only a CustomKernel takes bytes")
     assert served, "add a sample that this kernel applies to"
     # Builds are what takes time, so the variants share the samples out.
     for sample in served if thorough else served[turn % len(served) :: len(VARIANTS)][:QUICK_SAMPLES]:
