@@ -11,7 +11,9 @@ from named_sizes import MODELS, contender, expected
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
+    )
     add = parser.add_argument
     add("--device", default="gpu", help="the OpenCL device")
     add("--model", choices=MODELS, nargs="+", default=list(MODELS))
@@ -28,7 +30,9 @@ def main() -> None:
             for batch, size in (sizes for sizes in timed if sizes[0] <= arguments.largest_batch):
                 inputs = inputs_for(batch, size)
                 shapes = {id: array.shape for id, array in inputs.items()}
-                contenders = [contender(api, cldnn.compile(path, x, shapes), x, inputs) for api, x in engines.items()]
+                contenders = [
+                    contender(api, cldnn.compile(path, x, shapes), x, inputs) for api, x in engines.items()
+                ]
                 results = harness.race(contenders, expected(path, inputs), arguments.rounds)
                 harness.print_results(f"{name}, {batch} x {size}", results, harness.TOLERANCES["f32"])
                 agree &= all(result.agrees(harness.TOLERANCES["f32"]) for result in results)

@@ -84,7 +84,7 @@ class GlesBackend:
         )
 
     def rebind(self, kernel: BoundShader, position: int, buffer: Buffer) -> None:
-        kernel.arguments[position] = buffer
+        kernel.buffers[position] = buffer
 
     def resize(self, kernels: Sequence[BoundShader]) -> None:
         """Each launch sets its uniforms anyway, because steps share programs."""

@@ -27,10 +27,11 @@ class BoundShader:
     def __init__(
         self, step: Step[Kernel], program: Program, arguments: Sequence[Argument], items: Array
     ) -> None:
-        self.node, self.program, self.arguments = step.node, program, list(arguments)
+        self.node, self.program = step.node, program
+        self.buffers = {at: x for at, x in enumerate(arguments) if isinstance(x, Buffer)}
         self.spills, self._items, self._group_size = step.kernel.spills, items, step.group_size
         spilled = {spill.position for spill in self.spills}
-        self.bound = [at for at, x in enumerate(arguments) if isinstance(x, Buffer) and at not in spilled]
+        self.bound = [at for at in self.buffers if at not in spilled]
         scalars = [x for x in arguments if isinstance(x, np.int32)]
         # The first group's number, a zero, the scalars, and the word where each spill starts.
         self.launch = np.array([0, 0, *scalars, *[0] * len(spilled)], np.int32)
@@ -48,7 +49,7 @@ class BoundShader:
         nbytes = (
             spill.nbytes if self.sizes is None or spill.size_slot is None else self.sizes[spill.size_slot]
         )
-        return int(min(nbytes, self.arguments[spill.position].size))
+        return int(min(nbytes, self.buffers[spill.position].size))
 
 
 class Launcher:
@@ -74,7 +75,7 @@ class Launcher:
         for shader in shaders:
             self._use(shader.program.name)
             for binding, position in enumerate(shader.bound):
-                self._bind(storage, binding, shader.arguments[position].name)
+                self._bind(storage, binding, shader.buffers[position].name)
             copies = self._spill(shader) if shader.spills else ()
             groups = shader.groups
             for first in range(0, groups, MOST_GROUPS):
@@ -105,8 +106,8 @@ class Launcher:
         shader.launch[-len(starts) :] = np.array(starts) // 4
         gl.glMemoryBarrier(gl.GL_BUFFER_UPDATE_BARRIER_BIT)
         copies = [
-            (shader.arguments[x.position], *rest)
-            for x, *rest in zip(shader.spills, sizes, starts, strict=True)
+            (shader.buffers[spill.position], nbytes, start)
+            for spill, nbytes, start in zip(shader.spills, sizes, starts, strict=True)
         ]
         for buffer, nbytes, start in copies:
             self._spilled.copy_from(buffer, nbytes, start)
