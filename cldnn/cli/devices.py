@@ -4,6 +4,7 @@ from dataclasses import asdict
 import click
 
 from cldnn.cli.output import json_option, print_json, print_table
+from cldnn.kernel_selector.device import EngineType
 from cldnn.primitives.core.errors import Error
 from cldnn.runtime.gles import discovery as gles
 from cldnn.runtime.opencl.discovery import installation_advice, survey
@@ -14,7 +15,10 @@ from cldnn.runtime.opencl.discovery import installation_advice, survey
 def devices(as_json: bool) -> None:
     """Lists the OpenCL and OpenGL ES devices, and tries a build on each."""
     found = [*survey(), *((device, None) for device in gles.survey())]
-    is_usable = any(problem is None for _, problem in found)
+    # A software OpenGL ES driver is used only when it is asked for.
+    is_usable = gles.hardware_device() or any(
+        not problem and d.engine == EngineType.ocl for d, problem in found
+    )
     advice = None if is_usable else installation_advice(platform.system(), platform.machine(), "")
     if as_json:
         listed = [

@@ -52,8 +52,10 @@ def test_devices(engine):
 
 def test_with_no_device_it_says_what_to_install(monkeypatch):
     monkeypatch.setattr("cldnn.runtime.opencl.discovery._devices", list)
+    monkeypatch.setattr("cldnn.runtime.gles.discovery.hardware_device", lambda: None)
     result = cldnn("devices --json")
-    assert (result.exit_code, "pocl" in result.stderr, json.loads(result.stdout)["devices"]) == (1, True, [])
+    listed = [device for device in json.loads(result.stdout)["devices"] if device["engine"] != "gles"]
+    assert (result.exit_code, "pocl" in result.stderr, listed) == (1, True, [])
 
 
 def test_explain():

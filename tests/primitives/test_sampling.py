@@ -154,7 +154,7 @@ def test_named_sizes_and_defaults(engine, only_thorough, rng):
 
 
 @pytest.mark.parametrize(
-    ("device", "size"), zip([*DESCRIBED.values(), GROUPS_OF_ONE], [1, 1024, 1024, 64, 1], strict=True)
+    ("device", "size"), [*zip([*DESCRIBED.values(), GROUPS_OF_ONE], [1, 1024, 1024, 64, 1], strict=True)]
 )
 def test_it_is_one_launch_of_a_large_group(device, size):
     [step] = planned(topology_of([SAMPLE], given(np.zeros((1, 49_152)))), device).steps
