@@ -3,6 +3,7 @@
 import copy
 import os
 from importlib.metadata import version
+from importlib.util import find_spec
 
 import torch
 
@@ -13,10 +14,18 @@ from harness import Array, Contender
 os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 import onnxruntime
-import openvino
 
 # One for each physical core that this process may use.
 THREADS = torch.get_num_threads()
+
+
+def use_threads(count: int) -> None:
+    global THREADS
+    torch.set_num_threads(THREADS := count)
+
+
+def has_openvino() -> bool:
+    return find_spec("openvino") is not None
 
 
 def describe() -> str:
@@ -37,16 +46,18 @@ def onnx_runtime_session(model: bytes | os.PathLike) -> onnxruntime.InferenceSes
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
-def on_onnx_runtime(exported: bytes, inputs: dict[str, Array]) -> Contender:
+def on_onnx_runtime(exported: bytes | os.PathLike, inputs: dict[str, Array]) -> Contender:
     session = onnx_runtime_session(exported)
 
     def run() -> Array:
         return session.run(None, inputs)[0]
 
-    return Contender("ONNX Runtime f32", run, output=run)
+    return Contender("ONNX Runtime", run, output=run)
 
 
-def on_openvino(exported: bytes, inputs: dict[str, Array]) -> Contender:
+def on_openvino(exported: bytes | os.PathLike, inputs: dict[str, Array]) -> Contender:
+    import openvino
+
     settings = {
         "INFERENCE_PRECISION_HINT": "f32",  # The default is bf16 where the CPU has it.
         "INFERENCE_NUM_THREADS": THREADS,

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from cldnn import distributed
 from cldnn.kernel_selector.device import EngineType
+from cldnn.primitives.core.arguments import count
 from cldnn.primitives.core.errors import Error
 from cldnn.runtime.backend import Backend
 from cldnn.runtime.gles import discovery as gles
@@ -14,12 +15,14 @@ class Engine:
     """`device` is "gpu", "cpu", part of a device's name, "gles" for OpenGL ES, or "reference" for NumPy.
 
     By default it is $CLDNN_DEVICE or else the best device present: an OpenCL GPU, an OpenGL ES one, or a CPU.
+    On a CPU, kernels run on at most `threads` threads; by default, on one for each core that the process has.
     """
 
-    def __init__(self, device: str | None = None) -> None:
+    def __init__(self, device: str | None = None, threads: int | None = None) -> None:
         if not isinstance(device, str | None):
             raise Error(f"device takes 'gpu', 'cpu', 'reference' or part of a device's name, not {device!r}")
         self._wanted = (device or os.environ.get("CLDNN_DEVICE", "")).strip().casefold()
+        self._threads = None if threads is None else count(threads, "threads")
         self._used: set[Backend] = set()
         # A rank learns from its trainer which device is its own, and a context on another would waste memory.
         if not (distributed.is_one_of_several() and _is_present(self._wanted)):
@@ -44,7 +47,7 @@ class Engine:
 
     def _open(self, turn: int | None = None) -> Backend:
         """Processes that share a machine take its devices of one model in turn."""
-        self._backend = backend = _backend_for(self._wanted, turn)
+        self._backend = backend = _backend_for(self._wanted, turn, self._threads)
         self._used.add(backend)
         return backend
 
@@ -69,7 +72,7 @@ def _names_gles(wanted: str) -> bool:
     return wanted.partition(":")[0] == EngineType.gles
 
 
-def _backend_for(wanted: str, turn: int | None) -> Backend:
+def _backend_for(wanted: str, turn: int | None, threads: int | None) -> Backend:
     """A backend's libraries are imported only if it is used."""
     if wanted == EngineType.reference:
         from cldnn.runtime.reference.backend import ReferenceBackend
@@ -80,4 +83,4 @@ def _backend_for(wanted: str, turn: int | None) -> Backend:
     from cldnn.runtime.opencl.discovery import choose_device, is_present
 
     takes_gles = wanted in ("", "gpu") and not is_present("gpu")
-    return (takes_gles and gles.hardware_device()) or choose_device(wanted, turn)
+    return (takes_gles and gles.hardware_device()) or choose_device(wanted, turn, threads)

@@ -46,6 +46,8 @@ class DotProduct(StrEnum):
     dp4a = auto()
     pmaddwd = auto()
     vnni = auto()
+    bf16 = auto()
+    """Of pairs of bf16 instead, where a device `multiplies_bfloats`."""
 
 
 class TensorCores(IntEnum):
@@ -90,6 +92,8 @@ class DeviceDescription:
     max_loop_turns: int | None = None
     """If the driver ends a work item's loops after so many turns in all."""
     has_doubles: bool = True
+    multiplies_bfloats: bool = False
+    """Whether it is a CPU whose `vdpbf16ps` is faster than two multiply-adds."""
     avoids_ptx: bool = False
     """Whether kernels are to do without the inline PTX that the driver should take, but has refused."""
     engine: EngineType = EngineType.ocl

@@ -1,16 +1,20 @@
 // One step of a contraction: MULTIPLY_ADD(sums, a, b), for one value of `a` and a vector of `b`.
 //
 // With DOT_PRODUCT, each lane is a word of four bytes, unsigned in `a` and signed in `b`, and a step adds
-// their four products. It names the instruction that does so. PMADDWD alone takes two 16-bit values a lane.
+// their four products. It names the instruction that does so. PMADDWD alone takes two 16-bit values a lane,
+// and BF16 two bf16 values, with sums in f32.
 
 #define DOT_BY_SHIFTS 1
 #define DOT_BY_KHR 2      // cl_khr_integer_dot_product
 #define DOT_BY_DP4A 3     // NVIDIA, from Pascal on
 #define DOT_BY_PMADDWD 4  // x86 with AVX2
 #define DOT_BY_VNNI 5     // x86 with AVX-512 VNNI
+#define DOT_BY_BF16 6     // x86 with AVX-512 BF16
 
 #if !DOT_PRODUCT
 #define MULTIPLY_ADD(sums, a, b) sums += (a) * (b)
+#elif DOT_PRODUCT == DOT_BY_BF16
+#define MULTIPLY_ADD(sums, a, b) __asm__("vdpbf16ps %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b))
 #else
 #define MULTIPLY_ADD(sums, a, b) sums = dot_add(sums, a, b)
 

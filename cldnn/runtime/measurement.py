@@ -77,7 +77,8 @@ def _kernel(name: str, constants: Mapping[str, int], group_size: int, device: De
     head = cl_kernels.defining({"GROUP_SIZE": group_size, **constants})
     if device.engine == EngineType.gles:
         return Kernel(cl_kernels.shader(head, cl_kernels.read(f"glsl/{name}.comp")))
-    return Kernel(f"{head}\n{cl_kernels.read(f'generic/{name}.cl')}", frozenset({Need.declared_builtins}))
+    source = f"{head}\n{cl_kernels.read(f'generic/{name}.cl')}"
+    return Kernel(source, frozenset({Need.declared_builtins}), may_chain=True)
 
 
 def _least_seconds(queue: Queue, kernels: Sequence[BoundKernel]) -> float:

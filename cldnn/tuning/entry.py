@@ -58,7 +58,7 @@ def tune(
         raise Error("the reference engine has no kernels to tune; choose an OpenCL device")
     if backend.description.engine == EngineType.gles:
         raise Error("the gles engine cannot be tuned; run it untuned, or choose an OpenCL device")
-    with WorkerPool(backend.name) as pool:
+    with WorkerPool(backend.description) as pool:
         options = replace(options, tuning=None, dump_dir=None)
         tuners = [
             Tuner(graph, options_for(graph, options), backend.description, file, pool) for graph in graphs

@@ -1,4 +1,4 @@
-"""The main module of a worker process. Its argument names the device, and it serves calls to a `Measurer`."""
+"""A worker process, which serves calls to a `Measurer`. Its arguments are the device and its threads."""
 
 import os
 import pickle
@@ -24,7 +24,7 @@ def serve() -> None:
     answers, calls = os.fdopen(os.dup(1), "wb"), SimpleQueue[Any]()
     os.dup2(2, 1)  # Drivers and kernels may print.
     threading.Thread(target=listen, args=(calls,), daemon=True).start()
-    measurer = Measurer(choose_device(sys.argv[1].casefold()))
+    measurer = Measurer(choose_device(sys.argv[1].casefold(), threads=int(sys.argv[2])))
     answer: tuple[object, str | None] = None, None
     while True:
         pickle.dump(answer, answers)

@@ -11,6 +11,7 @@ from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast
 
+from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.kernel_selector.kernel import Kernel
 from cldnn.kernel_selector.plan import Launch
 from cldnn.primitives.core.errors import Error
@@ -39,7 +40,7 @@ class OutOfTimeError(Exception):
 class Worker:
     """One child process. It starts on the first call, and again after a crash."""
 
-    def __init__(self, device: str) -> None:
+    def __init__(self, device: DeviceDescription) -> None:
         self.deadline = float("inf")
         self._device = device
         self._process: subprocess.Popen[bytes] | None = None
@@ -53,14 +54,13 @@ class Worker:
     ) -> T:
         """Calls a `Measurer` method in the child. It counts as hung after `patience` seconds."""
         if self._process is None:
-            self._process = start_module(
-                "cldnn.tuning.worker_main", self._device, subprocess.PIPE, subprocess.PIPE
-            )
+            arguments = self._device.name, str(self._device.compute_units)
+            self._process = start_module("cldnn.tuning.worker_main", arguments, subprocess.PIPE, subprocess.PIPE)
             try:
                 self._exchange(None, _START_SECONDS)
             except TrialError as failure:
                 raise Error(
-                    f"no measuring process could open {self._device} ({failure}); free its memory"
+                    f"no measuring process could open {self._device.name} ({failure}); free its memory"
                 ) from None
         value, problem = self._exchange((method.__name__, arguments), patience)
         if problem is not None:
@@ -110,7 +110,7 @@ class Worker:
 class WorkerPool:
     """All workers build kernels in parallel. Only the first measures, and only while the others are idle."""
 
-    def __init__(self, device: str) -> None:
+    def __init__(self, device: DeviceDescription) -> None:
         self.workers = [Worker(device) for _ in range(min(os.cpu_count() or 1, _MOST_WORKERS))]
         self.measurer = self.workers[0]
         self._threads = ThreadPoolExecutor(len(self.workers))

@@ -32,7 +32,7 @@ from cldnn.kernel_selector.candidates.generic.loop_nest import (
     VectorMatrix,
 )
 from cldnn.kernel_selector.candidates.generic.patches import Patches
-from cldnn.kernel_selector.candidates.generic.rewritten import DotProducts, Im2Col
+from cldnn.kernel_selector.candidates.generic.rewritten import BfloatProducts, DotProducts, Im2Col
 from cldnn.kernel_selector.candidates.generic.sorting import CountingSort, GroupBySorting, MergeSort
 from cldnn.kernel_selector.candidates.generic.split_reduction import SplitReduction
 from cldnn.kernel_selector.candidates.generic.winograd import Winograd
@@ -79,6 +79,7 @@ CANDIDATES: list[Candidate[Any, Any]] = [
     *_TILED,
     DotProducts("int8_registers", Contraction, _TILED[:1], takes_pairs=True),
     DotProducts("int8_local", Contraction, _TILED[1:]),
+    BfloatProducts("bf16_registers", Contraction, _TILED[:1]),
     Im2Col("im2col_gemm", Contraction, _TILED),
     WarpTiles("tensor_warps", Contraction),
     WarpgroupTiles("tensor_warpgroups", Contraction),

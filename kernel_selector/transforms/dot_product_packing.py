@@ -1,6 +1,7 @@
-"""Packs the operands of an 8-bit contraction for dot-product instructions, such as `dp4a` and VNNI.
+"""Packs the operands of a contraction for dot-product instructions, such as `dp4a`, VNNI and `vdpbf16ps`.
 
-Each step then multiplies several values. A 32-bit word of `a` holds four bytes, or two 16-bit values.
+Each step then multiplies several values. A 32-bit word of `a` holds four bytes, or two 16-bit values. The
+words are typed as the sums are: as integers, or as f32.
 """
 
 from dataclasses import replace
@@ -27,13 +28,17 @@ class PackedDotProducts(NamedTuple):
 
 
 def packable_axes(problem: Contraction) -> list[Axis]:
-    """The folded axes that can be taken four steps at a time."""
+    """The folded axes that can be taken a word at a time."""
+
+    def fills_words(axis: Axis) -> bool:
+        if problem.folds_integers:
+            return axis.size % BYTE.size == 0 or problem.b.ends_with(axis)
+        return axis.size % PAIR.size == 0  # Zeros in `b` would not hide a neighbour's infinity.
+
     return [
         axis
         for axis in problem.folded
-        if axis not in problem.a.bounded_axes
-        and problem.a.steps_by_one(axis)
-        and (axis.size % BYTE.size == 0 or problem.b.ends_with(axis))
+        if axis not in problem.a.bounded_axes and problem.a.steps_by_one(axis) and fills_words(axis)
     ]
 
 
@@ -41,22 +46,21 @@ def packable_axes(problem: Contraction) -> list[Axis]:
 def pack_for_dot_products(problem: Contraction, byte: Axis) -> PackedDotProducts:
     """Packs one reduction axis into words. `byte` is `BYTE` or `PAIR`: the values in each word."""
     a, copy = problem.a, None
-    axis = max(packable_axes(problem), key=lambda axis: (_is_packed(a, axis), typical(axis.size)))
+    dtype = (a.tensor.dtype if byte == BYTE else DType.i16) if problem.folds_integers else DType.bf16
+    axis = max(packable_axes(problem), key=lambda axis: (_is_packed(a, axis, byte), typical(axis.size)))
     word = Axis(axis.name, ceil_div(axis.size, byte.size))
-    if byte == PAIR or not _is_packed(a, axis):
-        copy, a = _with_axis_last(
-            a, axis, word.size * byte.size, DType.i16 if byte == PAIR else a.tensor.dtype
-        )
+    if a.tensor.dtype != dtype or not _is_packed(a, axis, byte):
+        copy, a = _with_axis_last(a, axis, word.size * byte.size, dtype)
     rewritten = replace(problem, folded=tuple(word if x == axis else x for x in problem.folded), byte=byte)
     b = problem.b.at({axis: word * byte.size + byte})
     return PackedDotProducts(copy, rewritten.with_factors(_viewed(a, axis, word, byte.size), b))
 
 
-def _is_packed(a: Element, axis: Axis) -> bool:
-    place = a.place_of(axis)
-    others = a.indices[place] - axis
-    counts = (axis.size, a.tensor.shape[place], others.constant, *(c for _, c in others.terms))
-    return a.tensor.strides[place] == 1 and all(count % BYTE.size == 0 for count in counts)
+def _is_packed(a: Element, axis: Axis, byte: Axis) -> bool:
+    place, strides = a.place_of(axis), list(a.tensor.strides)
+    others, own_stride = a.indices[place] - axis, strides.pop(place)
+    counts = (axis.size, a.tensor.shape[place], others.constant, *(c for _, c in others.terms), *strides)
+    return own_stride == 1 and all(count % byte.size == 0 for count in counts)
 
 
 def _with_axis_last(a: Element, axis: Axis, size: int, dtype: DType) -> tuple[Map, Element]:
@@ -68,9 +72,9 @@ def _with_axis_last(a: Element, axis: Axis, size: int, dtype: DType) -> tuple[Ma
     axes = (*(spread[other] for other in others), *groups, longer)
     tensor = Tensor.dense("bytes", dtype, tuple(axis.size for axis in axes))
     source = a.tensor[*spread[:place], a.indices[place].at({axis: longer}), *spread[place + 1 :]]
-    store = Store(replace(tensor[axes], stored=True), replace(source, stored=True))
+    store = Store(replace(tensor[axes], stored=a.is_integer), replace(source, stored=a.is_integer))
     element = tensor[*(a.indices[other] for other in others), *groups, axis]
-    return Map(axes, (store,)), replace(element, stored=True, fill=a.fill)
+    return Map(axes, (store,)), replace(element, stored=a.is_integer, fill=a.fill)
 
 
 def _viewed(a: Element, axis: Axis, word: Axis, per_word: int) -> Element:
@@ -85,6 +89,7 @@ def _viewed(a: Element, axis: Axis, word: Axis, per_word: int) -> Element:
     strides = tuple(
         1 if other == place else stride // per_word for other, stride in enumerate(source.strides)
     )
-    words = Tensor(f"{source.name}_words", DType.i32, tuple(shape), strides, view_of=source.name)
-    fill = np.full(per_word, a.fill, source.dtype.numpy).view(np.int32).item()
+    dtype = DType.i32 if a.is_integer else DType.f32
+    words = Tensor(f"{source.name}_words", dtype, tuple(shape), strides, view_of=source.name)
+    fill = np.full(per_word, a.fill, source.dtype.numpy).view(dtype.numpy).item()
     return replace(words[indices], fill=fill)

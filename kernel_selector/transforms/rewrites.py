@@ -42,8 +42,8 @@ def packed_b(problem: Contraction, b: Element, axes: Axes) -> tuple[Map, Element
     """Like `packed`, for a contraction's `b`. If `a` is packed for dot products, so is the copy."""
     if problem.byte is None:
         return packed("packed", b, axes)
-    packing, _ = packed("packed", b, (*axes, problem.byte))
-    dtype = DType.i32 if problem.byte.size == 4 else DType.i16
+    packing, _ = packed("packed", b, (*axes, problem.byte), None if problem.folds_integers else DType.bf16)
+    dtype = (DType.i32 if problem.byte.size == 4 else DType.i16) if problem.folds_integers else DType.f32
     words = Tensor.dense("words", dtype, tuple(axis.size for axis in axes), b.tensor.constant)
     return packing, replace(words, view_of="packed")[axes]
 

@@ -39,6 +39,7 @@ PACKED = "encoded_tiles", "encoded_vectors", "prologue_general", "prologue_tiles
 OWN_VARIANTS = {
     "int8_registers": BYTES,
     "int8_local": BYTES,
+    "bf16_registers": [("bf16", "byxf"), ("bf16", "bfyx"), ("f32", "byxf", "bf16"), ("f32", "yxfb", "bf16")],
     "window_patches": [("f32", "byxf"), ("f16", "byxf"), ("i8", "byxf"), ("u8", "byxf")],
     "window_rows": [("f32", "byxf")] * 4,
     "separable_rows": [("f32", "byxf")] * 4,
@@ -210,6 +211,8 @@ def skip_unless_it_runs(kernel, description):
         pytest.skip("it is for another engine")
     if kernel.endswith(("_registers", "_rows", "_tiles", "separable_general")) and not description.is_cpu:
         pytest.skip("it is for CPUs")
+    if kernel == "bf16_registers" and not description.multiplies_bfloats:
+        pytest.skip("it is for CPUs with AVX-512 BF16")
     if kernel.endswith("_vectors") and description.is_cpu:
         pytest.skip("a CPU's weights are laid out for its own kernel")
     if kernel == "reduction_columns" and description.max_work_group < column_fold._GROUP_SIZE:

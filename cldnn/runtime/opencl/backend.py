@@ -1,6 +1,5 @@
 """An open OpenCL device, as a `Backend`."""
 
-import linecache
 import os
 import threading
 import warnings
@@ -18,14 +17,15 @@ from cldnn.kernel_selector.kernel import Kernel, Need
 from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.errors import Error, node_error
 from cldnn.primitives.core.layout import Layout
-from cldnn.runtime.backend import Argument, Chain, DriverError, RefusedKernelsError
+from cldnn.runtime.backend import Argument, BoundKernel, Chain, DriverError, RefusedKernelsError
 from cldnn.runtime.executable import Step
 from cldnn.runtime.forks import refuse_forked
 from cldnn.runtime.measurement import with_measurements
 from cldnn.runtime.opencl.description import describe, require_arithmetic
 from cldnn.runtime.opencl.driver import Driver
 from cldnn.runtime.opencl.guards import driver_call
-from cldnn.runtime.opencl.launching import BoundKernel, pass_words
+from cldnn.runtime.opencl.host_views import maps_in_place
+from cldnn.runtime.opencl.launching import Launcher, new_kernel, pass_words
 from cldnn.runtime.opencl.nvidia.driver import NvidiaDriver, is_nvidia
 from cldnn.runtime.opencl.parallel_build import building_ahead
 from cldnn.runtime.opencl.pocl.driver import PoclDriver
@@ -35,9 +35,8 @@ from cldnn.runtime.opencl.queue import OpenclQueue
 from cldnn.runtime.progress import on_build
 from cldnn.storage import cache as disk
 
-_PROBE = Kernel(cl_kernels.read("generic/probe.cl"), frozenset({Need.declared_builtins}))
+_PROBE = Kernel(cl_kernels.read("generic/probe.cl"), frozenset({Need.declared_builtins}), may_chain=True)
 _PROBED_TURNS = 2**17
-_NAMING_INVOKERS = threading.Lock()
 _BUILDING = threading.Lock()
 
 
@@ -61,9 +60,10 @@ class OpenclBackend:
             context = cl.Context([device])
             self._programs = Programs(context, self._driver)
             self._last_built = [self._programs[_PROBE]]  # Held until they are bound, however many they are.
-            is_in_place = self._driver.buffers_are_host_memory
+            is_in_place = self._driver.buffers_are_host_memory and maps_in_place(cl.CommandQueue(context))
+            self._launcher = self._driver.launcher(self._programs.__getitem__) if is_in_place else Launcher()
             self._queues = {
-                profiling: OpenclQueue(context, profiling, is_in_place) for profiling in (False, True)
+                profiling: OpenclQueue(context, self._launcher, profiling, is_in_place) for profiling in (False, True)
             }
         self._probe()
 
@@ -117,9 +117,8 @@ class OpenclBackend:
     ) -> BoundKernel:
         building = nullcontext() if self._programs.is_loaded(step.kernel) else _without_build_logs()
         with driver_call("bind a kernel"), building:
-            program, kernel = self._programs[step.kernel], self.new_kernel(step.kernel)
             items = np.array([step.groups * step.group_size], np.uintp) if items is None else items
-            return BoundKernel(program, kernel, arguments, items, step.group_size)
+            return self._launcher.bind(self._programs[step.kernel], step, arguments, items)
 
     def rebind(self, kernel: BoundKernel, position: int, buffer: cl.Buffer) -> None:
         kernel.set_argument(position, buffer)
@@ -148,16 +147,7 @@ class OpenclBackend:
         return kernel.get_work_group_info(info.WORK_GROUP_SIZE, self.handle)
 
     def new_kernel(self, kernel: Kernel) -> cl.Kernel:
-        """A new kernel object, which has its own arguments."""
-        program = self._programs[kernel]
-        # pyopencl files generated code in linecache for each kernel object. It finds a free name by
-        # counting up, which races between threads, and gets slower with each one that is left there.
-        with _NAMING_INVOKERS:
-            [made] = program.all_kernels()
-            for name in list(linecache.cache):
-                if name.startswith("<generated: 'pyopencl invoker"):
-                    linecache.cache.pop(name, None)
-        return made
+        return new_kernel(self._programs[kernel])
 
     def _binary(self, kernel: Kernel) -> bytes:
         with driver_call("give a kernel's binary"), _without_build_logs():

@@ -3,6 +3,7 @@
 import platform
 import sys
 from contextlib import suppress
+from functools import cache
 
 import pyopencl as cl
 
@@ -11,7 +12,9 @@ from cldnn.primitives.core.errors import Error
 from cldnn.runtime.forks import refuse_forked
 from cldnn.runtime.opencl.backend import OpenclBackend, driver_for, opened
 from cldnn.runtime.opencl.description import describe
+from cldnn.runtime.opencl.guards import driver_call
 from cldnn.runtime.opencl.pocl import cache_folder, setup
+from cldnn.runtime.opencl.pocl.threads import limiting_threads
 
 _TYPES = {"gpu": cl.device_type.GPU, "cpu": cl.device_type.CPU}
 
@@ -22,7 +25,7 @@ def is_present(wanted: str) -> bool:
     return any(_matches(device, wanted) for device in _devices())
 
 
-def choose_device(wanted: str, turn: int | None = None) -> OpenclBackend:
+def choose_device(wanted: str, turn: int | None = None, threads: int | None = None) -> OpenclBackend:
     """The best device that matches `wanted` and can build a kernel. An empty string matches all.
 
     Processes that share a machine give their `turn`, and so take the devices of that model in turn.
@@ -33,7 +36,8 @@ def choose_device(wanted: str, turn: int | None = None) -> OpenclBackend:
     for device in present:
         if _matches(device, wanted):
             try:
-                return opened(device if turn is None else _sibling(device, turn))
+                own = device if turn is None else _sibling(device, turn)
+                return opened(_on_threads(own, threads) if threads else own)
             except Error as failure:
                 failures.append(failure)
     for known in failures:
@@ -82,7 +86,7 @@ def _devices() -> list[cl.Device]:
     cache_folder.provide_folder()
     devices: list[cl.Device] = []
     # OpenCL reports "no platforms" and "no devices" as errors.
-    with suppress(cl.Error), setup.placing_threads():
+    with suppress(cl.Error), limiting_threads():
         for found in cl.get_platforms():
             with suppress(cl.Error):
                 devices += found.get_devices()
@@ -92,6 +96,15 @@ def _devices() -> list[cl.Device]:
 def _sibling(device: cl.Device, turn: int) -> cl.Device:
     alike = [other for other in device.platform.get_devices() if other.name == device.name]
     return alike[turn % len(alike)]
+
+
+@cache
+def _on_threads(device: cl.Device, threads: int) -> cl.Device:
+    """A sub-device, if it is a CPU that has more."""
+    if not device.type & _TYPES["cpu"] or threads >= device.max_compute_units:
+        return device
+    with driver_call(f"limit {device.name.strip()} to {threads} threads"):
+        return device.create_sub_devices([cl.device_partition_property.EQUALLY, threads])[0]
 
 
 def _matches(device: cl.Device, wanted: str) -> bool:

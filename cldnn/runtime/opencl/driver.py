@@ -9,6 +9,7 @@ from cldnn.kernel_selector.kernel import Kernel, Need
 from cldnn.primitives.core.dtypes import Array
 from cldnn.runtime.backend import Argument, Backend, Chain
 from cldnn.runtime.executable import Step
+from cldnn.runtime.opencl.launching import Launcher
 
 
 class Driver:
@@ -41,6 +42,10 @@ class Driver:
 
     def loaded(self, kernel: Kernel, binary: bytes, context: cl.Context) -> cl.Program:
         return built(cl.Program(context, [self.device], [binary]), self.options(kernel))
+
+    def launcher(self, program_of: Callable[[Kernel], cl.Program]) -> Launcher:
+        """For a device whose buffers the host can reach."""
+        return Launcher()
 
     def chains(
         self,

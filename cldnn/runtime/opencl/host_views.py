@@ -9,13 +9,17 @@ from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.layout import Format, Layout
 
 
+def address_of(queue: cl.CommandQueue, buffer: cl.Buffer) -> int:
+    if isinstance(buffer.hostbuf, np.ndarray):
+        return buffer.hostbuf.ctypes.data
+    mapped, _ = cl.enqueue_map_buffer(queue, buffer, cl.map_flags.READ, 0, (1,), np.dtype(np.uint8))
+    mapped.base.release(queue).wait()
+    return int(mapped.ctypes.data)
+
+
 def view_of(queue: cl.CommandQueue, buffer: cl.Buffer, layout: Layout) -> Array:
     """In logical order. It lasts as long as the buffer. Touch it only while no command uses that."""
-    mapped, _ = cl.enqueue_map_buffer(
-        queue, buffer, cl.map_flags.READ, 0, (layout.nbytes,), np.dtype(np.uint8)
-    )
-    memory = (ctypes.c_byte * layout.nbytes).from_address(mapped.ctypes.data)
-    mapped.base.release(queue).wait()
+    memory = (ctypes.c_byte * layout.nbytes).from_address(address_of(queue, buffer))
     strides = [stride * layout.dtype.itemsize for stride in layout.strides]
     return np.ndarray(layout.shape, layout.dtype.numpy, memoryview(memory), strides=strides)
 

@@ -5,7 +5,9 @@ calls the OpenCL library that pyopencl has loaded, with arguments that were conv
 """
 
 import ctypes
+import linecache
 import sys
+import threading
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from itertools import chain, starmap
@@ -14,10 +16,14 @@ from typing import Any
 
 import pyopencl as cl
 
+from cldnn.kernel_selector.kernel import Kernel
 from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.errors import Error
 from cldnn.runtime.backend import Argument, Words, out_of_memory
+from cldnn.runtime.executable import Step
 from cldnn.runtime.opencl.guards import OUT_OF_MEMORY
+
+_NAMING_INVOKERS = threading.Lock()
 
 
 class BoundKernel:
@@ -64,14 +70,40 @@ def pass_words(kernels: Sequence[BoundKernel]) -> None:
         raise Error(f"the OpenCL driver failed to take a kernel's sizes, with status {status}")
 
 
-def enqueue_all(queue: cl.CommandQueue, kernels: Sequence[BoundKernel]) -> None:
-    """No Python runs between the launches, so Ctrl-C cannot leave only some of a step's updates applied."""
-    enqueue = partial(_library().clEnqueueNDRangeKernel, ctypes.c_void_p(queue.int_ptr))
-    status = next(filter(None, starmap(enqueue, map(attrgetter("arguments"), kernels))), None)
-    if status in OUT_OF_MEMORY:
-        raise out_of_memory("launch a kernel")
-    if status:
-        raise Error(f"the OpenCL driver failed to launch a kernel, with status {status}")
+class Launcher:
+    """Gives each kernel a launch of its own. A driver may have a better way."""
+
+    def bind(
+        self, program: cl.Program, step: Step[Kernel], arguments: Sequence[Argument], items: Array
+    ) -> Any:
+        return BoundKernel(program, new_kernel(program), arguments, items, step.group_size)
+
+    def enqueue(self, queue: cl.CommandQueue, kernels: Sequence[Any]) -> None:
+        """No Python runs between the launches, so Ctrl-C cannot leave only some of a step's updates made."""
+        enqueue = partial(_library().clEnqueueNDRangeKernel, ctypes.c_void_p(queue.int_ptr))
+        status = next(filter(None, starmap(enqueue, map(attrgetter("arguments"), kernels))), None)
+        if status in OUT_OF_MEMORY:
+            raise out_of_memory("launch a kernel")
+        if status:
+            raise Error(f"the OpenCL driver failed to launch a kernel, with status {status}")
+
+    def enqueue_with_event(self, queue: cl.CommandQueue, kernel: BoundKernel) -> cl.Event:
+        return kernel.enqueue_with_event(queue)
+
+    def release_finished(self) -> None:
+        """Lets go of what it has kept alive for launches that are over."""
+
+
+def new_kernel(program: cl.Program) -> cl.Kernel:
+    """A new kernel object, which has its own arguments."""
+    # pyopencl files generated code in linecache for each kernel object. It finds a free name by
+    # counting up, which races between threads, and gets slower with each one that is left there.
+    with _NAMING_INVOKERS:
+        [made] = program.all_kernels()
+        for name in list(linecache.cache):
+            if name.startswith("<generated: 'pyopencl invoker"):
+                linecache.cache.pop(name, None)
+    return made
 
 
 def _address(array: Array) -> ctypes.c_void_p:

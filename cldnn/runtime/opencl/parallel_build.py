@@ -38,13 +38,13 @@ def _start(device: str, kernels: Sequence[Kernel]) -> subprocess.Popen[bytes]:
     with tempfile.TemporaryFile() as orders:
         orders.write(msgspec.json.encode(kernels))
         orders.seek(0)
-        return start_module("cldnn.runtime.opencl.build_worker", device, orders, subprocess.DEVNULL)
+        return start_module("cldnn.runtime.opencl.build_worker", [device], orders, subprocess.DEVNULL)
 
 
-def start_module(module: str, device: str, stdin: IO[bytes] | int, stdout: int) -> subprocess.Popen[bytes]:
+def start_module(module: str, arguments: Sequence[str], stdin: IO[bytes] | int, stdout: int) -> subprocess.Popen[bytes]:
     """In a session of its own, so that Ctrl-C reaches only the parent."""
     return subprocess.Popen(
-        [sys.executable, "-P", "-m", module, device],
+        [sys.executable, "-P", "-m", module, *arguments],
         env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
         stdin=stdin,
         stdout=stdout,

@@ -1,5 +1,6 @@
 """An in-order command queue: allocations, copies and launches."""
 
+import atexit
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -11,10 +12,11 @@ import pyopencl as cl
 from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.errors import Error
 from cldnn.primitives.core.layout import Layout, in_memory_order, logical_view
+from cldnn.runtime.backend import BoundKernel
 from cldnn.runtime.forks import refuse_forked
 from cldnn.runtime.opencl import host_views
 from cldnn.runtime.opencl.guards import driver_call
-from cldnn.runtime.opencl.launching import BoundKernel, enqueue_all
+from cldnn.runtime.opencl.launching import Launcher
 from cldnn.runtime.opencl.staging import Staging, is_over
 from cldnn.storage.mappings import ALIGNMENT, lazy_zeros, release
 
@@ -44,9 +46,10 @@ class Download:
 
 
 class OpenclQueue:
-    def __init__(self, context: cl.Context, profiling: bool, buffers_are_host_memory: bool) -> None:
-        self.profiling = profiling
-        self._context = context
+    def __init__(self, context: cl.Context, launcher: Launcher, profiling: bool, is_in_place: bool) -> None:
+        """`is_in_place` says that the host can reach the buffers' own memory."""
+        self.profiling, self._is_in_place = profiling, is_in_place
+        self._context, self._launcher = context, launcher
         properties = cast(
             cl.command_queue_properties, cl.command_queue_properties.PROFILING_ENABLE * profiling
         )
@@ -56,19 +59,21 @@ class OpenclQueue:
         self._staging = Staging(
             self._queue, self._side_queue, overlaps=not context.devices[0].host_unified_memory
         )
-        self._is_in_place = buffers_are_host_memory and host_views.maps_in_place(self._side_queue)
         # Tokens for commands. Unlike counts, threads can share them without a lock.
         self._last = self._last_finished = object()
+        if is_in_place:
+            atexit.register(self._outlast_runs, launcher)
 
     @property
     def is_idle(self) -> bool:
         return self._last_finished is self._last
 
     def allocate(self, nbytes: int) -> cl.Buffer:
+        self._launcher.release_finished()
         with driver_call(f"allocate {nbytes:,} bytes"):
             # PoCL would otherwise allocate at the first use, and crash there if it cannot.
             at_once = cl.mem_flags.ALLOC_HOST_PTR * self._is_in_place
-            return cl.Buffer(self._context, cl.mem_flags.READ_WRITE | at_once, nbytes)
+            return _WeaklyHeld(self._context, cl.mem_flags.READ_WRITE | at_once, nbytes)
 
     def fill(self, buffer: cl.Buffer, pattern: Array) -> None:
         """On the device, by doubling."""
@@ -106,8 +111,8 @@ class OpenclQueue:
         weakref.finalize(buffer, self._outlast_runs, contents)
         return buffer
 
-    def _outlast_runs(self, contents: Array) -> None:
-        """A run that is under way keeps its buffers alive, but not the arrays behind them."""
+    def _outlast_runs(self, held: object) -> None:
+        """The driver keeps a run's buffers alive, but not the host's memory that it uses."""
         with suppress(Error):
             self.finish()
 
@@ -131,9 +136,9 @@ class OpenclQueue:
 
     def launch(self, kernels: Sequence[BoundKernel]) -> list[cl.Event]:
         with self._enqueuing("launch a kernel"):
-            events = [kernel.enqueue_with_event(self._queue) for kernel in kernels] if self.profiling else []
+            events = [self._launcher.enqueue_with_event(self._queue, x) for x in kernels if self.profiling]
             if not self.profiling:
-                enqueue_all(self._queue, kernels)
+                self._launcher.enqueue(self._queue, kernels)
             self._queue.flush()
         return events
 
@@ -151,6 +156,7 @@ class OpenclQueue:
             with driver_call("finish its work"):
                 self._queue.finish()
             self._last_finished = last
+            self._launcher.release_finished()
 
     @contextmanager
     def _enqueuing(self, what: str) -> Iterator[None]:

@@ -19,7 +19,6 @@ from cldnn.kernel_selector.ir.indexing import Axes, Axis, ceil_div, extent
 from cldnn.kernel_selector.ir.problems import Contraction, Map
 from cldnn.kernel_selector.plan import Plan
 from cldnn.kernel_selector.transforms import rewrites
-from cldnn.kernel_selector.transforms.dot_product_packing import PAIR
 from cldnn.primitives.core.sizes import always_at_most, is_symbolic, known_factor, maximum, typical
 
 _MOST_ROWS = 8  # Each row's pointer stays in a general register.
@@ -151,7 +150,7 @@ class RegisterTiles(Modelled[Contraction, RegisterTile]):
             **products.constants(problem, device),
             "PACKED": b.tensor.name,
             "READ_A": f"read_{kind}{c_type(a.tensor)}",
-            "LOAD_B": "load_pairs" if problem.byte == PAIR else f"load_{kind}{c_type(b.tensor)}",
+            "LOAD_B": "load_pairs" if products.widens_bytes(problem) else f"load_{kind}{c_type(b.tensor)}",
             "A_TYPE": c_type(a.tensor),
             "B_TYPE": c_type(b.tensor),
             "M": m,

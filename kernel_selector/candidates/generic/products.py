@@ -14,6 +14,7 @@ _DOT_COSTS = {
     DotProduct.dp4a: 2,
     DotProduct.pmaddwd: 1.2,
     DotProduct.vnni: 1,
+    DotProduct.bf16: 1,
 }
 
 
@@ -39,11 +40,18 @@ def needs(problem: Contraction, device: DeviceDescription) -> list[Need]:
     return [Need.integer_dot_product] * uses_extension
 
 
+def widens_bytes(problem: Contraction) -> bool:
+    """Whether `b` has 8 bits in memory, and 16 in registers, for `pmaddwd`."""
+    return problem.byte == PAIR and problem.folds_integers
+
+
 def spare_registers(problem: Contraction) -> int:
     """The vector registers needed beside the accumulators and `b`: one for `a`, and one for `pmaddwd`."""
-    return 1 + (problem.byte == PAIR)
+    return 1 + widens_bytes(problem)
 
 
 def _instruction(problem: Contraction, device: DeviceDescription) -> DotProduct:
+    if not problem.folds_integers:
+        return DotProduct.bf16
     is_unfit = device.dot_product == DotProduct.pmaddwd and problem.byte != PAIR
     return DotProduct.shifts if is_unfit else device.dot_product

@@ -8,7 +8,7 @@ from cldnn.kernel_selector.candidate import Modelled
 from cldnn.kernel_selector.candidates.generic.auxiliary import auxiliary_plans
 from cldnn.kernel_selector.cost import cost_model
 from cldnn.kernel_selector.cost.cost_model import LaunchCost
-from cldnn.kernel_selector.device import KERNEL_ENGINES, DeviceDescription, DotProduct
+from cldnn.kernel_selector.device import KERNEL_ENGINES, DeviceDescription, DotProduct, EngineType
 from cldnn.kernel_selector.ir.elements import Tensor
 from cldnn.kernel_selector.ir.indexing import extent
 from cldnn.kernel_selector.ir.problems import INDEX_LIMIT, Contraction, Map, Store
@@ -100,6 +100,25 @@ class DotProducts(Rewritten):
         copy, product = dot_product_packing.pack_for_dot_products(
             problem, dot_product_packing.PAIR if by_pairs else dot_product_packing.BYTE
         )
+        return [copy] if copy else [], product
+
+
+class BfloatProducts(Rewritten):
+    """Packs operands as pairs of bf16, which one instruction multiplies and adds to an f32."""
+
+    engines = (EngineType.ocl,)
+
+    def validate(self, problem: Contraction, device: DeviceDescription) -> str | None:
+        if not device.multiplies_bfloats:
+            return "it needs an AMD CPU with AVX-512 BF16"
+        if problem.narrow_type != DType.bf16 or problem.folds_integers or problem.a.tensor.needs_decoding:
+            return 'it takes bf16 operands, or precision="bf16"'
+        if not dot_product_packing.packable_axes(problem):
+            return "no axis of the sum can be taken two steps at a time"
+        return super().validate(problem, device)
+
+    def rewrite(self, problem: Contraction, device: DeviceDescription) -> tuple[list[Map], Contraction]:
+        copy, product = dot_product_packing.pack_for_dot_products(problem, dot_product_packing.PAIR)
         return [copy] if copy else [], product
 
 

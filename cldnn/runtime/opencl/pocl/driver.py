@@ -1,6 +1,9 @@
 """How kernels are built and loaded under PoCL."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
+from weakref import WeakKeyDictionary
 
 import pyopencl as cl
 
@@ -9,6 +12,8 @@ from cldnn.kernel_selector.kernel import Kernel, Need
 from cldnn.runtime.opencl.description import as_cache_bytes
 from cldnn.runtime.opencl.driver import Driver, built
 from cldnn.runtime.opencl.pocl import cache_folder, libraries, setup
+from cldnn.runtime.opencl.pocl.persistent import PERSISTENT, PersistentLauncher
+from cldnn.runtime.opencl.launching import Launcher
 
 
 class PoclDriver(Driver):
@@ -18,12 +23,14 @@ class PoclDriver(Driver):
         super().__init__(device)
         self._is_cpu = self.buffers_are_host_memory = bool(device.type & cl.device_type.CPU)
         self._is_bundled, self._target = setup.is_bundled(device), ""
+        self._functions = WeakKeyDictionary[cl.Program, int | None]()
 
     def refined(self, description: DeviceDescription) -> DeviceDescription:
         """PoCL gives a core's own cache as its local memory, and the shared one as its cache."""
         dot_product = (description.is_cpu and setup.dot_product()) or description.dot_product
         cache_bytes = as_cache_bytes(self.device.local_mem_size)
-        return replace(description, dot_product=dot_product, cache_bytes=cache_bytes)
+        bfloats = description.vector_width == 16 and setup.multiplies_bfloats()
+        return replace(description, dot_product=dot_product, cache_bytes=cache_bytes, multiplies_bfloats=bfloats)
 
     def prepare(self) -> None:
         if self._is_bundled:
@@ -43,7 +50,7 @@ class PoclDriver(Driver):
         program = built(cl.Program(context, kernel.source), options)
         binary = program.binaries[0]
         if self._is_cpu:
-            libraries.hold_open(binary, program)
+            self._functions[program] = libraries.hold_open(binary, program)
         return program, binary
 
     def loaded(self, kernel: Kernel, binary: bytes, context: cl.Context) -> cl.Program:
@@ -51,5 +58,11 @@ class PoclDriver(Driver):
             cache_folder.require_room(2 * len(binary))
         program = super().loaded(kernel, binary, context)
         if self._is_cpu:
-            libraries.hold_open(binary, program)
+            self._functions[program] = libraries.hold_open(binary, program)
         return program
+
+    def launcher(self, program_of: Callable[[Kernel], cl.Program]) -> Launcher:
+        if setup.has_known_calling_convention(self.device):
+            with suppress(cl.Error):
+                return PersistentLauncher(program_of(PERSISTENT), self._functions.get)
+        return Launcher()

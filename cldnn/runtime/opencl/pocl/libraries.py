@@ -37,12 +37,19 @@ def is_unpacked(binary: bytes) -> bool:
     return sound == 2
 
 
-def hold_open(binary: bytes, holder: object) -> None:
-    """PoCL keeps 128 kernels loaded. With more in use, each launch would load one anew, in 100 us or more."""
+def hold_open(binary: bytes, holder: object) -> int | None:
+    """Returns the address of the function that runs one work group, if it finds that.
+
+    PoCL keeps 128 kernels loaded. With more in use, each launch would load one anew, in 100 us or more.
+    """
     if sys.platform != "win32":
         for path in _files(binary, _LIBRARIES):
             with suppress(OSError):
-                weakref.finalize(holder, _ctypes.dlclose, ctypes.CDLL(str(path))._handle).atexit = False
+                library = ctypes.CDLL(str(path))
+                weakref.finalize(holder, _ctypes.dlclose, library._handle).atexit = False
+                function = getattr(library, f"_pocl_kernel_{path.stem}_workgroup", None)
+                return function and ctypes.cast(function, ctypes.c_void_p).value
+    return None
 
 
 def _files(binary: bytes, *patterns: str) -> list[Path]:

@@ -2,6 +2,8 @@
 
 import ctypes
 import os
+import platform
+import re
 import shutil
 import sys
 from collections.abc import Iterator
@@ -16,6 +18,7 @@ from cldnn.primitives.core.errors import Error
 
 _PLATFORM_VERSION = "OpenCL 3.0 PoCL 3.0-rc2  Linux, Release, RELOC, LLVM 14.0.6, SLEEF, DISTRO, POCL_DEBUG"
 _TRIPLE_OFFSET, _CPU_OFFSET = 632, 640  # Of llvm_target_triplet and llvm_cpu, in struct _cl_device_id.
+_KNOWN_VERSIONS = range(3, 8)
 
 WITHOUT_ITS_HEADER = "-D_OPENCL_H_", "-DDECLARES_BUILTINS"
 
@@ -24,24 +27,6 @@ _TARGETS = {
     "skylake-avx512": {"avx512f", "avx512cd", "avx512bw", "avx512dq", "avx512vl"},
     "haswell": {"avx2", "fma", "f16c", "bmi2"},
 }
-
-
-@contextmanager
-def placing_threads() -> Iterator[None]:
-    """While PoCL starts: one thread for each core that the process may use, which it does not ask about.
-
-    With all cores, each is pinned: otherwise it wakes too slowly between one short kernel and the next.
-    """
-    if sys.platform != "linux" or {"POCL_AFFINITY", "POCL_MAX_PTHREAD_COUNT"} & os.environ.keys():
-        yield
-        return
-    allowed = len(os.sched_getaffinity(0))
-    name, value = ("POCL_AFFINITY", 1) if allowed == os.cpu_count() else ("POCL_MAX_PTHREAD_COUNT", allowed)
-    os.environ[name] = str(value)
-    try:
-        yield
-    finally:
-        os.environ.pop(name, None)  # A child process may be allowed other cores.
 
 
 def require_linker() -> None:
@@ -56,6 +41,13 @@ def is_pocl(device: cl.Device) -> bool:
 
 def is_bundled(device: cl.Device) -> bool:
     return device.platform.version == _PLATFORM_VERSION
+
+
+def has_known_calling_convention(device: cl.Device) -> bool:
+    """Whether `cpu/persistent.cl` may call this PoCL's work-group functions, which are no public interface."""
+    version = re.search(r"PoCL (\d+)\.", device.platform.version)
+    is_known = version is not None and int(version[1]) in _KNOWN_VERSIONS
+    return is_known and (sys.platform, platform.machine()) == ("linux", "x86_64")
 
 
 def correct_target(device: cl.Device) -> str:
@@ -89,6 +81,12 @@ def dot_product() -> DotProduct | None:
     if {"avx512_vnni", *_TARGETS["skylake-avx512"]} <= _cpu_features():
         return DotProduct.vnni
     return DotProduct.pmaddwd if "avx2" in _cpu_features() else None
+
+
+def multiplies_bfloats() -> bool:
+    """Only AMD's instruction is known to be faster than multiply-adds in f32."""
+    needs = {"avx512_bf16", "AuthenticAMD", *_TARGETS["skylake-avx512"]}
+    return sys.platform == "linux" and needs <= _cpu_features()
 
 
 @cache

@@ -1,0 +1,156 @@
+"""Runs a list of kernels in one launch of `cpu/persistent.cl`.
+
+Between two launches PoCL puts its threads to sleep and wakes them, which takes longer than a small layer does.
+"""
+
+import ctypes
+import struct
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain, groupby
+from operator import attrgetter
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import pyopencl as cl
+
+from cldnn import cl_kernels
+from cldnn.kernel_selector.kernel import Kernel, Need
+from cldnn.primitives.core.dtypes import Array
+from cldnn.runtime.backend import Argument, Words
+from cldnn.runtime.executable import Step
+from cldnn.runtime.opencl import host_views
+from cldnn.runtime.opencl.launching import BoundKernel, Launcher, new_kernel
+
+_MOST_ARGUMENTS = 256
+_COUNTER_BYTES = 128
+"""Two cache lines, because CPUs fetch them in pairs."""
+_HEADER_WORDS = 4
+
+PERSISTENT = Kernel(
+    cl_kernels.defining({"MOST_ARGUMENTS": _MOST_ARGUMENTS, "COUNTER_BYTES": _COUNTER_BYTES})
+    + "\n"
+    + cl_kernels.read("cpu/persistent.cl"),
+    frozenset({Need.declared_builtins}),
+)
+
+
+class Call:
+    """A kernel whose arguments are set, as the pieces of its entry in a table."""
+
+    on_resize, words = None, ()  # A table copies the current sizes.
+
+    def __init__(
+        self,
+        program: cl.Program,
+        function: int,
+        arguments: Sequence[Argument],
+        items: Array,
+        group_size: int,
+        address_of: Callable[[cl.Buffer], int],
+    ) -> None:
+        self._address_of, self.held = address_of, (*arguments, program)
+        sizes = [x.values.data for x in arguments if isinstance(x, Words)]
+        values = [
+            int(x.view(np.uint32)) if isinstance(x, np.int32) else address_of(x)
+            for x in arguments[: len(arguments) - len(sizes)]
+        ]
+        self._fixed = np.array([function, group_size, len(arguments), 0, *values], np.uint64)
+        padding = [memoryview(bytes(4)) for x in sizes if x.nbytes % 8]
+        self.pieces = items.data, self._fixed.data, *sizes, *padding
+        self._fixed[_HEADER_WORDS - 1] = sum(piece.nbytes for piece in self.pieces)
+
+    def set_argument(self, position: int, buffer: cl.Buffer) -> None:
+        held = (*self.held[:position], buffer, *self.held[position + 1 :])
+        self._fixed[_HEADER_WORDS + position], self.held = self._address_of(buffer), held
+
+
+class _Table:
+    """A launch of some calls as they are now. It keeps alive what they use, which the driver cannot see."""
+
+    def __init__(self, calls: Sequence[Call], kernel: cl.Kernel, workers: int) -> None:
+        self._held, self._workers = [*map(attrgetter("held"), calls)], workers
+        counters = bytearray(_COUNTER_BYTES * (3 + workers))
+        struct.pack_into("Q", counters, _COUNTER_BYTES, len(calls))
+        self._bytes = bytearray().join([counters, *chain.from_iterable(map(attrgetter("pieces"), calls))])
+        self._exited = ctypes.c_uint64.from_buffer(self._bytes)
+        self.address = ctypes.addressof(self._exited)
+        offset, items, group_size = (ctypes.byref(ctypes.c_size_t(x)) for x in (self.address, workers, 1))
+        self.arguments = ctypes.c_void_p(kernel.int_ptr), 1, offset, items, group_size, 0, None, None
+
+    @property
+    def is_over(self) -> bool:
+        return self._exited.value == self._workers
+
+    def abandon(self) -> None:
+        self._exited.value = self._workers
+
+
+class PersistentLauncher(Launcher):
+    """A user's kernel, or one that takes local memory, still gets a launch of its own."""
+
+    def __init__(self, program: cl.Program, function_of: Callable[[cl.Program], int | None]) -> None:
+        [self._device], self._function_of = program.context.devices, function_of
+        self._kernel, self._workers = new_kernel(program), self._device.max_compute_units
+        self._kernel.set_arg(0, np.uint32(self._workers))
+        self._program, self._mapping_queue = program, cl.CommandQueue(program.context)
+        self._addresses = WeakKeyDictionary[cl.Buffer, int]()
+        self._takes_local_memory = WeakKeyDictionary[cl.Program, bool]()
+        self._under_way, self._releasing = deque[_Table](), threading.Lock()
+
+    def bind(
+        self, program: cl.Program, step: Step[Kernel], arguments: Sequence[Argument], items: Array
+    ) -> Any:
+        function = self._function_of(program) if step.kernel.may_chain else None
+        if not function or len(arguments) > _MOST_ARGUMENTS or self._needs_local_memory(program):
+            return super().bind(program, step, arguments, items)
+        return Call(program, function, arguments, items, step.group_size, self._address_of)
+
+    def enqueue(self, queue: cl.CommandQueue, kernels: Sequence[Any]) -> None:
+        launches: list[Any] = []
+        for kind, alike in groupby(kernels, type):
+            launches += [_Table([*alike], self._kernel, self._workers)] if kind is Call else alike
+        with self._holding(queue, [x for x in launches if isinstance(x, _Table)]):
+            super().enqueue(queue, launches)
+
+    def enqueue_with_event(self, queue: cl.CommandQueue, kernel: Any) -> cl.Event:
+        if isinstance(kernel, BoundKernel):
+            return super().enqueue_with_event(queue, kernel)
+        table = _Table([kernel], self._kernel, self._workers)
+        with self._holding(queue, [table]):
+            return cl.enqueue_nd_range_kernel(queue, self._kernel, (self._workers,), (1,), (table.address,))
+
+    def release_finished(self) -> None:
+        # What is released may have a finaliser that comes here again.
+        if self._under_way and self._releasing.acquire(blocking=False):
+            try:
+                while self._under_way and self._under_way[0].is_over:
+                    self._under_way.popleft()
+            finally:
+                self._releasing.release()
+
+    @contextmanager
+    def _holding(self, queue: cl.CommandQueue, tables: Sequence[_Table]) -> Iterator[None]:
+        try:
+            self._under_way.extend(tables)
+            yield
+        except BaseException:
+            queue.finish()  # There is no telling which of them were enqueued.
+            for table in tables:
+                table.abandon()
+            raise
+        self.release_finished()
+
+    def _address_of(self, buffer: cl.Buffer) -> int:
+        if (address := self._addresses.get(buffer)) is None:
+            address = self._addresses[buffer] = host_views.address_of(self._mapping_queue, buffer)
+        return address
+
+    def _needs_local_memory(self, program: cl.Program) -> bool:
+        if program not in self._takes_local_memory:
+            info = cl.kernel_work_group_info.LOCAL_MEM_SIZE
+            self._takes_local_memory[program] = new_kernel(program).get_work_group_info(info, self._device) > 0
+        return self._takes_local_memory[program]

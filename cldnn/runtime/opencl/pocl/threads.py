@@ -1,0 +1,34 @@
+"""How many threads PoCL starts. By itself it would start one for every core of the machine."""
+
+import math
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+_CGROUP = Path("/sys/fs/cgroup")
+_QUOTA_FILES = ("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")
+"""For versions 2 and 1 of control groups. Together, each set holds a quota and its period."""
+_SETTING = "POCL_MAX_PTHREAD_COUNT"
+
+
+@contextmanager
+def limiting_threads() -> Iterator[None]:
+    """For while PoCL starts."""
+    if sys.platform != "linux" or _SETTING in os.environ:
+        yield
+        return
+    os.environ[_SETTING] = str(min([len(os.sched_getaffinity(0)), *_quotas()]))
+    try:
+        yield
+    finally:
+        os.environ.pop(_SETTING, None)  # A child process may be allowed other cores.
+
+
+def _quotas() -> Iterator[int]:
+    """A container's, in cores. Without one, its files are missing or hold "max" or -1."""
+    for names in _QUOTA_FILES:
+        with suppress(OSError, ValueError):
+            quota, period = (int(word) for name in names for word in (_CGROUP / name).read_text().split())
+            yield from [math.ceil(quota / period)] * (quota > 0)
