@@ -78,7 +78,9 @@ def work_named(name: str) -> Work:
     kind, _, model = name.partition(":")
     if kind == "torchvision":
         return Work(partial(random_model, model), image)
-    return Work(partial(transformer, model), partial(tokens, 1, 128)) if kind == "transformers" else WORK[name]
+    return (
+        Work(partial(transformer, model), partial(tokens, 1, 128)) if kind == "transformers" else WORK[name]
+    )
 
 
 def exported(name: str, work: Work, folder: Path) -> Path:

@@ -35,7 +35,7 @@ class EngineType(StrEnum):
     """It needs no entries: it runs each primitive's reference implementation."""
 
 
-KERNEL_ENGINES = EngineType.ocl, EngineType.gles
+KERNEL_ENGINES: tuple[EngineType, ...] = EngineType.ocl, EngineType.gles
 
 
 class DotProduct(StrEnum):

@@ -54,8 +54,8 @@ class Worker:
     ) -> T:
         """Calls a `Measurer` method in the child. It counts as hung after `patience` seconds."""
         if self._process is None:
-            arguments = self._device.name, str(self._device.compute_units)
-            self._process = start_module("cldnn.tuning.worker_main", arguments, subprocess.PIPE, subprocess.PIPE)
+            device = self._device.name, str(self._device.compute_units)
+            self._process = start_module("cldnn.tuning.worker_main", device, subprocess.PIPE, subprocess.PIPE)
             try:
                 self._exchange(None, _START_SECONDS)
             except TrialError as failure:

@@ -9,6 +9,8 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
+from importlib import import_module
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
@@ -33,6 +35,9 @@ class Context:
         self._jobs = SimpleQueue[tuple[Callable[[], Any], Future[Any]]]()
         self._unused = deque[Callable[[], None]]()
         self._is_lost = False
+        # Mesa makes its LLVM's symbols global. Triton, which PyTorch imports late, would then crash on them.
+        with suppress(ImportError):
+            import_module("triton")
         threading.Thread(target=self._serve, name="cldnn OpenGL ES", daemon=True).start()
         self.call("make an OpenGL ES 3.1 context", lambda: _make_current(display))
 

@@ -4,6 +4,7 @@ import platform
 import sys
 from contextlib import suppress
 from functools import cache
+from typing import Any
 
 import pyopencl as cl
 
@@ -104,7 +105,8 @@ def _on_threads(device: cl.Device, threads: int) -> cl.Device:
     if not device.type & _TYPES["cpu"] or threads >= device.max_compute_units:
         return device
     with driver_call(f"limit {device.name.strip()} to {threads} threads"):
-        return device.create_sub_devices([cl.device_partition_property.EQUALLY, threads])[0]
+        partition: list[Any] = [cl.device_partition_property.EQUALLY, threads]
+        return device.create_sub_devices(partition)[0]
 
 
 def _matches(device: cl.Device, wanted: str) -> bool:

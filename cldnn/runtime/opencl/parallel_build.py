@@ -41,7 +41,9 @@ def _start(device: str, kernels: Sequence[Kernel]) -> subprocess.Popen[bytes]:
         return start_module("cldnn.runtime.opencl.build_worker", [device], orders, subprocess.DEVNULL)
 
 
-def start_module(module: str, arguments: Sequence[str], stdin: IO[bytes] | int, stdout: int) -> subprocess.Popen[bytes]:
+def start_module(
+    module: str, arguments: Sequence[str], stdin: IO[bytes] | int, stdout: int
+) -> subprocess.Popen[bytes]:
     """In a session of its own, so that Ctrl-C reaches only the parent."""
     return subprocess.Popen(
         [sys.executable, "-P", "-m", module, *arguments],

@@ -11,9 +11,9 @@ from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.kernel_selector.kernel import Kernel, Need
 from cldnn.runtime.opencl.description import as_cache_bytes
 from cldnn.runtime.opencl.driver import Driver, built
+from cldnn.runtime.opencl.launching import Launcher
 from cldnn.runtime.opencl.pocl import cache_folder, libraries, setup
 from cldnn.runtime.opencl.pocl.persistent import PERSISTENT, PersistentLauncher
-from cldnn.runtime.opencl.launching import Launcher
 
 
 class PoclDriver(Driver):
@@ -30,7 +30,9 @@ class PoclDriver(Driver):
         dot_product = (description.is_cpu and setup.dot_product()) or description.dot_product
         cache_bytes = as_cache_bytes(self.device.local_mem_size)
         bfloats = description.vector_width == 16 and setup.multiplies_bfloats()
-        return replace(description, dot_product=dot_product, cache_bytes=cache_bytes, multiplies_bfloats=bfloats)
+        return replace(
+            description, dot_product=dot_product, cache_bytes=cache_bytes, multiplies_bfloats=bfloats
+        )
 
     def prepare(self) -> None:
         if self._is_bundled:

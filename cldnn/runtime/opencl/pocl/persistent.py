@@ -1,6 +1,6 @@
 """Runs a list of kernels in one launch of `cpu/persistent.cl`.
 
-Between two launches PoCL puts its threads to sleep and wakes them, which takes longer than a small layer does.
+Between two launches PoCL puts its threads to sleep and wakes them, which takes longer than a small layer.
 """
 
 import ctypes
@@ -56,7 +56,8 @@ class Call:
         sizes = [x.values.data for x in arguments if isinstance(x, Words)]
         values = [
             int(x.view(np.uint32)) if isinstance(x, np.int32) else address_of(x)
-            for x in arguments[: len(arguments) - len(sizes)]
+            for x in arguments
+            if not isinstance(x, Words)
         ]
         self._fixed = np.array([function, group_size, len(arguments), 0, *values], np.uint64)
         padding = [memoryview(bytes(4)) for x in sizes if x.nbytes % 8]
@@ -111,8 +112,9 @@ class PersistentLauncher(Launcher):
 
     def enqueue(self, queue: cl.CommandQueue, kernels: Sequence[Any]) -> None:
         launches: list[Any] = []
-        for kind, alike in groupby(kernels, type):
-            launches += [_Table([*alike], self._kernel, self._workers)] if kind is Call else alike
+        for kind, group in groupby(kernels, type):
+            alike = list(group)
+            launches += [_Table(alike, self._kernel, self._workers)] if kind is Call else alike
         with self._holding(queue, [x for x in launches if isinstance(x, _Table)]):
             super().enqueue(queue, launches)
 
@@ -152,5 +154,6 @@ class PersistentLauncher(Launcher):
     def _needs_local_memory(self, program: cl.Program) -> bool:
         if program not in self._takes_local_memory:
             info = cl.kernel_work_group_info.LOCAL_MEM_SIZE
-            self._takes_local_memory[program] = new_kernel(program).get_work_group_info(info, self._device) > 0
+            nbytes = new_kernel(program).get_work_group_info(info, self._device)
+            self._takes_local_memory[program] = bool(nbytes)
         return self._takes_local_memory[program]

@@ -1,13 +1,10 @@
 """What PoCL needs from us in order to start, and what it allows on this CPU."""
 
 import ctypes
-import os
 import platform
 import re
 import shutil
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -44,7 +41,7 @@ def is_bundled(device: cl.Device) -> bool:
 
 
 def has_known_calling_convention(device: cl.Device) -> bool:
-    """Whether `cpu/persistent.cl` may call this PoCL's work-group functions, which are no public interface."""
+    """Whether `cpu/persistent.cl` may call its work-group functions, which are no public interface."""
     version = re.search(r"PoCL (\d+)\.", device.platform.version)
     is_known = version is not None and int(version[1]) in _KNOWN_VERSIONS
     return is_known and (sys.platform, platform.machine()) == ("linux", "x86_64")
