@@ -18,7 +18,7 @@ def _first_user() -> int:
 def refuse_forked() -> None:
     """A driver's threads do not survive a fork, so a child would wait for them for ever."""
     if os.getpid() != _first_user():
-        raise forked("OpenCL cannot be used in a process forked after its first use")
+        raise forked("a device cannot be used in a process forked after its first use")
 
 
 def forked(problem: str) -> Error:
