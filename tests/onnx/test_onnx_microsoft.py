@@ -277,13 +277,13 @@ def test_products_with_zero_points_from_a_run_are_exact(each_engine, x_type, w_t
 
 def test_a_dynamically_quantised_layer_is_one_8_bit_kernel(engine):
     model = model_of(
-        """(float[2, 24, 32] x) => (float[] y) {
+        """(float[2, 24, 256] x) => (float[] y) {
             q, scale, zero = DynamicQuantizeLinear (x) sums = MatMulInteger (q, w, zero)
             f = Cast <to = 1> (sums) both = Mul (scale, s)
             scaled = Mul (f, both) biased = Add (scaled, c) y = Relu (biased) }""",
-        **SMALL,
+        **SMALL | {"w": codes(256, 96, dtype=np.int8, top=64) - 32},
     )
     network = cldnn.compile(model, engine)
-    assert_agrees(network, model, {"x": floats(2, 24, 32)})
-    assert_agrees(network, model, {"x": np.zeros((2, 24, 32), np.float32)})
+    assert_agrees(network, model, {"x": floats(2, 24, 256)})
+    assert_agrees(network, model, {"x": np.zeros((2, 24, 256), np.float32)})
     assert network.program.nodes["y"].kernel.startswith(("int8", "tensor"))

@@ -16,8 +16,8 @@ from cldnn.runtime.executable import Step
 from cldnn.runtime.opencl.nvidia import chain_check, chaining, ptx_chain
 from cldnn.runtime.opencl.nvidia.driver import NvidiaDriver
 from support import ROOT, assert_close, normal
-from support.blocks import blocks
 from support.devices import HOPPER, NVIDIA
+from support.residual_blocks import blocks
 
 DOUBLING = (ROOT / "tests/data" / "doubling.ptx").read_bytes() + b"\0\0"
 CODE = ptx_chain.code_of(DOUBLING, 64)

@@ -14,7 +14,7 @@ from numpy.testing import assert_array_equal
 
 import cldnn
 from cldnn import primitives as p
-from cldnn.runtime.opencl import launching
+from cldnn.runtime.opencl import launching, queue
 from support import assert_close, refused, topology_of
 from support.onnx_models import model_of
 from support.processes import SCRIPT, run_in_new_process
@@ -122,7 +122,7 @@ def test_no_memory_for_a_new_batch_size(engine, monkeypatch):
 
     trainer, undisturbed = new_trainer(engine), new_trainer(engine)
     with monkeypatch.context() as patch, refused("no memory", "smaller batch"):
-        patch.setattr(cl, "Buffer", exhausted)
+        patch.setattr(queue, "_WeaklyHeld", exhausted)
         trainer.step({"x": X[:2]}, X[:2])
     for each in (trainer, undisturbed):
         each.step({"x": X[:2]}, -X[:2])

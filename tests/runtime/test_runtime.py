@@ -138,7 +138,7 @@ def test_a_forked_child_is_told_to_spawn():
 FORKING_BESIDE_A_THREAD = """
 import os, signal, threading
 from cldnn.compiler.graph import Graph
-from cldnn.runtime.opencl import backend
+from cldnn.runtime.opencl import backend, launching
 
 engine = cldnn.Engine(DEVICE)
 topology = cldnn.Topology(x, p.MutableData("w", [1.0, 1.0]), p.Eltwise("y", ["x", "w"], "prod"))
@@ -147,7 +147,7 @@ new_trainer = lambda: cldnn.Trainer(engine, topology, cldnn.MeanSquaredError("y"
 trainer, inputs = new_trainer(), {"x": [1, 2]}
 network.set_input_data("x", [1, 2])
 output = network.execute()["y"]
-locks = [network._lock, trainer._lock, backend._BUILDING, backend._NAMING_INVOKERS]
+locks = [network._lock, trainer._lock, backend._BUILDING, launching._NAMING_INVOKERS]
 locks += [it.lock for it in vars(Graph).values() if hasattr(it, "lock")]
 if engine.name != "reference":
     locks.append(engine._backend.queue(False)._staging._lock)

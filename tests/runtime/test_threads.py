@@ -11,8 +11,8 @@ import cldnn
 from cldnn import primitives as p
 from cldnn.runtime.opencl.pocl import persistent, threads
 from support import assert_close, normal, refused, topology_of
-from support.blocks import blocks
 from support.processes import run_in_new_process
+from support.residual_blocks import blocks
 
 ON_MANY_THREADS = """
 import os
@@ -21,7 +21,7 @@ os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:{cores}])
 import numpy as np
 import cldnn
 from support import assert_close
-from support.blocks import blocks
+from support.residual_blocks import blocks
 
 engine = cldnn.Engine("cpu", threads={threads})
 topology, inputs = blocks(np.random.default_rng(0), 2, 9, count=1)

@@ -1,23 +1,25 @@
-"""A network that shows whether its launches wait for each other."""
+"""Random matrices in GGUF's types, with the `gguf` library as the oracle for their values."""
 
-from cldnn import primitives as p
-from support import normal, topology_of
+import gguf
+import numpy as np
+
+QUANTIZED = ["Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q4_K", "Q5_K", "Q6_K"]
+TYPES = ["F32", "F16", "BF16", *QUANTIZED]
+_HALVES = {"Q4_K": slice(0, 4), "Q5_K": slice(0, 4), "Q6_K": slice(208, 210)}
+"""Where the types that the library cannot write have their f16 factors."""
 
 
-def blocks(rng, batch, size, count=3):
-    """Kernels of many kinds and sizes, in which each layer reads what other work groups wrote."""
-    layers, last = [], "x"
-    for n in range(count):
-        layers += [
-            p.Data(f"wide{n}", normal(rng, 128, 64, 3, 3) / 24),
-            p.Data(f"each{n}", normal(rng, 128, 1, 3, 3) / 3),
-            p.Data(f"narrow{n}", normal(rng, 64, 128, 1, 1) / 11),
-            p.Convolution(f"a{n}", last, f"wide{n}", padding=1),
-            p.Activation(f"b{n}", f"a{n}", "relu"),
-            p.Convolution(f"c{n}", f"b{n}", f"each{n}", padding=1, groups=128),
-            p.Convolution(f"d{n}", f"c{n}", f"narrow{n}"),
-            p.Eltwise(f"e{n}", [f"d{n}", last], "sum"),
-            p.Pooling(last := f"f{n}", f"e{n}", "average", 3, 1, 1),
-        ]
-    inputs = [{"x": normal(rng, batch, 64, size, size)} for _ in range(3)]
-    return topology_of(layers, inputs[0]), inputs
+def random_blocks(rng, type, rows, columns, spread=1.0):
+    """The bytes of each row, and the values that they stand for."""
+    kind = gguf.GGMLQuantizationType[type]
+    if type in _HALVES:
+        blocks = rng.integers(0, 256, (rows * columns // 256, gguf.GGML_QUANT_SIZES[kind][1]), np.uint8)
+        factors = blocks[:, _HALVES[type]].view(np.float16)
+        factors[:] = (
+            rng.uniform(0.5, 1, factors.shape) * spread / {"Q4_K": 300, "Q5_K": 600, "Q6_K": 1400}[type]
+        )
+        factors[:, 1:] *= 8 if type == "Q4_K" else 16  # The offsets then about centre the values.
+    else:
+        blocks = gguf.quantize(rng.normal(0, spread, (rows, columns)).astype(np.float32), kind)
+    stored = blocks.view(np.uint8).reshape(rows, -1)
+    return stored, gguf.dequantize(stored, kind).astype(np.float64)
