@@ -20,8 +20,17 @@
 #define SPINNING 20000
 #define YIELDING 3000000
 #define SLEEP_NANOSECONDS 50000
+
+// The clocks in which a thread wakes, if its core is idle.
+#define WAKING 500000
+
 #define SYS_SCHED_YIELD 24
 #define SYS_NANOSLEEP 35
+#define SYS_SCHED_SETAFFINITY 203
+#define SYS_SCHED_GETAFFINITY 204
+#define SYS_GETCPU 309
+
+#define CORE_WORDS (COUNTER_BYTES / 8)
 
 // A claim takes this part of what is left of a share: few claims for many groups, and little imbalance at the end.
 #define CLAIM_DIVISOR 4
@@ -32,7 +41,8 @@ typedef struct {
 } Counter;
 
 typedef struct {
-    Counter exited, calls;
+    Counter exited, calls, arrived;
+    ulong cores[CORE_WORDS];  // A bit for each core that a worker started on.
     Counter done;       // The groups that are finished, of all the kernels together.
     Counter claimed[];  // For each share: the number of a call, above 32 bits that count its claimed groups.
 } Table;                // The calls follow.
@@ -68,8 +78,29 @@ INLINE ulong clocks(void) {
     return (ulong)high << 32 | low;
 }
 
-INLINE void system_call(ulong number, const long* argument) {
-    __asm__ volatile("syscall" : "+a"(number) : "D"(argument), "S"(0L) : "rcx", "r11", "memory");
+INLINE long system_call(long number, ulong first, ulong second, const ulong* third) {
+    __asm__ volatile("syscall" : "+a"(number) : "D"(first), "S"(second), "d"(third) : "rcx", "r11", "memory");
+    return number;
+}
+
+// Returns whether it was free.
+INLINE bool take_core(__global Table* table) {
+    uint core = 0;
+    uchar was_taken;
+    system_call(SYS_GETCPU, (ulong)&core, 0, 0);
+    core %= 64 * CORE_WORDS;
+    __asm__ volatile("lock btsl %2, (%1); setc %0" : "=q"(was_taken) : "r"(table->cores), "r"(core) : "memory", "cc");
+    return !was_taken;
+}
+
+// Linux often wakes two workers on one core, and takes milliseconds to part them. The later one moves itself.
+INLINE void find_own_core(__global Table* table) {
+    ulong allowed[CORE_WORDS] = {0}, free[CORE_WORDS];
+    if (take_core(table) || system_call(SYS_SCHED_GETAFFINITY, 0, sizeof allowed, allowed) < 0) return;
+    for (uint at = 0; at < CORE_WORDS; at++) free[at] = allowed[at] & ~table->cores[at];
+    if (system_call(SYS_SCHED_SETAFFINITY, 0, sizeof free, free) < 0) return;
+    system_call(SYS_SCHED_SETAFFINITY, 0, sizeof allowed, allowed);
+    take_core(table);
 }
 
 #define XMM_0_TO_15 "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7", "xmm8", "xmm9", "xmm10", "xmm11", "xmm12", "xmm13", "xmm14", "xmm15"
@@ -91,7 +122,7 @@ INLINE void wait_for(__global Counter* counter, ulong count) {
     for (const ulong start = clocks(); load(counter) < count;) {
         const ulong waited = clocks() - start;
         if (waited < SPINNING) __asm__ volatile("pause");
-        else system_call(waited < YIELDING ? SYS_SCHED_YIELD : SYS_NANOSLEEP, nap);
+        else system_call(waited < YIELDING ? SYS_SCHED_YIELD : SYS_NANOSLEEP, (ulong)nap, 0, 0);
     }
 }
 
@@ -117,7 +148,9 @@ __kernel void persistent(uint workers) {
     __global Table* table = (__global Table*)(get_global_id(0) - worker);
     const __global Call* call = (const __global Call*)&table->claimed[workers];
     Context context = {{0, 1, 1}, {0, 0, 0}, {0, 1, 1}, {0}};
-    ulong arguments[MOST_ARGUMENTS], due = 0;
+    ulong arguments[MOST_ARGUMENTS], due = 0, all_awake = clocks() + WAKING;
+    add(&table->arrived, 1);
+    if (!load(&table->exited)) find_own_core(table);
 
     for (ulong number = 0, calls = table->calls.value; number < calls; number++) {
         const ulong groups = call->items / call->group_size;
@@ -125,6 +158,11 @@ __kernel void persistent(uint workers) {
         context.group_size[0] = call->group_size;
         for (ulong at = 0; at < call->argument_count; at++) arguments[at] = (ulong)&call->arguments[at];
 
+        if (clocks() > all_awake) {
+            // One that is late may be queued on this core, and must run before it can move.
+            if (load(&table->arrived) < workers) system_call(SYS_SCHED_YIELD, 0, 0, 0);
+            all_awake = (ulong)-1;
+        }
         wait_for(&table->done, due);
         due += groups;
         for (uint turn = 0; turn < workers && (turn == 0 || load(&table->done) < due); turn++) {

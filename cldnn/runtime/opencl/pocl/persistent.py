@@ -28,7 +28,8 @@ from cldnn.runtime.opencl.launching import BoundKernel, Launcher, new_kernel
 _MOST_ARGUMENTS = 256
 _COUNTER_BYTES = 128
 """Two cache lines, because CPUs fetch them in pairs."""
-_HEADER_WORDS = 4
+_TABLE_COUNTERS, _HEADER_WORDS = 5, 4
+"""What comes before a `Table`'s shares, and between a `Call`'s items and its arguments."""
 
 PERSISTENT = Kernel(
     cl_kernels.defining({"MOST_ARGUMENTS": _MOST_ARGUMENTS, "COUNTER_BYTES": _COUNTER_BYTES})
@@ -74,7 +75,7 @@ class _Table:
 
     def __init__(self, calls: Sequence[Call], kernel: cl.Kernel, workers: int) -> None:
         self._held, self._workers = [*map(attrgetter("held"), calls)], workers
-        counters = bytearray(_COUNTER_BYTES * (3 + workers))
+        counters = bytearray(_COUNTER_BYTES * (_TABLE_COUNTERS + workers))
         struct.pack_into("Q", counters, _COUNTER_BYTES, len(calls))
         self._bytes = bytearray().join([counters, *chain.from_iterable(map(attrgetter("pieces"), calls))])
         self._exited = ctypes.c_uint64.from_buffer(self._bytes)
