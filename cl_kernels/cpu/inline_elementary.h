@@ -5,7 +5,6 @@
 #define op_abs(x) AS_REALS(AS_INTS(x) & 0x7FFFFFFF)
 #define op_rsqrt(x) (1.0f / op_sqrt(x))
 #define quick_reciprocal(x) (1.0f / (x))
-#define quick_exp2(x) op_exp((x) * M_LN2_F)
 
 INLINE vec op_sqrt(vec x) {
     vec_lanes each = {x};
@@ -13,20 +12,39 @@ INLINE vec op_sqrt(vec x) {
     return each.all;
 }
 
-// 2^n * exp(rest). Adding 1.5 * 2^23 rounds n, and leaves it in the low bits.
+// Each is one instruction, and lets a NaN in `x` through.
+INLINE vec lowered_to(vec x, float limit) { return x > limit ? limit : x; }
+INLINE vec raised_to(vec x, float limit) { return x < limit ? limit : x; }
+
+// Adding this rounds a number, and leaves it in the low bits as a float's exponent. That of 2^-127 gives zero.
+#define TO_EXPONENT (0x1.8p23f + 127)
+#define POWER_OF_TWO(exponent) AS_REALS(WIDE(as_uint)(exponent) << 23)
+
+// 2^(n - 1) * 2 * exp(rest), because 2^n may overflow where the result does not.
 INLINE vec op_exp(vec x) {
-    const vec inside = x > 89.0f ? 89.0f : x < -86.9f ? -86.9f : x;
-    const vec shifted = inside * M_LOG2E_F + 0x1.8p23f, n = shifted - 0x1.8p23f;
+    const vec inside = raised_to(lowered_to(x, 89.0f), -87.3f);
+    const vec exponent = inside * M_LOG2E_F + (TO_EXPONENT - 1), n = exponent - (TO_EXPONENT - 1);
     const vec rest = inside - n * 0x1.63p-1f + n * 0x1.bd0106p-13f;
-    vec p = 1.389383600e-03f;
-    p = p * rest + 8.363133290e-03f;
-    p = p * rest + 4.166694280e-02f;
-    p = p * rest + 1.666657740e-01f;
-    p = p * rest + 4.999999940e-01f;
-    p = p * rest + 1.000000000e+00f;
-    p = p * rest + 1.000000000e+00f;
-    const vec half_scale = AS_REALS(WIDE(as_uint)(shifted) + 126u << 23);
-    return x < -86.9f ? 0.0f : (p + p) * half_scale;
+    vec p = 2.778767200e-03f;
+    p = p * rest + 1.672626658e-02f;
+    p = p * rest + 8.333388560e-02f;
+    p = p * rest + 3.333315480e-01f;
+    p = p * rest + 9.999999880e-01f;
+    p = p * rest + 2.0f;
+    p = p * rest + 2.0f;
+    return p * POWER_OF_TWO(exponent);
+}
+
+// For `x` up to 127.
+INLINE vec quick_exp2(vec x) {
+    const vec inside = raised_to(x, -127.0f), exponent = inside + TO_EXPONENT;
+    const vec rest = inside - (exponent - TO_EXPONENT);
+    vec p = 1.326472708e-03f;
+    p = p * rest + 9.671512862e-03f;
+    p = p * rest + 5.550733746e-02f;
+    p = p * rest + 2.402224208e-01f;
+    p = p * rest + 6.931469776e-01f;
+    return (p * rest + 1.0f) * POWER_OF_TWO(exponent);
 }
 
 // Up to here, a count of half turns times a part of pi, which has 11 bits, is exact.
@@ -63,7 +81,7 @@ DEFINE_PERIODIC(cos, 0.5f)
 
 // For an odd function that is exactly 1 from `limit` on.
 INLINE vec saturated(vec value, vec x, float limit) {
-    value = value > 1.0f ? 1.0f : value < -1.0f ? -1.0f : value;
+    value = raised_to(lowered_to(value, 1.0f), -1.0f);
     return x > limit ? 1.0f : x < -limit ? -1.0f : value;
 }
 
