@@ -43,7 +43,8 @@ INLINE void weigh(TENSOR_PARAMETERS, uint g, uint query, uint token, uint count,
         tile->highest[v] = top[v];
         weight[v] = 0.0f;
     }
-    NO_UNROLL for (uint j = 0; j < count; j++) EACH_VECTOR weight[v] += products[j][v] = op_exp(products[j][v] - base[v]);
+    NO_UNROLL for (uint j = 0; j < count; j++) EACH_VECTOR
+        weight[v] += products[j][v] = softmax_exp(products[j][v] - base[v]);
     EACH_VECTOR tile->weight[v] = tile->weight[v] * fading[v] + weight[v];
 }
 

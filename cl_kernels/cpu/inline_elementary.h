@@ -47,6 +47,9 @@ INLINE vec quick_exp2(vec x) {
     return (p * rest + 1.0f) * POWER_OF_TWO(exponent);
 }
 
+// For `x` up to 0. It loses x * 1e-7 of its value, which is little wherever a weight counts.
+#define softmax_exp(x) quick_exp2((x) * M_LOG2E_F)
+
 // Up to here, a count of half turns times a part of pi, which has 11 bits, is exact.
 #define LARGEST_ANGLE 8192.0f
 

@@ -22,6 +22,7 @@ DEFINE_BY_LANE(op_tan, tan)
 #define op_sqrt sqrt
 #define op_rsqrt rsqrt
 #define op_exp exp
+#define softmax_exp exp
 #define op_erf erf
 #define op_tanh tanh
 #define op_sin built_in_sin
