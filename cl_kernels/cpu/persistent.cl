@@ -143,9 +143,8 @@ INLINE ulong run_share(__global Counter* claimed, ulong number, ulong first, ulo
     return ran;
 }
 
-__kernel void persistent(uint workers) {
-    const uint worker = get_group_id(0);
-    __global Table* table = (__global Table*)(get_global_id(0) - worker);
+// Out of line, because PoCL 5 and 6 crash on assembly in a kernel's own body.
+static __attribute__((noinline)) void work(__global Table* table, uint worker, uint workers) {
     const __global Call* call = (const __global Call*)&table->claimed[workers];
     Context context = {{0, 1, 1}, {0, 0, 0}, {0, 1, 1}, {0}};
     ulong arguments[MOST_ARGUMENTS], due = 0, all_awake = clocks() + WAKING;
@@ -175,4 +174,8 @@ __kernel void persistent(uint workers) {
         call = (const __global Call*)((const __global char*)call + call->bytes);
     }
     add(&table->exited, 1);
+}
+
+__kernel void persistent(uint workers) {
+    work((__global Table*)(get_global_id(0) - get_group_id(0)), get_group_id(0), workers);
 }

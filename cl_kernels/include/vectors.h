@@ -133,7 +133,7 @@ INLINE float sum_of_lanes(vec values) {
     }
 
 INLINE float read_float(const __global float* tensor, size_t at) { return tensor[at]; }
-#if defined(ON_POCL_CPU) && defined(__F16C__)
+#if defined(ON_POCL_CPU) && defined(__F16C__) && !defined(CRASHES_ON_ASSEMBLY)
 #define HAS_F16C
 INLINE float read_half(const __global half* tensor, size_t at) {
     float4 values;

@@ -41,6 +41,7 @@ class PoclDriver(Driver):
 
     def options(self, kernel: Kernel) -> list[str]:
         options = super().options(kernel) + ["-DON_POCL_CPU"] * self._is_cpu
+        options += ["-DCRASHES_ON_ASSEMBLY"] * setup.crashes_on_assembly(self.device)
         if self._is_bundled and Need.declared_builtins in kernel.needs:
             options += setup.WITHOUT_ITS_HEADER
         # Naming the target keeps the cache from mixing up the CPUs that PoCL calls "generic".

@@ -42,9 +42,17 @@ def is_bundled(device: cl.Device) -> bool:
 
 def has_known_calling_convention(device: cl.Device) -> bool:
     """Whether `cpu/persistent.cl` may call its work-group functions, which are no public interface."""
-    version = re.search(r"PoCL (\d+)\.", device.platform.version)
-    is_known = version is not None and int(version[1]) in _KNOWN_VERSIONS
-    return is_known and (sys.platform, platform.machine()) == ("linux", "x86_64")
+    return _version(device) in _KNOWN_VERSIONS and (sys.platform, platform.machine()) == ("linux", "x86_64")
+
+
+def crashes_on_assembly(device: cl.Device) -> bool:
+    """In a kernel's own body, that is. They take it in a function that is not in line."""
+    return _version(device) in (5, 6)
+
+
+def _version(device: cl.Device) -> int | None:
+    found = re.search(r"PoCL (\d+)\.", device.platform.version)
+    return int(found[1]) if found else None
 
 
 def correct_target(device: cl.Device) -> str:
