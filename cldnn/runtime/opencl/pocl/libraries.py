@@ -4,6 +4,7 @@ import _ctypes
 import ctypes
 import re
 import secrets
+import struct
 import sys
 import weakref
 from contextlib import suppress
@@ -38,7 +39,7 @@ def is_unpacked(binary: bytes) -> bool:
 
 
 def hold_open(binary: bytes, holder: object) -> int | None:
-    """Returns the address of the function that runs one work group, if it finds that.
+    """Returns the address of the function that runs one work group, if that needs no local memory.
 
     PoCL keeps 128 kernels loaded. With more in use, each launch would load one anew, in 100 us or more.
     """
@@ -48,8 +49,14 @@ def hold_open(binary: bytes, holder: object) -> int | None:
                 library = ctypes.CDLL(str(path))
                 weakref.finalize(holder, _ctypes.dlclose, library._handle).atexit = False
                 function = getattr(library, f"_pocl_kernel_{path.stem}_workgroup", None)
-                return function and ctypes.cast(function, ctypes.c_void_p).value
+                if function and _has_no_locals(binary, path.stem.encode()):
+                    return ctypes.cast(function, ctypes.c_void_p).value
     return None
+
+
+def _has_no_locals(binary: bytes, name: bytes) -> bool:
+    """A kernel's name comes before its numbers of arguments and locals. PoCL 5 and 6 misreport the latter."""
+    return bool(re.search(re.escape(struct.pack("I", len(name)) + name) + rb".\0{7}", binary, re.DOTALL))
 
 
 def _files(binary: bytes, *patterns: str) -> list[Path]:

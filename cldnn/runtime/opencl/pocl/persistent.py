@@ -95,19 +95,18 @@ class PersistentLauncher(Launcher):
     """A user's kernel, or one that takes local memory, still gets a launch of its own."""
 
     def __init__(self, program: cl.Program, function_of: Callable[[cl.Program], int | None]) -> None:
-        [self._device], self._function_of = program.context.devices, function_of
-        self._kernel, self._workers = new_kernel(program), self._device.max_compute_units
+        [device], self._function_of = program.context.devices, function_of
+        self._kernel, self._workers = new_kernel(program), device.max_compute_units
         self._kernel.set_arg(0, np.uint32(self._workers))
         self._program, self._mapping_queue = program, cl.CommandQueue(program.context)
         self._addresses = WeakKeyDictionary[cl.Buffer, int]()
-        self._takes_local_memory = WeakKeyDictionary[cl.Program, bool]()
         self._under_way, self._releasing = deque[_Table](), threading.Lock()
 
     def bind(
         self, program: cl.Program, step: Step[Kernel], arguments: Sequence[Argument], items: Array
     ) -> Any:
         function = self._function_of(program) if step.kernel.may_chain else None
-        if not function or len(arguments) > _MOST_ARGUMENTS or self._needs_local_memory(program):
+        if not function or len(arguments) > _MOST_ARGUMENTS:
             return super().bind(program, step, arguments, items)
         return Call(program, function, arguments, items, step.group_size, self._address_of)
 
@@ -151,10 +150,3 @@ class PersistentLauncher(Launcher):
         if (address := self._addresses.get(buffer)) is None:
             address = self._addresses[buffer] = host_views.address_of(self._mapping_queue, buffer)
         return address
-
-    def _needs_local_memory(self, program: cl.Program) -> bool:
-        if program not in self._takes_local_memory:
-            info = cl.kernel_work_group_info.LOCAL_MEM_SIZE
-            nbytes = new_kernel(program).get_work_group_info(info, self._device)
-            self._takes_local_memory[program] = bool(nbytes)
-        return self._takes_local_memory[program]
