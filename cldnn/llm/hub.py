@@ -75,12 +75,21 @@ def _download_folder(repository: str) -> Path:
 def _fetch(repository: str, name: str, commit: str | None = None) -> Path | None:
     """None if the repository has no such file."""
     from huggingface_hub import hf_hub_download
-    from huggingface_hub.errors import RemoteEntryNotFoundError
+    from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError, RemoteEntryNotFoundError
 
     try:
         return Path(hf_hub_download(repository, name, revision=commit))
     except RemoteEntryNotFoundError:
         return None
+    except LocalEntryNotFoundError as error:
+        # A mirror may not say what is missing. If a commit is known, it can only be the file.
+        if (
+            commit
+            and isinstance(cause := error.__cause__, HfHubHTTPError)
+            and cause.response.status_code == 404
+        ):
+            return None
+        raise
 
 
 def _gguf_choices(repository: str, otherwise: str = "check the name") -> str:

@@ -134,12 +134,21 @@ def is_empty(inputs):
     return not all(x.size for x in inputs.values())
 
 
+def crops_to_nothing(reference, inputs):
+    """That is refused for a fixed shape, which is all that the reference engine runs."""
+    try:
+        reference.run(inputs)
+    except cldnn.Error as error:
+        return "it leaves nothing" in str(error)
+    return False
+
+
 def check_named_inference(engine, random):
     draws = Draws(random)
     kind = draws.pick(["f32", "f32", "f32", "quantised", "f16"])
     graph = NamedGraph(random, draws.between(2, 6), quantises=kind == "quantised")
-    cases = [*map(graph.inputs_at, graph.other_sizes())]
     reference = cldnn.compile(graph.topology, "reference", outputs=graph.outputs)
+    cases = [x for x in map(graph.inputs_at, graph.other_sizes()) if not crops_to_nothing(reference, x)]
     valid = accepted(reference.run, cases)
     assert valid[0] is cases[0]
     # A kernel that needs a size as a number cannot be made for 0.
