@@ -65,7 +65,7 @@ def quantized_minilm(_: Path) -> list[Path]:
 
 
 def int4_smollm(path: Path) -> list[Path]:
-    tool, folder = [sys.executable, "-m", "onnxruntime_genai.models.builder"], path.with_suffix("")
+    tool, folder = [sys.executable, "-P", "-m", "onnxruntime_genai.models.builder"], path.with_suffix("")
     options = ["-p", "int4", "-e", "cpu", "-o", folder, "-c", folder, "--extra_options", "hf_token=false"]
     subprocess.run(
         [*tool, "-m", "HuggingFaceTB/SmolLM2-135M-Instruct", *options], check=True, capture_output=True
