@@ -30,7 +30,9 @@ for each in inputs:
     expected = reference.run(each)["f0"]
     for _ in range(20):
         assert_close(network.run(each)["f0"], expected, 1e-4)
-print(engine._backend.description.compute_units)
+backend = engine._backend
+queued_on = backend.queue(profiling=False)._queue.device
+print(*{{backend.description.compute_units, backend._launcher._workers, queued_on.max_compute_units}})
 """
 
 

@@ -63,7 +63,7 @@ class OpenclBackend:
             is_in_place = self._driver.buffers_are_host_memory and maps_in_place(cl.CommandQueue(context))
             self._launcher = self._driver.launcher(self._programs.__getitem__) if is_in_place else Launcher()
             self._queues = {
-                profiling: OpenclQueue(context, self._launcher, profiling, is_in_place)
+                profiling: OpenclQueue(context, device, self._launcher, profiling, is_in_place)
                 for profiling in (False, True)
             }
         self._probe()

@@ -46,19 +46,20 @@ class Download:
 
 
 class OpenclQueue:
-    def __init__(self, context: cl.Context, launcher: Launcher, profiling: bool, is_in_place: bool) -> None:
+    def __init__(
+        self, context: cl.Context, device: cl.Device, launcher: Launcher, profiling: bool, is_in_place: bool
+    ) -> None:
         """`is_in_place` says that the host can reach the buffers' own memory."""
         self.profiling, self._is_in_place = profiling, is_in_place
         self._context, self._launcher = context, launcher
         properties = cast(
             cl.command_queue_properties, cl.command_queue_properties.PROFILING_ENABLE * profiling
         )
-        self._queue = cl.CommandQueue(context, properties=properties)
+        # PoCL's context would give the whole device in the place of a sub-device.
+        self._queue = cl.CommandQueue(context, device, properties)
         # A map or an upload on the working queue would wait for everything in that.
-        self._side_queue = cl.CommandQueue(context)
-        self._staging = Staging(
-            self._queue, self._side_queue, overlaps=not context.devices[0].host_unified_memory
-        )
+        self._side_queue = cl.CommandQueue(context, device)
+        self._staging = Staging(self._queue, self._side_queue, overlaps=not device.host_unified_memory)
         # Tokens for commands. Unlike counts, threads can share them without a lock.
         self._last = self._last_finished = object()
         if is_in_place:

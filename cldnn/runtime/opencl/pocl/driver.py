@@ -67,5 +67,7 @@ class PoclDriver(Driver):
     def launcher(self, program_of: Callable[[Kernel], cl.Program]) -> Launcher:
         if setup.has_known_calling_convention(self.device):
             with suppress(cl.Error):
-                return PersistentLauncher(program_of(PERSISTENT), self._functions.get)
+                return PersistentLauncher(
+                    program_of(PERSISTENT), self.device.max_compute_units, self._functions.get
+                )
         return Launcher()

@@ -94,9 +94,10 @@ class _Table:
 class PersistentLauncher(Launcher):
     """A user's kernel, or one that takes local memory, still gets a launch of its own."""
 
-    def __init__(self, program: cl.Program, function_of: Callable[[cl.Program], int | None]) -> None:
-        [device], self._function_of = program.context.devices, function_of
-        self._kernel, self._workers = new_kernel(program), device.max_compute_units
+    def __init__(
+        self, program: cl.Program, workers: int, function_of: Callable[[cl.Program], int | None]
+    ) -> None:
+        self._kernel, self._workers, self._function_of = new_kernel(program), workers, function_of
         self._kernel.set_arg(0, np.uint32(self._workers))
         self._program, self._mapping_queue = program, cl.CommandQueue(program.context)
         self._addresses = WeakKeyDictionary[cl.Buffer, int]()
