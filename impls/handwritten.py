@@ -8,7 +8,7 @@ from cldnn.impls.site import Site
 from cldnn.kernel_selector.codegen.opencl_c import C_TYPES
 from cldnn.kernel_selector.device import EngineType
 from cldnn.kernel_selector.ir.indexing import Axis
-from cldnn.kernel_selector.ir.problems import Handwritten
+from cldnn.kernel_selector.ir.opaque import Handwritten
 from cldnn.primitives import CustomKernel, Sample
 from cldnn.primitives.composites.suppression import SuppressInOrder
 from cldnn.primitives.core.dtypes import NIBBLES, DType

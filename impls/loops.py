@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from cldnn.impls.maps import elementwise
 from cldnn.impls.registry import implements
 from cldnn.impls.site import Site
-from cldnn.kernel_selector.ir.problems import Carry, EndOfStep
+from cldnn.kernel_selector.ir.opaque import Carry, EndOfStep
 from cldnn.primitives.core.dtypes import DType
 from cldnn.primitives.core.loop_parts import Advance, Carried, Final
 

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from cldnn.impls.registry import implements
 from cldnn.impls.site import Site
 from cldnn.kernel_selector.ir.indexing import axes_over, flat_index
-from cldnn.kernel_selector.ir.problems import Fold, GroupByKey, SegmentFold, Sort
+from cldnn.kernel_selector.ir.opaque import GroupByKey, Sort
+from cldnn.kernel_selector.ir.problems import Fold, SegmentFold
 from cldnn.primitives.core.dtypes import FLOATS, SMALL_INTEGERS, DType
 from cldnn.primitives.core.segment_reduce import SegmentReduce
 from cldnn.primitives.core.sorting import Argsort, Segments

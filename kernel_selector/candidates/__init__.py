@@ -43,19 +43,16 @@ from cldnn.kernel_selector.candidates.gpu.encoded_vectors import EncodedVectors
 from cldnn.kernel_selector.candidates.gpu.local_tiles import LocalTiles
 from cldnn.kernel_selector.candidates.nvidia.attention import TensorAttention
 from cldnn.kernel_selector.candidates.nvidia.tensor_tiles import WarpgroupTiles, WarpTiles
+from cldnn.kernel_selector.ir.opaque import EndOfStep, GroupByKey, Handwritten, Sort
 from cldnn.kernel_selector.ir.problems import (
     Attention,
     ChainedProducts,
     Contraction,
-    EndOfStep,
-    GroupByKey,
-    Handwritten,
     Map,
     ProductWithPrologue,
     Reduction,
     SegmentFold,
     Separable,
-    Sort,
     Window,
 )
 

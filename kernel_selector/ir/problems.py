@@ -7,7 +7,7 @@
 The classes differ in what a kernel may assume about that nest.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import ClassVar, NamedTuple, Self, cast
@@ -21,12 +21,12 @@ from cldnn.kernel_selector.ir.elements import (
     Tensor,
     moved,
 )
-from cldnn.kernel_selector.ir.indexing import Axes, Axis, ceil_div, extent
+from cldnn.kernel_selector.ir.indexing import Axes, Axis, extent
 from cldnn.kernel_selector.ir.intervals import interval
 from cldnn.primitives.core.dtypes import LARGEST_F16, LONG_INTEGERS, NARROW_FLOATS, DType
 from cldnn.primitives.core.formulas import Combine
 from cldnn.primitives.core.precision import Precision
-from cldnn.primitives.core.sizes import is_symbolic, maximum, typical
+from cldnn.primitives.core.sizes import is_symbolic, typical
 from cldnn.primitives.expr.expression import Call, Expr, Number, SizeValue
 from cldnn.primitives.expr.functions import TESTS, computes_integers
 
@@ -430,105 +430,6 @@ class SegmentFold(Problem):
     @cached_property
     def term_elements(self) -> tuple[Element, ...]:
         return _elements(iter((self.folds[0].term, self.segment)))
-
-
-@dataclass(frozen=True, kw_only=True)
-class Opaque(Problem):
-    """A problem that is not a loop nest, but a function from entire input tensors to an output tensor."""
-
-    kept: Axes = ()
-    stores: tuple[Store, ...] = ()
-    inputs: tuple[Tensor, ...]
-    output: Tensor
-
-    @property
-    def tensors(self) -> tuple[Tensor, ...]:
-        return *self.inputs, self.output
-
-    @property
-    def read(self) -> tuple[Tensor, ...]:
-        return self.inputs
-
-    @property
-    def written(self) -> tuple[Tensor, ...]:
-        return (self.output,)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Sort(Opaque):
-    """Argsort or top-k: the positions of each row's best values. The output's last axis gives k."""
-
-    largest: bool
-    threshold: float | None = None
-
-    depends_on_data = True
-
-
-@dataclass(frozen=True, kw_only=True)
-class GroupByKey(Opaque):
-    """The positions in the input that hold each key, as the primitive `Segments` lists them."""
-
-    depends_on_data = True
-
-    @property
-    def keys(self) -> int:
-        return self.inputs[0].shape[0]
-
-    @property
-    def segments(self) -> int:
-        return self.output.shape[0] - self.keys - 1
-
-
-class Carry(NamedTuple):
-    """A copy of all of `source`: to `target` or, with a direction of 1 or -1, to this step's row of it."""
-
-    target: Tensor
-    source: Tensor
-    direction: int
-
-
-@dataclass(frozen=True, kw_only=True)
-class EndOfStep(Opaque):
-    """The copies that end a step of a loop. It counts in its output, and by group in its first input."""
-
-    carries: tuple[Carry, ...]
-
-    depends_on_data = True
-    least_chunk: ClassVar[int] = 1024
-    """There is a counter for each so many values of the largest source."""
-
-    @staticmethod
-    def groups(counts: Iterable[int], chunk: int) -> int:
-        return maximum(1, *(ceil_div(count, chunk) for count in counts))
-
-    @property
-    def read(self) -> tuple[Tensor, ...]:
-        return tuple(carry.source for carry in self.carries)
-
-    @property
-    def written(self) -> tuple[Tensor, ...]:
-        return tuple(replace(carry.source, name=carry.target.name) for carry in self.carries)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Handwritten(Opaque):
-    """A problem that brings its own kernel: OpenCL C `source`, to be launched on `items` work items."""
-
-    source: str
-    items: int
-    parameters: tuple[str, ...] = ()
-    """If given, `source` names a template, and these its tensors. Each item is then a work group."""
-    constants: tuple[tuple[str, object], ...] = ()
-    """Those of the template. It is also told its `GROUP_SIZE` and `LOCAL_BYTES`."""
-
-    @property
-    def is_by_groups(self) -> bool:
-        return bool(self.parameters)
-
-    def __repr__(self) -> str:
-        """Tuning files are keyed by this text, so the fields keep the order of the first release."""
-        names = "kept", "stores", "folded", "folds", "source", "inputs", "output", "items"
-        return f"Handwritten({', '.join(f'{name}={getattr(self, name)!r}' for name in names)})"
 
 
 def is_integer(expr: Expr) -> bool:

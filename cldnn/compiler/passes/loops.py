@@ -6,7 +6,7 @@ from functools import partial
 
 from cldnn.compiler.graph import Graph, Node
 from cldnn.compiler.passes.dead_nodes import remove_dead_nodes
-from cldnn.kernel_selector.ir.problems import EndOfStep
+from cldnn.kernel_selector.ir.opaque import EndOfStep
 from cldnn.primitives import Reorder
 from cldnn.primitives.composites.loops import STEP, Loop, LoopResult
 from cldnn.primitives.core.builder import Builder

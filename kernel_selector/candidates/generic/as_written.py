@@ -10,7 +10,7 @@ from cldnn.kernel_selector.cost import cost_model
 from cldnn.kernel_selector.cost.cost_model import LaunchCost
 from cldnn.kernel_selector.device import KERNEL_ENGINES, DeviceDescription
 from cldnn.kernel_selector.ir.indexing import extent
-from cldnn.kernel_selector.ir.problems import Handwritten
+from cldnn.kernel_selector.ir.opaque import Handwritten
 from cldnn.kernel_selector.kernel import Kernel
 from cldnn.kernel_selector.plan import Launch, Plan
 from cldnn.kernel_selector.transforms import rewrites

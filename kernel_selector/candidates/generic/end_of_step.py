@@ -8,7 +8,7 @@ from cldnn.kernel_selector.codegen.dialects import dialect_for
 from cldnn.kernel_selector.cost import cost_model
 from cldnn.kernel_selector.cost.cost_model import LaunchCost
 from cldnn.kernel_selector.device import KERNEL_ENGINES, DeviceDescription
-from cldnn.kernel_selector.ir.problems import Carry, EndOfStep
+from cldnn.kernel_selector.ir.opaque import Carry, EndOfStep
 from cldnn.kernel_selector.plan import Plan
 
 _GPU_GROUP_SIZE = 256

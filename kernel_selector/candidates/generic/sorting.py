@@ -18,7 +18,7 @@ from cldnn.kernel_selector.cost.cost_model import CostFeatures, LaunchCost
 from cldnn.kernel_selector.device import KERNEL_ENGINES, DeviceDescription
 from cldnn.kernel_selector.ir.elements import Tensor
 from cldnn.kernel_selector.ir.indexing import ceil_div
-from cldnn.kernel_selector.ir.problems import GroupByKey, Sort
+from cldnn.kernel_selector.ir.opaque import GroupByKey, Sort
 from cldnn.kernel_selector.plan import Plan
 from cldnn.kernel_selector.transforms import rewrites
 from cldnn.primitives.core.dtypes import DType
