@@ -44,7 +44,7 @@ def pocl(engine):
 
 
 def test_the_bundled_driver_takes_the_persistent_kernel(engine, rng):
-    if "PoCL 3.0-rc2" not in getattr(engine._backend.handle.platform, "version", ""):
+    if engine.driver != "Portable Computing Language 3.0-rc2":
         pytest.skip("this is another driver")
     network = cldnn.compile(blocks(rng, 1, 7, count=1)[0], engine)
     assert {*map(type, network._loaded.executor.launches.kernels)} == {persistent.Call}

@@ -2,6 +2,7 @@
 
 import math
 import os
+import platform
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,20 +11,24 @@ from pathlib import Path
 _CGROUP = Path("/sys/fs/cgroup")
 _QUOTA_FILES = ("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")
 """For versions 2 and 1 of control groups. Together, each set holds a quota and its period."""
-_SETTING = "POCL_MAX_PTHREAD_COUNT"
 
 
 @contextmanager
 def limiting_threads() -> Iterator[None]:
     """For while PoCL starts."""
-    if sys.platform != "linux" or _SETTING in os.environ:
+    if sys.platform != "linux" or {"POCL_AFFINITY", "POCL_MAX_PTHREAD_COUNT"} & os.environ.keys():
         yield
         return
-    os.environ[_SETTING] = str(min([len(os.sched_getaffinity(0)), *_quotas()]))
+    count = min([len(os.sched_getaffinity(0)), *_quotas()])
+    settings = {"POCL_MAX_PTHREAD_COUNT": str(count)}
+    if count == os.cpu_count() and platform.machine() != "x86_64":
+        settings["POCL_AFFINITY"] = "1"  # With no persistent kernel, unpinned threads wake too slowly.
+    os.environ.update(settings)
     try:
         yield
     finally:
-        os.environ.pop(_SETTING, None)  # A child process may be allowed other cores.
+        for name in settings:
+            os.environ.pop(name, None)  # A child process may be allowed other cores.
 
 
 def _quotas() -> Iterator[int]:
