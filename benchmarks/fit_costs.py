@@ -1,4 +1,4 @@
-"""Fits the cost model's weights to tuning files, and rewrites them in `kernel_selector/weights.json`.
+"""Fits the cost model's weights to tuning files, and rewrites them in `kernel_selector/cost/weights.json`.
 
 A file knows problems only by their digests, so the workloads that were tuned have to be named again.
 """
@@ -6,7 +6,7 @@ A file knows problems only by their digests, so the workloads that were tuned ha
 import argparse
 import json
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import msgspec
@@ -24,7 +24,6 @@ from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.kernel_selector.ir.problems import Problem
 from cldnn.kernel_selector.records import Section, problem_key
 from cldnn.kernel_selector.scopes import TRAITS, covers, scope_of
-from cldnn.program import graph_of
 from cldnn.storage.tuning_file import TuningFile
 from cldnn.training.graphs import Recipe, step_graph
 
@@ -45,15 +44,17 @@ class Measurement:
 
 def workload(text: str) -> tuple[Graph, cldnn.BuildOptions]:
     from models import random_model, topology_of
+    from named_models import FOLDER, exported, work_named
     from training import SGD
 
     name, batch, precision, *training = text.split(":")
-    topology = topology_of(random_model(name), int(batch), bool(training))
     options = cldnn.BuildOptions(precision=precision)
-    if not training:
-        return graph_of(topology._instance(), options), options
-    recipe = Recipe(cldnn.CrossEntropy("logits"), cldnn.SGD(**SGD), None, precision == "f16")
-    return step_graph(list(topology), recipe), options
+    if training:
+        recipe = Recipe(cldnn.CrossEntropy("logits"), cldnn.SGD(**SGD), None, precision == "f16")
+        return step_graph(list(topology_of(random_model(name), int(batch), True)), recipe), options
+    work = work_named(name, int(batch))
+    instance = cldnn.from_onnx(exported(name, work.model(), work.inputs(), FOLDER))._instance()
+    return pipeline.checked_graph(instance.primitives, replace(options, outputs=instance.outputs)), options
 
 
 def problems_of(

@@ -1,15 +1,20 @@
-"""PyTorch on a GPU, eager and compiled, with the input already on the device."""
+"""PyTorch on a GPU, eager and compiled, with or without a CUDA graph, with inputs on the device."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
+import numpy as np
 import torch
 import torch._inductor.config
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
+import turns
 from harness import Array, Contender
 
-DTYPES = {"f32": torch.float32, "f16": torch.float16}
+DTYPES = {"f32": torch.float32, "tf32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 MEMORY_FORMATS = {"channels first": torch.contiguous_format, "channels last": torch.channels_last}
+ATTENTION_KERNELS = SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION
 
 Forward = Callable[[], torch.Tensor]
 
@@ -20,59 +25,89 @@ def describe() -> str:
     )
 
 
-def configure() -> None:
+def configure(precision: str) -> None:
     torch.backends.cudnn.benchmark = True
     # TF32 rounds operands to 10 bits, so it is not the same computation as f32.
-    torch.backends.cudnn.allow_tf32 = False
-    torch.backends.cuda.matmul.allow_tf32 = False
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
 
 
-def contenders(model: torch.nn.Module, images: Array, precision: str, compiled: bool) -> list[Contender]:
-    configure()
-    # After a few recompilations torch.compile falls back to eager, so each batch size starts afresh.
-    torch.compiler.reset()
-
-    modes = {"eager": eager, "compiled": frozen_graph} if compiled else {"eager": eager}
-    peers = []
-    for mode, prepare in modes.items():
-        for order, memory_format in MEMORY_FORMATS.items():
-            placement = {"device": "cuda", "dtype": DTYPES[precision], "memory_format": memory_format}
-            forward = prepare(copy.deepcopy(model).to(**placement), torch.from_numpy(images).to(**placement))
-            peers.append(synchronous(f"PyTorch {mode} {precision}, {order}", forward))
-    return peers
+def in_format(x: torch.Tensor, memory_format: torch.memory_format) -> torch.Tensor:
+    return x.contiguous(memory_format=memory_format) if x.ndim == 4 else x
 
 
-def eager(model: torch.nn.Module, images: torch.Tensor) -> Forward:
-    @torch.inference_mode()
-    def forward() -> torch.Tensor:
-        return model(images)
+def memory_formats(model: torch.nn.Module) -> dict[str, torch.memory_format]:
+    has_filters = any(x.ndim == 4 for x in model.parameters())
+    return MEMORY_FORMATS if has_filters else {"plain": torch.contiguous_format}
 
-    return forward
+
+def placed(
+    model: torch.nn.Module,
+    inputs: Sequence[np.ndarray],
+    precision: str,
+    memory_format: torch.memory_format = torch.contiguous_format,
+) -> tuple[torch.nn.Module, list[torch.Tensor]]:
+    dtype, tensors = DTYPES[precision], (in_format(torch.from_numpy(x).cuda(), memory_format) for x in inputs)
+    own = copy.deepcopy(model).to("cuda", dtype, memory_format=memory_format)
+    return own, [x.to(dtype) if x.is_floating_point() else x for x in tensors]
 
 
 @torch.no_grad()
-def frozen_graph(model: torch.nn.Module, images: torch.Tensor) -> Forward:
-    """Compiles with the weights as constants, and records the launches as one CUDA graph."""
-    torch._inductor.config.freezing = True
-    compiled = torch.compile(model, dynamic=False)
+def in_f32(model: torch.nn.Module, inputs: Sequence[np.ndarray]) -> Array:
+    configure("f32")
+    torch.backends.cudnn.benchmark = False
+    own, tensors = placed(model, inputs, "f32")
+    return own(*tensors).cpu().numpy()
 
+
+def contenders(
+    model: torch.nn.Module, inputs: Sequence[np.ndarray], precision: str, compiled: bool
+) -> Iterator[Contender]:
+    configure(precision)
+    # After a few recompilations torch.compile falls back to eager, so each batch size starts afresh.
+    torch.compiler.reset()
+    torch._inductor.config.freezing = True
+    forms = {order: placed(model, inputs, precision, x) for order, x in memory_formats(model).items()}
+    with turns.alone(), torch.no_grad():  # cuDNN chooses its algorithms by timing them.
+        for own, tensors in forms.values():
+            own(*tensors)
+    for order, (own, tensors) in forms.items():
+        modes = {"eager": own, **({"compiled": torch.compile(own, dynamic=False)} if compiled else {})}
+        for mode, module in modes.items():
+            forward = torch.no_grad()(partial(module, *tensors))
+            yield synchronous(f"PyTorch {mode}, {order}", forward)
+            yield synchronous(f"PyTorch {mode}, {order}, CUDA graph", graphed(forward))
+
+
+def attention_contenders(
+    model: torch.nn.Module, inputs: Sequence[np.ndarray], precision: str
+) -> Iterator[Contender]:
+    """Each of PyTorch's kernels for attention."""
+    own, tensors = placed(model, inputs, precision)
+    for kernel in ATTENTION_KERNELS:
+        with sdpa_kernel(kernel):
+            replay = graphed(partial(own, *tensors))
+        yield synchronous(f"PyTorch, {kernel.name}", replay)
+
+
+def graphed(work: Forward) -> Forward:
+    """Records the launches as one CUDA graph."""
     # Compiling and autotuning must be over before the capture, and happen off the default stream.
     torch.cuda.synchronize()
     with torch.cuda.stream(torch.cuda.Stream()):
         for _ in range(3):
-            compiled(images)
+            work()
     torch.cuda.synchronize()
 
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        logits = compiled(images)
+        result = work()
 
     # The graph holds only addresses; the default argument keeps their owners alive.
-    def forward(_owners: object = (compiled, images)) -> torch.Tensor:
+    def replay(_owners: object = work) -> torch.Tensor:
         graph.replay()
-        return logits
+        return result
 
-    return forward
+    return replay
 
 
 def synchronous(name: str, forward: Forward) -> Contender:

@@ -1,35 +1,27 @@
-"""Runs every GPU comparison of docs/performance.md on an NVIDIA GPU, and fails if any outputs disagree."""
+"""Times inference on an NVIDIA GPU beside PyTorch's fastest form, and fails if an output is wrong.
+
+A row is MODEL:BATCH:PRECISION. Rows compile side by side, each in its own process, and are timed in turn.
+"""
 
 import argparse
 import sys
 
-import torch
-
 import cldnn
 import gpu_peers
 import harness
-import training
+import turns
 from cldnn.inspection.profiling import profile
+from harness import Contender
 from inference import from_host, on_device
-from models import random_images, random_model, topology_of
+from named_models import NAMES, add_folder_argument, exported, work_named
 
-INFERENCE = [
-    ("resnet50", "f32", 64),
-    ("resnet50", "f32", 1),
-    ("resnet50", "f16", 64),
-    ("resnet50", "f16", 1),
-    ("mobilenet_v2", "f16", 64),
-    ("vit_b_16", "f16", 64),
+ROWS = [
+    *(f"resnet50:{batch}:{precision}" for precision in ("f32", "f16") for batch in (64, 1)),
+    "resnet50:64:tf32",
+    *(f"{name}:64:f16" for name in ("mobilenet_v2", "efficientnet_b0", "convnext_tiny", "vit_b_16")),
+    *("bert:32:f16", "bert:1:f16", "llama:4:f16", "llama:4:bf16", "attention:4:f16"),
 ]
-TRAINING = [("resnet18", "f32", 64), ("resnet18", "f16", 64)]
-LEAST_SHARE = 0.05
-
-
-def copy_bandwidth() -> float:
-    source = torch.rand(2**28, device="cuda")
-    target = torch.empty_like(source)
-    copying = gpu_peers.synchronous("copy", lambda: target.copy_(source))
-    return 2 * source.nbytes / min(harness.take_turn(copying))
+LEAST_SHARE = 0.03
 
 
 def print_limits(network: cldnn.Network) -> None:
@@ -41,43 +33,49 @@ def print_limits(network: cldnn.Network) -> None:
             harness.console.print(f"  {kernel}: {share:.0%} of the time, at {limit}")
 
 
-def inference(
-    engine: cldnn.Engine, name: str, precision: str, batch: int, rounds: int
-) -> list[harness.Result]:
-    model, images = random_model(name), random_images(batch)
-    topology = topology_of(model, batch)
-    network = cldnn.compile(topology, engine, precision=precision)
-    ours = [on_device("cldnn", engine, network, images), from_host("cldnn, with copies", network, images)]
-    if precision != "f32":
+def agrees(row: str, engine: cldnn.Engine, arguments: argparse.Namespace) -> bool:
+    name, batch, precision = row.split(":")
+    work = work_named(name, int(batch))
+    model, inputs = work.model(), work.inputs()
+    path = exported(name, model, inputs, arguments.folder)
+    network = cldnn.compile(path, engine, precision=precision)
+    profiled = cldnn.compile(path, engine, precision=precision, profiling=True)
+    profiled.run(inputs)
+    ours: list[Contender] = [on_device("cldnn", engine, network, inputs)]
+    ours += [from_host("cldnn, with copies", network, inputs)] * (name != "attention")
+    if arguments.portable and precision != "f32":
         with harness.without_tensor_cores(engine):
-            ours.append(
-                on_device(
-                    "cldnn, portable", engine, cldnn.compile(topology, engine, precision=precision), images
-                )
-            )
-    peers = gpu_peers.contenders(model, images, precision, compiled=True)
-    results = harness.race([*ours, *peers], model(torch.from_numpy(images)).numpy(), rounds)
-    harness.print_results(f"{name}, {precision}, batch {batch}", results, harness.TOLERANCES[precision])
-    if batch > 1:
-        profiled = cldnn.compile(topology, engine, precision=precision, profiling=True)
-        profiled.set_input_data("image", images)
+            portable = cldnn.compile(path, engine, precision=precision)
+        ours.append(on_device("cldnn, portable", engine, portable, inputs))
+
+    arrays = list(inputs.values())
+    expected = gpu_peers.in_f32(model, arrays)
+    if name == "attention":
+        peers = [*gpu_peers.attention_contenders(model, arrays, precision)]
+    else:
+        peers = [*gpu_peers.contenders(model, arrays, precision, compiled=not arguments.eager)]
+    with turns.alone():
+        results = harness.race([*ours, *harness.fastest(peers, 2)], expected, arguments.rounds)
+        harness.print_results(row, results, harness.TOLERANCES[precision])
         print_limits(profiled)
-    return results
+    return all(result.agrees(harness.TOLERANCES[precision]) for result in results[: len(ours)])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=harness.positive_integer, default=3, help="turns for each contender")
-    rounds, engine = parser.parse_args().rounds, cldnn.Engine("gpu")
-    harness.print_hardware(engine)
-    harness.console.print(f"Peer: {gpu_peers.describe()}; a copy moves {copy_bandwidth() / 1e12:.2f} TB/s")
-    wrong = []
-    for compare, rows in ((training.compare, TRAINING), (inference, INFERENCE)):
-        for name, precision, batch in rows:
-            results = compare(engine, name, precision, batch, rounds)
-            wrong += [f"{r.name} on {name}" for r in results if not r.agrees(harness.TOLERANCES[precision])]
-    if wrong:
-        sys.exit(f"error: too far from PyTorch's f32 result on the CPU: {'; '.join(wrong)}")
+    add = parser.add_argument
+    add("rows", nargs="*", default=ROWS, help=f"MODEL is {NAMES}")
+    add("--rounds", type=harness.positive_integer, default=3, help="turns for each contender")
+    add("--portable", action="store_true", help="also time cldnn without tensor cores")
+    add("--eager", action="store_true", help="leave out torch.compile, for a quick look")
+    add_folder_argument(parser)
+    arguments, engine = parser.parse_args(), cldnn.Engine("gpu")
+    if len(arguments.rows) > 1:
+        harness.print_hardware(engine)
+        harness.console.print(f"Peer: {gpu_peers.describe()}")
+        sys.exit(turns.side_by_side(arguments.rows))
+    if not agrees(arguments.rows[0], engine, arguments):
+        sys.exit(f"error: {arguments.rows[0]} is too far from PyTorch's result in f32")
 
 
 if __name__ == "__main__":

@@ -14,11 +14,12 @@ from rich.table import Column, Table
 
 import cldnn
 from cldnn.kernel_selector.device import TensorCores
+from turns import alone
 
 Array = NDArray[np.float32]
 
 # The largest difference allowed, as a fraction of the largest expected value.
-TOLERANCES = {"f32": 1e-4, "f16": 2e-2}
+TOLERANCES = {"f32": 1e-4, "tf32": 2e-2, "f16": 2e-2, "bf16": 1e-1}
 
 # Idle thread pools spin for a while before they sleep, and would take cores from the next contender.
 PAUSE_SECONDS = 0.2
@@ -42,7 +43,7 @@ class Contender:
 class Result:
     name: str
     seconds: Sequence[float]
-    error: float
+    error: float | None
 
     @property
     def median(self) -> float:
@@ -55,7 +56,7 @@ class Result:
         return float(high - low) / self.median
 
     def agrees(self, tolerance: float) -> bool:
-        return self.error <= tolerance
+        return self.error is None or self.error <= tolerance
 
 
 def relative_error(actual: Array, expected: Array) -> float:
@@ -64,18 +65,27 @@ def relative_error(actual: Array, expected: Array) -> float:
     return float(np.abs(actual - expected).max() / np.abs(expected).max())
 
 
-def race(contenders: Sequence[Contender], expected: Array, rounds: int) -> list[Result]:
-    """Contenders take turns, so that a change in the machine's load or clock affects them all alike."""
-    errors = [relative_error(contender.output(), expected) for contender in contenders]
-    turns = [[take_turn(contender) for contender in contenders] for _ in range(rounds)]
+def race(contenders: Sequence[Contender], expected: Array | None, rounds: int) -> list[Result]:
+    """Contenders take turns, so that a change in the machine's load or clock affects them all alike.
+
+    Without `expected`, the caller checks the outputs.
+    """
+    errors = [None if expected is None else relative_error(x.output(), expected) for x in contenders]
+    with alone():
+        turns = [[take_turn(contender) for contender in contenders] for _ in range(rounds)]
     return [
         Result(contender.name, np.concatenate(own_turns).tolist(), error)
         for contender, own_turns, error in zip(contenders, zip(*turns, strict=True), errors, strict=True)
     ]
 
 
-def take_turn(contender: Contender) -> list[float]:
-    time.sleep(PAUSE_SECONDS)
+def fastest(contenders: Sequence[Contender], count: int) -> list[Contender]:
+    """By a trial run. It is for a GPU, so it needs no pauses."""
+    return sorted(contenders, key=lambda contender: min(take_turn(contender, pause=0)))[:count]
+
+
+def take_turn(contender: Contender, pause: float = PAUSE_SECONDS) -> list[float]:
+    time.sleep(pause)
     for _ in range(WARM_UP_RUNS_PER_TURN):
         contender.run()
     return [seconds_for(contender.run) for _ in range(TIMED_RUNS_PER_TURN)]
@@ -111,10 +121,10 @@ def print_results(title: str, results: Sequence[Result], tolerance: float) -> No
     for result in results:
         table.add_row(
             result.name,
-            f"{result.median * 1e3:.2f}",
+            f"{result.median * 1e3:.3f}",
             f"{result.spread:.1%}",
             f"{first.median / result.median:.2f}",
-            f"{result.error:.1e}",
+            "" if result.error is None else f"{result.error:.1e}",
             style=None if result.agrees(tolerance) else "bold red",
         )
     console.print(table)

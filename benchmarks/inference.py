@@ -21,7 +21,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--batch", type=harness.positive_integer, nargs="+", default=[1], metavar="N", help="batch sizes")
     add("--precision", choices=harness.TOLERANCES, default="f32", help="CPU peers always run in f32")
     add("--rounds", type=harness.positive_integer, default=7, metavar="N", help="turns for each contender")
-    add("--compiled", action="store_true", help="on the GPU, add torch.compile, frozen, under a CUDA graph")
+    add("--compiled", action="store_true", help="on the GPU, add torch.compile, with frozen weights")
     add("--profile", action="store_true", help="also print cldnn's time and kernel for each node")
     arguments = parser.parse_args()
     if arguments.compiled and arguments.device != "gpu":
@@ -29,21 +29,22 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def from_host(name: str, network: cldnn.Network, images: Array) -> Contender:
+def from_host(name: str, network: cldnn.Network, inputs: dict[str, Array]) -> Contender:
     def run() -> Array:
-        return network.run({"image": images})["logits"]
+        return next(iter(network.run(inputs).values()))
 
     return Contender(name, run, output=run)
 
 
-def on_device(name: str, engine: cldnn.Engine, network: cldnn.Network, images: Array) -> Contender:
-    network.set_input_data("image", images)
+def on_device(name: str, engine: cldnn.Engine, network: cldnn.Network, inputs: dict[str, Array]) -> Contender:
+    for id, array in inputs.items():
+        network.set_input_data(id, array)
 
     def run() -> None:
         network.execute()
         engine.finish()
 
-    return Contender(name, run, output=lambda: network.execute()["logits"].numpy())
+    return Contender(name, run, output=lambda: next(iter(network.execute().values())).numpy())
 
 
 def line_up(
@@ -58,13 +59,13 @@ def line_up(
         import cpu_peers
 
         console.print(f"Peers: {cpu_peers.describe()}", soft_wrap=True)
-        return [from_host(name, network, images), *cpu_peers.contenders(model, images)]
+        return [from_host(name, network, {"image": images}), *cpu_peers.contenders(model, images)]
 
     import gpu_peers
 
     console.print(f"Peers: {gpu_peers.describe()}", soft_wrap=True)
-    peers = gpu_peers.contenders(model, images, arguments.precision, arguments.compiled)
-    return [on_device(name, engine, network, images), *peers]
+    peers = gpu_peers.contenders(model, [images], arguments.precision, arguments.compiled)
+    return [on_device(name, engine, network, {"image": images}), *peers]
 
 
 def print_profile(engine: cldnn.Engine, topology: cldnn.Topology, images: Array, precision: str) -> None:

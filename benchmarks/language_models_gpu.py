@@ -14,6 +14,7 @@ import transformers
 
 import cldnn
 import harness
+import turns
 from cldnn import llm
 from cldnn.runtime.measurement import copying_speeds
 from token_bytes import bytes_per_token
@@ -90,12 +91,14 @@ def main() -> None:
                     sys.exit("error: the logits are too far from PyTorch's in f32")
                 timers[name], sizes[name] = our_timer(loaded, ids), bytes_per_token(Path(folder), weights)
                 timers[name]()
-        _, *turns = [[timer() for timer in timers.values()] for _ in range(1 + arguments.rounds)]
-    bandwidth, _ = copying_speeds(engine._backend, engine._backend.description)
+    timers[PEER]()
+    with turns.alone():
+        _, *rounds = [[timer() for timer in timers.values()] for _ in range(1 + arguments.rounds)]
+        bandwidth, _ = copying_speeds(engine._backend, engine._backend.description)
     table = harness.new_table(
         f"A token at position {POSITION}", ["contender"], ["ms", "ratio", "share of a copy's rate"]
     )
-    medians = dict(zip(timers, np.median(turns, axis=0), strict=True))
+    medians = dict(zip(timers, np.median(rounds, axis=0), strict=True))
     for name, seconds in medians.items():
         table.add_row(
             name,

@@ -36,24 +36,24 @@ def random_images(batch: int, seed: int = 0) -> Array:
     return (random.normal(size=(batch, 3, IMAGE_SIZE, IMAGE_SIZE)) * contrast + colour).astype(np.float32)
 
 
-@torch.no_grad()
 def random_model(name: str) -> torch.nn.Module:
-    """A model with the value ranges of a trained one.
-
-    Fresh batch norms are identities: they would hide a wrong fold, and let activations grow with depth.
-    """
     torch.manual_seed(0)
-    model: torch.nn.Module = torchvision.models.get_model(name)
+    return with_trained_ranges(torchvision.models.get_model(name), name in HAND_BUILT)
+
+
+@torch.no_grad()
+def with_trained_ranges(model: torch.nn.Module, is_resnet: bool = False) -> torch.nn.Module:
+    """Fresh batch norms are identities: they would hide a wrong fold, and let activations grow with depth."""
     for key, parameter in model.named_parameters():
-        if key.endswith("layer_scale"):
+        if key.endswith(("layer_scale", "gamma", "gamma_1", "gamma_2")):
             parameter.uniform_(0.1, 0.5)
-        elif parameter.std() == 0 and name not in HAND_BUILT:
+        elif parameter.std() == 0 and not is_resnet:
             parameter.add_(torch.randn_like(parameter), alpha=0.1)
     ends_a_branch = ".bn3" if any(key.endswith(".bn3") for key, _ in model.named_modules()) else ".bn2"
     for key, module in model.named_modules():
         if isinstance(module, torch.nn.BatchNorm2d):
             module.momentum = 1
-            if name in HAND_BUILT:
+            if is_resnet:
                 # Training leaves residual branches small beside their shortcuts.
                 module.weight.uniform_(0.5, 1.5).mul_(0.25 if key.endswith(ends_a_branch) else 1)
                 module.bias.normal_(0, 0.2)

@@ -13,6 +13,7 @@ import transformers
 
 import cldnn
 import harness
+import turns
 from workloads import first, images, resnet, tokens
 
 Inputs = dict[str, np.ndarray]
@@ -65,16 +66,20 @@ def rows(path: Path, name: str, engine: cldnn.Engine, precision: str, rounds: in
     named, found = cldnn.compile(path, engine, precision=precision), []
     for batch, size in (2, 64), *((batch, size - 13) for batch, size in timed):
         named.run(inputs_for(batch, size))
+    races = []
     for sizes in timed:
         inputs = inputs_for(*sizes)
         shapes = {id: array.shape for id, array in inputs.items()}
         fixed = cldnn.compile(path, engine, shapes, precision=precision)
         contenders = [contender(*pair, engine, inputs) for pair in (("named", named), ("fixed", fixed))]
-        results = harness.race(contenders, expected(path, inputs), rounds)
+        races.append((sizes, contenders, expected(path, inputs)))
+    for sizes, contenders, right in races:
+        with turns.alone():
+            results = harness.race(contenders, right, rounds)
+            added = added_by_a_new_shape(named, inputs_for, sizes) * 1e3
         if not all(result.agrees(harness.TOLERANCES[precision]) for result in results):
             sys.exit(f"error: the outputs of {name} disagree with ONNX Runtime's")
         ours, theirs = (result.median * 1e3 for result in results)
-        added = added_by_a_new_shape(named, inputs_for, sizes) * 1e3
         found.append(
             [name, "{} x {}".format(*sizes), *(f"{x:.2f}" for x in (ours, theirs, ours / theirs, added))]
         )

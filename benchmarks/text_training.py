@@ -6,7 +6,8 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from itertools import accumulate, islice
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ import transformers
 import cldnn
 import harness
 from harness import console
+from torch_steps import TorchTrainer, peak_bytes
 
 RATE = 2e-5
 IGNORED = -100
@@ -122,47 +124,15 @@ def batches(task: Task, size: int, least: int, most: int) -> Iterator[Batch]:
             yield {"input_ids": ids, "attention_mask": mask.astype(np.int64)}, labels
 
 
-def torch_stepper(model: Logits, arguments: argparse.Namespace) -> Callable[[Batch], float]:
-    device = "cuda" if arguments.device == "gpu" else "cpu"
-    own = copy.deepcopy(model).to(device)
-    optimizer = torch.optim.AdamW(own.parameters(), RATE, fused=True)
-    forward = torch.compile(own) if arguments.compiled else own
-    dtype = torch.float16 if arguments.precision == "f16" else torch.bfloat16
-    scaler = torch.amp.GradScaler(device, init_scale=2**12, enabled=arguments.precision == "f16")
-
-    def step(batch: Batch) -> float:
-        inputs, labels = batch
-        optimizer.zero_grad()
-        with torch.autocast(device, dtype, enabled=arguments.precision != "f32"):
-            logits = forward(**{name: torch.from_numpy(x).to(device) for name, x in inputs.items()})
-            targets = torch.from_numpy(labels).to(device).flatten()
-            loss = torch.nn.functional.cross_entropy(logits.flatten(0, -2), targets)
-        del logits
-        scaler.scale(loss).backward()
-        scaler.step(optimizer)
-        scaler.update()
-        return loss.item()
-
-    return step
+def torch_trainer(model: Logits, device: str, precision: str, compiled: bool = False) -> TorchTrainer:
+    return TorchTrainer(
+        model, partial(torch.optim.AdamW, lr=RATE, fused=True), device, precision, compiled=compiled
+    )
 
 
-def torch_peak_bytes(model: Logits, arguments: argparse.Namespace, batch: Batch) -> int:
-    """The most that PyTorch's tensors take at once, by its own allocator's record."""
-
-    def two_steps() -> None:
-        step = torch_stepper(model, argparse.Namespace(**vars(arguments) | {"compiled": False}))
-        step(batch)
-        step(batch)
-
-    if arguments.device == "gpu":
-        before = torch.cuda.memory_allocated()
-        torch.cuda.reset_peak_memory_stats()
-        two_steps()
-        return torch.cuda.max_memory_allocated() - before
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True) as run:
-        two_steps()
-    changes = [event for event in run.profiler.kineto_results.events() if event.name() == "[memory]"]
-    return max(accumulate(event.nbytes() for event in sorted(changes, key=lambda event: event.start_ns())))
+def tensors_of(batch: Batch) -> list[torch.Tensor]:
+    inputs, labels = batch
+    return [*map(torch.from_numpy, (*inputs.values(), labels))]
 
 
 def timed(step: Callable[[Batch], float], batch: Batch) -> tuple[float, float]:
@@ -183,7 +153,10 @@ def main() -> None:
         trainer = cldnn.Trainer(engine, topology, loss, cldnn.AdamW(RATE), precision=arguments.precision)
         setting_up = time.perf_counter() - start
 
-    steppers = lambda batch: float(trainer.step(*batch)), torch_stepper(model, arguments)
+    device = "cuda" if arguments.device == "gpu" else "cpu"
+    new_peer = partial(torch_trainer, model, device, arguments.precision)
+    peer = new_peer(arguments.compiled)
+    steppers = lambda batch: float(trainer.step(*batch)), lambda batch: peer.step(tensors_of(batch))
     stream = list(islice(batches(task, arguments.batch, *arguments.lengths), arguments.steps))
     losses, seconds = np.moveaxis([[timed(step, batch) for step in steppers] for batch in stream], -1, 0)
     longest = max(stream, key=lambda batch: batch[0]["input_ids"].size)
@@ -194,7 +167,9 @@ def main() -> None:
         "first step, s": seconds[0] + [setting_up, 0],
         "second step, s": seconds[1],
         "a later step, ms": seconds[WARM_UPS:].mean(axis=0) * 1e3,
-        "tensors, MB": np.array([trainer.program.device_bytes, torch_peak_bytes(model, arguments, longest)])
+        "tensors, MB": np.array(
+            [trainer.program.device_bytes, peak_bytes(new_peer, tensors_of(longest), device)]
+        )
         / 1e6,
     }
     for name, (ours, theirs) in rows.items():

@@ -1,10 +1,9 @@
 """Times a ResNet training step on cldnn beside eager PyTorch, and compares their tensor memory."""
 
 import argparse
-import copy
 import sys
 from collections.abc import Callable
-from itertools import accumulate
+from functools import partial
 
 import numpy as np
 import torch
@@ -16,6 +15,7 @@ from cldnn.training.graphs import LOSS
 from cldnn.training.losses import LABELS
 from harness import Array, Contender, console
 from models import HAND_BUILT, random_images, random_model, topology_of
+from torch_steps import TorchTrainer, peak_bytes
 
 SGD = {"lr": 0.01, "momentum": 0.9, "weight_decay": 1e-4}
 CHECKED_STEPS = 2
@@ -30,59 +30,10 @@ def parse_arguments() -> argparse.Namespace:
     add("--device", choices=["cpu", "gpu"], default="cpu", help="where everything runs")
     add("--model", choices=HAND_BUILT, default="resnet18", help="with seeded random weights")
     add("--batch", type=harness.positive_integer, default=16, metavar="N", help="the batch size")
-    add("--precision", choices=harness.TOLERANCES, default="f32", help="f16 is mixed precision")
+    add("--precision", choices=harness.TOLERANCES, default="f32", help="f16 and bf16 are mixed precision")
     add("--rounds", type=harness.positive_integer, default=3, metavar="N", help="turns for each contender")
     add("--profile", action="store_true", help="also print cldnn's time and kernel for each node")
     return parser.parse_args()
-
-
-class TorchTrainer:
-    """Its batch is already on the device."""
-
-    def __init__(
-        self,
-        model: torch.nn.Module,
-        images: Array,
-        labels: Array,
-        device: str,
-        memory_format: torch.memory_format,
-        mixed: bool = False,
-    ) -> None:
-        self.model = copy.deepcopy(model).to(device, memory_format=memory_format).train().requires_grad_()
-        self.images = torch.from_numpy(images).to(device, memory_format=memory_format, copy=True)
-        self.labels = torch.from_numpy(labels).to(device)
-        self.optimizer = torch.optim.SGD(self.model.parameters(), **SGD)
-        self.autocast = torch.autocast(device, torch.float16, enabled=mixed)
-        self.scaler = torch.amp.GradScaler(device, init_scale=2**12, enabled=mixed)
-
-    def step(self) -> float:
-        self.optimizer.zero_grad()
-        with self.autocast:
-            loss = torch.nn.functional.cross_entropy(self.model(self.images), self.labels)
-        self.scaler.scale(loss).backward()
-        self.scaler.step(self.optimizer)
-        self.scaler.update()
-        return loss.item()
-
-
-def torch_peak_bytes(model: torch.nn.Module, images: Array, labels: Array, device: str) -> int:
-    """The most that PyTorch's tensors take at once in a step, by its own allocator's record."""
-    if device == "cuda":
-        # The first step tries each cuDNN algorithm, with workspaces that later steps do not need.
-        before = torch.cuda.memory_allocated()
-        trainer = TorchTrainer(model, images, labels, device, torch.contiguous_format)
-        trainer.step()
-        torch.cuda.reset_peak_memory_stats()
-        trainer.step()
-        return torch.cuda.max_memory_allocated() - before
-    with torch.profiler.profile(
-        activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True
-    ) as profile:
-        trainer = TorchTrainer(model, images, labels, device, torch.contiguous_format)
-        trainer.step()
-        trainer.step()
-    changes = [event for event in profile.profiler.kineto_results.events() if event.name() == "[memory]"]
-    return max(accumulate(event.nbytes() for event in sorted(changes, key=lambda event: event.start_ns())))
 
 
 def contender(name: str, step: Callable[[], float]) -> Contender:
@@ -112,23 +63,25 @@ def batch_of(size: int) -> tuple[Array, Array]:
 
 def compare(engine: cldnn.Engine, name: str, precision: str, batch: int, rounds: int) -> list[harness.Result]:
     device = "cpu" if engine._backend.description.is_cpu else "cuda"
-    gpu_peers.configure()
+    gpu_peers.configure(precision)
     model, (images, labels) = random_model(name), batch_of(batch)
     resident, copying = (new_trainer(engine, model, batch, precision=precision) for _ in range(2))
     contenders = [
         contender("cldnn", on_device(resident, images, labels)),
         contender("cldnn, with copies", lambda: float(copying.step({"image": images}, labels))),
     ]
+    new_peer = partial(TorchTrainer, model, partial(torch.optim.SGD, **SGD))
+    tensors = [*map(torch.from_numpy, (images, labels))]
     for order, memory_format in gpu_peers.MEMORY_FORMATS.items():
-        peer = TorchTrainer(model, images, labels, device, memory_format, mixed=precision == "f16")
-        contenders.append(contender(f"PyTorch eager, {order}", peer.step))
-    oracle = TorchTrainer(model, images, labels, "cpu", torch.contiguous_format)
-    results = harness.race(contenders, contender("oracle", oracle.step).output(), rounds)
+        peer = new_peer(device, precision, memory_format)
+        contenders.append(contender(f"PyTorch eager, {order}", partial(peer.step, peer.placed(tensors))))
+    oracle = contender("oracle", partial(new_peer("cpu").step, tensors))
+    results = harness.race(contenders, oracle.output(), rounds)
 
     title = f"{name} training step, {precision}, batch {batch}"
     harness.print_results(title, results, harness.TOLERANCES[precision])
     if precision == "f32":
-        ours, theirs = resident.program.device_bytes, torch_peak_bytes(model, images, labels, device)
+        ours, theirs = resident.program.device_bytes, peak_bytes(partial(new_peer, device), tensors, device)
         console.print(
             f"Tensor MB: cldnn {ours / 1e6:.0f}, PyTorch {theirs / 1e6:.0f}, ratio {ours / theirs:.2f}"
         )

@@ -18,7 +18,7 @@ _GPU_LANES = {
 # The lanes of a map, on the GPUs that have a count of their own: Arm's Midgard, then Bifrost.
 _MAP_WIDTHS = {r"Mali-T[678]\d\d": 16, r"Mali-G(31|51|52|71|72|76)(?!\d)": 8}
 ACCESS_BYTES = 16
-_UNIT_REGISTERS = 65536
+UNIT_REGISTERS = 65536
 _ABSORBED_ERROR = 2
 _SPARE_POINTERS = 4
 """For what a kernel adds of its own, such as partial sums and padding."""
@@ -134,7 +134,7 @@ class DeviceDescription:
     def resident_groups(self, group_size: int, registers: int, local_bytes: int) -> int:
         """The occupancy of a tensor-core kernel: how many work groups one compute unit runs at once."""
         by_memory = (self.tensor_memory + _RESERVED_BYTES) // (local_bytes + _RESERVED_BYTES)
-        return max(1, min(_UNIT_REGISTERS // (group_size * registers), by_memory))
+        return max(1, min(UNIT_REGISTERS // (group_size * registers), by_memory))
 
     @property
     def lanes(self) -> int:

@@ -1,33 +1,32 @@
-// The products of one slice of `tensor_tiles.cl`, by Hopper's `wgmma`: the tensor cores read local memory
-// themselves, while the warps go on.
+// The products of one slice of `tensor_tiles.h`, by `wgmma`.
 //
-// Expects  WGMMA(sums, a, b), the instruction with one operand for each sum
+// Expects  WGMMA(sums, a, b, adds), the instruction with one operand for each sum
 
+#include "nvidia/wgmma.h"
+
+// A tf32 `a` is rounded in registers, which stay in use until its products are done.
+#define A_IN_REGISTERS (OPERAND_BYTES == 4)
 // With enough stages, one slice is still being multiplied while the next is started.
-#define SLICES_IN_USE (STAGES > 3 ? 2 : 1)
+#define SLICES_IN_USE (STAGES > 3 && !A_IN_REGISTERS ? 2 : 1)
 #define PRODUCTS_RUN_ALONE true
-#define PUBLISH_COPIES() PTX(ON_HOPPER "fence.proxy.async.shared::cta;" ::: "memory")
 #define AWAIT_PRODUCTS(sums, unfinished)                                                          \
-    PTX(ON_HOPPER "wgmma.wait_group.sync.aligned %0;" ::"n"(unfinished) : "memory");              \
-    if (!(unfinished)) pin(sums)
-
-// Keeps the compiler from moving a use of the sums across this point.
-INLINE void pin(total_lane sums[BLOCKS][WARPGROUP_N / 2]) {
-    UNROLL for (uint i = 0; i < BLOCKS; i++)
-        UNROLL for (uint j = 0; j < WARPGROUP_N / 2; j++) PTX("" : SUM(sums[i][j])::"memory");
-}
-
-// In units of 16 bytes: the start, the distance to the next 64 columns, and that to the next 8 lines.
-// The top bits choose the swizzle of `chunk_at`.
-INLINE ulong descriptor(Shared slice, bool along_k, uint first, uint step) {
-    const uint start = (slice + first * 128) / 16 + step * (along_k ? 2 : 128);
-    return (ulong)(1u << 30 | 64) << 32 | (start + ((along_k ? 1 : 512) << 16));
-}
+    AWAIT_PRODUCTS_BUT(unfinished);                                                               \
+    if (!(unfinished)) UNROLL for (uint block = 0; block < BLOCKS; block++) PIN(sums[block], WARPGROUP_N / 2)
 
 INLINE void multiply(Shared a, Shared b, uint warpgroup_m, uint warpgroup_n, total_lane sums[BLOCKS][WARPGROUP_N / 2]) {
-    PTX(ON_HOPPER "wgmma.fence.sync.aligned;" ::: "memory");
+#if A_IN_REGISTERS
+    const uint warp = get_local_id(0) / 32 % 4, matrix = get_local_id(0) / 8 % 4;
+    uint4 rows[STEPS_PER_SLICE][BLOCKS];
     UNROLL for (uint step = 0; step < STEPS_PER_SLICE; step++)
         UNROLL for (uint i = 0; i < BLOCKS; i++)
-            WGMMA(sums[i], descriptor(a, A_ALONG_K, warpgroup_m + 64 * i, step), descriptor(b, B_ALONG_K, warpgroup_n, step));
-    PTX(ON_HOPPER "wgmma.commit_group.sync.aligned;" ::: "memory");
+            rows[step][i] = load_operand(a, true, warpgroup_m + 64 * i + 16 * warp, step, matrix % 2, matrix / 2);
+#define ROWS(step, i) rows[step][i]
+#else
+#define ROWS(step, i) descriptor(a + (warpgroup_m + 64 * i) * 128, A_ALONG_K, step, 64)
+#endif
+    BEGIN_BATCH_OF_PRODUCTS();
+    UNROLL for (uint step = 0; step < STEPS_PER_SLICE; step++)
+        UNROLL for (uint i = 0; i < BLOCKS; i++)
+            WGMMA(sums[i], ROWS(step, i), descriptor(b + warpgroup_n * 128, B_ALONG_K, step, 64), true);
+    END_BATCH_OF_PRODUCTS();
 }

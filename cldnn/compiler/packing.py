@@ -8,13 +8,14 @@ from numpy.lib.stride_tricks import as_strided
 from cldnn.compiler.graph import Node
 from cldnn.kernel_selector.ir.elements import Element
 from cldnn.kernel_selector.ir.indexing import Axes
-from cldnn.kernel_selector.ir.problems import Map
+from cldnn.kernel_selector.ir.problems import Map, Store
 from cldnn.primitives.core.arrays import convert
 from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.encoded_matrix import EncodedMatrix
 from cldnn.primitives.core.errors import blaming
 from cldnn.primitives.core.layout import Layout, logical_view
 from cldnn.primitives.expr.expression import Call, Expr, Number
+from cldnn.primitives.expr.functions import FUNCTIONS
 from cldnn.storage.mappings import aligned_empty, release
 
 
@@ -61,9 +62,13 @@ def _outcome(packing: Map, source: Array | None) -> Array:
         return packed
     elements = packing.store_elements[len(packing.stores) :]
     views = [_strided_view(source, element, axes) for element in elements]
-    if isinstance(packing.stores[0].value, Element) and len(packing.stores) == 1:
-        np.copyto(_strided_view(packed, packing.stores[0].target, axes), views[0], casting="unsafe")
-        return packed
+    match packing.stores:
+        case [Store(target, Element())]:
+            np.copyto(_strided_view(packed, target, axes), views[0], casting="unsafe")
+            return packed
+        case [Store(target, Call(function, (Element(),)))]:
+            _strided_view(packed, target, axes)[...] = FUNCTIONS[function](views[0])
+            return packed
     # Anything else is a transform, each of whose stores is a weighted sum of the same few elements.
     units, stacked = (
         dict(zip(elements, np.eye(len(elements), dtype=np.float32), strict=True)),

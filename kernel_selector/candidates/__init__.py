@@ -41,8 +41,8 @@ from cldnn.kernel_selector.candidates.gpu.attention_split import SplitAttention
 from cldnn.kernel_selector.candidates.gpu.chained_products import LocalChain
 from cldnn.kernel_selector.candidates.gpu.encoded_vectors import EncodedVectors
 from cldnn.kernel_selector.candidates.gpu.local_tiles import LocalTiles
-from cldnn.kernel_selector.candidates.nvidia.attention import TensorAttention
-from cldnn.kernel_selector.candidates.nvidia.tensor_tiles import WarpgroupTiles, WarpTiles
+from cldnn.kernel_selector.candidates.nvidia.attention import WarpAttention, WarpgroupAttention
+from cldnn.kernel_selector.candidates.nvidia.tensor_tiles import PersistentTiles, WarpgroupTiles, WarpTiles
 from cldnn.kernel_selector.ir.opaque import EndOfStep, GroupByKey, Handwritten, Sort
 from cldnn.kernel_selector.ir.problems import (
     Attention,
@@ -80,6 +80,7 @@ CANDIDATES: list[Candidate[Any, Any]] = [
     Im2Col("im2col_gemm", Contraction, _TILED),
     WarpTiles("tensor_warps", Contraction),
     WarpgroupTiles("tensor_warpgroups", Contraction),
+    PersistentTiles("tensor_persistent", Contraction),
     Winograd("winograd", Contraction, _TILED),
     MatrixVector("matrix_vector", Contraction),
     EncodedTiles("encoded_tiles", Contraction),
@@ -91,7 +92,8 @@ CANDIDATES: list[Candidate[Any, Any]] = [
     RegisterAttention("attention_registers", Attention),
     LocalAttention("attention_local", Attention),
     SplitAttention("attention_split", Attention),
-    TensorAttention("attention_tensor", Attention),
+    WarpAttention("attention_tensor", Attention),
+    WarpgroupAttention("attention_persistent", Attention),
     RegisterChain("chained_registers", ChainedProducts),
     LocalChain("chained_local", ChainedProducts),
     UnfusedSeparable("separable_general", Separable),

@@ -57,10 +57,19 @@ class Band(NamedTuple):
         return max(1.0, float(np.mean(ends - starts)))
 
 
-@lru_cache(maxsize=64)
 def band_of(problem: Attention) -> Band | None:
+    return _analysed(problem)[0]
+
+
+def score_within_band(problem: Attention) -> Expr:
+    """The score of the pairs that lie within the band, for which the tests that bound it are settled."""
+    return _analysed(problem)[1]
+
+
+@lru_cache(maxsize=64)
+def _analysed(problem: Attention) -> tuple[Band | None, Expr]:
     _, row, token, _, _ = problem.axes
-    lowest, highest, ceilings = -row.size, token.size, []
+    lowest, highest, ceilings, within = -row.size, token.size, [], problem.score
     moving: MovingBand | None = None
     for test, (margin, position, factor) in dict(_comparisons(problem.score)).items():
         # The test holds where its margin is not negative, and fails where `-margin - 1` is not.
@@ -71,17 +80,21 @@ def band_of(problem: Attention) -> Band | None:
             ceiling = _ceiling(_assuming(problem.score, test, outcome))
             diagonal = -sign * opposite.constant
             if position is None and ceiling <= _HIDDEN:
-                ceilings.append(ceiling)
                 lowest = maximum(lowest, diagonal) if sign == 1 else lowest
                 highest = minimum(highest, diagonal) if sign == -1 else highest
             elif position is not None and shift == -sign and ceiling == -math.inf:
-                ceilings.append(ceiling)
                 moving = moving or MovingBand(position)
-                if moving.position == position:
-                    moving = (
-                        moving._replace(lowest=diagonal) if sign == 1 else moving._replace(highest=diagonal)
-                    )
-    return Band(lowest, highest, max(ceilings), moving) if ceilings else None
+                if (
+                    moving.position != position
+                    or (moving.lowest if sign == 1 else moving.highest) is not None
+                ):
+                    continue
+                moving = moving._replace(lowest=diagonal) if sign == 1 else moving._replace(highest=diagonal)
+            else:
+                continue
+            ceilings.append(ceiling)
+            within = _assuming(within, test, 1 - outcome)
+    return Band(lowest, highest, max(ceilings), moving) if ceilings else None, within
 
 
 class _Margin(NamedTuple):

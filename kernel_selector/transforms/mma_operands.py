@@ -12,6 +12,7 @@ from cldnn.kernel_selector.ir.problems import Contraction, Map, Store
 from cldnn.kernel_selector.transforms import rewrites
 from cldnn.primitives.core.dtypes import NARROW_FLOATS, DType
 from cldnn.primitives.core.sizes import always_at_most, typical
+from cldnn.primitives.expr.expression import call
 
 
 class MmaOperands(NamedTuple):
@@ -78,6 +79,9 @@ def in_mma_layout(problem: Contraction, a_type: DType, b_type: DType) -> MmaOper
             "packed", b.at({column: padded}), (*problem.batch, *problem.depth, padded), b_type
         )
         b = b.at({padded: column})
+    if b_type == DType.f32 and b.tensor.constant:
+        [store] = copy.stores
+        copy = Map(copy.kept, (Store(store.target, call("round_to_tf32", store.value)),))
     return MmaOperands((*copies, copy), problem.with_factors(problem.a, b), a_along_k, b_along_k)
 
 

@@ -27,6 +27,12 @@ def _int_pow(base: Array, exponent: Array) -> Array:
     return np.where((exponent < 0) & (np.abs(base) != 1), 0, np.power(base, np.abs(exponent)))
 
 
+def _round_to_tf32(x: Array) -> Array:
+    """To 10 bits of fraction, with ties away from zero. It is for constants: no kernel has it."""
+    bits = (x.astype(np.float32).view(np.uint32) + 0x1000) & 0xFFFFE000
+    return np.where(np.isnan(x), x, bits.view(np.float32))
+
+
 FUNCTIONS: dict[str, Callable[..., Array]] = {
     "real": lambda x: x,
     "whole": lambda x: x,
@@ -64,6 +70,7 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {
     "ceil": np.ceil,
     "round": np.rint,
     "round_into": lambda x, low, high: np.rint(np.clip(np.where(np.isnan(x), 0, x), low, high)),
+    "round_to_tf32": _round_to_tf32,
     "sign": np.sign,
     "sqrt": np.sqrt,
     "rsqrt": lambda x: 1 / np.sqrt(x),

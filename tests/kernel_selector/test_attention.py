@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
+from test_every_kernel import skip_unless_it_runs
 
 import cldnn
 from cldnn import primitives as p
 from cldnn.kernel_selector import selector
-from cldnn.kernel_selector.transforms.masking import Band, band_of
+from cldnn.kernel_selector.transforms.masking import Band, band_of, score_within_band
 from cldnn.primitives.expr.expression import RESULT, Coordinate, Read, all_of, call, select
 from cldnn.primitives.ops.fused_attention import FusedAttention
 from support import assert_close, normal, topology_of
@@ -21,13 +22,12 @@ QUERY, TOKEN = Coordinate(2), Coordinate(3)
 CAUSAL = call("le", TOKEN, QUERY)
 
 
-@pytest.fixture(params=["attention_registers", "attention_local", "attention_tensor"])
+ON_TENSOR_CORES = "attention_tensor", "attention_persistent"
+
+
+@pytest.fixture(params=["attention_registers", "attention_local", *ON_TENSOR_CORES])
 def kernel(request, engine):
-    device = engine._backend.description
-    if not {"attention_registers": device.is_cpu, "attention_tensor": device.tensor_cores}.get(
-        request.param, True
-    ):
-        pytest.skip("it is for another kind of device")
+    skip_unless_it_runs(request.param, engine._backend.description)
     return request.param
 
 
@@ -38,7 +38,7 @@ def skip_slow_build(config, engine, is_extra):
 
 
 def dtype_for(kernel):
-    return "f16" if kernel == "attention_tensor" else "f32"
+    return "f16" if kernel in ON_TENSOR_CORES else "f32"
 
 
 def fused(term, *others, **keywords):
@@ -90,7 +90,7 @@ def test_a_window_with_padding_at_any_length(engine, monkeypatch, pytestconfig, 
     [(19, 1, 3), (2, 1, 3), (37, 21, 70), (3, 21, 70), (70, 256, 256), (1, 256, 256)],
 )
 def test_head_sizes(engine, pytestconfig, rng, kernel, queries, depth, columns):
-    if kernel == "attention_tensor" and depth % 16:
+    if kernel in ON_TENSOR_CORES and depth % 16:
         pytest.skip("it takes multiples of 16")
     skip_slow_build(pytestconfig, engine, kernel == "attention_local" or depth != 21)
     inputs = heads(rng, queries, 67, depth, columns, dtype_for(kernel))
@@ -100,6 +100,23 @@ def test_head_sizes(engine, pytestconfig, rng, kernel, queries, depth, columns):
     bias = np.where(np.tri(queries, 67), 0, -np.inf)
     actual = cldnn.compile(topology, engine, kernels={"y": kernel}).run(inputs)["y"]
     assert_close(actual, attended(*inputs.values(), bias, depth**-0.5))
+
+
+@pytest.mark.parametrize("hidden", [LOWEST, -math.inf], ids=["finite", "infinite"])
+@pytest.mark.parametrize("depth", [48, 64, 80])
+def test_more_strips_than_compute_units(engine, rng, hidden, depth):
+    """Each work group takes several, and revisits only some."""
+    skip_unless_it_runs("attention_persistent", device := engine._backend.description)
+    batch, length = device.compute_units + 3, 300
+    inputs = {id: normal(rng, batch, 1, length, depth, dtype="f16") for id in "qkv"}
+    inputs["keep"] = (np.arange(length) >= rng.integers(-400, 200, (batch, 1, 1, 1))).astype(np.float16)
+    term = RESULT * 0.125 + select(all_of([CAUSAL, Read("keep")]), 0, hidden)
+    topology = topology_of([fused(term, "keep", zeroes_masked=True)], inputs)
+    bias = np.where(np.tri(length) * inputs["keep"], 0, hidden)
+    expected = np.nan_to_num(attended(inputs["q"], inputs["k"], inputs["v"], bias, 0.125))
+    assert_close(
+        cldnn.compile(topology, engine, kernels={"y": "attention_persistent"}).run(inputs)["y"], expected
+    )
 
 
 def test_only_masked_rows_are_zeroed(engine, pytestconfig, rng, kernel):
@@ -139,6 +156,12 @@ def problem_with(rng, term, device=CPU):
 )
 def test_the_band_that_a_mask_leaves(rng, term, band):
     assert band_of(problem_with(rng, term)) == (band and Band(*band))
+
+
+def test_within_the_band_only_other_masks_remain(rng):
+    term = RESULT + select(all_of([CAUSAL, call("lt", QUERY - TOKEN, 8), Read("other")]), 0, LOWEST)
+    leaves = {type(leaf).__name__ for leaf in score_within_band(problem_with(rng, term)).leaves()}
+    assert leaves == {"Folded", "Number", "Element"}
 
 
 def test_a_causal_mask_about_halves_the_estimate(rng):

@@ -15,7 +15,7 @@ from cldnn.tuning.fixture import Fixture
 from cldnn.tuning.operands import operands_of
 from support.samples import SAMPLES, Sample
 
-TENSOR_KERNELS = "tensor_warps", "tensor_warpgroups"
+TENSOR_KERNELS = "tensor_warps", "tensor_warpgroups", "tensor_persistent"
 STRIDED, _, WIDE = SAMPLES[:3]
 SOFTMAX = next(sample for sample in SAMPLES if sample.inputs["x"] == (3, 1031))
 
@@ -91,8 +91,9 @@ AVERAGE = next(sample for sample in SAMPLES if sample.inputs["x"] == (2, 19, 35,
     [
         *((kernel, sample, "f16", "f32") for kernel in TENSOR_KERNELS for sample in (LARGE, GRADIENT)),
         *((kernel, LARGE, "u8", "f32") for kernel in TENSOR_KERNELS),
-        ("tensor_warps", LARGE, "f32", "tf32"),
+        *((kernel, LARGE, "f32", "tf32") for kernel in TENSOR_KERNELS),
         ("attention_tensor", ATTENTION, "f16", "f32"),
+        ("attention_persistent", ATTENTION, "f16", "f32"),
         ("winograd", WIDE, "f32", "f32"),
         ("winograd", GRADIENT, "f32", "f32"),
         ("window_patches", DEPTHWISE, "f32", "f32"),

@@ -46,7 +46,8 @@ OWN_VARIANTS = {
     "separable_general": [("f32", "byxf")] * 4,
     "winograd": [*VARIANTS[:3], ("f16", "byxf")],
     "tensor_warps": [*HALVES[:2], ("f32", "byxf", "tf32"), ("u8", "byxf")],
-    "tensor_warpgroups": [*HALVES, ("u8", "byxf")],
+    "tensor_warpgroups": [*HALVES[1:], ("f32", "byxf", "tf32"), ("u8", "byxf")],
+    "tensor_persistent": [*HALVES[:2], ("f32", "byxf", "tf32"), ("u8", "byxf")],
     "attention_general": [*VARIANTS[:3], ("f16", "byxf")],
     "attention_registers": [*VARIANTS[:3], ("bf16", "byxf")],
     "attention_local": [*VARIANTS[:3], ("f16", "byxf")],
@@ -55,11 +56,14 @@ OWN_VARIANTS = {
     "attention_split": [*VARIANTS[:3], ("f16", "byxf")],
     **dict.fromkeys(PACKED, (("f32", "bfyx"), ("f32", "bfyx", "f16"), ("f32", "yxfb"), ("f32", "byxf"))),
     "attention_tensor": [*HALVES, ("f32", "bfyx", "f16")],
+    "attention_persistent": [*HALVES, ("f32", "bfyx", "f16")],
 }
 TENSOR_CORES = {
     "tensor_warps": TensorCores.warp,
     "tensor_warpgroups": TensorCores.warpgroup,
     "attention_tensor": TensorCores.warp,
+    "tensor_persistent": TensorCores.warpgroup,
+    "attention_persistent": TensorCores.warpgroup,
 }
 
 

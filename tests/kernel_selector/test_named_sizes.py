@@ -141,12 +141,14 @@ USES = {
     "im2col_gemm": uses([*WEIGHTED, "filter gradient"]),
     "tensor_warps": [*ON_TENSOR_CORES, *uses(PRODUCTS, ("f32", "byxf", "tf32"))],
     "tensor_warpgroups": ON_TENSOR_CORES,
+    "tensor_persistent": ON_TENSOR_CORES,
     "winograd": uses(["convolution", "filter gradient"]),
     "matrix_vector": uses(["one row"]),
     "vector_matrix": uses(["one row"], ("f32", "bfyx"), ("f16", "bfyx")),
     "attention_general": uses(ATTENTIONS, ("f32", "bfyx"), ("f16", "bfyx")),
     "attention_registers": uses(ATTENTIONS, ("f32", "bfyx"), ("f16", "bfyx")),
     "attention_local": uses(ATTENTIONS, ("f32", "bfyx"), ("f16", "bfyx")),
+    "attention_persistent": uses(ATTENTIONS, ("f16", "bfyx"), ("f32", "bfyx", "f16")),
     "attention_tensor": uses(ATTENTIONS, ("f16", "bfyx"), ("f16", "byxf"), ("f32", "bfyx", "f16")),
     "separable_general": uses(["separable"], ("f32", "byxf")),
     "separable_rows": uses(["separable"], ("f32", "byxf")),
@@ -171,6 +173,8 @@ TENSOR_CORES = {
     "tensor_warps": TensorCores.warp,
     "tensor_warpgroups": TensorCores.warpgroup,
     "attention_tensor": TensorCores.warp,
+    "tensor_persistent": TensorCores.warpgroup,
+    "attention_persistent": TensorCores.warpgroup,
 }
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from test_every_kernel import VARIANTS, check_served
+from test_every_kernel import TENSOR_CORES, VARIANTS, check_served
 
 import cldnn
 from cldnn import cl_kernels
@@ -149,7 +149,7 @@ def test_tiles_leave_room_for_the_drivers_own_local_memory(device):
     schedule = pipeline.compile_graph(pipeline.checked_graph(layers, options), options, device)
     sizes = []
     for _, chosen in schedule.variants:
-        assert chosen.candidate.name in ("tensor_warps", "tensor_warpgroups", "attention_tensor")
+        assert chosen.candidate.name in TENSOR_CORES
         for variant in selector.variants(chosen.problem, device):
             if variant.candidate.name == "attention_tensor":
                 sizes.append(variant.config // 2 * 128 + 2**15)

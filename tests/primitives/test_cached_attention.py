@@ -59,7 +59,7 @@ def skip_unless(engine, config, kernel, is_quick):
     device = engine._backend.description
     if kernel == "attention_registers" and not device.is_cpu:
         pytest.skip("it is for CPUs")
-    if kernel == "attention_tensor" and not device.tensor_cores:
+    if device.tensor_cores < {"attention_tensor": 1, "attention_persistent": 2}.get(kernel, 0):
         pytest.skip("it is for tensor cores")
     if not (is_quick or config.getoption("thorough") or not device.is_cpu):
         pytest.skip("it needs --thorough")
@@ -86,12 +86,14 @@ def test_the_reference(rng, engine, window):
         ("attention_general", 3, 20, "f16", np.int64, False),
         ("attention_tensor", 37, None, "f16", np.int32, False),
         ("attention_tensor", 70, 20, "bf16", np.int64, False),
+        ("attention_persistent", 37, None, "f16", np.int32, False),
+        ("attention_persistent", 70, 20, "bf16", np.int64, False),
     ],
 )
 def test_any_position(engine, pytestconfig, rng, kernel, queries, window, cache, index, is_quick):
     skip_unless(engine, pytestconfig, kernel, is_quick)
     inputs = operands(rng, queries, cache=cache, index=index)
-    if kernel == "attention_tensor":
+    if kernel in ("attention_tensor", "attention_persistent"):
         inputs["q"] = inputs["q"].astype(inputs["k"].dtype)
     network = cldnn.compile(topology_of([cached(window)], inputs), engine, kernels={"y": kernel})
     for position in positions(engine, index):

@@ -190,7 +190,7 @@ def test_they_stay_packed_on_every_device(rng, device, precision):
         assert packed <= sum(place.nbytes for place in schedule.persistents) < 1.02 * packed
         kernels = {choice.kernel for choice in schedule.choices.values()}
         if rows > 1 and precision == "f16" and device.tensor_cores:
-            assert kernels & {"tensor_warps", "tensor_warpgroups"}
+            assert kernels & {"tensor_warps", "tensor_warpgroups", "tensor_persistent"}
 
 
 def test_other_readers_get_the_values(engine, rng):

@@ -1,6 +1,6 @@
-"""The candidates for `tensor_tiles.cl`: a pipelined, tiled GEMM on NVIDIA's tensor cores."""
+"""The candidates for a pipelined, tiled GEMM on NVIDIA's tensor cores."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -11,6 +11,7 @@ from cldnn.kernel_selector.candidates.generic.auxiliary import (
     auxiliary_plan,
     auxiliary_plans,
 )
+from cldnn.kernel_selector.candidates.nvidia import hopper
 from cldnn.kernel_selector.codegen.kernel_source import KernelSource
 from cldnn.kernel_selector.cost import cost_model, counting
 from cldnn.kernel_selector.cost.cost_model import CostFeatures, LaunchCost
@@ -22,10 +23,10 @@ from cldnn.kernel_selector.plan import Plan
 from cldnn.kernel_selector.transforms import mma_operands, rewrites
 from cldnn.primitives.core.dtypes import FLOATS, DType
 from cldnn.primitives.core.precision import Precision
-from cldnn.primitives.core.sizes import always_at_most, is_symbolic, typical
+from cldnn.primitives.core.sizes import always_at_most, is_symbolic, minimum, typical
 
 _LINE_BYTES, _STEP_BYTES = 128, 32
-_LEAST_SLICES_PER_SPLIT = 4
+_LEAST_SLICES_PER_SPLIT, _BAND_TILES = 4, 16
 _LEAST_RING = 3
 """The stages that a sum needs if it may turn out to be of any length."""
 
@@ -45,9 +46,12 @@ class TensorCoreTile:
     split_k: int = 1
     """Split-K: how many work groups share each sum."""
     caches_a: bool = False
+    teams: int = 0
+    """Of a persistent group: how many tiles it works on at once, beside its producer."""
 
     def __str__(self) -> str:
         shape = f"{self.warpgroups_m}x{self.warpgroups_n} warpgroups of {64 * self.blocks}x{self.columns}"
+        shape = f"{self.teams} teams of {shape}" if self.teams > 1 else shape
         return f"{shape}, {self.stages} stages, split-K {self.split_k}{', a cached' * self.caches_a}"
 
     @property
@@ -59,8 +63,13 @@ class TensorCoreTile:
         return self.warpgroups_n * self.columns
 
     @property
+    def consumers(self) -> int:
+        """The warpgroups that multiply."""
+        return self.warpgroups_m * self.warpgroups_n * max(self.teams, 1)
+
+    @property
     def group_size(self) -> int:
-        return 128 * self.warpgroups_m * self.warpgroups_n
+        return 128 * (self.consumers + bool(self.teams))
 
     @property
     def sums(self) -> int:
@@ -69,7 +78,7 @@ class TensorCoreTile:
 
     @property
     def local_bytes(self) -> int:
-        return self.stages * (self.m + self.n) * _LINE_BYTES
+        return self.stages * (self.m + self.n) * _LINE_BYTES + hopper.BARRIER_BYTES * bool(self.teams)
 
 
 class WarpTiles(Modelled[Contraction, TensorCoreTile]):
@@ -78,7 +87,7 @@ class WarpTiles(Modelled[Contraction, TensorCoreTile]):
     tile_family = "tensor cores"
     needs = TensorCores.warp
     build_needs: tuple[Need, ...] = (Need.tensor_cores,)
-    header = "nvidia/warp_products.h"
+    files = "nvidia/warp_products.h", "nvidia/tensor_tiles.cl"
     spare_registers = 72
     """The registers that a work item needs beside its accumulators."""
     tiles: tuple[TensorCoreTile, ...] = (
@@ -118,7 +127,8 @@ class WarpTiles(Modelled[Contraction, TensorCoreTile]):
             for wanted in dict.fromkeys((1, *(min(p, slices // _LEAST_SLICES_PER_SPLIT) for p in filling))):
                 each = ceil_div(slices, max(wanted, 1))
                 room = max(2, device.usable_tensor_memory * tile.stages // tile.local_bytes)
-                stages = min(tile.stages, each if has_fixed_depth else max(each, _LEAST_RING), room)
+                useful = tile.stages if tile.teams else each if has_fixed_depth else max(each, _LEAST_RING)
+                stages = min(tile.stages, useful, room)
                 fitted = replace(tile, stages=stages, split_k=ceil_div(slices, each))
                 if wanted and _fits(fitted, device):
                     yield fitted
@@ -142,7 +152,7 @@ class WarpTiles(Modelled[Contraction, TensorCoreTile]):
             yield from auxiliary_costs(copy, device)
         groups = batch * tile.split_k * ceil_div(m, tile.m) * ceil_div(n, tile.n)
         per_unit, slices = ceil_div(groups, device.compute_units), typical(_slices(product, tile.split_k))
-        resident = min(self._groups_per_unit(tile, device), per_unit)
+        resident = min(self._groups_per_unit(tile, product, device), per_unit)
         depth = min(k * _itemsize(product) / _LINE_BYTES, slices)
         outputs = tile.m * tile.n / 8
 
@@ -213,40 +223,43 @@ class WarpTiles(Modelled[Contraction, TensorCoreTile]):
             "A_ALONG_K": int(rewritten.a_along_k),
             "B_ALONG_K": int(rewritten.b_along_k),
             "A_IS_REREAD": int(tile.caches_a),
-            **self._instruction(tile, rewritten),
+            "COPIERS": 128 if tile.teams else tile.group_size,
+            "BAND_TILES": _band_tiles(product, tile),
+            **self._constants(tile, rewritten, device),
         }
         groups = batch * tile.split_k * ceil_div(m, tile.m) * ceil_div(n, tile.n)
-        files = ["nvidia/ptx.h", self.header, "nvidia/tensor_tiles.cl"]
         main = source.plan(
-            files,
+            ["nvidia/ptx.h", *self.files],
             constants,
-            groups,
+            minimum(groups, device.compute_units) if tile.teams else groups,
             tile.group_size,
             tensors,
-            self._registers(tile),
+            self._registers(tile, product),
             self.build_needs,
-            self._groups_per_unit(tile, device),
+            self._groups_per_unit(tile, product, device),
         )
         return before + main + after
 
-    def _instruction(self, tile: TensorCoreTile, rewritten: mma_operands.MmaOperands) -> dict[str, str]:
+    def _constants(
+        self, tile: TensorCoreTile, rewritten: mma_operands.MmaOperands, device: DeviceDescription
+    ) -> Mapping[str, object]:
         return {}
 
-    def _registers(self, tile: TensorCoreTile) -> int:
+    def _registers(self, tile: TensorCoreTile, product: Contraction) -> int:
         return tile.sums + self.spare_registers
 
-    def _groups_per_unit(self, tile: TensorCoreTile, device: DeviceDescription) -> int:
-        return device.resident_groups(tile.group_size, self._registers(tile), tile.local_bytes)
+    def _groups_per_unit(self, tile: TensorCoreTile, product: Contraction, device: DeviceDescription) -> int:
+        return device.resident_groups(tile.group_size, self._registers(tile, product), tile.local_bytes)
 
 
 class WarpgroupTiles(WarpTiles):
-    """Multiplies with Hopper's `wgmma`, in f16, bf16 or 8-bit integers."""
+    """Multiplies with Hopper's `wgmma`."""
 
     needs = TensorCores.warpgroup
-    build_needs = Need.tensor_cores, Need.wgmma
-    header = "nvidia/warpgroup_products.h"
+    build_needs = hopper.NEEDS
+    files = "nvidia/warpgroup_products.h", "nvidia/tensor_tiles.cl"
     spare_registers = 48
-    tiles = (
+    tiles: tuple[TensorCoreTile, ...] = (
         TensorCoreTile(1, 1, 1, 32, 12),
         TensorCoreTile(1, 1, 1, 32, 4),
         TensorCoreTile(1, 1, 1, 64, 6),
@@ -266,25 +279,75 @@ class WarpgroupTiles(WarpTiles):
     )
 
     def validate(self, problem: Contraction, device: DeviceDescription) -> str | None:
+        if reason := super().validate(problem, device):
+            return reason
         is_tf32 = _operand_types(problem) == (DType.f32, DType.f32)
-        return super().validate(problem, device) or ("it cannot round f32 to tf32" if is_tf32 else None)
+        return (
+            "it cannot round a second operand that varies to tf32"
+            if is_tf32 and not problem.b.tensor.constant
+            else None
+        )
 
-    def _instruction(self, tile: TensorCoreTile, rewritten: mma_operands.MmaOperands) -> dict[str, str]:
-        """The `WGMMA` macro. It has an operand for each accumulator, which C's preprocessor cannot list."""
-        count = tile.columns // 2
-        if rewritten.problem.folds_integers:
-            types, flags = "k32.s32.u8.s8", "1"
-        else:
-            dtype = rewritten.problem.a.tensor.dtype
-            types, flags = (
-                f"k16.f32.{dtype}.{dtype}",
-                f"1, 1, 1, {1 - rewritten.a_along_k}, {1 - rewritten.b_along_k}",
-            )
-        numbers = ", ".join(f"%{number}" for number in range(count))
-        operands = f"{{{numbers}}}, %{count}, %{count + 1}, {flags}"
-        text = f"wgmma.mma_async.sync.aligned.m64n{tile.columns}{types} {operands};"
-        sums = ", ".join(f"SUM(sums[{number}])" for number in range(count))
-        return {"WGMMA(sums, a, b)": f'PTX(ON_HOPPER "{text}" : {sums} : "l"(a), "l"(b))'}
+    def _constants(
+        self, tile: TensorCoreTile, rewritten: mma_operands.MmaOperands, device: DeviceDescription
+    ) -> Mapping[str, object]:
+        dtype = rewritten.problem.a.tensor.dtype
+        a_along_k = None if dtype == DType.f32 else rewritten.a_along_k
+        return hopper.wgmma("WGMMA", dtype, tile.columns, a_along_k, rewritten.b_along_k)
+
+    def _registers(self, tile: TensorCoreTile, product: Contraction) -> int:
+        """A slice of `a` in tf32 passes through them too."""
+        return super()._registers(tile, product) + 16 * tile.blocks * (_itemsize(product) == 4)
+
+
+class PersistentTiles(WarpgroupTiles):
+    """Has one work group for each compute unit, with a producer that copies and consumers that multiply."""
+
+    files = "nvidia/warpgroup_products.h", "nvidia/persistent_tiles.cl"
+    tiles = (
+        TensorCoreTile(2, 1, 1, 128, 7, teams=1),
+        TensorCoreTile(2, 1, 1, 192, 5, teams=1),
+        TensorCoreTile(2, 1, 1, 256, 4, teams=1),
+        TensorCoreTile(2, 1, 2, 128, 4, teams=1),
+        TensorCoreTile(2, 1, 2, 160, 4, teams=1),
+        TensorCoreTile(3, 1, 1, 192, 4, teams=1),
+        TensorCoreTile(1, 1, 1, 128, 9, teams=2),
+        TensorCoreTile(1, 1, 2, 64, 9, teams=2),
+        TensorCoreTile(1, 1, 2, 96, 8, teams=2),
+        TensorCoreTile(1, 1, 2, 128, 7, teams=2),
+        TensorCoreTile(1, 1, 2, 192, 5, teams=2),
+        TensorCoreTile(1, 1, 2, 96, 8, teams=3),
+        TensorCoreTile(2, 1, 1, 128, 7, teams=2),
+    )
+
+    def configs(self, problem: Contraction, device: DeviceDescription) -> Iterator[TensorCoreTile]:
+        for tile in super().configs(problem, device):
+            if self._registers(tile, _rewritten(problem).problem) <= hopper.most_registers(tile.consumers):
+                yield tile
+
+    def launch_costs(
+        self, problem: Contraction, config: TensorCoreTile, device: DeviceDescription
+    ) -> Iterator[LaunchCost]:
+        for cost in super().launch_costs(problem, config, device):
+            yield cost._replace(serial=cost.serial + CostFeatures(untried=1))
+
+    def _constants(
+        self, tile: TensorCoreTile, rewritten: mma_operands.MmaOperands, device: DeviceDescription
+    ) -> Mapping[str, object]:
+        return {
+            "GROUPS": device.compute_units,
+            "TEAMS": tile.teams,
+            **hopper.registers_by_role(tile.consumers, self._registers(tile, rewritten.problem)),
+            **super()._constants(tile, rewritten, device),
+        }
+
+    def _groups_per_unit(self, tile: TensorCoreTile, product: Contraction, device: DeviceDescription) -> int:
+        return 1
+
+
+def _band_tiles(product: Contraction, tile: TensorCoreTile) -> int:
+    """With many columns, a row of tiles would read more of `b` than stays in the cache."""
+    return _BAND_TILES if typical(product.sizes[2]) > 2 * _BAND_TILES * tile.m else 1
 
 
 def _operand_types(problem: Contraction) -> tuple[DType, DType] | None:
