@@ -54,7 +54,7 @@ KERNEL attention(TENSOR_PARAMETERS) {
                                    load_operand(keys + step / 4 * BLOCK * 128, true, 16 * j, step % 4, matrix / 2, matrix % 2));
             }
 
-            if (is_inner(band, first + own, 16, block)) weigh(TENSORS, g, query, block, products, &softmax, true);
+            if (is_inner(TENSORS, band, first + own, 16, block)) weigh(TENSORS, g, query, block, products, &softmax, true);
             else weigh(TENSORS, g, query, block, products, &softmax, false);
             fade(sums, &softmax);
 
@@ -66,7 +66,7 @@ KERNEL attention(TENSOR_PARAMETERS) {
         }
 
         if (!MAY_REVISIT || visits_all) break;
-        const bool is_masked = has_only_masked(&softmax, query, 0) || has_only_masked(&softmax, query, 1);
+        const bool is_masked = has_only_masked(TENSORS, &softmax, query, 0) || has_only_masked(TENSORS, &softmax, query, 1);
         if (!holds_for_any(is_masked, (volatile __local uint*)(memory + BYTES(GROUP_QUERIES, DEPTH) / 16))) break;
     }
 

@@ -27,12 +27,12 @@ typedef struct {
     uint g, first, first_block, end_block;
 } Strip;
 
-INLINE uint number_in(uint round) {
+INLINE uint number_in(TENSOR_PARAMETERS, uint round) {
     return (round / STRIPS_IN_A_ROW * GROUPS + (uint)get_group_id(0)) * STRIPS_IN_A_ROW + round % STRIPS_IN_A_ROW;
 }
 
-INLINE Strip strip_in(uint round, Band band, bool visits_all) {
-    const uint number = number_in(round), place = number % STRIPS;
+INLINE Strip strip_in(TENSOR_PARAMETERS, uint round, Band band, bool visits_all) {
+    const uint number = number_in(TENSORS, round), place = number % STRIPS;
     const uint first = (!HAS_BAND ? place : place % 2 ? place / 2 : STRIPS - 1 - place / 2) * GROUP_QUERIES;
     return (Strip){number / STRIPS, first, FIRST_BLOCK(first, visits_all), END_BLOCK(first, visits_all)};
 }
@@ -100,7 +100,7 @@ INLINE bool consume(TENSOR_PARAMETERS, Rings* rings, Band band, Strip strip, uin
         AWAIT_PRODUCTS_BUT(1);
         PIN(products, BLOCK / 2);
         end_reading(rings->blocks, use);
-        if (is_inner(band, first, 64, block)) weigh(TENSORS, strip.g, query, block, products, &softmax, true);
+        if (is_inner(TENSORS, band, first, 64, block)) weigh(TENSORS, strip.g, query, block, products, &softmax, true);
         else weigh(TENSORS, strip.g, query, block, products, &softmax, false);
         PIN(products, BLOCK / 2);
 
@@ -122,7 +122,7 @@ INLINE bool consume(TENSOR_PARAMETERS, Rings* rings, Band band, Strip strip, uin
 
     bool any_is_masked = false;
     UNROLL for (uint i = 0; i < 2; i++) {
-        const bool is_masked = MAY_REVISIT && has_only_masked(&softmax, query, i);
+        const bool is_masked = MAY_REVISIT && has_only_masked(TENSORS, &softmax, query, i);
         finish_query(TENSORS, strip.g, query, i, sums, &softmax, is_masked == visits_all);
         any_is_masked |= is_masked;
     }
@@ -135,8 +135,8 @@ INLINE void work(TENSOR_PARAMETERS, Rings rings, Shared marks, bool produces, ui
     const Band band = band_of(TENSORS);
     uint rounds = ~0u;
     NO_UNROLL for (bool visits_all = false;; visits_all = true) {
-        NO_UNROLL for (uint round = 0; number_in(round) < MATRICES * STRIPS; round++) {
-            const Strip strip = strip_in(round, band, visits_all);
+        NO_UNROLL for (uint round = 0; number_in(TENSORS, round) < MATRICES * STRIPS; round++) {
+            const Strip strip = strip_in(TENSORS, round, band, visits_all);
             if (!(rounds >> round % 32 & 1)) continue;
             if (produces) produce(TENSORS, &rings, band, strip);
             else if (consume(TENSORS, &rings, band, strip, consumer, visits_all))

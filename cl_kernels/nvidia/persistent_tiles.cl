@@ -14,7 +14,7 @@
 INLINE void produce(TENSOR_PARAMETERS, Ring ring) {
     uint use = 0;
     NO_UNROLL for (uint number = get_group_id(0); number < TILES; number += GROUPS) {
-        const Tile tile = tile_numbered(number);
+        const Tile tile = tile_numbered(TENSORS, number);
         NO_UNROLL for (uint slice = 0; slice < SLICES; slice++, use++) {
             fetch(TENSORS, tile, slice, stage_to_fill(ring, use));
             end_filling(ring, use);
@@ -38,7 +38,7 @@ INLINE void consume(TENSOR_PARAMETERS, Ring ring, Shared turns, uint team, uint 
         if (TEAMS > 1) arrive_as_warp(turns + 8 * ((team + 1) % TEAMS));
         AWAIT_PRODUCTS(sums, 0);
         if (SLICES_IN_USE > 1 && SLICES > 0) end_reading(ring, end - 1);
-        finish_tile(TENSORS, tile_numbered((uint)get_group_id(0) + turn * GROUPS), warpgroup, sums);
+        finish_tile(TENSORS, tile_numbered(TENSORS, (uint)get_group_id(0) + turn * GROUPS), warpgroup, sums);
     }
 }
 

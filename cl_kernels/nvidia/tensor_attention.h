@@ -52,7 +52,7 @@ typedef struct {
 #define NEW_SOFTMAX ((Softmax){{-INFINITY, -INFINITY}, {0.0f, 0.0f}, {0.0f, 0.0f}})
 
 // Whether all of a block's tokens exist, and lie within the band of so many queries.
-INLINE bool is_inner(Band band, uint first, uint queries, uint block) {
+INLINE bool is_inner(TENSOR_PARAMETERS, Band band, uint first, uint queries, uint block) {
     const int diagonal = (int)(block * BLOCK - first);
     const bool is_within = diagonal - (int)(queries - 1) >= band.lowest && diagonal + (BLOCK - 1) <= band.highest;
     return (!HAS_BAND || is_within) && (TOKENS % BLOCK == 0 || block + 1 < BLOCKS);
@@ -102,7 +102,7 @@ INLINE uint4 as_operand(const float* weights) {
                    PAIR_OF_OPERANDS(weights[4], weights[5]), PAIR_OF_OPERANDS(weights[6], weights[7]));
 }
 
-INLINE bool has_only_masked(const Softmax* softmax, uint query, uint i) {
+INLINE bool has_only_masked(TENSOR_PARAMETERS, const Softmax* softmax, uint query, uint i) {
     return query + 8 * i < QUERIES && softmax->highest[i] <= MASKED_SCORE;
 }
 

@@ -13,7 +13,7 @@
 
 KERNEL tensor_tiles(TENSOR_PARAMETERS) {
     __local uint4 ring[STAGES * STAGE_BYTES / 16] __attribute__((aligned(1024)));
-    const Tile tile = tile_numbered(get_group_id(0));
+    const Tile tile = tile_numbered(TENSORS, get_group_id(0));
     const uint warpgroup = (uint)get_local_id(0) % GROUP_SIZE / 128;
 
     UNROLL for (uint slice = 0; slice < AHEAD; slice++) {

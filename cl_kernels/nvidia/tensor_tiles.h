@@ -24,7 +24,7 @@ typedef struct {
     uint matrix, g, first_slice, first_m, first_n;
 } Tile;
 
-INLINE Tile tile_numbered(uint number) {
+INLINE Tile tile_numbered(TENSOR_PARAMETERS, uint number) {
     const uint matrix = BATCH * SPLIT_K > 1 ? number / (TILES_M * TILES_N) : 0, at = number % (TILES_M * TILES_N);
     const uint top = at / (BAND_TILES * TILES_N) * BAND_TILES, within = at % (BAND_TILES * TILES_N);
     const uint height = BAND_TILES == 1 || TILES_M % BAND_TILES == 0 ? BAND_TILES : LESSER(BAND_TILES, TILES_M - top);

@@ -145,7 +145,7 @@ class OpenclBackend:
                 f"node {node!r}: its kernel takes {needed:,} bytes of local memory, "
                 f"where {self.name} allows {allowed:,}; use a kernel that takes less"
             )
-        return kernel.get_work_group_info(info.WORK_GROUP_SIZE, self.handle)
+        return self._driver.work_group_limit(kernel)
 
     def new_kernel(self, kernel: Kernel) -> cl.Kernel:
         return new_kernel(self._programs[kernel])

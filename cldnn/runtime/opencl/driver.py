@@ -43,6 +43,9 @@ class Driver:
     def loaded(self, kernel: Kernel, binary: bytes, context: cl.Context) -> cl.Program:
         return built(cl.Program(context, [self.device], [binary]), self.options(kernel))
 
+    def work_group_limit(self, kernel: cl.Kernel) -> int:
+        return kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self.device)
+
     def launcher(self, program_of: Callable[[Kernel], cl.Program]) -> Launcher:
         """For a device whose buffers the host can reach."""
         return Launcher()

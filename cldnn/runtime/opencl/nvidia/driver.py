@@ -1,5 +1,6 @@
 """What NVIDIA's own driver offers: inline PTX, and binaries that are PTX text."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -51,6 +52,11 @@ class NvidiaDriver(Driver):
         program, binary = super().compiled(kernel, context)
         amended = ptx.amended(binary, kernel)
         return program if amended == binary else self.loaded(kernel, amended, context), amended
+
+    def work_group_limit(self, kernel: cl.Kernel) -> int:
+        """The driver reports 256 for any kernel, but fits the registers to the size that one requires."""
+        required = kernel.get_work_group_info(cl.kernel_work_group_info.COMPILE_WORK_GROUP_SIZE, self.device)
+        return max(super().work_group_limit(kernel), math.prod(required))
 
     def chains(
         self,
