@@ -59,7 +59,9 @@ def with_trained_ranges(model: torch.nn.Module, is_resnet: bool = False) -> torc
                 module.bias.normal_(0, 0.2)
 
     # One pass in training mode sets the running statistics to those of real activations.
-    model.train()(torch.from_numpy(random_images(batch=4, seed=1)))
+    # With few images, others would fall outside their range, and grow without bound in a deep model.
+    if any(isinstance(module, torch.nn.BatchNorm2d) for module in model.modules()):
+        model.train()(torch.from_numpy(random_images(batch=4 if is_resnet else 32, seed=1)))
     return model.eval().requires_grad_(False)
 
 

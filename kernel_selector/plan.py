@@ -21,6 +21,10 @@ class Launch:
     """The symbolic sizes that the kernel takes after its tensors."""
     condition: int = 1
     """A symbolic size that is 0 in the runs that leave it out."""
+    written: frozenset[str] | None = None
+    """The names of the tensors that it writes, if they are known."""
+    weights: frozenset[str] = frozenset()
+    """The names of the constants that it reads whole."""
 
 
 @dataclass(frozen=True)

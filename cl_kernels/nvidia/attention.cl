@@ -54,8 +54,7 @@ KERNEL attention(TENSOR_PARAMETERS) {
                                    load_operand(keys + step / 4 * BLOCK * 128, true, 16 * j, step % 4, matrix / 2, matrix % 2));
             }
 
-            if (is_inner(TENSORS, band, first + own, 16, block)) weigh(TENSORS, g, query, block, products, &softmax, true);
-            else weigh(TENSORS, g, query, block, products, &softmax, false);
+            weigh(TENSORS, g, first + own, band, block, products, &softmax);
             fade(sums, &softmax);
 
             UNROLL for (uint step = 0; step < BLOCK / 16; step++) {

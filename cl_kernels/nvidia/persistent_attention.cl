@@ -1,15 +1,16 @@
 // Attention by Hopper's `wgmma`, in which each of GROUPS work groups takes strip after strip.
 //
-// Each of the CONSUMERS takes 64 queries. They start their products in turn, so that the tensor cores work for
-// one while the others weigh. A block is also weighed while the values of the one before are being summed.
+// Each of two consumers takes 64 queries. They start their products in turn, so that the tensor cores work for
+// one while the other weighs. A block is also weighed while the values of the one before are being summed.
 //
-// Expects  GROUPS, MATRICES, CONSUMERS, QUERY_STAGES, STAGES, and what `tensor_attention.h` and `pipeline.h` do
+// Expects  GROUPS, MATRICES, QUERY_STAGES, STAGES, and what `tensor_attention.h` and `pipeline.h` do
 //          MULTIPLY_KEYS(products, a, b, adds), MULTIPLY_VALUES(sums, a, b, adds)  the two instructions
 
 #include "nvidia/wgmma.h"
 #include "nvidia/pipeline.h"
 #include "nvidia/tensor_attention.h"
 
+#define CONSUMERS (GROUP_QUERIES / 64)
 #define QUERY_BYTES BYTES(GROUP_QUERIES, DEPTH)
 #define STAGE_BYTES BYTES(BLOCK, GREATER(DEPTH, COLUMNS))
 #define RING_BYTES (QUERY_STAGES * QUERY_BYTES + STAGES * STAGE_BYTES)
@@ -73,24 +74,24 @@ INLINE void pass_turn(uint consumer) { PTX("bar.arrive %0, 256;" ::"r"(1 + (cons
 
 // Returns whether a query has to be revisited. Only the visit that settles a query stores its result.
 INLINE bool consume(TENSOR_PARAMETERS, Rings* rings, Band band, Strip strip, uint consumer, bool visits_all) {
-    const uint item = (uint)get_local_id(0) % 128, first = strip.first + 64 * consumer;
-    const uint query = first + item / 32 * 16 + item % 32 / 4;
+    const uint item = (uint)get_local_id(0) % 128, first = strip.first + 64 * consumer + same_in_warp(item / 32) * 16;
+    const uint query = first + item % 32 / 4;
     Softmax softmax = NEW_SOFTMAX;
     float products[BLOCK / 2] = {0.0f}, sums[COLUMNS / 2] = {0.0f};
     uint4 weights[BLOCK / 16];
     uint use = rings->block_uses;
 
-    const Shared queries = stage_to_read(rings->queries, rings->query_uses) + 64 * consumer * 128;
+    const Shared queries = full_stage(rings->queries, rings->query_uses) + 64 * consumer * 128;
     PIN(products, BLOCK / 2);
     multiply_keys(products, queries, stage_to_read(rings->blocks, use));
     AWAIT_PRODUCTS_BUT(0);
     PIN(products, BLOCK / 2);
     end_reading(rings->blocks, use++);
-    weigh(TENSORS, strip.g, query, strip.first_block, products, &softmax, false);
+    weigh(TENSORS, strip.g, first, band, strip.first_block, products, &softmax);
     UNROLL for (uint step = 0; step < BLOCK / 16; step++) weights[step] = as_operand(&products[8 * step]);
 
     NO_UNROLL for (uint block = strip.first_block + 1; block < strip.end_block; block++, use += 2) {
-        const Shared keys = stage_to_read(rings->blocks, use), values = stage_to_read(rings->blocks, use + 1);
+        const Shared keys = full_stage(rings->blocks, use), values = stage_to_read(rings->blocks, use + 1);
         PIN(sums, COLUMNS / 2);
         await_turn(consumer);
         multiply_keys(products, queries, keys);
@@ -100,8 +101,7 @@ INLINE bool consume(TENSOR_PARAMETERS, Rings* rings, Band band, Strip strip, uin
         AWAIT_PRODUCTS_BUT(1);
         PIN(products, BLOCK / 2);
         end_reading(rings->blocks, use);
-        if (is_inner(TENSORS, band, first, 64, block)) weigh(TENSORS, strip.g, query, block, products, &softmax, true);
-        else weigh(TENSORS, strip.g, query, block, products, &softmax, false);
+        weigh(TENSORS, strip.g, first, band, block, products, &softmax);
         PIN(products, BLOCK / 2);
 
         AWAIT_PRODUCTS_BUT(0);
@@ -160,7 +160,7 @@ KERNEL persistent_attention(TENSOR_PARAMETERS) {
     if (get_local_id(0) == 0) PTX("st.shared.u32 [%0], 0;" ::"r"(marks) : "memory");
     barrier(CLK_LOCAL_MEM_FENCE);
 
-    const uint warpgroup = own_warpgroup();
+    const uint warpgroup = same_in_warp((uint)get_local_id(0) / 128);
     if (warpgroup == 0) {
         BECOME_PRODUCER();
         work(TENSORS, rings, marks, true, 0);

@@ -51,7 +51,7 @@ KERNEL persistent_tiles(TENSOR_PARAMETERS) {
     if (get_local_id(0) < TEAMS) start_barrier(turns + 8 * (uint)get_local_id(0), 4 * TEAM_WARPGROUPS);
     barrier(CLK_LOCAL_MEM_FENCE);
 
-    const uint warpgroup = own_warpgroup();
+    const uint warpgroup = same_in_warp((uint)get_local_id(0) / 128);
     if (warpgroup == 0) {
         BECOME_PRODUCER();
         produce(TENSORS, ring);

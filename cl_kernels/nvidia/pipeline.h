@@ -6,9 +6,8 @@
 #define BECOME_PRODUCER() PTX(ON_HOPPER "setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(PRODUCER_REGISTERS))
 #define BECOME_CONSUMER() PTX(ON_HOPPER "setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(CONSUMER_REGISTERS))
 
-// By a shuffle, so that the compiler knows it to be the same for a whole warp.
-INLINE uint own_warpgroup(void) {
-    uint number = (uint)get_local_id(0) / 128;
+// Lets the compiler know that it is, so that it can use uniform registers and branches.
+INLINE uint same_in_warp(uint number) {
     PTX("shfl.sync.idx.b32 %0, %0, 0, 31, -1;" : "+r"(number));
     return number;
 }
@@ -59,10 +58,16 @@ INLINE void end_filling(Ring ring, uint use) {
 
 #define AWAIT_ALL_COPIES() PTX("cp.async.wait_all;" ::: "memory")
 
-INLINE Shared stage_to_read(Ring ring, uint use) {
+INLINE Shared full_stage(Ring ring, uint use) {
     await_phase(when_full(ring, use), use / ring.stages);
-    PUBLISH_COPIES();
     return stage_of(ring, use);
+}
+
+// The tensor cores may read it, and the full stages before it.
+INLINE Shared stage_to_read(Ring ring, uint use) {
+    const Shared stage = full_stage(ring, use);
+    PUBLISH_COPIES();
+    return stage;
 }
 
 INLINE void end_reading(Ring ring, uint use) { arrive_as_warp(when_empty(ring, use)); }

@@ -51,15 +51,8 @@ typedef struct {
 
 #define NEW_SOFTMAX ((Softmax){{-INFINITY, -INFINITY}, {0.0f, 0.0f}, {0.0f, 0.0f}})
 
-// Whether all of a block's tokens exist, and lie within the band of so many queries.
-INLINE bool is_inner(TENSOR_PARAMETERS, Band band, uint first, uint queries, uint block) {
-    const int diagonal = (int)(block * BLOCK - first);
-    const bool is_within = diagonal - (int)(queries - 1) >= band.lowest && diagonal + (BLOCK - 1) <= band.highest;
-    return (!HAS_BAND || is_within) && (TOKENS % BLOCK == 0 || block + 1 < BLOCKS);
-}
-
-// Turns the products with a block into weights.
-INLINE void weigh(TENSOR_PARAMETERS, uint g, uint query, uint block, float* products, Softmax* softmax, bool is_inner) {
+// `is_inner` promises that all of the block's tokens exist, and lie within the band.
+INLINE void weigh_as(TENSOR_PARAMETERS, uint g, uint query, uint block, float* products, Softmax* softmax, bool is_inner) {
     const bool is_whole = is_inner || TOKENS % BLOCK == 0;
     float top[2] = {softmax->highest[0], softmax->highest[1]};
     UNROLL for (uint j = 0; j < BLOCK / 16; j++) {
@@ -90,6 +83,16 @@ INLINE void weigh(TENSOR_PARAMETERS, uint g, uint query, uint block, float* prod
             softmax->weight[i] += *product = quick_exp(*product - base);
         }
     }
+}
+
+// Turns the products with a block into weights. The warp's queries begin at `first`.
+INLINE void weigh(TENSOR_PARAMETERS, uint g, uint first, Band band, uint block, float* products, Softmax* softmax) {
+    const uint query = first + (uint)get_local_id(0) % 32 / 4;
+    const int diagonal = (int)(block * BLOCK - first);
+    const bool is_within = diagonal - 15 >= band.lowest && diagonal + (BLOCK - 1) <= band.highest;
+    const bool is_inner = (!HAS_BAND || is_within) && (TOKENS % BLOCK == 0 || block + 1 < BLOCKS);
+    if (is_inner) weigh_as(TENSORS, g, query, block, products, softmax, true);
+    else weigh_as(TENSORS, g, query, block, products, softmax, false);
 }
 
 INLINE void fade(float* sums, const Softmax* softmax) {

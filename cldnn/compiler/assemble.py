@@ -1,6 +1,6 @@
 """The compiler's last step: a schedule, or for the reference engine a graph, as an `Executable`."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import TypeVar
 
@@ -11,6 +11,7 @@ from cldnn.compiler.graph import Graph
 from cldnn.compiler.limits import check_sizes
 from cldnn.compiler.packing import packed_constant, packed_matrix
 from cldnn.compiler.schedule import Persistent, Schedule, ScheduledLaunch, Storage
+from cldnn.kernel_selector.ir.elements import OVERFLOW_FLAGS
 from cldnn.kernel_selector.kernel import Kernel
 from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.encoded_matrix import EncodedMatrix
@@ -72,7 +73,28 @@ def steps_of(schedule: Schedule, numbers: Mapping[Storage, int] | None = None) -
             launch.registers,
         )
 
-    return map(step_of, schedule.steps)
+    steps = map(step_of, schedule.steps)
+    return _ready_for_chains(schedule, steps) if schedule.wants_chains else steps
+
+
+def _ready_for_chains(schedule: Schedule, steps: Iterable[Step[Kernel]]) -> Iterator[Step[Kernel]]:
+    """Each is told its weights, and whether it has to wait. Nodes have overflow flags of their own."""
+    edges = {edge for loop in schedule.loops for edge in (loop.start, loop.stop)}
+    read, written, is_known = set[int | Scalar | Sizes](), set[int | Scalar | Sizes](), False
+    for number, (launch, step) in enumerate(zip((x.launch for x in schedule.steps), steps, strict=True)):
+        tensors = [(x, at) for x, at in zip(launch.tensors, step.arguments, strict=False) if not x.by_value]
+        reads = {buffer for tensor, buffer in tensors if tensor != OVERFLOW_FLAGS}
+        writes = {buffer for tensor, buffer in tensors if tensor.name in (launch.written or ())}
+        waits = (
+            not is_known
+            or launch.written is None
+            or number in edges
+            or bool(reads & written or writes & read)
+        )
+        read, written = (reads, writes) if waits else (read | reads, written | writes)
+        is_known = launch.written is not None
+        weights = ((at, x.nbytes) for at, x in enumerate(launch.tensors) if x.name in launch.weights)
+        yield replace(step, waits=waits, weights=tuple(weights))
 
 
 def reference_executable(graph: Graph) -> Executable[ReferenceKernel]:

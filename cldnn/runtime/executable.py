@@ -71,6 +71,10 @@ class Step(Generic[K]):
     group_size: int = 1
     registers: int = 0
     """What a work item needs, where that may be unusually many."""
+    waits: bool = True
+    """If not, it may run beside the steps before it, back to the last that waits."""
+    weights: tuple[tuple[int, int], ...] = ()
+    """For each constant that it reads whole: the position among its arguments, and the bytes."""
 
 
 @dataclass(frozen=True)

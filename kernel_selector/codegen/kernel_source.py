@@ -13,13 +13,14 @@ from cldnn.kernel_selector.ir.elements import (
     OVERFLOW_SLOT,
     Bound,
     Element,
+    EncodedTensor,
     Tensor,
 )
 from cldnn.kernel_selector.ir.indexing import Axes, extent
 from cldnn.kernel_selector.ir.problems import Problem
 from cldnn.kernel_selector.kernel import Need
 from cldnn.kernel_selector.plan import Plan
-from cldnn.primitives.core.sizes import typical
+from cldnn.primitives.core.sizes import is_symbolic, typical
 from cldnn.primitives.expr.expression import Expr
 
 _IDENTITIES = {"add": 0, "mul": 1, "max": -math.inf, "min": math.inf}
@@ -151,7 +152,8 @@ class KernelSource:
         kernel = self._dialect.generated_kernel(self.generated, files, constants, tensors, group_size)
         kernel = replace(kernel, needs=kernel.needs.union(needs), groups_per_unit=groups_per_unit)
         launch = self._dialect.launch(kernel, tensors, groups, group_size)
-        return Plan((replace(launch, registers=registers),))
+        written = frozenset(tensor.name for tensor in self._problem.written)
+        return Plan((replace(launch, registers=registers, written=written, weights=self._weights(tensors)),))
 
     @property
     def generated(self) -> Generated:
@@ -159,6 +161,16 @@ class KernelSource:
 
     def with_overflow_flags(self, tensors: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
         return tensors + (OVERFLOW_FLAGS, OVERFLOW_SLOT) * self._problem.checks_overflow
+
+    def _weights(self, tensors: tuple[Tensor, ...]) -> frozenset[str]:
+        """A table that is only looked up in has more values than the loops reach."""
+        tables = {
+            element.tensor
+            for element in self._problem.elements
+            if typical(extent(tuple(element.axes))) < typical(math.prod(element.tensor.shape))
+        }
+        constants = (x for x in tensors if x.constant or isinstance(x, EncodedTensor))
+        return frozenset(x.name for x in constants if x not in tables and not is_symbolic(x.nbytes))
 
     def _emitter(self, along: str) -> Emitter:
         self._has_short_loop |= has_short_loop(self._addressing.variables[along], self._addressing.width)

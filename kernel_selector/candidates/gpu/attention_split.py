@@ -23,7 +23,9 @@ from cldnn.primitives.expr.expression import call, select
 _MOST_QUERIES = 4
 """Each reads the keys and values for itself."""
 _MEMORY_CLOCKS, _EXP_INSTRUCTIONS = 800, 12
-_RESIDENT_ITEMS_PER_LANE = 6
+_RESIDENT_ITEMS_PER_LANE = 4
+_PASSES = 8
+"""The tokens that a work item loads at once."""
 
 
 @dataclass(frozen=True)
@@ -49,11 +51,11 @@ class SplitAttention(Modelled[Attention, KeySplit]):
         return None if is_possible else "it needs larger work groups, or more local memory"
 
     def configs(self, problem: Attention, device: DeviceDescription) -> Iterator[KeySplit]:
-        _, _, token, depth, column = problem.axes
+        _, _, token, depth, _ = problem.axes
         sharing, width = extent(running_softmax.sharing_heads(problem)), _width(device)
         for size, heads, splits in product((32, 64, 128, 256), (1, 2, 3, 4), (1, 4, 16, 64)):
-            stride = size // ceil_div(column.size, width)
-            words = heads * (depth.size + width + size * (width + 1) + 2 * stride)
+            stride = size // _vectors(problem, device)
+            words = heads * (depth.size + 2 * width + size * max(width + 1, _PASSES) + (_PASSES + 2) * stride)
             fits = stride and size <= device.max_work_group and 4 * words <= device.usable_local_memory
             if fits and sharing % heads == 0 and (splits == 1 or size * splits <= 2 * typical(token.size)):
                 yield KeySplit(size, heads, splits)
@@ -61,20 +63,18 @@ class SplitAttention(Modelled[Attention, KeySplit]):
     def launch_costs(
         self, problem: Attention, config: KeySplit, device: DeviceDescription
     ) -> Iterator[LaunchCost]:
-        _, _, _, depth, column = problem.axes
-        vectors, head = ceil_div(column.size, _width(device)), depth.size + column.size
-        blocks = math.ceil(running_softmax.visited_tokens(problem, 1) / (config.splits * config.size))
+        vectors, width = _vectors(problem, device), _width(device)
+        block = _PASSES * (config.size // vectors)
+        blocks = math.ceil(running_softmax.visited_tokens(problem, 1) / (config.splits * block))
         each = CostFeatures(
-            products=blocks * config.heads * (head + depth.size / 2),
-            loads=blocks * 1.5 * head,
-            softmax=blocks * config.heads * (vectors + 2) * _EXP_INSTRUCTIONS,
-        )
+            products=config.heads * 2.5 * width, loads=3 * width, softmax=config.heads * _EXP_INSTRUCTIONS
+        ) * (blocks * _PASSES)
         per_unit = ceil_div(typical(_groups(problem, config)), device.compute_units)
         waves = ceil_div(per_unit * config.size, _RESIDENT_ITEMS_PER_LANE * device.lanes)
         waiting = CostFeatures(
             own_work=2 * each.total,
-            fetching=_MEMORY_CLOCKS * (2 * blocks + 1),
-            merging=2 * config.size // vectors * (2 * _width(device) + _EXP_INSTRUCTIONS),
+            fetching=_MEMORY_CLOCKS * (1.5 * blocks + 1),
+            merging=2 * config.size // vectors * (width + 4),
         )
         # A CPU runs a group's items one by one.
         busy = each * (per_unit * config.size / (1 if device.is_cpu else device.lanes))
@@ -94,13 +94,21 @@ class SplitAttention(Modelled[Attention, KeySplit]):
         source.define_step_loads()
         source.define_value("score", problem.score, "g h i j c", along="c")
         source.define_finish("g h i s c", along="c")
-        constants = running_softmax.step_constants(problem, config.heads) | {"SPLITS": config.splits}
+        constants = running_softmax.step_constants(problem, config.heads) | {
+            "SPLITS": config.splits,
+            "PASSES": _PASSES,
+        }
         files = running_softmax.HEADER, "gpu/attention_split.cl"
         return source.plan(files, constants, _groups(problem, config), config.size) + merging
 
 
 def _width(device: DeviceDescription) -> int:
     return min(8, device.widest_vector)
+
+
+def _vectors(problem: Attention, device: DeviceDescription) -> int:
+    """The work items that share a token."""
+    return ceil_div(max(axis.size for axis in problem.axes[3:]), _width(device))
 
 
 def _groups(problem: Attention, config: KeySplit) -> int:

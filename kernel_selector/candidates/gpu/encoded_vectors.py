@@ -11,7 +11,7 @@ from cldnn.kernel_selector.codegen.dialects import dialect_for
 from cldnn.kernel_selector.codegen.kernel_source import KernelSource
 from cldnn.kernel_selector.cost import cost_model
 from cldnn.kernel_selector.cost.cost_model import CostFeatures, LaunchCost
-from cldnn.kernel_selector.device import KERNEL_ENGINES, DeviceDescription
+from cldnn.kernel_selector.device import KERNEL_ENGINES, DeviceDescription, EngineType
 from cldnn.kernel_selector.ir.indexing import ceil_div, extent
 from cldnn.kernel_selector.ir.problems import Problem
 from cldnn.kernel_selector.plan import Plan
@@ -22,15 +22,25 @@ _MOST_ROWS, _MOST_OUTPUTS = 4, 16
 """Each takes registers in every work item."""
 _MOST_UNROLLED_LOADS = 32
 _MEMORY_CLOCKS, _BARRIER_CLOCKS = 800, 40
-_RESIDENT_ITEMS_PER_LANE = 6
+_RESIDENT_ITEMS_PER_LANE, _LEAST_SLICE_ITEMS = 4, 32
 
 
 @dataclass(frozen=True)
 class VectorGroup:
-    """A work group of `size` items sums `columns` outputs of each row."""
+    """A work group of `size` items, in slices along k. In a pass, each sums `columns` outputs a row."""
 
     size: int
     columns: int
+    slices: int = 1
+    passes: int = 1
+
+    @property
+    def slice_items(self) -> int:
+        return self.size // self.slices
+
+    @property
+    def outputs(self) -> int:
+        return self.columns * self.slices * self.passes
 
 
 class EncodedVectors(Modelled[Problem, VectorGroup]):
@@ -48,32 +58,41 @@ class EncodedVectors(Modelled[Problem, VectorGroup]):
         product = encoded.of(problem)
         rows = extent(product.rows)
         sizes = [size for size in (32, 64, 128, 256) if size <= device.max_work_group] or [1]
-        for size, columns in combinations(sizes, (2, 4, 8, 16)):
-            is_filled = size == sizes[0] or size < 2 * _chunks(product)
-            fits = 4 * rows * columns * (size + 16) <= device.usable_local_memory
-            if is_filled and fits and rows * columns <= _MOST_OUTPUTS:
-                yield VectorGroup(size, columns)
+        is_shader = device.engine == EngineType.gles
+        for size, columns, slices in combinations(sizes, (2, 4, 8, 16), (1,) if is_shader else (1, 2, 4)):
+            items, n = size // slices, product.b.shape[0]
+            if not (size == sizes[0] and slices == 1) and not _LEAST_SLICE_ITEMS <= items < 2 * _chunks(
+                product
+            ):
+                continue
+            # With so many passes, all the groups run at once.
+            filling = ceil_div(n, columns * slices * device.compute_units * _resident_groups(size, device))
+            room = (device.usable_local_memory // 4 - size - 16) // (rows * columns * slices * (items + 16))
+            for passes in sorted({1, 1 if is_shader else filling, 1 if is_shader else min(filling, room)}):
+                if 1 <= passes <= room and rows * columns <= _MOST_OUTPUTS:
+                    yield VectorGroup(size, columns, slices, passes)
 
     def launch_costs(
         self, problem: Problem, config: VectorGroup, device: DeviceDescription
     ) -> Iterator[LaunchCost]:
         product = encoded.of(problem)
         (m, n, k), chunk, statistics = product.typical_sizes, _chunk(product), len(product.loading.folds) - 1
-        rounds, decoding = ceil_div(_chunks(product), config.size), 3 if product.encoding.bits else 1
+        rounds, decoding = _rounds(product, config), 3 if product.encoding.bits else 1
+        steps = rounds * config.passes
         each = CostFeatures(
-            products=rounds * config.columns * (chunk * (m + decoding) + 8),
+            products=steps * config.columns * (chunk * (m + decoding) + 8),
             loading=rounds * m * chunk * product.loading_instructions(_WIDTH) * _WIDTH / 3,
-            adding=3 * m * config.columns + 40 * (1 + m * statistics),
+            adding=3 * m * config.columns * config.passes + 40 * (1 + m * statistics),
         )
-        per_unit = ceil_div(ceil_div(n, config.columns), device.compute_units)
-        waves = ceil_div(per_unit * config.size, _RESIDENT_ITEMS_PER_LANE * device.lanes)
-        loads = (
-            ceil_div(rounds * config.columns, _MOST_UNROLLED_LOADS) if _unrolls(product, config) else rounds
-        )
+        per_unit = ceil_div(ceil_div(n, config.outputs), device.compute_units)
+        waves = ceil_div(per_unit, _resident_groups(config.size, device))
         waiting = CostFeatures(
             own_work=2 * each.total,
-            fetching=_MEMORY_CLOCKS * loads,
-            barriers=2 * _BARRIER_CLOCKS + m * statistics * (3 * _BARRIER_CLOCKS + _MEMORY_CLOCKS / 2),
+            fetching=_MEMORY_CLOCKS * steps,
+            barriers=2 * _BARRIER_CLOCKS + _MEMORY_CLOCKS,
+            statistics=m
+            * statistics
+            * (2 * _BARRIER_CLOCKS + _MEMORY_CLOCKS / 2 * ceil_div(k, config.size * _WIDTH)),
         )
         rereading = CostFeatures(rereading=per_unit * m * k * len(product.loading.term_elements) / 16)
         busy, moved = each * (per_unit * config.size / device.lanes), CostFeatures(bytes=product.b.nbytes)
@@ -87,17 +106,19 @@ class EncodedVectors(Modelled[Problem, VectorGroup]):
         source.define_finish("m n k", along="k")
         constants = product.constants | {
             "FOLDS": len(product.loading.folds),
+            "SLICE_ITEMS": config.slice_items,
+            "PASSES": config.passes,
             "COLUMNS": config.columns,
             "CHUNK": _chunk(product),
             "UNROLL_ROUNDS": "UNROLL" if _unrolls(product, config) else "NO_UNROLL",
         }
         groups, tensors = (
-            ceil_div(product.b.shape[0], config.columns),
+            ceil_div(product.b.shape[0], config.outputs),
             (*dict.fromkeys((*product.whole.tensors, product.b)),),
         )
-        return source.plan(
-            [encoded.PROLOGUE, "gpu/encoded_vectors.cl"], constants, groups, config.size, tensors
-        )
+        # Left to itself, NVIDIA's compiler saves registers by making the loads wait for each other.
+        files, resident = [encoded.PROLOGUE, "gpu/encoded_vectors.cl"], _resident_groups(config.size, device)
+        return source.plan(files, constants, groups, config.size, tensors, groups_per_unit=resident)
 
 
 def _chunk(product: EncodedProduct) -> int:
@@ -109,5 +130,13 @@ def _chunks(product: EncodedProduct) -> int:
     return ceil_div(product.b.shape[1], _chunk(product))
 
 
+def _rounds(product: EncodedProduct, config: VectorGroup) -> int:
+    return ceil_div(_chunks(product), config.slice_items)
+
+
 def _unrolls(product: EncodedProduct, config: VectorGroup) -> bool:
-    return ceil_div(_chunks(product), config.size) * config.columns <= _MOST_UNROLLED_LOADS
+    return config.passes == 1 and _rounds(product, config) * config.columns <= _MOST_UNROLLED_LOADS
+
+
+def _resident_groups(size: int, device: DeviceDescription) -> int:
+    return max(1, _RESIDENT_ITEMS_PER_LANE * device.lanes // size)

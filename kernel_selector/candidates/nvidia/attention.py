@@ -2,10 +2,9 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from itertools import product
+from dataclasses import replace
 
-from cldnn.kernel_selector.candidate import Config, Modelled
+from cldnn.kernel_selector.candidate import Modelled
 from cldnn.kernel_selector.candidates.generic import running_softmax
 from cldnn.kernel_selector.candidates.generic.auxiliary import auxiliary_costs, auxiliary_plans
 from cldnn.kernel_selector.candidates.nvidia import hopper
@@ -21,10 +20,11 @@ from cldnn.kernel_selector.transforms import rewrites
 from cldnn.kernel_selector.transforms.masking import score_within_band
 from cldnn.kernel_selector.transforms.mma_operands import has_mma_layout
 from cldnn.primitives.core.dtypes import DType
-from cldnn.primitives.core.sizes import is_symbolic, minimum, typical
+from cldnn.primitives.core.sizes import minimum
 
 _HEADERS = "nvidia/ptx.h", running_softmax.HEADER
-_WIDTH, _BLOCK, _SPARE_REGISTERS = 4, 64, 32
+_WIDTH, _BLOCK = 4, 64
+_CONSUMERS, _STRIP, _LEAST_STAGES = 2, 128, 4
 _CLOCKS_PER_SCORING = 48
 """For each instruction of the score: a work item has 16 pairs of a block, and each waits about 3 clocks."""
 _GROUP_SIZES = 64, 128, 160, 224, 256
@@ -34,7 +34,7 @@ def takes_head_size(size: int) -> bool:
     return size % 16 == 0 and running_softmax.takes_head_size(size)
 
 
-class _OnTensorCores(Modelled[Attention, Config]):
+class _OnTensorCores(Modelled[Attention, int]):
     needs = TensorCores.warp
 
     def validate(self, problem: Attention, device: DeviceDescription) -> str | None:
@@ -57,7 +57,7 @@ class _OnTensorCores(Modelled[Attention, Config]):
         )
 
 
-class WarpAttention(_OnTensorCores[int]):
+class WarpAttention(_OnTensorCores):
     """Runs `attention.cl`. The config is the work-group size, and each warp takes 16 queries."""
 
     def configs(self, problem: Attention, device: DeviceDescription) -> Iterator[int]:
@@ -72,7 +72,9 @@ class WarpAttention(_OnTensorCores[int]):
         for copy in _in_mma_layout(problem)[0]:
             yield from auxiliary_costs(copy, device)
         per_unit = ceil_div(extent(batch) * ceil_div(row.size, config // 2), device.compute_units)
-        scoring = counting.instructions(problem.score_elements, [problem.score], (token,), 2).total
+        scoring = counting.instructions(
+            problem.score_elements, [score_within_band(problem)], (token,), 2
+        ).total
         block = CostFeatures(
             warps=config / 32 * (150 + depth.size + column.size + 2 * scoring),
             copies=3 * (depth.size + column.size),
@@ -100,97 +102,75 @@ class WarpAttention(_OnTensorCores[int]):
         )
 
 
-@dataclass(frozen=True)
-class Pipeline:
-    """The warpgroups that take 64 queries each, the tokens of a block, and the stages of the two rings."""
-
-    consumers: int
-    block: int
-    query_stages: int
-    stages: int
-
-    def __str__(self) -> str:
-        stages = f"{self.query_stages} and {self.stages} stages"
-        return f"{64 * self.consumers} queries by {self.block} tokens, {stages}"
-
-    def registers(self, problem: Attention) -> int:
-        """Of a consumer: its products, its weights and its sums."""
-        return self.block * 3 // 4 + problem.axes[4].size // 2 + _SPARE_REGISTERS
-
-
-class WarpgroupAttention(_OnTensorCores[Pipeline]):
-    """Runs `persistent_attention.cl`, on Hopper."""
+class WarpgroupAttention(_OnTensorCores):
+    """Runs `persistent_attention.cl`, on Hopper. The config is the number of tokens in a block."""
 
     needs = TensorCores.warpgroup
 
-    def configs(self, problem: Attention, device: DeviceDescription) -> Iterator[Pipeline]:
-        _, _, token, depth, column = problem.axes
-        tokens = typical(token.size)
-        # These divide the tokens evenly, so that the last block is nearly full.
-        even = (16 * ceil_div(tokens, 16 * ceil_div(tokens, most)) for most in (96, 128, 208))
-        blocks = sorted({64, 128, *(block for block in even if not is_symbolic(token.size))})
-        for consumers, block in product((2, 3), blocks):
-            queries = _bytes(64 * consumers, depth.size)
-            stage, room = (
-                _bytes(block, max(depth.size, column.size)),
-                device.usable_tensor_memory - hopper.BARRIER_BYTES,
-            )
-            query_stages = 2 if 2 * queries + 4 * stage <= room else 1
-            pipeline = Pipeline(
-                consumers, block, query_stages, min(8, (room - query_stages * queries) // stage)
-            )
-            if (
-                pipeline.stages >= 4
-                and pipeline.registers(problem) <= hopper.most_registers(consumers)
-                and 128 * (consumers + 1) <= device.max_work_group
-            ):
-                yield pipeline
+    def configs(self, problem: Attention, device: DeviceDescription) -> Iterator[int]:
+        for block in (64, 128) if device.max_work_group >= 128 * (_CONSUMERS + 1) else ():
+            fits = _consumer_registers(problem, block) <= hopper.most_registers(_CONSUMERS)
+            if fits and _stages(problem, block, device)[1] >= _LEAST_STAGES:
+                yield block
 
     def launch_costs(
-        self, problem: Attention, config: Pipeline, device: DeviceDescription
+        self, problem: Attention, config: int, device: DeviceDescription
     ) -> Iterator[LaunchCost]:
         batch, row, token, depth, column = problem.axes
         for copy in _in_mma_layout(problem)[0]:
             yield from auxiliary_costs(copy, device)
-        queries = 64 * config.consumers
-        strips = ceil_div(extent(batch) * ceil_div(row.size, queries), device.compute_units)
-        blocks = math.ceil(running_softmax.visited_tokens(problem, queries) / config.block)
-        pairs = strips * blocks * queries * config.block
-        scoring = counting.instructions(
-            problem.score_elements, [score_within_band(problem)], (token,), _WIDTH
-        ).total
+        strips = ceil_div(extent(batch) * ceil_div(row.size, _STRIP), device.compute_units)
+        blocks = strips * math.ceil(running_softmax.visited_tokens(problem, _STRIP) / config)
+        score, pairs = score_within_band(problem), blocks * _STRIP * config
+        scoring = counting.instructions(problem.score_elements, [score], (token,), _WIDTH).total / _WIDTH
         yield cost_model.launch(
             self.name,
             device,
             CostFeatures(products=pairs * (depth.size + column.size) / 2048),
-            CostFeatures(weighing=pairs / 16, scoring=pairs * scoring / _WIDTH / 128),
+            CostFeatures(weighing=pairs / 16, scoring=pairs * scoring / 128),
             moved=CostFeatures(bytes=running_softmax.moved_bytes(problem)),
-            waits=CostFeatures(start=3000, strips=strips * (1000 + 8 * (config.block + column.size))),
+            waits=CostFeatures(start=3000, strips=1500 * strips, blocks=500 * blocks),
         )
 
-    def plan(self, problem: Attention, config: Pipeline, device: DeviceDescription) -> Plan:
+    def plan(self, problem: Attention, config: int, device: DeviceDescription) -> Plan:
         before, source, constants = _prepared(problem, device)
         batch, row, _, _, column = problem.axes
-        dtype, queries = problem.narrow_type, 64 * config.consumers
+        dtype, (query_stages, stages) = problem.narrow_type, _stages(problem, config, device)
         assert dtype
-        groups = minimum(extent(batch) * ceil_div(row.size, queries), device.compute_units)
         constants |= {
-            "BLOCK": config.block,
-            "GROUP_QUERIES": queries,
+            "BLOCK": config,
+            "GROUP_QUERIES": _STRIP,
             "COPIERS": 128,
             "GROUPS": device.compute_units,
             "MATRICES": extent(batch),
-            "CONSUMERS": config.consumers,
-            "QUERY_STAGES": config.query_stages,
-            "STAGES": config.stages,
-            **hopper.registers_by_role(config.consumers, config.registers(problem) + 16),
-            **hopper.wgmma("MULTIPLY_KEYS", dtype, config.block, True, True),
+            "QUERY_STAGES": query_stages,
+            "STAGES": stages,
+            **hopper.registers_by_role(_CONSUMERS, _consumer_registers(problem, config)),
+            **hopper.wgmma("MULTIPLY_KEYS", dtype, config, True, True),
             **hopper.wgmma("MULTIPLY_VALUES", dtype, column.size, None, False),
         }
-        files, group_size = [*_HEADERS, "nvidia/persistent_attention.cl"], 128 * (config.consumers + 1)
         return before + source.plan(
-            files, constants, groups, group_size, needs=hopper.NEEDS, groups_per_unit=1
+            [*_HEADERS, "nvidia/persistent_attention.cl"],
+            constants,
+            minimum(extent(batch) * ceil_div(row.size, _STRIP), device.compute_units),
+            128 * (_CONSUMERS + 1),
+            needs=hopper.NEEDS,
+            groups_per_unit=1,
         )
+
+
+def _stages(problem: Attention, block: int, device: DeviceDescription) -> tuple[int, int]:
+    """Of the queries, and of the blocks of keys or values."""
+    depth, columns = (axis.size for axis in problem.axes[3:])
+    queries, stage = _bytes(_STRIP, depth), _bytes(block, max(depth, columns))
+    room = device.usable_tensor_memory - hopper.BARRIER_BYTES
+    query_stages = 2 if 2 * queries + _LEAST_STAGES * stage <= room else 1
+    return query_stages, min(2 * _LEAST_STAGES, (room - query_stages * queries) // stage)
+
+
+def _consumer_registers(problem: Attention, block: int) -> int:
+    """For its products, its weights and its sums, and the rest."""
+    return block // 2 + block // 4 + problem.axes[4].size // 2 + 48
 
 
 def _prepared(problem: Attention, device: DeviceDescription) -> tuple[Plan, KernelSource, dict[str, object]]:

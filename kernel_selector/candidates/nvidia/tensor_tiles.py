@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import NamedTuple
 
 from cldnn.kernel_selector.candidate import Modelled
 from cldnn.kernel_selector.candidates.generic import products
@@ -81,6 +82,22 @@ class TensorCoreTile:
         return self.stages * (self.m + self.n) * _LINE_BYTES + hopper.BARRIER_BYTES * bool(self.teams)
 
 
+class _Work(NamedTuple):
+    """What one tile takes, and how many tiles a compute unit has."""
+
+    product: Contraction
+    per_unit: int
+    slices: int
+    depth: float
+    """In slices, without the padding."""
+    checks: int
+    fetching: CostFeatures
+    finish: CostFeatures
+    loads_in_epilogue: bool
+    ragged: CostFeatures
+    moved: CostFeatures
+
+
 class WarpTiles(Modelled[Contraction, TensorCoreTile]):
     """Multiplies with `mma.sync`, in f16, bf16, tf32 or 8-bit integers."""
 
@@ -145,38 +162,34 @@ class WarpTiles(Modelled[Contraction, TensorCoreTile]):
     def launch_costs(
         self, problem: Contraction, config: TensorCoreTile, device: DeviceDescription
     ) -> Iterator[LaunchCost]:
-        rewritten, tile = _rewritten(problem), config
-        product, finish, moved = rewritten.problem, *_traits(problem, tile.split_k > 1)
-        batch, m, n, k = product.typical_sizes
+        rewritten = _rewritten(problem)
         for copy in rewritten.copies:
             yield from auxiliary_costs(copy, device)
-        groups = batch * tile.split_k * ceil_div(m, tile.m) * ceil_div(n, tile.n)
-        per_unit, slices = ceil_div(groups, device.compute_units), typical(_slices(product, tile.split_k))
-        resident = min(self._groups_per_unit(tile, product, device), per_unit)
-        depth = min(k * _itemsize(product) / _LINE_BYTES, slices)
-        outputs = tile.m * tile.n / 8
+        yield self._main_cost(_work(problem, config, device), config, device)
+        if config.split_k > 1:
+            yield counting.partial_sums(
+                rewritten.problem, config.split_k, (rewritten.problem.column,), device
+            )
 
+    def _main_cost(self, work: _Work, tile: TensorCoreTile, device: DeviceDescription) -> LaunchCost:
+        per_unit, outputs = work.per_unit, tile.m * tile.n / 8
+        resident = min(self._groups_per_unit(tile, work.product, device), per_unit)
         multiplying = CostFeatures(
-            products=depth * tile.m * tile.n / 32 / self.needs * 2,
-            local_reads=depth * tile.group_size / 128 * (64 * tile.blocks + tile.columns * tile.blocks),
+            products=work.depth * tile.m * tile.n / 32 / self.needs * 2,
+            local_reads=work.depth * tile.group_size / 128 * (64 * tile.blocks + tile.columns * tile.blocks),
         )
-        fetching = CostFeatures(a=min(tile.m, m), b=min(tile.n, n)) * (depth * _LINE_BYTES / 48)
-        checks = len(product.a.bounds) + 4 * (not rewritten.a_along_k)
-        issuing = CostFeatures(copies=tile.m + tile.n, checks=tile.m * checks) * (slices / 4)
-        issuing += finish * (outputs / 32) + CostFeatures(groups=tile.group_size)
+        issuing = CostFeatures(copies=tile.m + tile.n, checks=tile.m * work.checks) * (work.slices / 4)
+        issuing += work.finish * (outputs / 32) + CostFeatures(groups=tile.group_size)
         waiting = CostFeatures(
             start=1500,
-            slices=100 * slices,
-            exposed=600 * slices / max(1, tile.stages - 1),
+            slices=100 * work.slices,
+            exposed=600 * work.slices / max(1, tile.stages - 1),
             own_products=multiplying["products"],
-            own_finish=finish.total * outputs / tile.group_size * 8,
+            own_finish=work.finish.total * outputs / tile.group_size * 8,
         )
-        loads = (multiplying * per_unit, fetching * per_unit, issuing * per_unit)
-        yield cost_model.launch(
-            self.name, device, *loads, waiting * ceil_div(per_unit, resident), moved=moved
-        )
-        if tile.split_k > 1:
-            yield counting.partial_sums(product, tile.split_k, (product.column,), device)
+        loads = multiplying * per_unit, work.fetching * per_unit, issuing * per_unit
+        waiting = (waiting + work.ragged) * ceil_div(per_unit, resident)
+        return cost_model.launch(self.name, device, *loads, waiting, moved=work.moved)
 
     def plan(self, problem: Contraction, config: TensorCoreTile, device: DeviceDescription) -> Plan:
         rewritten, tile = _rewritten(problem), config
@@ -315,9 +328,7 @@ class PersistentTiles(WarpgroupTiles):
         TensorCoreTile(1, 1, 2, 64, 9, teams=2),
         TensorCoreTile(1, 1, 2, 96, 8, teams=2),
         TensorCoreTile(1, 1, 2, 128, 7, teams=2),
-        TensorCoreTile(1, 1, 2, 192, 5, teams=2),
         TensorCoreTile(1, 1, 2, 96, 8, teams=3),
-        TensorCoreTile(2, 1, 1, 128, 7, teams=2),
     )
 
     def configs(self, problem: Contraction, device: DeviceDescription) -> Iterator[TensorCoreTile]:
@@ -325,11 +336,20 @@ class PersistentTiles(WarpgroupTiles):
             if self._registers(tile, _rewritten(problem).problem) <= hopper.most_registers(tile.consumers):
                 yield tile
 
-    def launch_costs(
-        self, problem: Contraction, config: TensorCoreTile, device: DeviceDescription
-    ) -> Iterator[LaunchCost]:
-        for cost in super().launch_costs(problem, config, device):
-            yield cost._replace(serial=cost.serial + CostFeatures(untried=1))
+    def _main_cost(self, work: _Work, tile: TensorCoreTile, device: DeviceDescription) -> LaunchCost:
+        """One team's epilogues overlap with nothing. Of several teams', only the last does not."""
+        loop = CostFeatures(products=work.depth * tile.m * tile.n / 32)
+        epilogue = CostFeatures(finish=work.finish.total * tile.sums / 4, stores=20 * tile.sums)
+        epilogue += work.ragged + CostFeatures(loads=work.loads_in_epilogue * 20 * tile.sums)
+        issuing = CostFeatures(issuing=work.finish.total * tile.m * tile.n / 1024)
+        copying = CostFeatures(copies=tile.m + tile.n, checks=tile.m * work.checks) * work.slices
+        loads = [loop, work.fetching, copying]
+        loads += [issuing, (loop + epilogue).named("own") * (1 / tile.teams)] * (tile.teams > 1)
+        exposed = epilogue * work.per_unit if tile.teams == 1 else epilogue.named("last")
+        waits = CostFeatures(start=3000) + exposed.named("exposed")
+        return cost_model.launch(
+            self.name, device, *(x * work.per_unit for x in loads), moved=work.moved, waits=waits
+        )
 
     def _constants(
         self, tile: TensorCoreTile, rewritten: mma_operands.MmaOperands, device: DeviceDescription
@@ -343,6 +363,30 @@ class PersistentTiles(WarpgroupTiles):
 
     def _groups_per_unit(self, tile: TensorCoreTile, product: Contraction, device: DeviceDescription) -> int:
         return 1
+
+
+def _work(problem: Contraction, tile: TensorCoreTile, device: DeviceDescription) -> _Work:
+    _, product, a_along_k, _ = _rewritten(problem)
+    (batch, m, n, k), slices = product.typical_sizes, typical(_slices(product, tile.split_k))
+    tiles = batch * tile.split_k * ceil_div(m, tile.m) * ceil_div(n, tile.n)
+    depth = min(k * _itemsize(product) / _LINE_BYTES, slices)
+    finish, moved = _traits(problem, tile.split_k > 1)
+    # Behind the test for the last column, an epilogue's loads wait for each other.
+    loaded = product.store_elements[len(product.stores) :] if tile.split_k == 1 else ()
+    loads = any(element.axes.intersection(product.rows) for element in loaded)
+    is_ragged = loads and n > tile.n and n % tile.n != 0
+    return _Work(
+        product,
+        ceil_div(tiles, device.compute_units),
+        slices,
+        depth,
+        len(product.a.bounds) + 4 * (not a_along_k),
+        CostFeatures(a=min(tile.m, m), b=min(tile.n, n)) * (depth * _LINE_BYTES / 48),
+        finish,
+        loads,
+        CostFeatures(ragged=is_ragged * 75 * tile.sums),
+        moved,
+    )
 
 
 def _band_tiles(product: Contraction, tile: TensorCoreTile) -> int:

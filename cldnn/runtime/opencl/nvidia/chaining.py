@@ -23,6 +23,8 @@ _MOST_ARGUMENT_BYTES = 2048
 _MOST_ROUNDS = 2
 """Of a chain's groups, for one link. Another round would cost more than a launch."""
 _LEAST_REGISTERS = 128
+_LEAST_PREFETCHING_GROUPS, _MOST_PREFETCHED_BYTES = 16, 12 * 2**20
+"""More would push each other out of the cache."""
 
 
 class Member(NamedTuple):
@@ -110,7 +112,11 @@ def spans_of(members: Sequence[Member], device: DeviceDescription) -> Iterator[r
 def joined(members: Sequence[Member], device: DeviceDescription) -> tuple[Step[Kernel], list[Argument]]:
     """The step has the most groups that the device holds at once."""
     buffers = distinct(member.buffers for member in members)
-    links = [Link(code, tuple(map(buffers.index, own))) for _, own, code in members if code]
+    links = [
+        Link(code, tuple(map(buffers.index, own)), step.waits, tuple(ahead.items()))
+        for (step, own, code), ahead in zip(members, _prefetches(members, buffers), strict=True)
+        if code
+    ]
     per_unit, group_size = (
         _groups_per_unit(members, device),
         max(member.step.group_size for member in members),
@@ -118,6 +124,17 @@ def joined(members: Sequence[Member], device: DeviceDescription) -> tuple[Step[K
     source = ptx_chain.chain_of(links, [*map(_value_bytes, buffers)], per_unit)
     kernel = Kernel(source, frozenset({Need.ptx_source}))
     return Step(members[-1].step.node, kernel, (), device.compute_units * per_unit, group_size), buffers
+
+
+def _prefetches(members: Sequence[Member], buffers: list[Argument]) -> list[dict[int, int]]:
+    """A link's weights are fetched by the last link before it that has enough groups, or else by itself."""
+    prefetches: list[dict[int, int]] = [{} for _ in members]
+    fetcher = None
+    for number, (step, own, _) in enumerate(members):
+        weights = {buffers.index(own[at]): min(nbytes, _MOST_PREFETCHED_BYTES) for at, nbytes in step.weights}
+        prefetches[number if fetcher is None else fetcher] |= weights
+        fetcher = number if step.groups >= _LEAST_PREFETCHING_GROUPS else fetcher
+    return prefetches
 
 
 def _value_bytes(argument: Argument) -> int:

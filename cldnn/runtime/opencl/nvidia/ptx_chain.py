@@ -4,6 +4,9 @@ Every work group of every launch has a ticket, numbered in order. The chain's gr
 there are none. Before it works on one, a group waits until all those of earlier launches are done. Only a
 group that is running draws a ticket, so the wait always ends, however few groups the device holds at once.
 Both counters wrap to zero at their last use, ready for the next run.
+
+A launch that needs nothing from those just before it waits only for what they wait for. On Hopper, groups
+have weights fetched into the second-level cache before they wait.
 """
 
 import re
@@ -39,8 +42,8 @@ _KERNEL = """//
 {{
 .shared .align {alignment} .b8 $memory[{local_bytes}];
 .reg .pred %leads, %test;
-.reg .b32 %item, %ticket, %group, %seen, %first, %end, %last;
-.reg .b64 %counters;
+.reg .b32 %item, %ticket, %group, %seen, %first, %end, %last, %offset, %bytes;
+.reg .b64 %counters, %address, %wide;
 ld.param.u64 %counters, [chain_param_{counters}];
 mov.u32 %item, %tid.x;
 setp.eq.u32 %leads, %item, 0;
@@ -61,6 +64,8 @@ setp.ge.u32 %test, %ticket, %end;
 @%test bra.uni $after{number};
 {load_first}
 sub.u32 %group, %ticket, %first;
+{prefetches}
+{load_awaited}
 $wait{number}:
 setp.lt.u32 %test, %seen, %first;
 @%test ld.acquire.gpu.global.u32 %seen, [%counters+128];
@@ -82,6 +87,22 @@ ld.shared.u32 %ticket, [$memory];
 bra.uni $next{number};
 $after{number}:
 """
+# Each item takes a piece. The groups' first items take the first pieces, so that all groups share the work.
+_PREFETCH = """
+sub.u32 %offset, %end, %first;
+mad.lo.u32 %offset, %item, %offset, %group;
+setp.lt.u32 %test, %offset, {pieces};
+@!%test bra $fetched{label};
+mul.lo.u32 %offset, %offset, {piece};
+sub.u32 %bytes, {nbytes}, %offset;
+min.u32 %bytes, %bytes, {piece};
+ld.param.u64 %address, [chain_param_{argument}];
+cvt.u64.u32 %wide, %offset;
+add.u64 %address, %address, %wide;
+cp.async.bulk.prefetch.L2.global [%address], %bytes;
+$fetched{label}:
+"""
+_PIECE_BYTES, _PREFETCH_ALIGNMENT = 2**13, 16
 _IDLERS = "setp.ge.u32 %test, %item, {group_size};\n@%test bra.uni $done{number};"
 
 
@@ -102,6 +123,9 @@ class Link:
     code: Code
     arguments: tuple[int, ...]
     """Positions among the chain's arguments."""
+    waits: bool = True
+    prefetches: tuple[tuple[int, int], ...] = ()
+    """Such positions, each with a number of bytes."""
 
 
 def code_of(binary: bytes, group_size: int) -> Code | None:
@@ -143,8 +167,11 @@ def chain_of(links: Sequence[Link], value_bytes: Sequence[int], groups_per_unit:
         kinds = {0: ".u64 .ptr .global .align 1 {}", 4: ".u32 {}"}
         return ".param " + kinds.get(nbytes, f".align 4 .b8 {{}}[{nbytes}]").format(f"chain_param_{number}")
 
+    def load_first(number: int) -> str:
+        return f"ld.param.u32 %first, {ends[number - 1]};" if number else "mov.u32 %first, 0;"
+
     def text_of(number: int, link: Link) -> str:
-        own = link.code
+        own, awaited = link.code, max((at for at in range(number + 1) if links[at].waits), default=0)
         body = re.sub(
             rf"\b{own.name}_param_(\d+)",
             lambda found: f"chain_param_{link.arguments[int(found[1])]}",
@@ -152,7 +179,9 @@ def chain_of(links: Sequence[Link], value_bytes: Sequence[int], groups_per_unit:
         )
         return _LINK.format(
             number=number,
-            load_first=f"ld.param.u32 %first, {ends[number - 1]};" if number else "mov.u32 %first, 0;",
+            load_first=load_first(number),
+            prefetches="".join(_prefetch(number, *each) for each in link.prefetches if "sm_90" in own.head),
+            load_awaited=load_first(awaited) * (awaited != number),
             end=ends[number],
             idlers=_IDLERS.format(group_size=own.group_size, number=number) * (own.group_size < group_size),
             body=re.sub(r"\bret(\.uni)?;", f"bra $done{number};", body),
@@ -170,3 +199,9 @@ def chain_of(links: Sequence[Link], value_bytes: Sequence[int], groups_per_unit:
         links="".join(text_of(number, link) for number, link in enumerate(links)),
         **lasts,
     )
+
+
+def _prefetch(link: int, argument: int, nbytes: int) -> str:
+    nbytes -= nbytes % _PREFETCH_ALIGNMENT
+    pieces, label = -(-nbytes // _PIECE_BYTES), f"{link}_{argument}"
+    return _PREFETCH.format(label=label, argument=argument, nbytes=nbytes, pieces=pieces, piece=_PIECE_BYTES)
