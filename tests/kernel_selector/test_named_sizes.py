@@ -141,7 +141,7 @@ USES = {
     "im2col_gemm": uses([*WEIGHTED, "filter gradient"]),
     "tensor_warps": [*ON_TENSOR_CORES, *uses(PRODUCTS, ("f32", "byxf", "tf32"))],
     "tensor_warpgroups": ON_TENSOR_CORES,
-    "tensor_persistent": ON_TENSOR_CORES,
+    "tensor_persistent": [use for use in ON_TENSOR_CORES if use[0] != "strided"],  # That has few filters.
     "winograd": uses(["convolution", "filter gradient"]),
     "matrix_vector": uses(["one row"]),
     "vector_matrix": uses(["one row"], ("f32", "bfyx"), ("f16", "bfyx")),

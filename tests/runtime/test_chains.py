@@ -3,6 +3,7 @@
 import re
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import count
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from numpy.testing import assert_array_equal
 import cldnn
 from cldnn import primitives as p
 from cldnn.compiler import pipeline
+from cldnn.compiler.assemble import executable_of
 from cldnn.kernel_selector.kernel import Kernel
 from cldnn.runtime.executable import Step
 from cldnn.runtime.opencl.nvidia import chain_check, chaining, ptx_chain
@@ -21,12 +23,13 @@ from support.residual_blocks import blocks
 
 DOUBLING = (ROOT / "tests/data" / "doubling.ptx").read_bytes() + b"\0\0"
 CODE = ptx_chain.code_of(DOUBLING, 64)
+NUMBERS = count()
 TEN_UNITS = replace(HOPPER, compute_units=10)
 
 
-def member(groups=1, buffers="ba", **changes):
-    code = replace(CODE, **changes)
-    return chaining.Member(Step("", Kernel(""), (), groups, code.group_size), list(buffers), code)
+def member(groups=1, buffers="ba", source=None, waits=True, weights=(), **changes):
+    code, kernel = replace(CODE, **changes), Kernel(source or str(next(NUMBERS)))
+    return chaining.Member(Step("", kernel, (), groups, code.group_size, 0, waits, weights), list(buffers), code)
 
 
 def lengths(*members):
@@ -51,7 +54,9 @@ def test_only_a_run_that_waits_for_the_host_is_chained(rng, device, batch, optio
 
 def test_where_chains_end():
     whole_unit = member(local_bytes=200_000)
-    assert lengths(*[member()] * 40) == [16, 16, 8]
+    assert lengths(*(member() for _ in range(40))) == [16, 16, 8]
+    assert lengths(*(member(source=name) for name in "abcdefghij" * 3)) == [10, 10, 10]
+    assert lengths(*(member(source=name) for name in "abc" * 7)) == [9, 9, 3]
     assert lengths(member(), member(), member()._replace(code=None), member()) == [2, 1, 1]
     assert lengths(whole_unit, member(20), member(21), member()) == [2, 2]
     assert lengths(*(member(buffers=range(n, 300, 3)) for n in range(3))) == [2, 1]
@@ -106,6 +111,38 @@ def test_tickets_and_arguments():
     # Each of 40 groups draws one ticket too many.
     assert ptx_chain.tickets_for([20, 30], launch.groups) == (40, [20, 50, 49, 89])
     assert ptx_chain.tickets_for([3, 0, 2], launch.groups) == (5, [3, 3, 5, 4, 9])
+
+
+def test_a_link_that_need_not_wait_waits_as_the_one_before_it():
+    members = member(), member(), member(waits=False), member(waits=False), member()
+    text = chaining.joined(members, TEN_UNITS)[0].kernel.source
+    assert re.findall(r"%first, \[chain_param_2\+(\d+)\];\s*(?:sub.*\s*)?\$wait", text) == ["0", "0", "0", "12"]
+
+
+def test_only_large_weights_are_prefetched():
+    members = member(weights=((0, 100),)), member(weights=((1, 2**21 + 20),)), member(weights=((0, 2**30),))
+    text = chaining.joined(members, TEN_UNITS)[0].kernel.source
+    assert re.findall(r"sub.u32 %bytes, (\d+)", text) == [str(2**21 + 16), str(12 * 2**20)]
+
+
+def steps_on_hopper(layers, outputs):
+    options = cldnn.BuildOptions(outputs=outputs)
+    schedule = pipeline.compile_graph(pipeline.checked_graph(layers, options), options, HOPPER)
+    return executable_of(replace(schedule, wants_chains=True)).steps
+
+
+def test_a_step_waits_unless_its_buffers_are_apart_from_those_before():
+    x = p.InputLayout("x", cldnn.Layout("f32", "bfyx", (8, 40)))
+    layers = [x, p.Softmax("a", "x", axis=0), p.Softmax("b", "x", axis=1), p.Gemm("c", "a", "b", transpose_b=True)]
+    assert {step.node: step.waits for step in steps_on_hopper(layers, ["c"])} == {"a": True, "b": False, "c": True}
+
+
+def test_a_table_is_no_weight(rng):
+    ids = p.InputLayout("ids", cldnn.Layout("i32", "bfyx", (8,)))
+    constants = p.Data("table", normal(rng, 1000, 64)), p.Data("w", normal(rng, 64, 64))
+    layers = [ids, *constants, p.Gather("rows", "table", "ids"), p.Gemm("y", "rows", "w")]
+    steps = steps_on_hopper(layers, ["rows", "y"])
+    assert [nbytes for step in steps for _, nbytes in step.weights] == [64 * 64 * 4]
 
 
 @pytest.fixture

@@ -22,7 +22,7 @@ _MOST_ROWS, _MOST_OUTPUTS = 4, 16
 """Each takes registers in every work item."""
 _MOST_UNROLLED_LOADS = 32
 _MEMORY_CLOCKS, _BARRIER_CLOCKS = 800, 40
-_RESIDENT_ITEMS_PER_LANE, _LEAST_SLICE_ITEMS = 4, 32
+_RESIDENT_ITEMS_PER_LANE = 4
 
 
 @dataclass(frozen=True)
@@ -57,14 +57,14 @@ class EncodedVectors(Modelled[Problem, VectorGroup]):
     def configs(self, problem: Problem, device: DeviceDescription) -> Iterator[VectorGroup]:
         product = encoded.of(problem)
         rows = extent(product.rows)
+        is_shader, n = device.engine == EngineType.gles, product.b.shape[0]
         sizes = [size for size in (32, 64, 128, 256) if size <= device.max_work_group] or [1]
-        is_shader = device.engine == EngineType.gles
-        for size, columns, slices in combinations(sizes, (2, 4, 8, 16), (1,) if is_shader else (1, 2, 4)):
-            items, n = size // slices, product.b.shape[0]
-            if not (size == sizes[0] and slices == 1) and not _LEAST_SLICE_ITEMS <= items < 2 * _chunks(
-                product
-            ):
+        # A shader has one slice. Otherwise the largest group is best: all its slices share the statistics.
+        for items, columns in combinations(sizes, (2, 4, 8, 16)):
+            if items != sizes[0] and items >= 2 * _chunks(product):
                 continue
+            size = items if is_shader else sizes[-1]
+            slices = size // items
             # With so many passes, all the groups run at once.
             filling = ceil_div(n, columns * slices * device.compute_units * _resident_groups(size, device))
             room = (device.usable_local_memory // 4 - size - 16) // (rows * columns * slices * (items + 16))

@@ -28,6 +28,8 @@ from cldnn.primitives.core.sizes import always_at_most, is_symbolic, minimum, ty
 
 _LINE_BYTES, _STEP_BYTES = 128, 32
 _LEAST_SLICES_PER_SPLIT, _BAND_TILES = 4, 16
+_SHARE_OF_A_LAUNCH = 0.4
+"""What a short kernel costs where it is either in a chain, or enqueued long before its turn."""
 _LEAST_RING = 3
 """The stages that a sum needs if it may turn out to be of any length."""
 
@@ -125,7 +127,7 @@ class WarpTiles(Modelled[Contraction, TensorCoreTile]):
         if mma_operands.in_mma_layout(problem, *types) is None:
             return "no axis of the first operand can be laid out in chunks of 16 bytes"
         if not any(self.configs(problem, device)):
-            return "it needs work groups of 128, or more local memory"
+            return "its tiles are too large for this product, or for the device"
         return products.refusal(problem)
 
     def configs(self, problem: Contraction, device: DeviceDescription) -> Iterator[TensorCoreTile]:
@@ -167,9 +169,8 @@ class WarpTiles(Modelled[Contraction, TensorCoreTile]):
             yield from auxiliary_costs(copy, device)
         yield self._main_cost(_work(problem, config, device), config, device)
         if config.split_k > 1:
-            yield counting.partial_sums(
-                rewritten.problem, config.split_k, (rewritten.problem.column,), device
-            )
+            total = counting.partial_sums(rewritten.problem, config.split_k, (rewritten.problem.column,), device)
+            yield total._replace(serial=total.serial * _SHARE_OF_A_LAUNCH)
 
     def _main_cost(self, work: _Work, tile: TensorCoreTile, device: DeviceDescription) -> LaunchCost:
         per_unit, outputs = work.per_unit, tile.m * tile.n / 8
@@ -323,7 +324,6 @@ class PersistentTiles(WarpgroupTiles):
         TensorCoreTile(2, 1, 1, 256, 4, teams=1),
         TensorCoreTile(2, 1, 2, 128, 4, teams=1),
         TensorCoreTile(2, 1, 2, 160, 4, teams=1),
-        TensorCoreTile(3, 1, 1, 192, 4, teams=1),
         TensorCoreTile(1, 1, 1, 128, 9, teams=2),
         TensorCoreTile(1, 1, 2, 64, 9, teams=2),
         TensorCoreTile(1, 1, 2, 96, 8, teams=2),

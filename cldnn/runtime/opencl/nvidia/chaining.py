@@ -19,12 +19,13 @@ from cldnn.runtime.opencl.nvidia.ptx_chain import Code, Link
 
 _MOST_LINKS = 16
 """The device waits while the host sets out a chain's arguments."""
+_LEAST_REPEATED_LINKS = 8
 _MOST_ARGUMENT_BYTES = 2048
 _MOST_ROUNDS = 2
 """Of a chain's groups, for one link. Another round would cost more than a launch."""
 _LEAST_REGISTERS = 128
-_LEAST_PREFETCHING_GROUPS, _MOST_PREFETCHED_BYTES = 16, 12 * 2**20
-"""More would push each other out of the cache."""
+_PREFETCHED_BYTES = 2**20, 12 * 2**20
+"""Of one constant. Fewer gain nothing, and more push each other out of the cache."""
 
 
 class Member(NamedTuple):
@@ -104,7 +105,8 @@ def bound_chain(backend: Backend, members: Sequence[Member], counters: Buffer, i
 def spans_of(members: Sequence[Member], device: DeviceDescription) -> Iterator[range]:
     start = 0
     for stop in range(1, len(members) + 1):
-        if stop == len(members) or not _can_chain(members[start : stop + 1], device):
+        longer = members[start : stop + 1]
+        if stop == len(members) or _begins_again(longer) or not _can_chain(longer, device):
             yield range(start, stop)
             start = stop
 
@@ -112,11 +114,7 @@ def spans_of(members: Sequence[Member], device: DeviceDescription) -> Iterator[r
 def joined(members: Sequence[Member], device: DeviceDescription) -> tuple[Step[Kernel], list[Argument]]:
     """The step has the most groups that the device holds at once."""
     buffers = distinct(member.buffers for member in members)
-    links = [
-        Link(code, tuple(map(buffers.index, own)), step.waits, tuple(ahead.items()))
-        for (step, own, code), ahead in zip(members, _prefetches(members, buffers), strict=True)
-        if code
-    ]
+    links = [_link(member, member.code, buffers) for member in members if member.code]
     per_unit, group_size = (
         _groups_per_unit(members, device),
         max(member.step.group_size for member in members),
@@ -126,15 +124,17 @@ def joined(members: Sequence[Member], device: DeviceDescription) -> tuple[Step[K
     return Step(members[-1].step.node, kernel, (), device.compute_units * per_unit, group_size), buffers
 
 
-def _prefetches(members: Sequence[Member], buffers: list[Argument]) -> list[dict[int, int]]:
-    """A link's weights are fetched by the last link before it that has enough groups, or else by itself."""
-    prefetches: list[dict[int, int]] = [{} for _ in members]
-    fetcher = None
-    for number, (step, own, _) in enumerate(members):
-        weights = {buffers.index(own[at]): min(nbytes, _MOST_PREFETCHED_BYTES) for at, nbytes in step.weights}
-        prefetches[number if fetcher is None else fetcher] |= weights
-        fetcher = number if step.groups >= _LEAST_PREFETCHING_GROUPS else fetcher
-    return prefetches
+def _link(member: Member, code: Code, buffers: list[Argument]) -> Link:
+    arguments, (least, most) = tuple(map(buffers.index, member.buffers)), _PREFETCHED_BYTES
+    weights = {arguments[at]: min(nbytes, most) for at, nbytes in member.step.weights if nbytes >= least}
+    return Link(code, arguments, member.step.waits, tuple(weights.items()))
+
+
+def _begins_again(members: Sequence[Member]) -> bool:
+    """Layers that repeat then share one chain, whose code is built once and stays in the instruction cache."""
+    first, *_, last = members
+    launched = sum(member.step.groups > 0 for member in members)
+    return launched > _LEAST_REPEATED_LINKS and last.step.kernel == first.step.kernel
 
 
 def _value_bytes(argument: Argument) -> int:

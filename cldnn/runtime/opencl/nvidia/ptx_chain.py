@@ -6,7 +6,7 @@ group that is running draws a ticket, so the wait always ends, however few group
 Both counters wrap to zero at their last use, ready for the next run.
 
 A launch that needs nothing from those just before it waits only for what they wait for. On Hopper, groups
-have weights fetched into the second-level cache before they wait.
+have their weights fetched into the second-level cache before they wait.
 """
 
 import re
