@@ -6,6 +6,7 @@
 //
 // Expects  ROWS (if a group has several), FOLDS, STEPS (the terms of each fold), STORES_EVERY_STEP
 //          TEAM and GROUP_SIZE (powers of two)
+//          ROUNDS  the vectors of each work item, if they are a few: its loads are then all under way at once
 //          term(), identity(), combine(), finish()
 
 #define TEAMS (GROUP_SIZE / TEAM)
@@ -17,25 +18,38 @@
 #define UNROLL_STEPS UNROLL_A_LITTLE
 #endif
 
+#ifdef HAS_PTX
+#include "nvidia/shuffles.h"
+#endif
+
 INLINE total_lane combine_scalars(int fold, total_lane x, total_lane y) {
     const total_lanes combined = {combine(fold, x, y)};
     return combined.at[0];
 }
 
-INLINE total share_of(TENSOR_PARAMETERS, uint row, uint member, int fold, const total* folded) {
+#define EACH_ROUND UNROLL for (uint round = 0, step = member * WIDTH; round < ROUNDS; round++, step += STRIDE) \
+    if ((round + 1) * STRIDE <= STEPS || step < STEPS)
+
+INLINE total with_step(TENSOR_PARAMETERS, total share, uint row, uint step, int fold, const total* folded) {
     total_lanes lane_numbers;
     UNROLL for (uint lane = 0; lane < WIDTH; lane++) lane_numbers.at[lane] = lane;
+    const uint lanes = LANES(step, STEPS);
+    const total terms = term(TENSORS, row, step, lanes, fold, folded);
+    return combine(fold, share, lane_numbers.all < (total)(lanes) ? terms : identity(fold));
+}
 
+INLINE total share_of(TENSOR_PARAMETERS, uint row, uint member, int fold, const total* folded) {
     total share = identity(fold);
+#if ROUNDS
+    EACH_ROUND share = with_step(TENSORS, share, row, step, fold, folded);
+#else
     NO_UNROLL for (uint chunk = member * WIDTH; chunk < STEPS; chunk += CHUNK) {
         total part = identity(fold);
-        UNROLL_STEPS for (uint step = chunk; step < LESSER(chunk + CHUNK, STEPS); step += STRIDE) {
-            const uint lanes = LANES(step, STEPS);
-            const total terms = term(TENSORS, row, step, lanes, fold, folded);
-            part = combine(fold, part, lane_numbers.all < (total)(lanes) ? terms : identity(fold));
-        }
+        UNROLL_STEPS for (uint step = chunk; step < LESSER(chunk + CHUNK, STEPS); step += STRIDE)
+            part = with_step(TENSORS, part, row, step, fold, folded);
         share = combine(fold, share, part);
     }
+#endif
     return share;
 }
 
@@ -48,7 +62,16 @@ INLINE void fold_row(TENSOR_PARAMETERS, uint row, uint item, __local total_lane 
         const total_lanes share = {share_of(TENSORS, exists ? row : 0, member, fold, folded)};
         total_lane sum = share.at[0];
         UNROLL for (uint lane = 1; lane < WIDTH; lane++) sum = combine_scalars(fold, sum, share.at[lane]);
-#if GROUP_SIZE > 1
+#if defined(HAS_PTX) && GROUP_SIZE >= 32 && !TOTALS_ARE_INTEGERS && !defined(HAS_DOUBLES)
+        // A warp's items trade their shares directly, so only a team of several warps needs a barrier.
+        UNROLL for (uint reach = 1; reach < LESSER(TEAM, 32); reach *= 2) sum = combine_scalars(fold, sum, from_lane(sum, reach));
+        if (TEAM > 32) {
+            if (item % 32 == 0) shares[fold][item / 32] = sum;
+            barrier(CLK_LOCAL_MEM_FENCE);
+            sum = shares[fold][0];
+            UNROLL for (uint warp = 1; warp < TEAM / 32; warp++) sum = combine_scalars(fold, sum, shares[fold][warp]);
+        }
+#elif GROUP_SIZE > 1
         shares[fold][item] = sum;
         barrier(CLK_LOCAL_MEM_FENCE);
         for (uint reach = TEAM / 2; reach > 0; reach /= 2) {
@@ -61,7 +84,9 @@ INLINE void fold_row(TENSOR_PARAMETERS, uint row, uint item, __local total_lane 
     }
     if (!exists) return;
 
-#if STORES_EVERY_STEP
+#if STORES_EVERY_STEP && ROUNDS
+    EACH_ROUND finish(TENSORS, row, step, LANES(step, STEPS), folded);
+#elif STORES_EVERY_STEP
     NO_UNROLL for (uint step = member * WIDTH; step < STEPS; step += STRIDE)
         finish(TENSORS, row, step, LANES(step, STEPS), folded);
 #else

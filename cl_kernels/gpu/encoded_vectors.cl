@@ -6,6 +6,7 @@
 //
 // Expects  M, N, SLICE_ITEMS, PASSES, COLUMNS, CHUNK, WIDTH = 8, and what `prologue.h` does
 //          B, ENCODING     the tensor and its encoding; BITS_OF_CODE, 0 for floats
+//          ROUNDS_INPUTS   whether each chunk of `a` is rounded to bytes, for the dot products of `products.h`
 //          UNROLL_ROUNDS   UNROLL if an item has few chunks, or else NO_UNROLL
 //          finish()
 
@@ -16,6 +17,13 @@
 #define EACH_ROW UNROLL for (uint i = 0; i < M; i++)
 #define EACH_COLUMN UNROLL for (uint j = 0; j < COLUMNS; j++)
 #define EACH_PART UNROLL for (uint part = 0; part < CHUNK / WIDTH; part++)
+
+// Dot products are so little code and so few registers that a few passes can be under way at once.
+#if ROUNDS_INPUTS && PASSES * COLUMNS <= 32
+#define UNROLL_PASSES UNROLL
+#else
+#define UNROLL_PASSES NO_UNROLL
+#endif
 
 // So many items add up each output's shares. The padding spreads them over the memory banks.
 #define ADDERS (OUTPUTS > GROUP_SIZE ? 1 : LESSER(GROUP_SIZE / OUTPUTS, 16))
@@ -37,59 +45,91 @@ INLINE float statistic(TENSOR_PARAMETERS, uint m, uint item, int fold, const vec
     return result;
 }
 
-// A chunk of one column. Its values are `scale * at[k] + offset`.
+// A chunk of a row of `a`, ready to be multiplied.
 typedef struct {
-    union {
-        vec parts[CHUNK / WIDTH];
-        float at[CHUNK];
-    };
-    float scale, offset;
-} Weights;
+#if ROUNDS_INPUTS
+    int quads[CHUNK / 4];
+    float scale;
+#else
+    vec_lanes parts[CHUNK / WIDTH];
+#endif
+    float total;
+} Inputs;
 
-INLINE Weights weights_of(Planes planes, uint n, uint k) {
+#define VALUE_AT(parts, index) (parts)[(index) / WIDTH].at[(index) % WIDTH]
+
+#if ROUNDS_INPUTS
+INLINE int add_quad(int sum, uint codes, int inputs) {
+    const ivec_lanes sums = {dot_add((ivec)(sum), (ivec)(as_int(codes)), (ivec)(inputs))};
+    return sums.at[0];
+}
+#endif
+
+INLINE Inputs inputs_at(TENSOR_PARAMETERS, uint m, uint k, const vec* folded) {
+    Inputs inputs;
+    vec_lanes parts[CHUNK / WIDTH];
+    EACH_PART parts[part].all = load_a(TENSORS, m, k + part * WIDTH, folded);
+#if ROUNDS_INPUTS
+    vec_lanes peak = {(vec)(1e-30f)};  // It passes NaN on.
+    UNROLL for (uint at = 0; at < CHUNK; at++) peak.all = op_max(peak.all, op_abs((vec)(VALUE_AT(parts, at))));
+    const float factor = 127.0f / peak.at[0];
+    int sum = 0;
+    UNROLL for (uint quad = 0; quad < CHUNK / 4; quad++) {
+        // Beside 1.5 * 2^23 a float has no fraction, and its lowest byte is the integer's.
+#define BYTE(lane) (uchar)as_uint(VALUE_AT(parts, 4 * quad + lane) * factor + 0x1.8p23f)
+        inputs.quads[quad] = as_int((uchar4)(BYTE(0), BYTE(1), BYTE(2), BYTE(3)));
+        sum = add_quad(sum, 0x01010101u, inputs.quads[quad]);
+    }
+    inputs.scale = peak.at[0] * (1.0f / 127.0f);
+    inputs.total = sum * inputs.scale;
+#else
+    vec total = 0.0f;
+    EACH_PART total += inputs.parts[part].all = parts[part].all;
+    inputs.total = sum_of_lanes(total);
+#endif
+    return inputs;
+}
+
+// Of a chunk of `a` with that of one column.
+INLINE float product_with(const Inputs* a, Planes planes, uint n, uint k) {
     const Encoding e = ENCODING;
-    Weights weights;
-    weights.scale = weights.offset = 0.0f;
+    float sum = 0.0f;
 #if BITS_OF_CODE
     const __global uint* first = (const __global uint*)planes + place_in_plane(e, n, k, 32 / e.low_bits);
     const union {
         uint4 all;
         uint at[4];
     } words = {e.low_bits == 8 ? *(const __global uint4*)first : (uint4)(*(const __global uint2*)first, 0u, 0u)};
-    UNROLL for (uint at = 0; at < CHUNK; at++) {
-        const uint codes = QUAD(words.at[at * e.low_bits / 32], e.low_bits, at) | high_bits_at(planes, e, n, k + at / 4 * 4);
-        // As the fraction of a float from 1 to 2, because converting an integer takes four times as long.
-        weights.at[at] = as_float(0x3F800000u | (codes >> at % 4 * 8 & 0xFFu) << (23 - e.bits));
-    }
-    const float scale = scale_at(planes, e, n, k);
-    weights.scale = scale * (1 << e.bits);
-    weights.offset = offset_at(planes, e, n, k) - scale * ((1 << e.bits) + e.zero_point);
+#define CODES(from) (QUAD(words.at[(from) * e.low_bits / 32], e.low_bits, from) | high_bits_at(planes, e, n, k + (from) / 4 * 4))
+#if ROUNDS_INPUTS
+    int steps = 0;
+    UNROLL for (uint at = 0; at < CHUNK; at += 4) steps = add_quad(steps, CODES(at), a->quads[at / 4]);
+    sum = steps * a->scale - e.zero_point * a->total;
 #else
-    EACH_PART weights.parts[part] = load_reals(planes, e, place_in_plane(e, n, k + part * WIDTH, 1));
+    // As the fraction of a float from 1 to 2, because converting an integer takes four times as long.
+    UNROLL for (uint at = 0; at < CHUNK; at++)
+        sum += VALUE_AT(a->parts, at) * as_float(0x3F800000u | (CODES(at) >> at % 4 * 8 & 0xFFu) << (23 - e.bits));
+    sum = sum * (1 << e.bits) - ((1 << e.bits) + e.zero_point) * a->total;
 #endif
-    return weights;
+    return sum * scale_at(planes, e, n, k) + (e.has_offsets ? a->total * offset_at(planes, e, n, k) : 0.0f);
+#else
+    vec_lanes parts[CHUNK / WIDTH];
+    EACH_PART parts[part].all = load_reals(planes, e, place_in_plane(e, n, k + part * WIDTH, 1));
+    UNROLL for (uint at = 0; at < CHUNK; at++) sum += VALUE_AT(a->parts, at) * VALUE_AT(parts, at);
+    return sum;
+#endif
 }
 
 INLINE void add_chunk(TENSOR_PARAMETERS, uint first_n, uint item, uint first_chunk, vec folded[M][FOLDS], __local Shares shares) {
     const uint along = item % SLICE_ITEMS, k = (first_chunk + along) * CHUNK;
-    vec_lanes a[M][CHUNK / WIDTH];
-    float totals[M];
-    EACH_ROW {
-        vec total = 0.0f;
-        EACH_PART total += a[i][part].all = load_a(TENSORS, i, k + part * WIDTH, folded[i]);
-        totals[i] = sum_of_lanes(total);
-    }
-    NO_UNROLL for (uint pass = 0; pass < PASSES; pass++) {
+    Inputs a[M];
+    EACH_ROW a[i] = inputs_at(TENSORS, i, k, folded[i]);
+    UNROLL_PASSES for (uint pass = 0; pass < PASSES; pass++) {
         const uint first = (pass * SLICES + item / SLICE_ITEMS) * COLUMNS;
         float sums[M][COLUMNS];
         EACH_COLUMN {
             const uint n = first_n + first + j;
-            const Weights b = weights_of((Planes)B, N % GROUP_COLUMNS ? LESSER(n, N - 1) : n, k);
-            EACH_ROW {
-                float products = 0.0f;
-                UNROLL for (uint at = 0; at < CHUNK; at++) products += a[i][at / WIDTH].at[at % WIDTH] * b.at[at];
-                sums[i][j] = BITS_OF_CODE ? products * b.scale + totals[i] * b.offset : products;
-            }
+            EACH_ROW sums[i][j] = product_with(&a[i], (Planes)B, N % GROUP_COLUMNS ? LESSER(n, N - 1) : n, k);
         }
         EACH_ROW EACH_COLUMN {
             __local float* share = &shares[i * GROUP_COLUMNS + first + j][along];

@@ -80,7 +80,4 @@ INLINE float quick_exp(float x) {
     return x;
 }
 
-INLINE float from_lane(float value, uint flipped_bits) {
-    PTX("shfl.sync.bfly.b32 %0, %0, %1, 31, -1;" : "+f"(value) : "r"(flipped_bits));
-    return value;
-}
+#include "nvidia/shuffles.h"

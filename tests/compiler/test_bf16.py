@@ -118,7 +118,13 @@ def test_it_gets_the_tensor_core_kernels_of_f16_without_their_checks(rng, device
         kernels[precision] = {id: choice.kernel for id, choice in schedule.choices.items()}
         sources[precision] = "\n".join(step.launch.kernel.source for step in schedule.steps)
     assert kernels["bf16"] == kernels["f16"]
-    assert sum("tensor" in str(kernel) for kernel in kernels["bf16"].values()) == 3
+    assert (
+        sum(
+            str(kernel).endswith(("tensor", "warps", "warpgroups", "persistent"))
+            for kernel in kernels["bf16"].values()
+        )
+        == 3
+    )
     for text in (
         "#define OPERANDS_ARE_BF16 1",
         "bfloat* restrict",

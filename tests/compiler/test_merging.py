@@ -16,6 +16,7 @@ from cldnn.compiler.dump import Dump
 from cldnn.runtime.reference.backend import ReferenceBackend
 from cldnn.runtime.state import State
 from support import assert_close, normal, topology_of
+from support.attention import planned
 from support.devices import GROUPS_OF_ONE, HOPPER
 
 
@@ -186,3 +187,37 @@ def test_a_depthwise_layer_runs_in_the_pointwise_one_that_alone_reads_it(
     network = cldnn.compile(topology, engine, format="byxf", **options)
     assert ("windows" in network.program.nodes["y"].fused) == is_paired
     assert_close(network.run(inputs)["y"], cldnn.compile(topology, "reference").run(inputs)["y"])
+
+
+@pytest.mark.parametrize(
+    ("groups", "depth", "precision", "joined"),
+    [(32, 4, "f16", 4), (6, 8, "tf32", 1), (7, 16, "f16", 7), (32, 1, "f16", 32), (32, 4, "f32", 32)],
+)
+def test_narrow_groups_are_joined_for_tensor_cores(rng, groups, depth, precision, joined):
+    inputs, w = {"x": normal(rng, 2, groups * depth, 5, 6)}, normal(rng, groups * 3, depth, 3, 3)
+    graph = simplified(
+        [p.Data("w", w), p.Convolution("y", "x", "w", groups=groups)], inputs, precision=precision
+    )
+    assert [node.primitive.groups for node in graph if node.primitive.kind == "Convolution"] == [joined]
+    expected = torch.conv2d(torch.tensor(inputs["x"]).double(), torch.tensor(w).double(), groups=groups)
+    assert_close(meaning(graph, inputs), expected.numpy(), 2e-3)
+
+
+def test_images_become_tokens_and_back_without_a_transpose(engine, rng):
+    """As in the transformers that have convolutions between their layers."""
+    inputs, w = {"x": normal(rng, 8, 30, 64)}, normal(rng, 64, 1, 3, 3)
+    layers = [
+        p.Softmax("tokens", "x", axis=2),
+        p.Permute("columns", "tokens", (0, 2, 1)),
+        p.Reshape("image", "columns", (8, 64, 5, 6)),
+        p.Data("w", w),
+        p.Convolution("mixed", "image", "w", padding=1, groups=64),
+        p.Reshape("flat", "mixed", (8, 64, 30)),
+        p.Permute("rows", "flat", (0, 2, 1)),
+        p.Softmax("y", "rows", axis=2),
+    ]
+    topology = topology_of(layers, inputs)
+    schedule = planned(topology, HOPPER)
+    assert [step.node for step in schedule.steps] == ["tokens", "mixed", "y"]
+    assert schedule.graph["mixed"].layout.format == "byxf"
+    assert_close(*(cldnn.compile(topology, each).run(inputs)["y"] for each in (engine, "reference")))

@@ -136,7 +136,7 @@ def test_no_estimate_beats_the_arithmetic_peak(device, monkeypatch):
 @pytest.mark.parametrize(
     ("device", "precision", "kernel"),
     [
-        (HOPPER, "f16", "tensor_warpgroups"),
+        (HOPPER, "f16", "tensor_persistent"),
         (HOPPER, "tf32", "tensor_warps"),
         (AMPERE, "f16", "tensor_warps"),
         (SMALL_MALI, "f16", "contraction_local"),

@@ -8,6 +8,7 @@ import pytest
 import cldnn
 from cldnn import primitives as p
 from cldnn.compiler import pipeline
+from cldnn.kernel_selector.candidates.gpu import encoded_vectors
 from cldnn.kernel_selector.device import DotProduct
 from support import assert_close, executable_of, normal, refused, run, topology_of
 from support.blocks import QUANTIZED, TYPES, random_blocks
@@ -76,6 +77,24 @@ def test_rounded_inputs(engine, rng, type, rows):
     primitives = [p.BlockQuantizedData("w", stored, type, rounds_inputs=True), PRODUCT]
     expected = rounded_to_bytes(x, 16 if type == "Q6_K" else 32) @ values.T
     assert_close(run(engine, primitives, {"x": x}), expected)
+
+
+@pytest.mark.parametrize("type", QUANTIZED)
+@pytest.mark.cases(3)
+def test_rounded_inputs_on_a_gpu(engine, monkeypatch, rng, type):
+    """A device without the instruction runs the same kernel by shifts."""
+    monkeypatch.setattr(encoded_vectors, "_DOT_PRODUCTS", {DotProduct.dp4a, DotProduct.shifts})
+    gpu = as_gpu(engine)
+    if gpu._backend.description.dot_product != DotProduct.dp4a:
+        gpu = described_as(gpu, dot_product=DotProduct.shifts)
+    stored, values = random_blocks(rng, type, 777, columns_for(type))
+    x = normal(rng, 2, values.shape[1])
+    topology = topology_of([p.BlockQuantizedData("w", stored, type, rounds_inputs=True), PRODUCT], {"x": x})
+    network = cldnn.compile(topology, gpu, kernels={"y": "encoded_vectors"})
+    assert_close(network.run({"x": x})["y"], rounded_to_bytes(x, 16) @ values.T)
+    x[0], x[1, 40] = 0, np.nan
+    zeros, spoilt = network.run({"x": x})["y"]
+    assert (zeros.any(), np.isnan(spoilt).all()) == (False, True)
 
 
 @pytest.mark.parametrize("type", ["Q4_0", "Q5_1", "Q8_0", "Q6_K"])

@@ -29,7 +29,9 @@ TEN_UNITS = replace(HOPPER, compute_units=10)
 
 def member(groups=1, buffers="ba", source=None, waits=True, weights=(), **changes):
     code, kernel = replace(CODE, **changes), Kernel(source or str(next(NUMBERS)))
-    return chaining.Member(Step("", kernel, (), groups, code.group_size, 0, waits, weights), list(buffers), code)
+    return chaining.Member(
+        Step("", kernel, (), groups, code.group_size, 0, waits, weights), list(buffers), code
+    )
 
 
 def lengths(*members):
@@ -116,7 +118,12 @@ def test_tickets_and_arguments():
 def test_a_link_that_need_not_wait_waits_as_the_one_before_it():
     members = member(), member(), member(waits=False), member(waits=False), member()
     text = chaining.joined(members, TEN_UNITS)[0].kernel.source
-    assert re.findall(r"%first, \[chain_param_2\+(\d+)\];\s*(?:sub.*\s*)?\$wait", text) == ["0", "0", "0", "12"]
+    assert re.findall(r"%first, \[chain_param_2\+(\d+)\];\s*(?:sub.*\s*)?\$wait", text) == [
+        "0",
+        "0",
+        "0",
+        "12",
+    ]
 
 
 def test_only_large_weights_are_prefetched():
@@ -133,8 +140,17 @@ def steps_on_hopper(layers, outputs):
 
 def test_a_step_waits_unless_its_buffers_are_apart_from_those_before():
     x = p.InputLayout("x", cldnn.Layout("f32", "bfyx", (8, 40)))
-    layers = [x, p.Softmax("a", "x", axis=0), p.Softmax("b", "x", axis=1), p.Gemm("c", "a", "b", transpose_b=True)]
-    assert {step.node: step.waits for step in steps_on_hopper(layers, ["c"])} == {"a": True, "b": False, "c": True}
+    layers = [
+        x,
+        p.Softmax("a", "x", axis=0),
+        p.Softmax("b", "x", axis=1),
+        p.Gemm("c", "a", "b", transpose_b=True),
+    ]
+    assert {step.node: step.waits for step in steps_on_hopper(layers, ["c"])} == {
+        "a": True,
+        "b": False,
+        "c": True,
+    }
 
 
 def test_a_table_is_no_weight(rng):

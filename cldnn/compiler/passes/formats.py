@@ -19,6 +19,7 @@ from cldnn.primitives import Permute, Reorder
 from cldnn.primitives.core.layout import Format, Layout
 from cldnn.primitives.core.loop_parts import LoopPart
 from cldnn.primitives.core.primitive import NodeId
+from cldnn.primitives.ops.strided_copy import StridedCopy
 
 _COPIES_PER_REORDER = 3
 """A transpose wastes cache lines on one side. Erring high also keeps the reorders few."""
@@ -99,17 +100,29 @@ def _sparing_a_reorder(node: Node, graph: Graph, device: DeviceDescription, forc
 
 
 def _options(node: Node, graph: Graph) -> list[Node]:
-    """One for each format. A permute may also change the format so that every value stays where it is."""
+    """One for each format. A move may also change the format so that every value stays where it is."""
     options = [_in_format(node, format) for format in Format]
-    if isinstance(permute := node.primitive, Permute):
+    if isinstance(move := node.primitive, Permute | StridedCopy):
         for read, written in permutations(Format, 2):
-            strides, layout = (
-                replace(graph[permute.input].layout, format=read).strides,
+            source, layout = (
+                replace(graph[move.input].layout, format=read),
                 replace(node.layout, format=written),
             )
-            if layout.strides == tuple(strides[axis] for axis in permute.order):
+            if _stays_in_place(move, source.strides, layout.strides):
                 options.append(replace(node, format=read, layout=layout))
     return options
+
+
+def _stays_in_place(move: Permute | StridedCopy, read: tuple[int, ...], written: tuple[int, ...]) -> bool:
+    """With those strides."""
+    if isinstance(move, Permute):
+        return written == tuple(read[axis] for axis in move.order)
+    for digits, stride in zip(move.digits, written, strict=True):
+        for digit in reversed(digits):
+            if digit.step * read[digit.axis] != stride:
+                return False
+            stride *= digit.size
+    return True
 
 
 def _in_format(node: Node, format: Format) -> Node:
@@ -126,8 +139,8 @@ def _input_formats(node: Node, graph: Graph) -> dict[NodeId, Format]:
     alongside = [
         id for id in node.inputs[1:] if graph[id].layout.rank in ranks and id not in node.primitive.weight_ids
     ]
-    # A permute's other inputs are those of its epilogue, which line up with the output.
-    others = node.layout.format if isinstance(node.primitive, Permute) else node.format
+    # A move's other inputs are those of its epilogue, which line up with the output.
+    others = node.layout.format if isinstance(node.primitive, Permute | StridedCopy) else node.format
     formats = {node.inputs[0]: node.format, **dict.fromkeys(alongside, others)}
     as_they_lie = *node.updated, node.primitive.overwritten, *node.takes_any_format
     return {id: format for id, format in formats.items() if not (id in as_they_lie or graph[id].is_encoded)}

@@ -16,11 +16,11 @@ from cldnn.kernel_selector.ir.problems import Contraction, Map, Problem
 from cldnn.kernel_selector.plan import Plan
 from cldnn.kernel_selector.transforms import rewrites
 from cldnn.primitives.core.dtypes import DType
-from cldnn.primitives.core.sizes import always_at_most, typical
+from cldnn.primitives.core.sizes import always_at_most, is_symbolic, typical
 
 P = TypeVar("P", bound=Problem)
 
-_MOST_VECTORS = 16
+_MOST_VECTORS, _MOST_UNROLLED_ROUNDS = 16, 4
 _LONGEST_SHORT_ROW, _SHORT_ROWS_GROUP = 512, 128
 
 
@@ -104,6 +104,7 @@ class GroupFold(Modelled[P, GroupFoldConfig]):
         constants = {
             "ROWS": extent(rows) if config.team < config.size else 0,
             "TEAM": config.team,
+            "ROUNDS": _few_rounds(problem, config, device),
             "FOLDS": len(problem.folds),
             "STEPS": extent(problem.folded),
             "STORES_EVERY_STEP": int(problem.stores_every_step),
@@ -136,6 +137,14 @@ class MatrixVector(GroupFold[Contraction]):
         return (Plan() if packing is None else auxiliary_plan(packing, device)) + super().plan(
             rewritten, config, device
         )
+
+
+def _few_rounds(problem: Problem, config: GroupFoldConfig, device: DeviceDescription) -> int:
+    """The vectors of each work item if a GPU is to unroll its loop over them, and otherwise 0."""
+    if device.is_cpu or is_symbolic(steps := extent(problem.folded)) or steps % config.width:
+        return 0
+    rounds = ceil_div(steps, config.team * config.width)
+    return rounds if rounds <= _MOST_UNROLLED_ROUNDS else 0
 
 
 def _step_axes(problem: Problem) -> Axes:

@@ -11,13 +11,15 @@ from cldnn.kernel_selector.codegen.dialects import dialect_for
 from cldnn.kernel_selector.codegen.kernel_source import KernelSource
 from cldnn.kernel_selector.cost import cost_model
 from cldnn.kernel_selector.cost.cost_model import CostFeatures, LaunchCost
-from cldnn.kernel_selector.device import KERNEL_ENGINES, DeviceDescription, EngineType
+from cldnn.kernel_selector.device import KERNEL_ENGINES, DeviceDescription, DotProduct, EngineType
 from cldnn.kernel_selector.ir.indexing import ceil_div, extent
 from cldnn.kernel_selector.ir.problems import Problem
 from cldnn.kernel_selector.plan import Plan
+from cldnn.primitives.core.dtypes import DType
 from cldnn.primitives.core.sizes import always_at_most, is_symbolic
 
 _WIDTH = 8
+_DOT_PRODUCTS = {DotProduct.dp4a}
 _MOST_ROWS, _MOST_OUTPUTS = 4, 16
 """Each takes registers in every work item."""
 _MOST_UNROLLED_LOADS = 32
@@ -77,11 +79,14 @@ class EncodedVectors(Modelled[Problem, VectorGroup]):
     ) -> Iterator[LaunchCost]:
         product = encoded.of(problem)
         (m, n, k), chunk, statistics = product.typical_sizes, _chunk(product), len(product.loading.folds) - 1
-        rounds, decoding = _rounds(product, config), 3 if product.encoding.bits else 1
-        steps = rounds * config.passes
+        rounds, is_rounded = _rounds(product, config), _rounds_inputs(product, device)
+        steps, per_value = (
+            rounds * config.passes,
+            m / 2 + 0.5 if is_rounded else m + (3 if product.encoding.bits else 1),
+        )
         each = CostFeatures(
-            products=steps * config.columns * (chunk * (m + decoding) + 8),
-            loading=rounds * m * chunk * product.loading_instructions(_WIDTH) * _WIDTH / 3,
+            products=steps * config.columns * (chunk * per_value + 8),
+            loading=rounds * m * chunk * (product.loading_instructions(_WIDTH) * _WIDTH / 3 + 4 * is_rounded),
             adding=3 * m * config.columns * config.passes + 40 * (1 + m * statistics),
         )
         per_unit = ceil_div(ceil_div(n, config.outputs), device.compute_units)
@@ -104,8 +109,11 @@ class EncodedVectors(Modelled[Problem, VectorGroup]):
         source = KernelSource(product.whole, product.variables, width, dialect_for(device))
         source.define_terms(along="k")
         source.define_finish("m n k", along="k")
+        rounds_inputs = _rounds_inputs(product, device)
         constants = product.constants | {
             "FOLDS": len(product.loading.folds),
+            "ROUNDS_INPUTS": int(rounds_inputs),
+            "DOT_PRODUCT": f"DOT_BY_{device.dot_product.upper()}" if rounds_inputs else 0,
             "SLICE_ITEMS": config.slice_items,
             "PASSES": config.passes,
             "COLUMNS": config.columns,
@@ -117,8 +125,17 @@ class EncodedVectors(Modelled[Problem, VectorGroup]):
             (*dict.fromkeys((*product.whole.tensors, product.b)),),
         )
         # Left to itself, NVIDIA's compiler saves registers by making the loads wait for each other.
-        files, resident = [encoded.PROLOGUE, "gpu/encoded_vectors.cl"], _resident_groups(config.size, device)
+        files, resident = (
+            [encoded.PROLOGUE, *["include/products.h"] * rounds_inputs, "gpu/encoded_vectors.cl"],
+            _resident_groups(config.size, device),
+        )
         return source.plan(files, constants, groups, config.size, tensors, groups_per_unit=resident)
+
+
+def _rounds_inputs(product: EncodedProduct, device: DeviceDescription) -> bool:
+    """Decoding each weight to a float would take longer than reading it."""
+    has_instruction = device.dot_product in _DOT_PRODUCTS and product.whole.integer_dtype == DType.i32
+    return bool(product.encoding.bits) and product.encoding.rounds_inputs and has_instruction
 
 
 def _chunk(product: EncodedProduct) -> int:

@@ -169,7 +169,9 @@ class WarpTiles(Modelled[Contraction, TensorCoreTile]):
             yield from auxiliary_costs(copy, device)
         yield self._main_cost(_work(problem, config, device), config, device)
         if config.split_k > 1:
-            total = counting.partial_sums(rewritten.problem, config.split_k, (rewritten.problem.column,), device)
+            total = counting.partial_sums(
+                rewritten.problem, config.split_k, (rewritten.problem.column,), device
+            )
             yield total._replace(serial=total.serial * _SHARE_OF_A_LAUNCH)
 
     def _main_cost(self, work: _Work, tile: TensorCoreTile, device: DeviceDescription) -> LaunchCost:

@@ -131,7 +131,7 @@ def _link(member: Member, code: Code, buffers: list[Argument]) -> Link:
 
 
 def _begins_again(members: Sequence[Member]) -> bool:
-    """Layers that repeat then share one chain, whose code is built once and stays in the instruction cache."""
+    """Layers that repeat then share one chain, which is built once and stays in the instruction cache."""
     first, *_, last = members
     launched = sum(member.step.groups > 0 for member in members)
     return launched > _LEAST_REPEATED_LINKS and last.step.kernel == first.step.kernel
