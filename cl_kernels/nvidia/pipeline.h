@@ -63,7 +63,7 @@ INLINE Shared full_stage(Ring ring, uint use) {
     return stage_of(ring, use);
 }
 
-// The tensor cores may read it, and the full stages before it.
+// The tensor cores may then read it, and the full stages before it.
 INLINE Shared stage_to_read(Ring ring, uint use) {
     const Shared stage = full_stage(ring, use);
     PUBLISH_COPIES();
