@@ -7,6 +7,7 @@ from pathlib import Path
 
 import cldnn
 import harness
+import turns
 from named_sizes import MODELS, contender, expected
 
 
@@ -19,7 +20,7 @@ def main() -> None:
     add("--model", choices=MODELS, nargs="+", default=list(MODELS))
     add("--largest-batch", type=harness.positive_integer, default=64, metavar="N")
     add("--rounds", type=harness.positive_integer, default=5, metavar="N", help="turns for each contender")
-    arguments, agree = parser.parse_args(), True
+    arguments, races, agree = parser.parse_args(), [], True
     engines = {"OpenGL ES": cldnn.Engine("gles"), "OpenCL": cldnn.Engine(arguments.device)}
     for engine in engines.values():
         harness.print_hardware(engine)
@@ -33,9 +34,12 @@ def main() -> None:
                 contenders = [
                     contender(api, cldnn.compile(path, x, shapes), x, inputs) for api, x in engines.items()
                 ]
-                results = harness.race(contenders, expected(path, inputs), arguments.rounds)
-                harness.print_results(f"{name}, {batch} x {size}", results, harness.TOLERANCES["f32"])
-                agree &= all(result.agrees(harness.TOLERANCES["f32"]) for result in results)
+                races.append((f"{name}, {batch} x {size}", contenders, expected(path, inputs)))
+    with turns.alone():
+        for title, contenders, right in races:
+            results = harness.race(contenders, right, arguments.rounds)
+            harness.print_results(title, results, harness.TOLERANCES["f32"])
+            agree &= all(result.agrees(harness.TOLERANCES["f32"]) for result in results)
     if not agree:
         sys.exit("error: some outputs disagree with ONNX Runtime's")
 

@@ -73,10 +73,16 @@ def rows(path: Path, name: str, engine: cldnn.Engine, precision: str, rounds: in
         fixed = cldnn.compile(path, engine, shapes, precision=precision)
         contenders = [contender(*pair, engine, inputs) for pair in (("named", named), ("fixed", fixed))]
         races.append((sizes, contenders, expected(path, inputs)))
-    for sizes, contenders, right in races:
-        with turns.alone():
-            results = harness.race(contenders, right, rounds)
-            added = added_by_a_new_shape(named, inputs_for, sizes) * 1e3
+    with turns.alone():
+        timings = [
+            (
+                sizes,
+                harness.race(contenders, right, rounds),
+                added_by_a_new_shape(named, inputs_for, sizes) * 1e3,
+            )
+            for sizes, contenders, right in races
+        ]
+    for sizes, results, added in timings:
         if not all(result.agrees(harness.TOLERANCES[precision]) for result in results):
             sys.exit(f"error: the outputs of {name} disagree with ONNX Runtime's")
         ours, theirs = (result.median * 1e3 for result in results)

@@ -81,7 +81,8 @@ def main() -> None:
         if arguments.train:
             *contenders, oracle = training(arguments.model, arguments.batch, engine)
         else:
-            *_, oracle = contenders = inference(arguments.model, arguments.batch, engine, folder)
+            *contenders, oracle = inference(arguments.model, arguments.batch, engine, folder)
+            contenders += [oracle] * engine._backend.description.is_cpu
         results = harness.race(contenders, oracle.output(), arguments.rounds)
     harness.print_results(f"{arguments.model}, batch {arguments.batch}", results, tolerance)
     if not results[0].agrees(tolerance):

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from cldnn.impls.registry import implements
 from cldnn.impls.site import Site
 from cldnn.kernel_selector.ir.elements import Element
-from cldnn.kernel_selector.ir.indexing import Axes, axes_over, extent
+from cldnn.kernel_selector.ir.indexing import Axes, Axis, IndexLike, axes_over, extent
 from cldnn.kernel_selector.ir.problems import Contraction, Fold, Folded, Problem, Reduction
 from cldnn.primitives import BatchNormGrad, Mvn, ScaleGradWeights, Softmax
 from cldnn.primitives.core.dtypes import ALL_FLOATS, FLOATS, REALS, DType
@@ -14,6 +14,7 @@ from cldnn.primitives.core.primitive import NodeId
 from cldnn.primitives.expr.expression import Call, Expr, call
 from cldnn.primitives.ops.batch_norm import input_gradient
 from cldnn.primitives.ops.grad_weights import GradWeights
+from cldnn.primitives.ops.mvn import GroupedMvn
 
 
 @implements(Softmax, dtypes=REALS)
@@ -29,15 +30,21 @@ def softmax(primitive: Softmax, site: Site) -> Iterator[Reduction]:
     )
 
 
-@implements(Mvn, dtypes=ALL_FLOATS)
+@implements(Mvn, GroupedMvn, dtypes=ALL_FLOATS)
 def mvn(primitive: Mvn, site: Site) -> Iterator[Reduction]:
     axes = axes_over(site.output.shape)
-    folded, value = tuple(axes[axis] for axis in primitive.axes), site[primitive.input][axes]
+    folded, indices = tuple(axes[axis] for axis in primitive.axes), list[IndexLike](axes)
+    if isinstance(primitive, GroupedMvn):
+        group, member = Axis("group", primitive.groups), Axis("member", axes[1].size // primitive.groups)
+        axes, folded, indices[1] = (axes[0], group), (member, *axes[2:]), group * member.size + member
+    value = site[primitive.input][indices]
     centred = value - Folded(0) / extent(folded) if primitive.centre else value
     terms = (value, centred * centred) if primitive.centre else (centred * centred,)
     spread = call("rsqrt", Folded(len(terms) - 1) / extent(folded) + primitive.epsilon)
     kept = tuple(axis for axis in axes if axis not in folded)
-    yield Reduction(kept, site.stores(axes, centred * spread), folded, tuple(Fold("add", t) for t in terms))
+    yield Reduction(
+        kept, site.stores(indices, centred * spread), folded, tuple(Fold("add", t) for t in terms)
+    )
 
 
 @implements(Reduce, dtypes=DType)

@@ -17,6 +17,7 @@ from cldnn.compiler.passes.dead_nodes import remove_dead_nodes
 from cldnn.compiler.passes.encoded_weights import encode_integers, lay_out_encoded
 from cldnn.compiler.passes.feature_scales import lower_feature_scales
 from cldnn.compiler.passes.fusion import fuse_epilogues
+from cldnn.compiler.passes.group_norms import fuse_group_norms
 from cldnn.compiler.passes.groups import join_groups
 from cldnn.compiler.passes.inlining import inline_producers
 from cldnn.compiler.passes.integer_products import lower_products
@@ -90,6 +91,7 @@ def simplified(graph: Graph, options: BuildOptions, device: DeviceDescription, d
         (fold_constants, optimize),
         (fold_affines, optimize),
         (partial(join_groups, device=device), optimize),
+        (fuse_group_norms, optimize),
         (partial(fuse_attention, untouched=options.kernels or {}, device=device), optimize),
         (unfold_masks, optimize),
         (partial(join_siblings, untouched=options.kernels or {}), optimize),

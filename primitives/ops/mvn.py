@@ -52,3 +52,14 @@ class Mvn(Primitive):
         spread = call("rsqrt", mean(x * x) + self.epsilon)
         along = x * spread * spread * mean(Read(grad) * x)
         yield self.input, g.formula((centred(grad) - along) * spread, like=self.input)
+
+
+@dataclass(frozen=True)
+class GroupedMvn(Mvn):
+    """Internal. The features, which are among `axes`, form `groups` that are each normalised apart."""
+
+    groups: int = 1
+
+    def compute(self, input: Array) -> Array:
+        rows = input.reshape(len(input), self.groups, math.prod(input.shape[1:]) // self.groups)
+        return Mvn(self.id, self.input, [2], self.epsilon, self.centre).compute(rows).reshape(input.shape)

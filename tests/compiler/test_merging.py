@@ -221,3 +221,23 @@ def test_images_become_tokens_and_back_without_a_transpose(engine, rng):
     assert [step.node for step in schedule.steps] == ["tokens", "mixed", "y"]
     assert schedule.graph["mixed"].layout.format == "byxf"
     assert_close(*(cldnn.compile(topology, each).run(inputs)["y"] for each in (engine, "reference")))
+
+
+@pytest.mark.parametrize("shift", [0, 1])
+@pytest.mark.parametrize("groups", [1, 4])
+def test_an_exported_group_norm_needs_no_reshapes(engine, rng, groups, shift):
+    inputs = {"x": normal(rng, 2, 40, 5, 3)}
+    layers = [
+        p.Data("ones", np.ones(groups)),
+        p.Data("shift", np.full(groups, float(shift))),
+        p.Reshape("rows", "x", (2, groups, -1)),
+        p.GroupNorm("normed", "rows", "ones", "shift"),
+        p.Reshape("back", "normed", (2, 40, 5, 3)),
+        p.Activation("y", "back", "tanh"),
+    ]
+    assert (kinds(simplified(layers, inputs)) == ["GroupedMvn"]) == (shift == 0)
+    expected = (torch.group_norm(torch.tensor(inputs["x"]).double(), groups) + shift).tanh().numpy()
+    for format in ("bfyx", "byxf"):
+        assert_close(
+            cldnn.compile(topology_of(layers, inputs), engine, format=format).run(inputs)["y"], expected
+        )

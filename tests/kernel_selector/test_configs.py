@@ -56,8 +56,10 @@ def test_register_tiles(engine, force, rows, vectors, width, copy_a):
 
 
 @pytest.mark.parametrize("width", [1, 4])
-@pytest.mark.parametrize("size", [1, 32, 256])
+@pytest.mark.parametrize("size", [1, 32, 256, 1024])
 def test_group_folds(engine, force, size, width):
+    if size > engine._backend.description.max_work_group:
+        pytest.skip("the device is too small")
     force(group_fold.GroupFold, group_fold.GroupFoldConfig(size, width))
     check(engine, SOFTMAX, "f32", "bfyx", "reduction_group")
 

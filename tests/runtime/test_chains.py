@@ -60,6 +60,7 @@ def test_where_chains_end():
     assert lengths(*(member(source=name) for name in "abcdefghij" * 3)) == [10, 10, 10]
     assert lengths(*(member(source=name) for name in "abc" * 7)) == [9, 9, 3]
     assert lengths(member(), member(), member()._replace(code=None), member()) == [2, 1, 1]
+    assert lengths(member(), member(), member(group_size=1024), member()) == [2, 1, 1]
     assert lengths(whole_unit, member(20), member(21), member()) == [2, 2]
     assert lengths(*(member(buffers=range(n, 300, 3)) for n in range(3))) == [2, 1]
 

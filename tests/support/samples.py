@@ -18,6 +18,7 @@ from cldnn.primitives.ops.batch_norm import NormaliseByBatch
 from cldnn.primitives.ops.bit_cast import BitCast
 from cldnn.primitives.ops.fused_attention import FusedAttention
 from cldnn.primitives.ops.integer_products import IntegerConvolution, IntegerGemm
+from cldnn.primitives.ops.mvn import GroupedMvn
 from cldnn.primitives.ops.recomputed_attention import RecomputedAttention
 from cldnn.primitives.ops.strided_copy import Digit, StridedCopy
 from support.blocks import random_blocks
@@ -133,6 +134,7 @@ SAMPLES = [
     Sample(p.Softmax("y", "x"), {"x": IMAGE}),
     Sample(p.Softmax("y", "x", axis=-1), {"x": (3, 1031)}),
     Sample(p.Mvn("y", "x", axes=(1, 3)), {"x": IMAGE}),
+    Sample(GroupedMvn("y", "x", axes=(1, 2, 3), groups=3), {"x": (2, 24, 5, 3)}),
     Sample(
         SuppressInOrder("y", "x", "scores", "order", 40, 0.1),
         {"x": (2, 37, 4), "scores": (2, 3, 37)},

@@ -22,6 +22,7 @@ P = TypeVar("P", bound=Problem)
 
 _MOST_VECTORS, _MOST_UNROLLED_ROUNDS = 16, 4
 _LONGEST_SHORT_ROW, _SHORT_ROWS_GROUP = 512, 128
+_SHORTEST_LONG_ROW = 2**15
 
 
 @dataclass(frozen=True)
@@ -59,13 +60,10 @@ class GroupFold(Modelled[P, GroupFoldConfig]):
         return None if problem.folded else "each fold has a single term, so there is nothing to share"
 
     def configs(self, problem: P, device: DeviceDescription) -> Iterator[GroupFoldConfig]:
-        for size in (1, 32, 64, 128, 256):
-            if _fits(size, problem, device):
-                yield from (
-                    GroupFoldConfig(size, width)
-                    for width in dict.fromkeys((counting.fold_width(problem, device), device.vector_width, 1))
-                )
         width, steps = counting.fold_width(problem, device), typical(extent(problem.folded))
+        for size in (1, 32, 64, 128, 256, *[1024] * (not device.is_cpu and steps >= _SHORTEST_LONG_ROW)):
+            if _fits(size, problem, device):
+                yield from (GroupFoldConfig(size, x) for x in dict.fromkeys((width, device.vector_width, 1)))
         if not device.is_cpu and steps <= _LONGEST_SHORT_ROW and _fits(_SHORT_ROWS_GROUP, problem, device):
             yield from (ShortRows(_SHORT_ROWS_GROUP, width, _SHORT_ROWS_GROUP // team) for team in (4, 8, 16))
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cldnn.kernel_selector.device import DeviceDescription
+from cldnn.kernel_selector.device import UNIT_REGISTERS, DeviceDescription
 from cldnn.kernel_selector.kernel import Kernel, Need
 from cldnn.primitives.core.dtypes import Array
 from cldnn.runtime.backend import Argument, Backend, BoundKernel, Buffer, Chain, DriverError, Words, distinct
@@ -147,6 +147,8 @@ def _can_chain(members: Sequence[Member], device: DeviceDescription) -> bool:
         member.code for member in members
     ):
         return False
+    if max(member.step.group_size for member in members) * _registers(members) > UNIT_REGISTERS:
+        return False
     nbytes = sum(
         max(8, _value_bytes(argument)) for argument in distinct(member.buffers for member in members)
     )
@@ -162,5 +164,8 @@ def _groups_per_unit(members: Sequence[Member], device: DeviceDescription) -> in
     """Every link's groups take as much room as the largest link's."""
     group_size = max(member.step.group_size for member in members)
     local_bytes = max(member.code.local_bytes for member in members if member.code)
-    registers = max(_LEAST_REGISTERS, *(member.step.registers for member in members))
-    return device.resident_groups(group_size, registers, local_bytes)
+    return device.resident_groups(group_size, _registers(members), local_bytes)
+
+
+def _registers(members: Sequence[Member]) -> int:
+    return max(_LEAST_REGISTERS, *(member.step.registers for member in members))
