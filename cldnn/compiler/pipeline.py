@@ -16,7 +16,7 @@ from cldnn.compiler.passes.constant_folding import fold_constants
 from cldnn.compiler.passes.dead_nodes import remove_dead_nodes
 from cldnn.compiler.passes.encoded_weights import encode_integers, lay_out_encoded
 from cldnn.compiler.passes.feature_scales import lower_feature_scales
-from cldnn.compiler.passes.fusion import fuse_epilogues
+from cldnn.compiler.passes.fusion import fuse_epilogues, hoist_activations
 from cldnn.compiler.passes.group_norms import fuse_group_norms
 from cldnn.compiler.passes.groups import join_groups
 from cldnn.compiler.passes.inlining import inline_producers
@@ -103,6 +103,7 @@ def simplified(graph: Graph, options: BuildOptions, device: DeviceDescription, d
         (partial(fuse_epilogues, pointers=device.fused_pointers), optimize),
         # A value that is read twice, as in x * f(x), has one reader once those have fused.
         (partial(fuse_epilogues, pointers=device.fused_pointers), optimize),
+        (hoist_activations, optimize),
         (order_updates, optimize),
     ):
         if is_wanted:

@@ -214,12 +214,13 @@ def test_images_become_tokens_and_back_without_a_transpose(engine, rng):
         p.Convolution("mixed", "image", "w", padding=1, groups=64),
         p.Reshape("flat", "mixed", (8, 64, 30)),
         p.Permute("rows", "flat", (0, 2, 1)),
-        p.Softmax("y", "rows", axis=2),
+        p.Activation("active", "rows", "tanh"),
+        p.Softmax("y", "active", axis=2),
     ]
     topology = topology_of(layers, inputs)
     schedule = planned(topology, HOPPER)
-    assert [step.node for step in schedule.steps] == ["tokens", "mixed", "y"]
-    assert schedule.graph["mixed"].layout.format == "byxf"
+    assert [step.node for step in schedule.steps] == ["tokens", "active:unmoved", "y"]
+    assert schedule.graph["active:unmoved"].layout.format == "byxf"
     assert_close(*(cldnn.compile(topology, each).run(inputs)["y"] for each in (engine, "reference")))
 
 

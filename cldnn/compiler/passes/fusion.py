@@ -8,8 +8,9 @@ from cldnn.compiler.passes.loops import nests_of
 from cldnn.primitives.core.dtypes import FLOATS, SMALL_INTEGERS, DType
 from cldnn.primitives.core.primitive import NodeId
 from cldnn.primitives.core.quantization import steps_from_zero
-from cldnn.primitives.expr.expression import RESULT, Call, Expr, Read, call, nodes_read, real
+from cldnn.primitives.expr.expression import RESULT, Call, Expr, Number, Read, call, nodes_read, real
 from cldnn.primitives.ops.integer_products import IntegerProduct
+from cldnn.primitives.ops.strided_copy import StridedCopy
 
 _LARGEST_EPILOGUE = 256
 _DEEPEST_EPILOGUE = 64
@@ -35,6 +36,34 @@ def fuse_epilogues(graph: Graph, pointers: float = math.inf) -> Graph:
                 node = fused
         nodes[node.id] = node
     return graph.with_nodes(nodes.values())
+
+
+def hoist_activations(graph: Graph) -> Graph:
+    """Moves an activation from a strided copy into its producer, so that the copy may become a view."""
+    nodes, nests = dict(graph.nodes), nests_of(graph)
+    for move in (node for node in graph if _is_move_with_activation(node)):
+        producer = nodes[move.inputs[0]]
+        if (
+            graph.is_private(producer.id)
+            and nests[producer.id] == nests[move.id]
+            and producer.primitive.takes_epilogue
+            and not (producer.is_source or producer.has_effect)
+            and (producer.layout.size, producer.layout.dtype) == (move.layout.size, move.layout.dtype)
+            and producer.is_narrowed == move.is_narrowed
+        ):
+            value = move.writes[move.id].substitute(RESULT, real(producer.writes[producer.id]))
+            if value.size <= _LARGEST_EPILOGUE and value.depth <= _DEEPEST_EPILOGUE:
+                id = graph.fresh_id(f"{move.id}:unmoved")  # It no longer holds the producer's values.
+                nodes[producer.id] = replace(producer, id=id, writes={id: value})
+                nodes[move.id] = replace(move, writes={move.id: RESULT}).reading({producer.id: id})
+    return graph.with_nodes(nodes.values())
+
+
+def _is_move_with_activation(node: Node) -> bool:
+    if not isinstance(node.primitive, StridedCopy) or node.updated or node.has_own_expression:
+        return False
+    leaves = node.writes[node.id].leaves()
+    return node.layout.dtype in FLOATS and all(leaf == RESULT or isinstance(leaf, Number) for leaf in leaves)
 
 
 def _may_join(producer: Node, reader: Node, graph: Graph) -> bool:
