@@ -94,6 +94,8 @@ class DeviceDescription:
     has_doubles: bool = True
     multiplies_bfloats: bool = False
     """Whether it is a CPU whose `vdpbf16ps` is faster than two multiply-adds."""
+    has_amx: bool = False
+    """Whether it is a CPU with Intel's matrix units, for bf16 and bytes, and the process may use them."""
     avoids_ptx: bool = False
     """Whether kernels are to do without the inline PTX that the driver should take, but has refused."""
     engine: EngineType = EngineType.ocl

@@ -13,6 +13,7 @@ Estimates decide between them, so the order of `CANDIDATES` does not matter. To 
 from typing import Any
 
 from cldnn.kernel_selector.candidate import Candidate
+from cldnn.kernel_selector.candidates.cpu.amx_tiles import AmxTiles
 from cldnn.kernel_selector.candidates.cpu.attention import RegisterAttention
 from cldnn.kernel_selector.candidates.cpu.chained_products import RegisterChain
 from cldnn.kernel_selector.candidates.cpu.encoded_tiles import EncodedTiles
@@ -57,6 +58,7 @@ from cldnn.kernel_selector.ir.problems import (
 )
 
 _TILED = RegisterTiles("contraction_registers", Contraction), LocalTiles("contraction_local", Contraction)
+_AMX = (AmxTiles("amx_tiles", Contraction),)
 
 CANDIDATES: list[Candidate[Any, Any]] = [
     LoopNest("map_general", Map),
@@ -77,6 +79,8 @@ CANDIDATES: list[Candidate[Any, Any]] = [
     DotProducts("int8_registers", Contraction, _TILED[:1], takes_pairs=True),
     DotProducts("int8_local", Contraction, _TILED[1:]),
     BfloatProducts("bf16_registers", Contraction, _TILED[:1]),
+    DotProducts("int8_amx", Contraction, _AMX),
+    BfloatProducts("bf16_amx", Contraction, _AMX),
     Im2Col("im2col_gemm", Contraction, _TILED),
     WarpTiles("tensor_warps", Contraction),
     WarpgroupTiles("tensor_warpgroups", Contraction),

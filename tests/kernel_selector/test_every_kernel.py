@@ -32,6 +32,7 @@ QUICK_SAMPLES = 3
 """Of each variant."""
 BYTES = [("u8", "byxf"), ("i8", "bfyx"), ("u8", "yxfb"), ("i8", "byxf")]
 HALVES = [("f16", "byxf"), ("f16", "bfyx"), ("f32", "byxf", "f16")]
+BFLOATS = [("bf16", "byxf"), ("bf16", "bfyx"), ("f32", "byxf", "bf16"), ("f32", "yxfb", "bf16")]
 RARE = "bf16", "f64", "i4", "u4", "u16", "u32", "u64"
 """They differ from the other types mostly in their loads and stores, so a few primitives show enough."""
 COMMON = p.Convolution, p.Pooling, p.Softmax, p.Permute
@@ -39,7 +40,9 @@ PACKED = "encoded_tiles", "encoded_vectors", "prologue_general", "prologue_tiles
 OWN_VARIANTS = {
     "int8_registers": BYTES,
     "int8_local": BYTES,
-    "bf16_registers": [("bf16", "byxf"), ("bf16", "bfyx"), ("f32", "byxf", "bf16"), ("f32", "yxfb", "bf16")],
+    "int8_amx": BYTES,
+    "bf16_registers": BFLOATS,
+    "bf16_amx": BFLOATS,
     "window_patches": [("f32", "byxf"), ("f16", "byxf"), ("i8", "byxf"), ("u8", "byxf")],
     "window_rows": [("f32", "byxf")] * 4,
     "separable_rows": [("f32", "byxf")] * 4,
@@ -217,6 +220,8 @@ def skip_unless_it_runs(kernel, description):
         pytest.skip("it is for CPUs")
     if kernel == "bf16_registers" and not description.multiplies_bfloats:
         pytest.skip("it is for CPUs with AVX-512 BF16")
+    if kernel.endswith("_amx") and not (description.is_cpu and description.has_amx):
+        pytest.skip("it is for CPUs with AMX")
     if kernel.endswith("_vectors") and description.is_cpu:
         pytest.skip("a CPU's weights are laid out for its own kernel")
     if kernel == "reduction_columns" and description.max_work_group < column_fold._GROUP_SIZE:

@@ -138,6 +138,8 @@ USES = {
     "int8_registers": uses(WEIGHTED[1:], ("u8", "byxf"), ("i8", "bfyx")),
     "int8_local": uses(WEIGHTED[1:], ("u8", "byxf"), ("i8", "bfyx")),
     "bf16_registers": uses(["convolution", "pointwise", "scores"], ("bf16", "byxf"), ("bf16", "bfyx")),
+    "int8_amx": uses(WEIGHTED[1:], ("u8", "byxf"), ("i8", "bfyx")),
+    "bf16_amx": uses(["convolution", "pointwise", "scores"], ("bf16", "byxf"), ("bf16", "bfyx")),
     "im2col_gemm": uses([*WEIGHTED, "filter gradient"]),
     "tensor_warps": [*ON_TENSOR_CORES, *uses(PRODUCTS, ("f32", "byxf", "tf32"))],
     "tensor_warpgroups": ON_TENSOR_CORES,
@@ -207,6 +209,8 @@ def skip_unless_served(kernel, device):
         pytest.skip("it is for CPUs")
     if kernel == "bf16_registers" and not device.multiplies_bfloats:
         pytest.skip("it is for CPUs with AVX-512 BF16")
+    if kernel.endswith("_amx") and not (device.is_cpu and device.has_amx):
+        pytest.skip("it is for CPUs with AMX")
     if kernel == "reduction_columns" and device.max_work_group < column_fold._GROUP_SIZE:
         pytest.skip("the device is too small")
     if device.tensor_cores < TENSOR_CORES.get(kernel, TensorCores.none):

@@ -7,25 +7,26 @@ from functools import lru_cache
 from itertools import product
 
 from cldnn.kernel_selector.candidate import Modelled
+from cldnn.kernel_selector.candidates.cpu import panels
 from cldnn.kernel_selector.candidates.generic import products
-from cldnn.kernel_selector.candidates.generic.auxiliary import auxiliary_costs, auxiliary_plan
-from cldnn.kernel_selector.codegen.kernel_source import KernelSource
 from cldnn.kernel_selector.codegen.opencl_c import c_type
 from cldnn.kernel_selector.cost import cost_model, counting
 from cldnn.kernel_selector.cost.cost_model import CostFeatures, LaunchCost
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.kernel_selector.ir.elements import Element
-from cldnn.kernel_selector.ir.indexing import Axes, Axis, ceil_div, extent
-from cldnn.kernel_selector.ir.problems import Contraction, Map
+from cldnn.kernel_selector.ir.indexing import ceil_div
+from cldnn.kernel_selector.ir.problems import Contraction
 from cldnn.kernel_selector.plan import Plan
-from cldnn.kernel_selector.transforms import rewrites
 from cldnn.primitives.core.sizes import always_at_most, is_symbolic, known_factor, maximum, typical
 
 _MOST_ROWS = 8  # Each row's pointer stays in a general register.
 _BUSY_ACCUMULATORS = 9  # Fewer leave two FMA units waiting for their own results.
-_LONGEST_RUN = 512
 _MOST_UNROLLED_STEPS = 32
 _LINE_BYTES = 64
+import json
+import os
+
+X = json.loads(os.environ.get("X", "{}"))
 
 
 @dataclass(frozen=True)
@@ -48,19 +49,12 @@ class RegisterTile:
         return self.vectors * self.width
 
 
-@dataclass(frozen=True)
-class _Reading:
-    """The order in which `a` is read: along `depth`, in runs of `run` steps that need no bounds check."""
-
-    depth: Axes
-    run: int
-    stride: int
-
-
 class RegisterTiles(Modelled[Contraction, RegisterTile]):
     """Packs `b` into panels, and reads `a` in place: an implicit GEMM."""
 
     def validate(self, problem: Contraction, device: DeviceDescription) -> str | None:
+        if problem.byte and not (problem.folds_integers or device.multiplies_bfloats):
+            return "it needs an AMD CPU with AVX-512 BF16"
         return products.refusal(problem) if device.is_cpu else "it needs a CPU's vector registers"
 
     def configs(self, problem: Contraction, device: DeviceDescription) -> Iterator[RegisterTile]:
@@ -88,7 +82,7 @@ class RegisterTiles(Modelled[Contraction, RegisterTile]):
         self, problem: Contraction, config: RegisterTile, device: DeviceDescription
     ) -> Iterator[LaunchCost]:
         batch, m, n, k = problem.typical_sizes
-        a, reading, finish = _traits(problem, config.copy_a, config.width)
+        (a, reading), finish = panels.reading_of(problem, config.copy_a), _finish(problem, config.width)
         sums, loads = config.rows * config.vectors, config.rows + config.vectors
         arithmetic = sums * products.cost_of_step(problem, device)
         step = CostFeatures(
@@ -101,7 +95,7 @@ class RegisterTiles(Modelled[Contraction, RegisterTile]):
         )
         run = CostFeatures(runs=8, pointers=config.rows, bounds=config.rows * len(a.bounds))
         tile = step * (k / 2) + run * max(1, k // typical(reading.run)) + finish.named("finish") * (sums / 3)
-        tiles_per_item, items = map(typical, _items(problem, config, device))
+        tiles_per_item, items = map(typical, _items(problem, config, device, False))
         clocks = tile * (ceil_div(items, device.compute_units) * tiles_per_item)
         # Each panel reads `a` again, from the cache.
         rereading = batch * min(m * k, a.tensor.nbytes // 4) * ceil_div(n, config.columns)
@@ -110,52 +104,28 @@ class RegisterTiles(Modelled[Contraction, RegisterTile]):
             weights=6 * batch * n * k
         )
         yield cost_model.launch("register_tiles", device, clocks, moved=moved, waits=waits)
-        if config.copy_a:
-            yield cost_model.copy(device, a.tensor.nbytes)
-        if problem.b.tensor.needs_decoding:
-            yield from auxiliary_costs(in_panels(problem, config, reading.depth)[0], device)
-        elif not problem.b.tensor.constant:
-            yield cost_model.copy(device, 4 * batch * n * k)
+        yield from panels.costs(problem, config.columns, config.copy_a, device)
 
     def plan(self, problem: Contraction, config: RegisterTile, device: DeviceDescription) -> Plan:
-        _, m, n, k = problem.sizes
-        a, reading, _ = _traits(problem, config.copy_a, config.width)
-        plan = (
-            auxiliary_plan(rewrites.bordered("bordered", problem.a)[0], device) if config.copy_a else Plan()
+        k, (_, reading) = problem.sizes[3], panels.reading_of(problem, config.copy_a)
+        copies, a, b, tensors, source, shared = panels.prepared(
+            problem, config.columns, config.copy_a, config.width, device
         )
-
-        packing, b = in_panels(problem, config, reading.depth)
-        plan += auxiliary_plan(packing, device)
-
-        tensors = problem.with_factors(a, b).tensors
-        outside = None
-        if a.bounds:
-            padding = rewrites.padding_of(a, (reading.run - 1) * reading.stride + 1)
-            [outside] = padding.tensors
-            plan, tensors = plan + auxiliary_plan(padding, device), (*tensors, outside)
-
-        variables = {"g": problem.batch, "m": problem.rows, "n": (problem.column,), "k": reading.depth}
-        source = KernelSource(problem, variables, config.width)
-        source.define_pointer("a_pointer", a, "g m k", outside)
-        source.define_finish("g m n", along="n")
         source.define_prefetch("g m n")
         tiles_per_item, items = _items(problem, config, device)
         runs_per_block = maximum(1, _block_steps(a, reading, config, device) // reading.run)
         block = (
-            runs_per_block if is_symbolic(k) else _evened(k // reading.run, runs_per_block)
+            runs_per_block if is_symbolic(k) else panels.evened(k // reading.run, runs_per_block)
         ) * reading.run
         a_bytes, b_bytes = typical(a.tensor.nbytes), typical(b.tensor.nbytes)
         kind = "integer_" if problem.folds_integers else ""
         constants = {
             **products.constants(problem, device),
-            "PACKED": b.tensor.name,
+            **shared,
             "READ_A": f"read_{kind}{c_type(a.tensor)}",
             "LOAD_B": "load_pairs" if products.widens_bytes(problem) else f"load_{kind}{c_type(b.tensor)}",
             "A_TYPE": c_type(a.tensor),
             "B_TYPE": c_type(b.tensor),
-            "M": m,
-            "N": n,
-            "K": k,
             "TILE_ROWS": config.rows,
             "TILE_VECTORS": config.vectors,
             "TILES_PER_ITEM": tiles_per_item,
@@ -164,18 +134,16 @@ class RegisterTiles(Modelled[Contraction, RegisterTile]):
             else config.band
             if is_symbolic(tiles_per_item)
             else tiles_per_item,
-            "RUN": reading.run,
             "LAST_RUN_IS_SHORT": int(k % reading.run != 0),
+            "X_CROSS": int(X.get("cross", 1) or b_bytes <= a_bytes or typical(problem.sizes[0] * ceil_div(problem.sizes[2], config.columns)) > device.compute_units),
             "UNROLL_STEPS": "UNROLL"
             if always_at_most(k, _MOST_UNROLLED_STEPS) and reading.run < 8
             else "NO_UNROLL",
-            "RUN_STRIDE": reading.stride,
             "BLOCK": block,
-            "READS_AHEAD": int(b_bytes > 64 * 1024),
             "PANELS_FASTEST": int(b_bytes <= a_bytes),
         }
         groups = items // config.group_size, config.group_size
-        return plan + source.plan(
+        return copies + source.plan(
             ["include/products.h", "cpu/register_tiles.cl"],
             constants,
             *groups,
@@ -184,40 +152,13 @@ class RegisterTiles(Modelled[Contraction, RegisterTile]):
         )
 
 
-def in_panels(problem: Contraction, tile: RegisterTile, depth: Axes) -> tuple[Map, Element]:
-    """The map that packs `b` as `[g][panel][k][column]`, and `b`'s element in the packed tensor."""
-    panel, lane = Axis("panel", ceil_div(problem.column.size, tile.columns)), Axis("lane", tile.columns)
-    b = problem.b.at({problem.column: panel * lane.size + lane})
-    return rewrites.packed_b(problem, b, (*problem.batch, panel, *depth, lane))
-
-
 @lru_cache(maxsize=8)
-def _traits(problem: Contraction, copy_a: bool, width: int) -> tuple[Element, _Reading, CostFeatures]:
-    """The facts that all tile shapes share: `a`, its reading order, and the epilogue's cost for a vector."""
-    a = rewrites.bordered("bordered", problem.a)[1] if copy_a else problem.a
-    return (
-        a,
-        _reading(a, problem.folded),
-        CostFeatures(loop=4) + counting.finish_instructions(problem, (problem.column,), width),
-    )
+def _finish(problem: Contraction, width: int) -> CostFeatures:
+    """The epilogue's cost for a vector."""
+    return CostFeatures(loop=4) + counting.finish_instructions(problem, (problem.column,), width)
 
 
-def _reading(a: Element, folded: Axes) -> _Reading:
-    checked = a.bounded_axes
-    free = a.address.slowest_first(axis for axis in folded if axis not in checked)
-    length, stride = a.address.runs(free)[0]
-    depth = (*a.address.slowest_first(x for x in folded if x in checked), *free)
-    # The padding that a run may lead to is a constant, and so of a fixed size.
-    if typical(stride) < 0 or (a.bounds and is_symbolic(length, stride)):
-        return _Reading(depth, 1, 0)
-    if is_symbolic(length) and length == extent(folded):
-        return _Reading(depth, _LONGEST_RUN, stride)
-    known = known_factor(length)
-    divisors = (run for run in range(min(known, _LONGEST_RUN), 31, -1) if known % run == 0)
-    return _Reading(depth, next(divisors, length), stride)
-
-
-def _block_steps(a: Element, reading: _Reading, tile: RegisterTile, device: DeviceDescription) -> int:
+def _block_steps(a: Element, reading: panels.Reading, tile: RegisterTile, device: DeviceDescription) -> int:
     """How many steps of k make a cache block.
 
     Where each step reads another cache line of `a`, those lines must also stay cached until the next tile
@@ -225,19 +166,16 @@ def _block_steps(a: Element, reading: _Reading, tile: RegisterTile, device: Devi
     """
     stride = known_factor(reading.stride) * a.tensor.dtype.itemsize
     line = max(_LINE_BYTES, stride & -stride) if stride >= _LINE_BYTES or is_symbolic(reading.stride) else 0
-    return max(device.cache_bytes // tile.blocks // max(4 * tile.columns, line), 64)
+    return max(device.cache_bytes // X.get("blocks", tile.blocks) // max(4 * tile.columns, line), 64)
 
 
-def _items(problem: Contraction, tile: RegisterTile, device: DeviceDescription) -> tuple[int, int]:
+def _items(problem: Contraction, tile: RegisterTile, device: DeviceDescription, fine=True) -> tuple[int, int]:
     """The number of tiles for each work item, and of work items. Cores get equal shares where possible."""
     batch, m, n, _ = problem.sizes
-    tiles, panels = ceil_div(m, tile.rows), batch * ceil_div(n, tile.columns)
-    multiple = device.compute_units // math.gcd(known_factor(panels), device.compute_units)
+    tiles, count = ceil_div(m, tile.rows), batch * ceil_div(n, tile.columns)
+    multiple = device.compute_units // math.gcd(known_factor(count), device.compute_units)
     bands = ceil_div(ceil_div(tiles, tile.band), multiple) * multiple
     per_item = ceil_div(tiles, bands)
-    return per_item, panels * ceil_div(tiles, per_item)
-
-
-def _evened(count: int, most: int) -> int:
-    """The size of the fewest, most equal pieces of `count` that are no larger than `most`."""
-    return ceil_div(count, ceil_div(count, most))
+    if fine and "per" in X:
+        per_item = min(per_item, max(X["least"], ceil_div(tiles * count, X["per"] * device.compute_units)))
+    return per_item, count * ceil_div(tiles, per_item)

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from cldnn.kernel_selector.candidate import Modelled
 from cldnn.kernel_selector.candidates.cpu import window_rows
-from cldnn.kernel_selector.candidates.cpu.register_tiles import RegisterTile, RegisterTiles, in_panels
+from cldnn.kernel_selector.candidates.cpu.panels import in_panels
+from cldnn.kernel_selector.candidates.cpu.register_tiles import RegisterTile, RegisterTiles
 from cldnn.kernel_selector.candidates.generic.auxiliary import (
     auxiliary_costs,
     auxiliary_plan,
@@ -81,7 +82,7 @@ class SeparableRows(Modelled[Separable, RegisterTile]):
     def plan(self, problem: Separable, config: RegisterTile, device: DeviceDescription) -> Plan:
         product, (pixels, features) = problem.product, window_rows.axes_of(problem.window)
         windows = window_rows.prepared(problem.window, config.width, device)
-        packing, b = in_panels(product, config, product.depth)
+        packing, b = in_panels(product, config.columns, product.depth)
         rewritten = replace(problem, window=windows.problem, product=product.with_factors(product.a, b))
 
         variables = {"pixel": pixels, "feature": features, "step": problem.window.folded}

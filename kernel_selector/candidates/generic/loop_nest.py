@@ -16,7 +16,7 @@ from cldnn.kernel_selector.ir.problems import Contraction, Map, Problem, Segment
 from cldnn.kernel_selector.plan import Plan
 from cldnn.primitives.core.sizes import always_at_most, is_symbolic, maximum, minimum, typical
 
-_LEAST_CPU_STEPS_PER_ITEM = 2048
+_LEAST_CPU_STEPS_PER_ITEM = 256
 _GPU_GROUP_SIZE = 128
 _LONGEST_CHUNK = 1024
 _MANY_STREAMS, _PREFETCHED_VALUES = 16, 32

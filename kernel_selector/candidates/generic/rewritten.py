@@ -109,8 +109,8 @@ class BfloatProducts(Rewritten):
     engines = (EngineType.ocl,)
 
     def validate(self, problem: Contraction, device: DeviceDescription) -> str | None:
-        if not (device.is_cpu and device.multiplies_bfloats):
-            return "it needs an AMD CPU with AVX-512 BF16"
+        if not device.is_cpu:
+            return "it is for CPUs"
         if problem.narrow_type != DType.bf16 or problem.folds_integers or problem.a.tensor.needs_decoding:
             return 'it takes bf16 operands, or precision="bf16"'
         if not dot_product_packing.packable_axes(problem):

@@ -29,9 +29,9 @@ class PoclDriver(Driver):
         """PoCL gives a core's own cache as its local memory, and the shared one as its cache."""
         dot_product = (description.is_cpu and setup.dot_product()) or description.dot_product
         cache_bytes = as_cache_bytes(self.device.local_mem_size)
-        bfloats = description.vector_width == 16 and setup.multiplies_bfloats()
+        has_avx512 = description.is_cpu and description.vector_width == 16
         return replace(
-            description, dot_product=dot_product, cache_bytes=cache_bytes, multiplies_bfloats=bfloats
+            description, dot_product=dot_product, cache_bytes=cache_bytes, multiplies_bfloats=has_avx512 and setup.multiplies_bfloats(), has_amx=has_avx512 and setup.enable_amx()
         )
 
     def prepare(self) -> None:

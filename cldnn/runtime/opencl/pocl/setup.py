@@ -16,6 +16,7 @@ from cldnn.primitives.core.errors import Error
 _PLATFORM_VERSION = "OpenCL 3.0 PoCL 3.0-rc2  Linux, Release, RELOC, LLVM 14.0.6, SLEEF, DISTRO, POCL_DEBUG"
 _TRIPLE_OFFSET, _CPU_OFFSET = 632, 640  # Of llvm_target_triplet and llvm_cpu, in struct _cl_device_id.
 _KNOWN_VERSIONS = range(3, 8)
+_REQUEST_FOR_TILES = 158, 0x1023, 18  # arch_prctl(ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA)
 
 WITHOUT_ITS_HEADER = "-D_OPENCL_H_", "-DDECLARES_BUILTINS"
 
@@ -92,6 +93,14 @@ def multiplies_bfloats() -> bool:
     """Only AMD's instruction is known to be faster than multiply-adds in f32."""
     needs = {"avx512_bf16", "AuthenticAMD", *_TARGETS["skylake-avx512"]}
     return sys.platform == "linux" and needs <= _cpu_features()
+
+
+def enable_amx() -> bool:
+    """Asks Linux for the tiles, for all threads. It refuses if it is old, or if a signal stack is too small."""
+    needs = {"amx_tile", "amx_bf16", "amx_int8", *_TARGETS["skylake-avx512"]}
+    if sys.platform != "linux" or not needs <= _cpu_features():
+        return False
+    return bool(ctypes.CDLL(None).syscall(*map(ctypes.c_long, _REQUEST_FOR_TILES)) == 0)
 
 
 @cache

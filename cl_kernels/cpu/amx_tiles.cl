@@ -1,0 +1,124 @@
+// A contraction on AMX: out[g][m][n] = sum over k of a[g][m][k] * b[g][k][n], where k counts 32-bit words.
+//
+// Four tiles hold a square of 32 x 32 sums, and each step adds the products of 16 words to them. `b` is packed in
+// panels of 32 columns: [g][panel][k][column]. A work item takes a band of rows and a strip of panels, BLOCK words at a
+// time. It first copies its rows of `a` to the stack, since a tile is loaded with one stride and knows no padding.
+//
+// A square's epilogue runs between the steps of the next, so that the vector units work while the tiles do.
+//
+// Expects  M, N, K, BAND_SQUARES, STRIP_PANELS, BLOCK, RUN, RUN_STRIDE; amx.h
+//          WORD               the type of a word, which is that of a sum
+//          HAS_BLOCKS         whether K may differ from BLOCK
+//          STRIPS_FASTEST     whether neighbouring work items share their band, or else their strip
+//          READS_AHEAD        whether `b` is likely to come from memory
+//          PACKED, the tensor that holds `b`; a_pointer(), finish()
+
+#define SIDE 32
+#define STEP 16
+#define BAND_ROWS (BAND_SQUARES * SIDE)
+#define BANDS CEIL_DIV(M, (uint)BAND_ROWS)
+#define PANELS CEIL_DIV(N, (uint)SIDE)
+#define STRIPS CEIL_DIV(PANELS, (uint)STRIP_PANELS)
+
+// An odd number of cache lines to a row spreads the rows over the cache's sets.
+#define PITCH ((CEIL_DIV(BLOCK, STEP) | 1) * STEP)
+#define LINE_ALIGNED __attribute__((aligned(64)))
+
+typedef total Square[SIDE][SIDE / WIDTH];
+
+// The rows of a square from `row` to `rows` still wait for their epilogue.
+typedef struct {
+    const Square* sums;
+    uint m, n, row, rows;
+} Pending;
+
+INLINE void copy_row(TENSOR_PARAMETERS, uint g, uint m, uint block, uint depth, total_lane* row) {
+    if (depth % STEP) UNROLL for (uint at = 0; at < STEP; at++) row[depth / STEP * STEP + at] = 0;
+    NO_UNROLL for (uint k = 0, count; k < depth; k += count) {
+        const __global total_lane* run = a_pointer(TENSORS, g, m, block + k);
+        count = HAS_BLOCKS ? LESSER(RUN - (block + k) % RUN, depth - k) : RUN;
+        const size_t in_vectors = RUN_STRIDE == 1 ? count / WIDTH * WIDTH : 0;
+        UNROLL_A_LITTLE for (size_t at = 0; at < in_vectors; at += WIDTH)
+            STORE_ANYWHERE(WORD, LOAD_ANYWHERE(WORD, run + at), (__global WORD*)(size_t)(row + k + at));
+        for (size_t at = in_vectors; at < count; at++) row[k + at] = run[at * RUN_STRIDE];
+    }
+}
+
+INLINE void finish_rows(TENSOR_PARAMETERS, uint g, Pending* pending, uint count) {
+    NO_UNROLL for (const uint end = LESSER(pending->row + count, pending->rows); pending->row < end; pending->row++) {
+        UNROLL for (uint j = 0; j < SIDE / WIDTH; j++) {
+            const uint n = pending->n + j * WIDTH;
+            if (N % SIDE == 0 || n < N) finish(TENSORS, g, pending->m + pending->row, n, LANES(n, N), &(*pending->sums)[pending->row][j]);
+        }
+    }
+}
+
+#define EACH_QUARTER(access, sums)                                                                \
+    access(0, (total_lane*)(sums), SIDE); access(1, (total_lane*)(sums) + 16, SIDE);              \
+    access(2, (total_lane*)(sums) + 16 * SIDE, SIDE); access(3, (total_lane*)(sums) + 16 * SIDE + 16, SIDE)
+
+EACH_ITEM(amx_tiles) {
+    const uint g = item / (STRIPS * BANDS);
+    const uint first_panel = (STRIPS_FASTEST ? item : item / BANDS) % STRIPS * STRIP_PANELS;
+    const uint first_row = (STRIPS_FASTEST ? item / STRIPS : item) % BANDS * BAND_ROWS;
+    const uint rows = LESSER(M - first_row, BAND_ROWS), panels = LESSER(PANELS - first_panel, STRIP_PANELS);
+
+#if !X_DIRECT
+    total_lane band[BAND_ROWS][PITCH] LINE_ALIGNED;  // Rows past the end hold anything, and are never stored.
+#endif
+    total_lane last_step[STEP * SIDE] LINE_ALIGNED;
+    Square kept[HAS_BLOCKS ? STRIP_PANELS * BAND_SQUARES : 1] LINE_ALIGNED;
+    Pending pending = {kept, 0, 0, 0, 0};
+    TAKE_TILES();
+
+    NO_UNROLL for (uint block = 0; block < K; block += BLOCK) {
+        const uint depth = LESSER(K - block, BLOCK), steps = CEIL_DIV(depth, STEP);
+#if !X_DIRECT
+        NO_UNROLL for (uint row = 0; row < rows; row++) copy_row(TENSORS, g, first_row + row, block, depth, band[row]);
+#endif
+
+        NO_UNROLL for (uint panel = 0; panel < panels; panel++) {
+            const __global total_lane* b = PACKED + ((size_t)(g * PANELS + first_panel + panel) * K + block) * SIDE;
+            const __global char* ahead = (const __global char*)(b + (size_t)K * SIDE);
+            // A short step must not read on into the next panel: zeros in `a` would not hide an infinity there.
+            if (depth % STEP) for (uint at = 0; at < STEP * SIDE; at++)
+                last_step[at] = at < depth % STEP * SIDE ? b[depth / STEP * STEP * SIDE + at] : 0;
+
+            NO_UNROLL for (uint row = 0; row < rows; row += SIDE) {
+                Square* sums = &kept[HAS_BLOCKS ? panel * BAND_SQUARES + row / SIDE : 0];
+                if (block > 0) { EACH_QUARTER(TILE_LOAD, sums); }
+                else { TILE_ZERO(0); TILE_ZERO(1); TILE_ZERO(2); TILE_ZERO(3); }
+#if X_DIRECT
+                const __global total_lane* a = a_pointer(TENSORS, g, first_row + row, block);
+#undef PITCH
+#define PITCH K
+#else
+                const total_lane* a = band[row];
+#endif
+
+                NO_UNROLL for (uint step = 0; step < steps; step++) {
+                    const size_t weights = depth % STEP && step == steps - 1 ? (size_t)last_step : (size_t)(b + step * STEP * SIDE);
+                    X_LOAD_A(4, a + step * STEP, PITCH);
+                    X_LOAD_B(6, weights, SIDE);
+                    TILE_MULTIPLY(0, 4, 6);
+                    X_LOAD_B(7, weights + 64, SIDE);
+                    TILE_MULTIPLY(1, 4, 7);
+                    if (M % SIDE == 0 || row + 16 < rows) {
+                        X_LOAD_A(5, a + 16 * PITCH + step * STEP, PITCH);
+                        TILE_MULTIPLY(2, 5, 6);
+                        TILE_MULTIPLY(3, 5, 7);
+                    }
+                    // While the band passes over one panel, the next is asked for.
+                    if (READS_AHEAD) UNROLL for (uint line = 0; line < CEIL_DIV(2 * STEP, BAND_SQUARES); line++, ahead += 64) PREFETCH(ahead);
+                    if (X_INTERLEAVE) finish_rows(TENSORS, g, &pending, CEIL_DIV(SIDE, steps));
+                }
+                EACH_QUARTER(TILE_STORE, sums);
+                if (block + BLOCK >= K) pending = (Pending){sums, first_row + row, (first_panel + panel) * SIDE, 0, LESSER(rows - row, SIDE)};
+                if (X_PREFETCH_STORES && block + BLOCK >= K) NO_UNROLL for (uint i = 0; i < SIDE; i++) prefetch_stores(TENSORS, g, pending.m + i, pending.n + SIDE);
+                if (!X_INTERLEAVE) finish_rows(TENSORS, g, &pending, SIDE);
+            }
+        }
+    }
+    RELEASE_TILES();
+    finish_rows(TENSORS, g, &pending, SIDE);
+}
