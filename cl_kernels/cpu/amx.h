@@ -3,12 +3,14 @@
 // TILE_MULTIPLY adds to each sum the products of a row of `a` and a column of `b`. A word holds two bf16 values, or
 // four bytes, which are unsigned in `a` and signed in `b`.
 
-// As `ldtilecfg` reads it: palette 1, the bytes in a row of each tile, and then its rows.
-static __constant ushort TILE_SHAPES[32] __attribute__((aligned(64))) = {
-    1, 0, 0, 0, 0, 0, 0, 0, 64, 64, 64, 64, 64, 64, 64, 64, 0, 0, 0, 0, 0, 0, 0, 0, 0x1010, 0x1010, 0x1010, 0x1010};
+// The shapes are palette 1, the bytes in a row of each tile, and then its rows.
+INLINE void take_tiles(void) {
+    const ulong8 shapes = {1, 0, 0x0040004000400040, 0x0040004000400040, 0, 0, 0x1010101010101010, 0};
+    __asm__ volatile("ldtilecfg %0" : : "m"(shapes));
+}
+#define TAKE_TILES take_tiles
 
 // A thread that holds no tiles is cheaper to switch, and its core may sleep more deeply.
-#define TAKE_TILES() __asm__ volatile("ldtilecfg (%0)" : : "r"(TILE_SHAPES) : "memory")
 #define RELEASE_TILES() __asm__ volatile("tilerelease")
 
 #define TILE_ZERO(tile) __asm__ volatile("tilezero %tmm" #tile)

@@ -28,7 +28,15 @@
 #else
 #define ITEM_BODY INLINE void work(TENSOR_PARAMETERS, uint item)
 #endif
+#ifdef CRASHES_ON_ASSEMBLY
+// It puts a function in line after all if that has vectors wider than a register. This one has none.
+#define EACH_ITEM(name)                                                                           \
+    ITEM_BODY;                                                                                    \
+    static __attribute__((noinline)) void apart(TENSOR_PARAMETERS, uint item) { work(TENSORS, item); } \
+    KERNEL name(TENSOR_PARAMETERS) { apart(TENSORS, get_global_id(0)); } ITEM_BODY
+#else
 #define EACH_ITEM(name) ITEM_BODY; KERNEL name(TENSOR_PARAMETERS) { work(TENSORS, get_global_id(0)); } ITEM_BODY
+#endif
 
 #define CEIL_DIV(count, size) (((count) + (size) - 1) / (size))
 #define LESSER(a, b) ((a) < (b) ? (a) : (b))

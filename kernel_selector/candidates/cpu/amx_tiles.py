@@ -74,7 +74,7 @@ class AmxTiles(Modelled[Contraction, AmxBlocking]):
             + CostFeatures(squares=128 * ceil_div(k, _block(problem, config))) * squares
             + CostFeatures(copies=4 * copies, runs=k / run * (4 + 2 * len(a.bounds))) * rows
             + CostFeatures(finish=(finish.total + 4) / 2 * rows * ceil_div(columns, device.vector_width))
-            + CostFeatures(items=500)
+            + CostFeatures(items=500, prefetches=3 * k * config.strip * (4 * batch * n * k > panels.CACHED_BYTES))
         )
         bands, strips = ceil_div(m, rows), ceil_div(n, columns)
         share = ceil_div(batch * bands * strips, device.compute_units)

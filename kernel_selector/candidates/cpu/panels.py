@@ -18,7 +18,7 @@ from cldnn.kernel_selector.transforms import rewrites
 from cldnn.primitives.core.sizes import is_symbolic, known_factor, typical
 
 _LONGEST_RUN = 512
-_CACHED_BYTES = 64 * 1024
+CACHED_BYTES = 64 * 1024
 """A larger `b` is likely to come from memory."""
 
 
@@ -64,7 +64,7 @@ def prepared(problem: Contraction, columns: int, copy_a: bool, width: int, devic
         "K": k,
         "RUN": reading.run,
         "RUN_STRIDE": reading.stride,
-        "READS_AHEAD": int(typical(b.tensor.nbytes) > _CACHED_BYTES),
+        "READS_AHEAD": int(typical(b.tensor.nbytes) > CACHED_BYTES),
     }
     return Operands(auxiliary_plans(copies, device), a, b, tensors, source, constants)
 
