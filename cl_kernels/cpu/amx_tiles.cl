@@ -6,23 +6,18 @@
 //
 // A square's epilogue runs between the steps of the next, so that the vector units work while the tiles do.
 //
-// Expects  M, N, K, BAND_SQUARES, STRIP_PANELS, BLOCK, RUN, RUN_STRIDE; amx.h
+// Expects  M, N, K, BAND_SQUARES, STRIP_PANELS, BLOCK, RUN, RUN_STRIDE; `amx_squares.h`
 //          WORD               the type of a word, which is that of a sum
 //          HAS_BLOCKS         whether K may differ from BLOCK
 //          STRIPS_FASTEST     whether neighbouring work items share their band, or else their strip
 //          READS_AHEAD        whether `b` is likely to come from memory
 //          PACKED, the tensor that holds `b`; a_pointer(), finish()
 
-#define SIDE 32
-#define STEP 16
 #define BAND_ROWS (BAND_SQUARES * SIDE)
 #define BANDS CEIL_DIV(M, (uint)BAND_ROWS)
 #define PANELS CEIL_DIV(N, (uint)SIDE)
 #define STRIPS CEIL_DIV(PANELS, (uint)STRIP_PANELS)
-
-// An odd number of cache lines to a row spreads the rows over the cache's sets.
-#define PITCH ((CEIL_DIV(BLOCK, STEP) | 1) * STEP)
-#define LINE_ALIGNED __attribute__((aligned(64)))
+#define PITCH PITCH_FOR(BLOCK)
 
 typedef total Square[SIDE][SIDE / WIDTH];
 
@@ -53,10 +48,6 @@ INLINE void finish_rows(TENSOR_PARAMETERS, uint g, Pending* pending, uint count)
     }
 }
 
-#define EACH_QUARTER(access, sums)                                                                \
-    access(0, (total_lane*)(sums), SIDE); access(1, (total_lane*)(sums) + 16, SIDE);              \
-    access(2, (total_lane*)(sums) + 16 * SIDE, SIDE); access(3, (total_lane*)(sums) + 16 * SIDE + 16, SIDE)
-
 EACH_ITEM(amx_tiles) {
     const uint g = item / (STRIPS * BANDS);
     const uint first_panel = (STRIPS_FASTEST ? item : item / BANDS) % STRIPS * STRIP_PANELS;
@@ -69,7 +60,7 @@ EACH_ITEM(amx_tiles) {
     total_lane last_step[STEP * SIDE] LINE_ALIGNED;
     Square kept[HAS_BLOCKS ? STRIP_PANELS * BAND_SQUARES : 1] LINE_ALIGNED;
     Pending pending = {kept, 0, 0, 0, 0};
-    TAKE_TILES();
+    take_tiles();
 
     NO_UNROLL for (uint block = 0; block < K; block += BLOCK) {
         const uint depth = LESSER(K - block, BLOCK), steps = CEIL_DIV(depth, STEP);
@@ -86,8 +77,8 @@ EACH_ITEM(amx_tiles) {
 
             NO_UNROLL for (uint row = 0; row < rows; row += SIDE) {
                 Square* sums = &kept[HAS_BLOCKS ? panel * BAND_SQUARES + row / SIDE : 0];
-                if (block > 0) { EACH_QUARTER(TILE_LOAD, sums); }
-                else { TILE_ZERO(0); TILE_ZERO(1); TILE_ZERO(2); TILE_ZERO(3); }
+                ZERO_SUMS();
+                if (block > 0) EACH_QUARTER(TILE_LOAD, sums, SIDE);
 #if X_DIRECT
                 const __global total_lane* a = a_pointer(TENSORS, g, first_row + row, block);
 #undef PITCH
@@ -97,28 +88,22 @@ EACH_ITEM(amx_tiles) {
 #endif
 
                 NO_UNROLL for (uint step = 0; step < steps; step++) {
-                    const size_t weights = depth % STEP && step == steps - 1 ? (size_t)last_step : (size_t)(b + step * STEP * SIDE);
-                    X_LOAD_A(4, a + step * STEP, PITCH);
-                    X_LOAD_B(6, weights, SIDE);
-                    TILE_MULTIPLY(0, 4, 6);
-                    X_LOAD_B(7, weights + 64, SIDE);
-                    TILE_MULTIPLY(1, 4, 7);
-                    if (M % SIDE == 0 || row + 16 < rows) {
-                        X_LOAD_A(5, a + 16 * PITCH + step * STEP, PITCH);
-                        TILE_MULTIPLY(2, 5, 6);
-                        TILE_MULTIPLY(3, 5, 7);
-                    }
+                    const total_lane* weights = depth % STEP && step == steps - 1 ? last_step : (const total_lane*)(size_t)(b + step * STEP * SIDE);
+                    const uint next = step + X_DISTANCE < steps ? step + X_DISTANCE : step + X_DISTANCE - steps;
+                    if (X_NEAR & 1) UNROLL for (uint i = 0; i < SIDE; i++) __builtin_prefetch((const void*)((size_t)(a + (step + X_DISTANCE < steps ? 0 : row + SIDE < rows ? SIDE * PITCH : -(long)row * PITCH) + next * STEP) + i * PITCH * 4), 0, 3);
+                    if (X_NEAR & 2) UNROLL for (uint i = 0; i < SIDE; i++) __builtin_prefetch((const void*)((size_t)(b + next * STEP * SIDE) + i * 64), 0, 3);
+                    MULTIPLY_STEP(a + step * STEP, PITCH, weights, SIDE, M % SIDE == 0 || row + 16 < rows);
                     // While the band passes over one panel, the next is asked for.
                     if (READS_AHEAD) UNROLL for (uint line = 0; line < CEIL_DIV(2 * STEP, BAND_SQUARES); line++, ahead += 64) PREFETCH(ahead);
                     if (X_INTERLEAVE) finish_rows(TENSORS, g, &pending, CEIL_DIV(SIDE, steps));
                 }
-                EACH_QUARTER(TILE_STORE, sums);
+                EACH_QUARTER(TILE_STORE, sums, SIDE);
                 if (block + BLOCK >= K) pending = (Pending){sums, first_row + row, (first_panel + panel) * SIDE, 0, LESSER(rows - row, SIDE)};
                 if (X_PREFETCH_STORES && block + BLOCK >= K) NO_UNROLL for (uint i = 0; i < SIDE; i++) prefetch_stores(TENSORS, g, pending.m + i, pending.n + SIDE);
                 if (!X_INTERLEAVE) finish_rows(TENSORS, g, &pending, SIDE);
             }
         }
     }
-    RELEASE_TILES();
+    release_tiles();
     finish_rows(TENSORS, g, &pending, SIDE);
 }

@@ -1,29 +1,23 @@
 // Attention on a CPU: out[g][i] = sum over j of softmax(score(query[g][i] . key[g][j])) * value[g][j].
 //
 // Each lane of a vector is another query, so the softmax needs no sum across lanes. A work item takes TILES tiles. It
-// copies BLOCK tokens at a time to f32, and passes each tile over them. Each query keeps its highest score
+// copies BLOCK tokens at a time, and passes each tile over them. Each query keeps its highest score
 // so far, and its sums are rescaled whenever that rises.
 //
 // There are at least WIDTH queries. A vector that would pass their end moves back, and repeats some.
 //
-// Expects  what `attention_tiles.h` does
+// Expects  what `attention_tiles.h` does; `attention_in_registers.h` or `attention_on_amx.h`
 //          load_query(), load_key(), load_value(), score(), finish()
 
 #define MOVED_BACK(query) LESSER(query, (uint)QUERIES - WIDTH)
 
 typedef struct {
-    Row queries[DEPTH_VECTORS * WIDTH], sums[COLUMN_VECTORS * WIDTH], highest, weight;
+    Queries queries;
+    Row sums[COLUMN_VECTORS * WIDTH], highest, weight;
 } Tile;
 
 INLINE void start_tile(TENSOR_PARAMETERS, uint g, uint query, Tile* tile) {
-    NO_UNROLL for (uint v = 0; v < TILE_VECTORS; v++) {
-        NO_UNROLL for (uint d = 0; d < DEPTH; d += WIDTH) {
-            vec square[WIDTH];
-            EACH_OF_SQUARE square[k] = load_query(TENSORS, g, MOVED_BACK(query + v * WIDTH) + k, d, LANES(d, DEPTH));
-            transpose(square);
-            EACH_OF_SQUARE tile->queries[d + k][v] = square[k];
-        }
-    }
+    NO_UNROLL for (uint v = 0; v < TILE_VECTORS; v++) copy_queries(TENSORS, g, MOVED_BACK(query + v * WIDTH), v, tile->queries);
     NO_UNROLL for (uint c = 0; c < COLUMN_VECTORS * WIDTH; c++) EACH_VECTOR tile->sums[c][v] = 0.0f;
     EACH_VECTOR tile->highest[v] = -INFINITY, tile->weight[v] = 0.0f;
 }
@@ -70,9 +64,9 @@ EACH_ITEM(attention_tiles) {
     const uint end = LESSER(first + ITEM_QUERIES, (uint)QUERIES), used = CEIL_DIV(end - first, TILE_QUERIES);
     const Band band = band_of(TENSORS);
     Tile tiles[TILES];
-    Key keys[BLOCK];
-    Value values[BLOCK];
+    Block copied;
     Row weights[BLOCK], fading;
+    BEGIN_PRODUCTS();
 
     for (bool visits_all = false;; visits_all = true) {
         NO_UNROLL for (uint t = 0; t < used; t++) start_tile(TENSORS, g, first + t * TILE_QUERIES, &tiles[t]);
@@ -81,13 +75,7 @@ EACH_ITEM(attention_tiles) {
         // Blocks start at fixed tokens, so that a query's result does not depend on which others share its tile.
         NO_UNROLL for (uint block = FIRST_TOKEN(MOVED_BACK(first), visits_all) / BLOCK * BLOCK; block < end_token; block += BLOCK) {
             const uint tokens = LESSER(end_token - block, (uint)BLOCK);
-            NO_UNROLL for (uint j = 0; j < CEIL_DIV(tokens, STEPS) * STEPS; j++) {
-                const uint token = block + LESSER(j, tokens - 1);
-                UNROLL_A_LITTLE for (uint d = 0; d < DEPTH; d += WIDTH)
-                    keys[j].vectors[d / WIDTH] = load_key(TENSORS, g, token, d, LANES(d, DEPTH));
-                UNROLL_A_LITTLE for (uint c = 0; c < COLUMNS; c += WIDTH)
-                    values[j].vectors[c / WIDTH] = load_value(TENSORS, g, token, c, LANES(c, COLUMNS));
-            }
+            copy_block(TENSORS, g, block, tokens, &copied);
 
             NO_UNROLL for (uint t = 0; t < used; t++) {
                 const uint query = first + t * TILE_QUERIES;
@@ -96,10 +84,9 @@ EACH_ITEM(attention_tiles) {
                 if (stop <= block + skipped) continue;
                 const uint count = stop - block - skipped;
 
-                NO_UNROLL for (uint j = 0; j < count; j += STEPS)
-                    multiply(tiles[t].queries, keys[skipped + j].at, FLOATS_IN(Key), DEPTH, weights + j);
+                NO_UNROLL for (uint j = 0; j < count; j += STEPS) multiply_keys(tiles[t].queries, &copied, skipped + j, weights + j);
                 weigh(TENSORS, g, query, block + skipped, count, &tiles[t], weights, fading);
-                add_values(tiles[t].sums, values + skipped, weights, count, fading);
+                add_weighted(tiles[t].sums, &copied, skipped, weights, count, fading);
             }
         }
 
@@ -108,5 +95,6 @@ EACH_ITEM(attention_tiles) {
         NO_UNROLL for (uint t = 0; t < used; t++) EACH_VECTOR is_masked |= is_any_masked(tiles[t].highest[v]);
         if (!is_masked) break;
     }
+    END_PRODUCTS();
     NO_UNROLL for (uint t = 0; t < used; t++) finish_tile(TENSORS, g, first + t * TILE_QUERIES, &tiles[t]);
 }

@@ -69,7 +69,7 @@ EACH_ITEM(register_tiles) {
                 NO_UNROLL for (uint i = 0; i < TILE_ROWS; i++)
                     UNROLL for (uint j = 0; j < TILE_COLUMNS; j += 16) prefetch_stores(TENSORS, g, m + i, panel * TILE_COLUMNS + j);
             }
-            accumulate(TENSORS, g, m, block, b, (const __global char*)(b + (X_CROSS || block + BLOCK < K) * BLOCK * TILE_COLUMNS) + tile * BLOCK * AHEAD_STEP, kept[slot]);
+            accumulate(TENSORS, g, m, block, b, (const __global char*)(b + BLOCK * TILE_COLUMNS) + tile * BLOCK * AHEAD_STEP, kept[slot]);
             if (block + BLOCK < K) continue;
 
             NO_UNROLL for (uint i = 0; i < LESSER(M - m, TILE_ROWS); i++) EACH_VECTOR {

@@ -14,7 +14,7 @@ from typing import Any
 
 from cldnn.kernel_selector.candidate import Candidate
 from cldnn.kernel_selector.candidates.cpu.amx_tiles import AmxTiles
-from cldnn.kernel_selector.candidates.cpu.attention import RegisterAttention
+from cldnn.kernel_selector.candidates.cpu.attention import AmxAttention, RegisterAttention
 from cldnn.kernel_selector.candidates.cpu.chained_products import RegisterChain
 from cldnn.kernel_selector.candidates.cpu.encoded_tiles import EncodedTiles
 from cldnn.kernel_selector.candidates.cpu.register_tiles import RegisterTiles
@@ -94,6 +94,7 @@ CANDIDATES: list[Candidate[Any, Any]] = [
     EncodedVectors("prologue_vectors", ProductWithPrologue),
     UnfusedAttention("attention_general", Attention),
     RegisterAttention("attention_registers", Attention),
+    AmxAttention("attention_amx", Attention),
     LocalAttention("attention_local", Attention),
     SplitAttention("attention_split", Attention),
     WarpAttention("attention_tensor", Attention),

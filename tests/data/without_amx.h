@@ -21,10 +21,22 @@ static __attribute__((noinline)) void multiply_tiles(AmxTile* sums, const AmxTil
     }
 }
 
-#define TAKE_TILES() AmxTile amx[8]
-#define RELEASE_TILES()
-#define TILE_ZERO(tile) __builtin_memset(&amx[tile], 0, sizeof(AmxTile))
+INLINE void take_tiles(void) {}
+INLINE void release_tiles(void) {}
+#define ZERO_SUMS() AmxTile amx[8] = {0}
 #define TILE_LOAD(tile, first, stride) copy_rows((size_t)&amx[tile], 16, (size_t)(first), stride)
 #define TILE_STREAM TILE_LOAD
 #define TILE_STORE(tile, first, stride) copy_rows((size_t)(first), stride, (size_t)&amx[tile], 16)
 #define TILE_MULTIPLY(sums, a, b) multiply_tiles(&amx[sums], &amx[a], &amx[b])
+
+INLINE vec in_words(vec first, vec second, uint lane_stride, uint second_start) {
+    const vec_lanes both[2] = {{first}, {second}};
+    union { vec all; ushort at[2 * WIDTH]; } words;
+    for (uint side = 0; side < 2; side++) for (uint lane = 0; lane < WIDTH; lane++) {
+        const uint bits = as_uint(both[side].at[lane]);
+        words.at[lane * lane_stride + side * second_start] = bits << 1 > 0xff000000u ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+    }
+    return words.all;
+}
+#define side_by_side(first, second) in_words(first, second, 1, WIDTH)
+#define interleaved(first, second) in_words(first, second, 2, 1)

@@ -38,7 +38,7 @@ def skip_slow_build(config, engine, is_extra):
 
 
 def dtype_for(kernel):
-    return "f16" if kernel in ON_TENSOR_CORES else "f32"
+    return "bf16" if kernel == "attention_amx" else "f16" if kernel in ON_TENSOR_CORES else "f32"
 
 
 def fused(term, *others, **keywords):

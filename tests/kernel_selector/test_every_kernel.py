@@ -43,6 +43,7 @@ OWN_VARIANTS = {
     "int8_amx": BYTES,
     "bf16_registers": BFLOATS,
     "bf16_amx": BFLOATS,
+    "attention_amx": BFLOATS,
     "window_patches": [("f32", "byxf"), ("f16", "byxf"), ("i8", "byxf"), ("u8", "byxf")],
     "window_rows": [("f32", "byxf")] * 4,
     "separable_rows": [("f32", "byxf")] * 4,

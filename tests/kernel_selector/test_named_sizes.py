@@ -149,6 +149,7 @@ USES = {
     "vector_matrix": uses(["one row"], ("f32", "bfyx"), ("f16", "bfyx")),
     "attention_general": uses(ATTENTIONS, ("f32", "bfyx"), ("f16", "bfyx")),
     "attention_registers": uses(ATTENTIONS, ("f32", "bfyx"), ("f16", "bfyx")),
+    "attention_amx": uses(ATTENTIONS, ("bf16", "bfyx")),
     "attention_local": uses(ATTENTIONS, ("f32", "bfyx"), ("f16", "bfyx")),
     "attention_persistent": uses(ATTENTIONS, ("f16", "bfyx"), ("f32", "bfyx", "f16")),
     "attention_tensor": uses(ATTENTIONS, ("f16", "bfyx"), ("f16", "byxf"), ("f32", "bfyx", "f16")),

@@ -15,7 +15,8 @@ from cldnn.kernel_selector.ir.problems import Contraction
 from cldnn.kernel_selector.plan import Plan
 from cldnn.primitives.core.sizes import is_symbolic, typical
 
-_SIDE, _STEP = 32, 16
+HEADERS = "cpu/amx.h", "cpu/amx_squares.h"
+SIDE, _STEP = 32, 16
 """The rows and columns of a square of sums, and the words that one step adds to each."""
 _STEP_CLOCKS = 64
 _STACK_BYTES = 2**18
@@ -45,7 +46,7 @@ class AmxTiles(Modelled[Contraction, AmxBlocking]):
     """Takes contractions that are packed for dot products."""
 
     def validate(self, problem: Contraction, device: DeviceDescription) -> str | None:
-        return products.refusal(problem) if device.is_cpu and device.has_amx else "it needs a CPU with AMX"
+        return refusal(device) or products.refusal(problem)
 
     def configs(self, problem: Contraction, device: DeviceDescription) -> Iterator[AmxBlocking]:
         _, m, n, _ = problem.sizes
@@ -57,7 +58,7 @@ class AmxTiles(Modelled[Contraction, AmxBlocking]):
             _evened(_BANDS, m), _evened(_STRIPS, n), {False, bool(problem.a.bounds)}, (True, False)
         ):
             config = AmxBlocking(band, strip, copy_a, strips_fastest)
-            if not _has_blocks(problem, config) or 4 * band * strip * _SIDE**2 <= _STACK_BYTES:
+            if not _has_blocks(problem, config) or 4 * band * strip * SIDE**2 <= _STACK_BYTES:
                 yield config
 
     def launch_costs(
@@ -65,8 +66,8 @@ class AmxTiles(Modelled[Contraction, AmxBlocking]):
     ) -> Iterator[LaunchCost]:
         batch, m, n, k = problem.typical_sizes
         a, reading = panels.reading_of(problem, config.copy_a)
-        rows, columns = min(m, config.band * _SIDE), min(n, config.strip * _SIDE)
-        squares, run = ceil_div(rows, _SIDE // 2) / 2 * config.strip, typical(reading.run)
+        rows, columns = min(m, config.band * SIDE), min(n, config.strip * SIDE)
+        squares, run = ceil_div(rows, SIDE // 2) / 2 * config.strip, typical(reading.run)
         copies = k / (_STEP if reading.stride == 1 and run % _STEP == 0 else 2)
         finish = counting.finish_instructions(problem, (problem.column,), device.vector_width)
         each = (
@@ -86,11 +87,11 @@ class AmxTiles(Modelled[Contraction, AmxBlocking]):
         moved = counting.traffic(problem.store_elements, (problem.column,))
         # Cores differ in speed, so the last work item ends when the others have been idle for half its time.
         yield cost_model.launch("amx_tiles", device, each * (share + 0.5), fetched, moved=moved)
-        yield from panels.costs(problem, _SIDE, config.copy_a, device)
+        yield from panels.costs(problem, SIDE, config.copy_a, device)
 
     def plan(self, problem: Contraction, config: AmxBlocking, device: DeviceDescription) -> Plan:
         batch, m, n, k = problem.sizes
-        operands = panels.prepared(problem, _SIDE, config.copy_a, device.vector_width, device)
+        operands = panels.prepared(problem, SIDE, config.copy_a, device.vector_width, device)
         operands.source.define_prefetch("g m n")
         direct = X.get("direct", 0) and not operands.a.bounds and m % 32 == 0 and k % 16 == 0 and operands.a.address.runs((*problem.rows, *problem.depth)) == [(m * k, 1)]
         constants = {
@@ -101,6 +102,7 @@ class AmxTiles(Modelled[Contraction, AmxBlocking]):
             "BLOCK": k if direct else _block(problem, config),
             "HAS_BLOCKS": _has_blocks(problem, config) and not direct,
             "STRIPS_FASTEST": config.strips_fastest,
+            "X_NEAR": X.get("near", 0), "X_DISTANCE": X.get("d", 1),
             "X_DIRECT": int(direct),
             "X_LOAD_A": X.get("la", "TILE_LOAD"),
             "X_LOAD_B": X.get("lb", "TILE_LOAD"),
@@ -109,22 +111,27 @@ class AmxTiles(Modelled[Contraction, AmxBlocking]):
         }
         if "ra" in X:
             constants["READS_AHEAD"] = X["ra"]
-        items = batch * ceil_div(m, config.band * _SIDE) * ceil_div(n, config.strip * _SIDE)
-        files = ["cpu/amx.h", "cpu/amx_tiles.cl"]
+        items = batch * ceil_div(m, config.band * SIDE) * ceil_div(n, config.strip * SIDE)
+        files = [*HEADERS, "cpu/amx_tiles.cl"]
         return operands.copies + operands.source.plan(files, constants, items, 1, operands.tensors)
+
+
+def refusal(device: DeviceDescription) -> str | None:
+    return None if device.is_cpu and device.has_amx else "it needs a CPU with AMX"
 
 
 def _evened(counts: tuple[int, ...], size: int) -> list[int]:
     """Each count of squares, lowered as far as it can be without cutting `size` into more pieces."""
     if is_symbolic(size):
         return list(counts)
-    squares = ceil_div(size, _SIDE)
+    squares = ceil_div(size, SIDE)
     return sorted({panels.evened(squares, count) for count in counts})
 
 
 def _block(problem: Contraction, config: AmxBlocking) -> int:
     """The words of each row that are on the stack at a time."""
-    k, steps = problem.sizes[3], _STACK_BYTES // (4 * _SIDE * _STEP * config.band)
+    k, steps = problem.sizes[3], _STACK_BYTES // (4 * SIDE * _STEP * config.band)
+    steps = X.get("steps", steps)
     return steps * _STEP if is_symbolic(k) else min(k, panels.evened(ceil_div(k, _STEP), steps) * _STEP)
 
 

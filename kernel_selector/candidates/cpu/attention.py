@@ -1,10 +1,12 @@
-"""The candidate for attention on a CPU: `attention_tiles.cl`, or `attention_step.cl` for few queries."""
+"""The candidates for attention on a CPU: `attention_tiles.cl`, or `attention_step.cl` for few queries."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
 
 from cldnn.kernel_selector.candidate import Modelled
+from cldnn.kernel_selector.candidates.cpu import amx_tiles
 from cldnn.kernel_selector.candidates.generic import running_softmax
 from cldnn.kernel_selector.cost import cost_model, counting
 from cldnn.kernel_selector.cost.cost_model import CostFeatures, LaunchCost
@@ -13,6 +15,7 @@ from cldnn.kernel_selector.ir.elements import Element, moved
 from cldnn.kernel_selector.ir.indexing import Axis, ceil_div, extent
 from cldnn.kernel_selector.ir.problems import Attention
 from cldnn.kernel_selector.plan import Plan
+from cldnn.primitives.core.dtypes import DType
 from cldnn.primitives.core.sizes import at_least, is_symbolic, typical
 
 TILE_HEADERS = running_softmax.HEADER, "cpu/attention_tiles.h"
@@ -24,6 +27,8 @@ _MOST_TILE_BYTES = 2**17
 """They lie on a thread's stack."""
 _MOST_HEADS = 8
 _SOFTMAX_INSTRUCTIONS = 24
+_AMX_BLOCK, _AMX_INSTRUCTIONS = 128, 8
+"""Its tokens, and the instructions that take as long as a vector's share of a step."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,8 @@ class AttentionTile:
 class RegisterAttention(Modelled[Attention, AttentionTile]):
     """If the number of queries is symbolic, it plans both kernels, and each run launches one."""
 
+    _headers: tuple[str, ...] = ("cpu/attention_in_registers.h",)
+
     def validate(self, problem: Attention, device: DeviceDescription) -> str | None:
         return running_softmax.refusal(problem) if device.is_cpu else "it needs a CPU's vector registers"
 
@@ -47,8 +54,8 @@ class RegisterAttention(Modelled[Attention, AttentionTile]):
         heads = [count for count in range(_MOST_HEADS, 0, -1) if sharing % count == 0]
         tiles = [
             (vectors, count)
-            for vectors, count in product((4, 2, 1), (8, 4, 2, 1))
-            if fits(vectors, count, depth.size + column.size, device)
+            for vectors, count in product(self._vectors(device), (8, 4, 2, 1))
+            if _fits_the_stack(vectors * count, depth.size + column.size, device)
         ]
         if is_symbolic(row.size):
             # One executable serves all lengths, so the length at hand does not decide the tile.
@@ -63,9 +70,10 @@ class RegisterAttention(Modelled[Attention, AttentionTile]):
         self, problem: Attention, config: AttentionTile, device: DeviceDescription
     ) -> Iterator[LaunchCost]:
         width = lanes_of(device)
-        items, each = (_tile_work if typical(problem.axes[1].size) >= width else _step_work)(
-            problem, config, width
-        )
+        if typical(problem.axes[1].size) >= width:
+            items, each = _tile_work(problem, config, width, self._products(problem, config))
+        else:
+            items, each = _step_work(problem, config, width)
         clocks = each * (ceil_div(typical(items), device.compute_units) / 2)
         moved = CostFeatures(bytes=running_softmax.moved_bytes(problem))
         yield cost_model.launch("attention_registers", device, clocks, moved=moved)
@@ -73,14 +81,50 @@ class RegisterAttention(Modelled[Attention, AttentionTile]):
     def plan(self, problem: Attention, config: AttentionTile, device: DeviceDescription) -> Plan:
         width = lanes_of(device)
         uses_tiles = at_least(problem.axes[1].size, width)
+        in_tiles = partial(_tile_plan, products=self._headers, constants=self._constants(config))
         return Plan(
             tuple(
                 replace(launch, condition=condition)
-                for planned, condition in ((_tile_plan, uses_tiles), (_step_plan, 1 - uses_tiles))
+                for planned, condition in ((in_tiles, uses_tiles), (_step_plan, 1 - uses_tiles))
                 if condition != 0
                 for launch in planned(problem, config, width).launches
             )
         )
+
+    def _vectors(self, device: DeviceDescription) -> list[int]:
+        return [vectors for vectors in (4, 2, 1) if _has_registers(vectors, device)]
+
+    def _constants(self, config: AttentionTile) -> dict[str, object]:
+        return tile_constants(config.vectors, config.tiles)
+
+    def _products(self, problem: Attention, config: AttentionTile) -> CostFeatures:
+        """For a vector of queries and one token. A tile of one vector loads more than it multiplies."""
+        *_, depth, column = problem.axes
+        return CostFeatures(products=(depth.size + column.size) * (1 + 0.5 / config.vectors**2))
+
+
+class AmxAttention(RegisterAttention):
+    """Its tiles multiply on AMX, so the weights are rounded to bf16 too."""
+
+    _headers = (*amx_tiles.HEADERS, "cpu/attention_on_amx.h")
+
+    def validate(self, problem: Attention, device: DeviceDescription) -> str | None:
+        if problem.narrow_type != DType.bf16:
+            return 'it takes bf16 operands, or precision="bf16"'
+        if at_least(problem.axes[1].size, lanes_of(device)) == 0:
+            return "its queries would not fill a vector"
+        return amx_tiles.refusal(device) or running_softmax.refusal(problem)
+
+    def _vectors(self, device: DeviceDescription) -> list[int]:
+        return [amx_tiles.X.get("av", 1) * amx_tiles.SIDE // lanes_of(device)]
+
+    def _constants(self, config: AttentionTile) -> dict[str, object]:
+        return {"TILES": config.tiles, "TILE_VECTORS": config.vectors, "STEPS": amx_tiles.SIDE, "BLOCK": amx_tiles.X.get("ab", _AMX_BLOCK)}
+
+    def _products(self, problem: Attention, config: AttentionTile) -> CostFeatures:
+        *_, depth, column = problem.axes
+        steps = sum(ceil_div(axis.size, amx_tiles.SIDE) for axis in (depth, column))
+        return CostFeatures(products=_AMX_INSTRUCTIONS * steps)
 
 
 def lanes_of(device: DeviceDescription) -> int:
@@ -89,15 +133,22 @@ def lanes_of(device: DeviceDescription) -> int:
 
 def fits(vectors: int, tiles: int, floats: int, device: DeviceDescription) -> bool:
     """Whether there are the registers and the stack for tiles that keep so many `floats` for each query."""
-    has_registers = vectors * (_STEPS[vectors] + 1) < max(16, device.vector_registers)
-    return has_registers and 4 * tiles * vectors * lanes_of(device) * floats <= _MOST_TILE_BYTES
+    return _has_registers(vectors, device) and _fits_the_stack(tiles * vectors, floats, device)
+
+
+def _has_registers(vectors: int, device: DeviceDescription) -> bool:
+    return vectors * (_STEPS[vectors] + 1) < max(16, device.vector_registers)
+
+
+def _fits_the_stack(vectors: int, floats: int, device: DeviceDescription) -> bool:
+    return 4 * vectors * lanes_of(device) * floats <= _MOST_TILE_BYTES
 
 
 def tile_constants(vectors: int, tiles: int) -> dict[str, object]:
     return {"TILES": tiles, "TILE_VECTORS": vectors, "STEPS": _STEPS[vectors], "BLOCK": _TILE_BLOCK}
 
 
-def _tile_plan(problem: Attention, config: AttentionTile, width: int) -> Plan:
+def _tile_plan(problem: Attention, config: AttentionTile, width: int, products: tuple[str, ...], constants: dict[str, object]) -> Plan:
     batch, row, token, depth, column = problem.axes
     variables = {"g": batch, "i": (row,), "j": (token,), "d": (depth,), "c": (column,)}
     source = running_softmax.AttentionSource(problem, variables, width)
@@ -109,9 +160,9 @@ def _tile_plan(problem: Attention, config: AttentionTile, width: int) -> Plan:
     start, lane = Axis("start", row.size - width + 1), Axis("lane", width)
     source.use_variables({"g": batch, "i": (start,), "k": (lane,), "j": (token,)})
     source.define_value("score", moved(problem.score, {row: start + lane}), "g i k j", along="k")
-    constants = running_softmax.constants(problem) | tile_constants(config.vectors, config.tiles)
+    constants = running_softmax.constants(problem) | constants
     items = extent(batch) * ceil_div(row.size, config.tiles * config.vectors * width)
-    return source.plan([*TILE_HEADERS, "cpu/attention_tiles.cl"], constants, items, 1)
+    return source.plan([*TILE_HEADERS, *products, "cpu/attention_tiles.cl"], constants, items, 1)
 
 
 def _step_plan(problem: Attention, config: AttentionTile, width: int) -> Plan:
@@ -125,15 +176,13 @@ def _step_plan(problem: Attention, config: AttentionTile, width: int) -> Plan:
     return source.plan([running_softmax.HEADER, "cpu/attention_step.cl"], constants, items, 1)
 
 
-def _tile_work(problem: Attention, config: AttentionTile, width: int) -> tuple[int, CostFeatures]:
+def _tile_work(problem: Attention, config: AttentionTile, width: int, products: CostFeatures) -> tuple[int, CostFeatures]:
     """The number of work items, and the instructions of each."""
     batch, row, _, depth, column = problem.axes
     tile_queries, head = config.vectors * width, depth.size + column.size
     strips = ceil_div(typical(row.size), config.tiles * tile_queries)
     vectors = ceil_div(typical(row.size), tile_queries) * config.vectors / strips
-    # A tile of one vector loads more than it multiplies.
-    pair = CostFeatures(products=head * (1 + 0.5 / config.vectors**2), softmax=_SOFTMAX_INSTRUCTIONS)
-    pair += CostFeatures(scoring=_scoring(problem, row, width))
+    pair = products + CostFeatures(softmax=_SOFTMAX_INSTRUCTIONS, scoring=_scoring(problem, row, width))
     copying = loads(problem.key, depth, width) + loads(problem.value, column, width)
     return extent(batch) * strips, (
         pair * (vectors * running_softmax.visited_tokens(problem, tile_queries))

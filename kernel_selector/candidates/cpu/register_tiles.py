@@ -17,16 +17,14 @@ from cldnn.kernel_selector.ir.elements import Element
 from cldnn.kernel_selector.ir.indexing import ceil_div
 from cldnn.kernel_selector.ir.problems import Contraction
 from cldnn.kernel_selector.plan import Plan
-from cldnn.primitives.core.sizes import always_at_most, is_symbolic, known_factor, maximum, typical
+from cldnn.primitives.core.sizes import always_at_most, is_symbolic, known_factor, maximum, minimum, typical
 
 _MOST_ROWS = 8  # Each row's pointer stays in a general register.
 _BUSY_ACCUMULATORS = 9  # Fewer leave two FMA units waiting for their own results.
 _MOST_UNROLLED_STEPS = 32
 _LINE_BYTES = 64
-import json
-import os
-
-X = json.loads(os.environ.get("X", "{}"))
+_ITEMS_PER_CORE, _LEAST_TILES = 8, 2
+"""Cores differ in speed, so the slower ones must have work items that others can take."""
 
 
 @dataclass(frozen=True)
@@ -95,7 +93,7 @@ class RegisterTiles(Modelled[Contraction, RegisterTile]):
         )
         run = CostFeatures(runs=8, pointers=config.rows, bounds=config.rows * len(a.bounds))
         tile = step * (k / 2) + run * max(1, k // typical(reading.run)) + finish.named("finish") * (sums / 3)
-        tiles_per_item, items = map(typical, _items(problem, config, device, False))
+        tiles_per_item, items = map(typical, _items(problem, config, device))
         clocks = tile * (ceil_div(items, device.compute_units) * tiles_per_item)
         # Each panel reads `a` again, from the cache.
         rereading = batch * min(m * k, a.tensor.nbytes // 4) * ceil_div(n, config.columns)
@@ -112,7 +110,7 @@ class RegisterTiles(Modelled[Contraction, RegisterTile]):
             problem, config.columns, config.copy_a, config.width, device
         )
         source.define_prefetch("g m n")
-        tiles_per_item, items = _items(problem, config, device)
+        tiles_per_item, items = _items(problem, config, device, cuts_finely=config.group_size == 1)
         runs_per_block = maximum(1, _block_steps(a, reading, config, device) // reading.run)
         block = (
             runs_per_block if is_symbolic(k) else panels.evened(k // reading.run, runs_per_block)
@@ -135,7 +133,6 @@ class RegisterTiles(Modelled[Contraction, RegisterTile]):
             if is_symbolic(tiles_per_item)
             else tiles_per_item,
             "LAST_RUN_IS_SHORT": int(k % reading.run != 0),
-            "X_CROSS": int(X.get("cross", 1) or b_bytes <= a_bytes or typical(problem.sizes[0] * ceil_div(problem.sizes[2], config.columns)) > device.compute_units),
             "UNROLL_STEPS": "UNROLL"
             if always_at_most(k, _MOST_UNROLLED_STEPS) and reading.run < 8
             else "NO_UNROLL",
@@ -166,16 +163,23 @@ def _block_steps(a: Element, reading: panels.Reading, tile: RegisterTile, device
     """
     stride = known_factor(reading.stride) * a.tensor.dtype.itemsize
     line = max(_LINE_BYTES, stride & -stride) if stride >= _LINE_BYTES or is_symbolic(reading.stride) else 0
-    return max(device.cache_bytes // X.get("blocks", tile.blocks) // max(4 * tile.columns, line), 64)
+    return max(device.cache_bytes // tile.blocks // max(4 * tile.columns, line), 64)
 
 
-def _items(problem: Contraction, tile: RegisterTile, device: DeviceDescription, fine=True) -> tuple[int, int]:
-    """The number of tiles for each work item, and of work items. Cores get equal shares where possible."""
+def _items(problem: Contraction, tile: RegisterTile, device: DeviceDescription, cuts_finely: bool = False) -> tuple[int, int]:
+    """The number of tiles for each work item, and of work items. Cores get equal shares where possible.
+
+    Estimates take the coarse cut: the pieces of a fine one mostly run on one core, and share its panel.
+    """
     batch, m, n, _ = problem.sizes
     tiles, count = ceil_div(m, tile.rows), batch * ceil_div(n, tile.columns)
     multiple = device.compute_units // math.gcd(known_factor(count), device.compute_units)
-    bands = ceil_div(ceil_div(tiles, tile.band), multiple) * multiple
-    per_item = ceil_div(tiles, bands)
-    if fine and "per" in X:
-        per_item = min(per_item, max(X["least"], ceil_div(tiles * count, X["per"] * device.compute_units)))
+
+    def tiles_in_each(bands: int) -> int:
+        return ceil_div(tiles, ceil_div(bands, multiple) * multiple)
+
+    per_item = tiles_in_each(ceil_div(tiles, tile.band))
+    if cuts_finely:
+        fine = tiles_in_each(ceil_div(_ITEMS_PER_CORE * device.compute_units, maximum(count, 1)))
+        per_item = minimum(per_item, maximum(fine, _LEAST_TILES))
     return per_item, count * ceil_div(tiles, per_item)
