@@ -82,11 +82,12 @@ class AmxTiles(Modelled[Contraction, AmxBlocking]):
         # What a core's work items have in common stays in its cache, if that has the room.
         sides = [(rows * min(4 * k, typical(a.tensor.nbytes) / batch / m), bands), (4 * k * columns, strips)]
         (slow, _), (fast, count) = sides if config.strips_fastest else sides[::-1]
-        repeats = min(share, count) if 2 * fast * count <= device.cache_bytes else share
-        fetched = CostFeatures(fetched=(slow * ceil_div(share, count) + fast * repeats) / 8)
+        room = device.cache_bytes / 2
+        fetched = slow * (ceil_div(share, count) if slow + fast <= room else share)
+        fetched += fast * (min(share, count) if slow + fast * count <= room else share)
         moved = counting.traffic(problem.store_elements, (problem.column,))
         # Cores differ in speed, so the last work item ends when the others have been idle for half its time.
-        yield cost_model.launch("amx_tiles", device, each * (share + 0.5), fetched, moved=moved)
+        yield cost_model.launch("amx_tiles", device, each * (share + 0.5), CostFeatures(fetched=fetched / 8), moved=moved)
         yield from panels.costs(problem, SIDE, config.copy_a, device)
 
     def plan(self, problem: Contraction, config: AmxBlocking, device: DeviceDescription) -> Plan:
