@@ -24,7 +24,13 @@ if "PYTEST_XDIST_WORKER" in os.environ:
 
 GPU = {"is_cpu": False, "vector_width": 4}
 DISGUISES = {
-    "cpu": {"is_cpu": True, "vector_width": 8, "compute_units": 3, "multiplies_bfloats": False},
+    "cpu": {
+        "is_cpu": True,
+        "vector_width": 8,
+        "compute_units": 3,
+        "multiplies_bfloats": False,
+        "has_amx": False,
+    },
     "gpu": GPU | {"compute_units": 20},
     "small": GPU | {"max_work_group": 32, "local_memory": 2**12, "max_allocation": 2**20},
     "es31": GUARANTEED_BY_ES31,

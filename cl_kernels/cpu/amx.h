@@ -15,7 +15,6 @@ INLINE void release_tiles(void) { __asm__ volatile("tilerelease"); }
 #define ZERO_SUMS() __asm__ volatile("tilezero %tmm0; tilezero %tmm1; tilezero %tmm2; tilezero %tmm3")
 #define TILE_ACCESS(text, first, stride) __asm__ volatile(text : : "r"(first), "r"((size_t)(stride)) : "memory")
 #define TILE_LOAD(tile, first, stride) TILE_ACCESS("tileloadd (%0,%1,4), %%tmm" #tile, first, stride)
-#define TILE_STREAM(tile, first, stride) TILE_ACCESS("tileloaddt1 (%0,%1,4), %%tmm" #tile, first, stride)
 #define TILE_STORE(tile, first, stride) TILE_ACCESS("tilestored %%tmm" #tile ", (%0,%1,4)", first, stride)
 
 #if TOTALS_ARE_INTEGERS

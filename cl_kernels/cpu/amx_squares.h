@@ -17,19 +17,15 @@
         access(3, first + 16 * (stride) + 16, stride);                                            \
     } while (0)
 
-#ifndef X_LOAD_A
-#define X_LOAD_A TILE_LOAD
-#define X_LOAD_B TILE_LOAD
-#endif
 #define MULTIPLY_STEP(a, a_stride, b, b_stride, has_lower_half)                                   \
     do {                                                                                          \
-        X_LOAD_A(4, a, a_stride);                                                                \
-        X_LOAD_B(6, b, b_stride);                                                                \
+        TILE_LOAD(4, a, a_stride);                                                                \
+        TILE_LOAD(6, b, b_stride);                                                                \
         TILE_MULTIPLY(0, 4, 6);                                                                   \
-        X_LOAD_B(7, (b) + 16, b_stride);                                                         \
+        TILE_LOAD(7, (b) + 16, b_stride);                                                         \
         TILE_MULTIPLY(1, 4, 7);                                                                   \
         if (!(has_lower_half)) break;                                                             \
-        X_LOAD_A(5, (a) + 16 * (a_stride), a_stride);                                            \
+        TILE_LOAD(5, (a) + 16 * (a_stride), a_stride);                                            \
         TILE_MULTIPLY(2, 5, 6);                                                                   \
         TILE_MULTIPLY(3, 5, 7);                                                                   \
     } while (0)

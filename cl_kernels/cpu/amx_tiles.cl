@@ -54,9 +54,7 @@ EACH_ITEM(amx_tiles) {
     const uint first_row = (STRIPS_FASTEST ? item / STRIPS : item) % BANDS * BAND_ROWS;
     const uint rows = LESSER(M - first_row, BAND_ROWS), panels = LESSER(PANELS - first_panel, STRIP_PANELS);
 
-#if !X_DIRECT
     total_lane band[BAND_ROWS][PITCH] LINE_ALIGNED;  // Rows past the end hold anything, and are never stored.
-#endif
     total_lane last_step[STEP * SIDE] LINE_ALIGNED;
     Square kept[HAS_BLOCKS ? STRIP_PANELS * BAND_SQUARES : 1] LINE_ALIGNED;
     Pending pending = {kept, 0, 0, 0, 0};
@@ -64,9 +62,7 @@ EACH_ITEM(amx_tiles) {
 
     NO_UNROLL for (uint block = 0; block < K; block += BLOCK) {
         const uint depth = LESSER(K - block, BLOCK), steps = CEIL_DIV(depth, STEP);
-#if !X_DIRECT
         NO_UNROLL for (uint row = 0; row < rows; row++) copy_row(TENSORS, g, first_row + row, block, depth, band[row]);
-#endif
 
         NO_UNROLL for (uint panel = 0; panel < panels; panel++) {
             const __global total_lane* b = PACKED + ((size_t)(g * PANELS + first_panel + panel) * K + block) * SIDE;
@@ -79,28 +75,19 @@ EACH_ITEM(amx_tiles) {
                 Square* sums = &kept[HAS_BLOCKS ? panel * BAND_SQUARES + row / SIDE : 0];
                 ZERO_SUMS();
                 if (block > 0) EACH_QUARTER(TILE_LOAD, sums, SIDE);
-#if X_DIRECT
-                const __global total_lane* a = a_pointer(TENSORS, g, first_row + row, block);
-#undef PITCH
-#define PITCH K
-#else
-                const total_lane* a = band[row];
-#endif
 
                 NO_UNROLL for (uint step = 0; step < steps; step++) {
-                    const total_lane* weights = depth % STEP && step == steps - 1 ? last_step : (const total_lane*)(size_t)(b + step * STEP * SIDE);
-                    const uint next = step + X_DISTANCE < steps ? step + X_DISTANCE : step + X_DISTANCE - steps;
-                    if (X_NEAR & 1) UNROLL for (uint i = 0; i < SIDE; i++) __builtin_prefetch((const void*)((size_t)(a + (step + X_DISTANCE < steps ? 0 : row + SIDE < rows ? SIDE * PITCH : -(long)row * PITCH) + next * STEP) + i * PITCH * 4), 0, 3);
-                    if (X_NEAR & 2) UNROLL for (uint i = 0; i < SIDE; i++) __builtin_prefetch((const void*)((size_t)(b + next * STEP * SIDE) + i * 64), 0, 3);
-                    MULTIPLY_STEP(a + step * STEP, PITCH, weights, SIDE, M % SIDE == 0 || row + 16 < rows);
+                    const bool is_short = depth % STEP && step == steps - 1;
+                    const total_lane* weights = is_short ? last_step : (const total_lane*)(size_t)(b + step * STEP * SIDE);
+                    MULTIPLY_STEP(band[row] + step * STEP, PITCH, weights, SIDE, M % SIDE == 0 || row + 16 < rows);
                     // While the band passes over one panel, the next is asked for.
-                    if (READS_AHEAD) UNROLL for (uint line = 0; line < CEIL_DIV(2 * STEP, BAND_SQUARES); line++, ahead += 64) PREFETCH(ahead);
-                    if (X_INTERLEAVE) finish_rows(TENSORS, g, &pending, CEIL_DIV(SIDE, steps));
+                    if (READS_AHEAD)
+                        UNROLL for (uint line = 0; line < CEIL_DIV(2 * STEP, BAND_SQUARES); line++, ahead += 64) PREFETCH(ahead);
+                    finish_rows(TENSORS, g, &pending, CEIL_DIV(SIDE, steps));
                 }
                 EACH_QUARTER(TILE_STORE, sums, SIDE);
-                if (block + BLOCK >= K) pending = (Pending){sums, first_row + row, (first_panel + panel) * SIDE, 0, LESSER(rows - row, SIDE)};
-                if (X_PREFETCH_STORES && block + BLOCK >= K) NO_UNROLL for (uint i = 0; i < SIDE; i++) prefetch_stores(TENSORS, g, pending.m + i, pending.n + SIDE);
-                if (!X_INTERLEAVE) finish_rows(TENSORS, g, &pending, SIDE);
+                if (block + BLOCK >= K)
+                    pending = (Pending){sums, first_row + row, (first_panel + panel) * SIDE, 0, LESSER(rows - row, SIDE)};
             }
         }
     }

@@ -1,5 +1,5 @@
 // The operands and products of `attention_tiles.cl` on AMX, in words that hold two bf16 values. The rows of a square
-// of sums are tokens, and then columns of the values; its columns are queries. STEPS is SIDE, and divides TILE_QUERIES.
+// of sums are tokens, and then columns of the values; its columns are queries. STEPS and TILE_QUERIES are SIDE.
 
 #define DEPTH_WORDS (CEIL_DIV(DEPTH, 2 * STEP) * STEP)
 #define KEY_PITCH PITCH_FOR(DEPTH_WORDS)
@@ -46,12 +46,10 @@ INLINE void copy_block(TENSOR_PARAMETERS, uint g, uint first, uint tokens, Block
 
 // Of SIDE rows of `a` with every query's column of `b`.
 INLINE void multiply_rows(const vec* a, uint pitch, const Row* b, uint steps, Row* sums) {
-    UNROLL for (uint query = 0; query < TILE_QUERIES; query += SIDE) {
-        ZERO_SUMS();
-        NO_UNROLL for (uint word = 0; word < steps * STEP; word += STEP)
-            MULTIPLY_STEP((const float*)a + word, pitch, (const float*)b[word] + query, TILE_QUERIES, true);
-        EACH_QUARTER(TILE_STORE, (float*)sums + query, TILE_QUERIES);
-    }
+    ZERO_SUMS();
+    NO_UNROLL for (uint word = 0; word < steps * STEP; word += STEP)
+        MULTIPLY_STEP((const float*)a + word, pitch, (const float*)b[word], SIDE, true);
+    EACH_QUARTER(TILE_STORE, sums, SIDE);
 }
 
 INLINE void multiply_keys(const Row* queries, const Block* block, uint token, Row* products) {

@@ -13,6 +13,7 @@
 //          PANELS_FASTEST  whether neighbouring work items share their rows, or else their panel
 //          UNROLL_STEPS    UNROLL for a few short runs, as in a first layer; otherwise NO_UNROLL
 //          READS_AHEAD     whether `b` is likely to come from memory
+//          TAKES_NEXT_PANEL  whether the core that ends a panel is likely to go on with the next
 //          PACKED, the tensor that holds `b`; READ_A(), LOAD_B(), MULTIPLY_ADD(), a_pointer()
 //          prefetch_stores(), finish()
 
@@ -62,6 +63,7 @@ EACH_ITEM(register_tiles) {
     Tile kept[KEPT_TILES];
     NO_UNROLL for (uint block = 0; block < K; block += BLOCK) {
         const __global B_TYPE* b = PACKED + ((size_t)(g * PANELS + panel) * K + block) * TILE_COLUMNS;
+        const __global B_TYPE* next = TAKES_NEXT_PANEL || block + BLOCK < K ? b + BLOCK * TILE_COLUMNS : b;
 
         NO_UNROLL for (uint tile = 0; tile < tiles; tile++) {
             const uint m = first_row + tile * TILE_ROWS, slot = KEPT_TILES > 1 ? tile : 0;
@@ -69,7 +71,7 @@ EACH_ITEM(register_tiles) {
                 NO_UNROLL for (uint i = 0; i < TILE_ROWS; i++)
                     UNROLL for (uint j = 0; j < TILE_COLUMNS; j += 16) prefetch_stores(TENSORS, g, m + i, panel * TILE_COLUMNS + j);
             }
-            accumulate(TENSORS, g, m, block, b, (const __global char*)(b + BLOCK * TILE_COLUMNS) + tile * BLOCK * AHEAD_STEP, kept[slot]);
+            accumulate(TENSORS, g, m, block, b, (const __global char*)next + tile * BLOCK * AHEAD_STEP, kept[slot]);
             if (block + BLOCK < K) continue;
 
             NO_UNROLL for (uint i = 0; i < LESSER(M - m, TILE_ROWS); i++) EACH_VECTOR {

@@ -25,7 +25,6 @@ INLINE void take_tiles(void) {}
 INLINE void release_tiles(void) {}
 #define ZERO_SUMS() AmxTile amx[8] = {0}
 #define TILE_LOAD(tile, first, stride) copy_rows((size_t)&amx[tile], 16, (size_t)(first), stride)
-#define TILE_STREAM TILE_LOAD
 #define TILE_STORE(tile, first, stride) copy_rows((size_t)(first), stride, (size_t)&amx[tile], 16)
 #define TILE_MULTIPLY(sums, a, b) multiply_tiles(&amx[sums], &amx[a], &amx[b])
 

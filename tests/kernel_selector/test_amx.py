@@ -80,7 +80,9 @@ def test_an_infinite_weight_stays_in_its_column(amx, rng):
 @pytest.mark.cases(1)
 def test_attention_in_a_window(amx, monkeypatch, rng, hidden):
     thorough = SimpleNamespace(getoption=lambda _: True)
-    test_attention.test_a_window_with_padding_at_any_length(amx, monkeypatch, thorough, rng, KERNELS[2], hidden)
+    test_attention.test_a_window_with_padding_at_any_length(
+        amx, monkeypatch, thorough, rng, KERNELS[2], hidden
+    )
 
 
 @pytest.mark.parametrize(("depth", "columns"), [(1, 3), (256, 256), (64, 64), (21, 70)])

@@ -1,4 +1,4 @@
-"""The kernel for `amx_tiles.cl`: products of bf16 or of bytes, on the matrix units of Intel's CPUs."""
+"""The candidate for `amx_tiles.cl`: products of bf16 or of bytes, on the matrix units of Intel's CPUs."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -23,12 +23,6 @@ _STACK_BYTES = 2**18
 """For a band of `a`, and as much again for the sums that wait for its next block."""
 _BANDS, _STRIPS = (1, 2, 4, 8), (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 
-import json
-import os
-
-X = json.loads(os.environ.get("X", "{}"))
-_STACK_BYTES = X.get("stack", _STACK_BYTES)
-
 
 @dataclass(frozen=True)
 class AmxBlocking:
@@ -50,12 +44,9 @@ class AmxTiles(Modelled[Contraction, AmxBlocking]):
 
     def configs(self, problem: Contraction, device: DeviceDescription) -> Iterator[AmxBlocking]:
         _, m, n, _ = problem.sizes
-        if "blocking" in X and problem.typical_sizes[1] > 200:
-            band, strip, fastest = X["blocking"]
-            yield AmxBlocking(band, strip, False, fastest)
-            return
+        copies = (False, True) if problem.a.bounds else (False,)
         for band, strip, copy_a, strips_fastest in product(
-            _evened(_BANDS, m), _evened(_STRIPS, n), {False, bool(problem.a.bounds)}, (True, False)
+            _evened(_BANDS, m), _evened(_STRIPS, n), copies, (True, False)
         ):
             config = AmxBlocking(band, strip, copy_a, strips_fastest)
             if not _has_blocks(problem, config) or 4 * band * strip * SIDE**2 <= _STACK_BYTES:
@@ -75,7 +66,9 @@ class AmxTiles(Modelled[Contraction, AmxBlocking]):
             + CostFeatures(squares=128 * ceil_div(k, _block(problem, config))) * squares
             + CostFeatures(copies=4 * copies, runs=k / run * (4 + 2 * len(a.bounds))) * rows
             + CostFeatures(finish=(finish.total + 4) / 2 * rows * ceil_div(columns, device.vector_width))
-            + CostFeatures(items=500, prefetches=3 * k * config.strip * (4 * batch * n * k > panels.CACHED_BYTES))
+            + CostFeatures(
+                items=500, prefetches=3 * k * config.strip * (4 * batch * n * k > panels.CACHED_BYTES)
+            )
         )
         bands, strips = ceil_div(m, rows), ceil_div(n, columns)
         share = ceil_div(batch * bands * strips, device.compute_units)
@@ -87,31 +80,23 @@ class AmxTiles(Modelled[Contraction, AmxBlocking]):
         fetched += fast * (min(share, count) if slow + fast * count <= room else share)
         moved = counting.traffic(problem.store_elements, (problem.column,))
         # Cores differ in speed, so the last work item ends when the others have been idle for half its time.
-        yield cost_model.launch("amx_tiles", device, each * (share + 0.5), CostFeatures(fetched=fetched / 8), moved=moved)
+        yield cost_model.launch(
+            "amx_tiles", device, each * (share + 0.5), CostFeatures(fetched=fetched / 8), moved=moved
+        )
         yield from panels.costs(problem, SIDE, config.copy_a, device)
 
     def plan(self, problem: Contraction, config: AmxBlocking, device: DeviceDescription) -> Plan:
-        batch, m, n, k = problem.sizes
+        batch, m, n, _ = problem.sizes
         operands = panels.prepared(problem, SIDE, config.copy_a, device.vector_width, device)
-        operands.source.define_prefetch("g m n")
-        direct = X.get("direct", 0) and not operands.a.bounds and m % 32 == 0 and k % 16 == 0 and operands.a.address.runs((*problem.rows, *problem.depth)) == [(m * k, 1)]
         constants = {
             **operands.constants,
             "WORD": "int" if problem.folds_integers else "float",
             "BAND_SQUARES": config.band,
             "STRIP_PANELS": config.strip,
-            "BLOCK": k if direct else _block(problem, config),
-            "HAS_BLOCKS": _has_blocks(problem, config) and not direct,
+            "BLOCK": _block(problem, config),
+            "HAS_BLOCKS": _has_blocks(problem, config),
             "STRIPS_FASTEST": config.strips_fastest,
-            "X_NEAR": X.get("near", 0), "X_DISTANCE": X.get("d", 1),
-            "X_DIRECT": int(direct),
-            "X_LOAD_A": X.get("la", "TILE_LOAD"),
-            "X_LOAD_B": X.get("lb", "TILE_LOAD"),
-            "X_INTERLEAVE": X.get("il", 1),
-            "X_PREFETCH_STORES": X.get("ps", 0),
         }
-        if "ra" in X:
-            constants["READS_AHEAD"] = X["ra"]
         items = batch * ceil_div(m, config.band * SIDE) * ceil_div(n, config.strip * SIDE)
         files = [*HEADERS, "cpu/amx_tiles.cl"]
         return operands.copies + operands.source.plan(files, constants, items, 1, operands.tensors)
@@ -132,7 +117,6 @@ def _evened(counts: tuple[int, ...], size: int) -> list[int]:
 def _block(problem: Contraction, config: AmxBlocking) -> int:
     """The words of each row that are on the stack at a time."""
     k, steps = problem.sizes[3], _STACK_BYTES // (4 * SIDE * _STEP * config.band)
-    steps = X.get("steps", steps)
     return steps * _STEP if is_symbolic(k) else min(k, panels.evened(ceil_div(k, _STEP), steps) * _STEP)
 
 

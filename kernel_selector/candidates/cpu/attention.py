@@ -116,10 +116,15 @@ class AmxAttention(RegisterAttention):
         return amx_tiles.refusal(device) or running_softmax.refusal(problem)
 
     def _vectors(self, device: DeviceDescription) -> list[int]:
-        return [amx_tiles.X.get("av", 1) * amx_tiles.SIDE // lanes_of(device)]
+        return [amx_tiles.SIDE // lanes_of(device)]
 
     def _constants(self, config: AttentionTile) -> dict[str, object]:
-        return {"TILES": config.tiles, "TILE_VECTORS": config.vectors, "STEPS": amx_tiles.SIDE, "BLOCK": amx_tiles.X.get("ab", _AMX_BLOCK)}
+        return {
+            "TILES": config.tiles,
+            "TILE_VECTORS": config.vectors,
+            "STEPS": amx_tiles.SIDE,
+            "BLOCK": _AMX_BLOCK,
+        }
 
     def _products(self, problem: Attention, config: AttentionTile) -> CostFeatures:
         *_, depth, column = problem.axes
@@ -148,7 +153,13 @@ def tile_constants(vectors: int, tiles: int) -> dict[str, object]:
     return {"TILES": tiles, "TILE_VECTORS": vectors, "STEPS": _STEPS[vectors], "BLOCK": _TILE_BLOCK}
 
 
-def _tile_plan(problem: Attention, config: AttentionTile, width: int, products: tuple[str, ...], constants: dict[str, object]) -> Plan:
+def _tile_plan(
+    problem: Attention,
+    config: AttentionTile,
+    width: int,
+    products: tuple[str, ...],
+    constants: dict[str, object],
+) -> Plan:
     batch, row, token, depth, column = problem.axes
     variables = {"g": batch, "i": (row,), "j": (token,), "d": (depth,), "c": (column,)}
     source = running_softmax.AttentionSource(problem, variables, width)
@@ -176,7 +187,9 @@ def _step_plan(problem: Attention, config: AttentionTile, width: int) -> Plan:
     return source.plan([running_softmax.HEADER, "cpu/attention_step.cl"], constants, items, 1)
 
 
-def _tile_work(problem: Attention, config: AttentionTile, width: int, products: CostFeatures) -> tuple[int, CostFeatures]:
+def _tile_work(
+    problem: Attention, config: AttentionTile, width: int, products: CostFeatures
+) -> tuple[int, CostFeatures]:
     """The number of work items, and the instructions of each."""
     batch, row, _, depth, column = problem.axes
     tile_queries, head = config.vectors * width, depth.size + column.size

@@ -42,7 +42,9 @@ class Operands(NamedTuple):
     constants: dict[str, object]
 
 
-def prepared(problem: Contraction, columns: int, copy_a: bool, width: int, device: DeviceDescription) -> Operands:
+def prepared(
+    problem: Contraction, columns: int, copy_a: bool, width: int, device: DeviceDescription
+) -> Operands:
     _, m, n, k = problem.sizes
     a, reading = reading_of(problem, copy_a)
     packing, b = in_panels(problem, columns, reading.depth)
@@ -69,7 +71,9 @@ def prepared(problem: Contraction, columns: int, copy_a: bool, width: int, devic
     return Operands(auxiliary_plans(copies, device), a, b, tensors, source, constants)
 
 
-def costs(problem: Contraction, columns: int, copy_a: bool, device: DeviceDescription) -> Iterator[LaunchCost]:
+def costs(
+    problem: Contraction, columns: int, copy_a: bool, device: DeviceDescription
+) -> Iterator[LaunchCost]:
     """Of the copies that `prepared` plans."""
     batch, _, n, k = problem.typical_sizes
     a, reading = reading_of(problem, copy_a)

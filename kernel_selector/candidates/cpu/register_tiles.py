@@ -115,6 +115,7 @@ class RegisterTiles(Modelled[Contraction, RegisterTile]):
         block = (
             runs_per_block if is_symbolic(k) else panels.evened(k // reading.run, runs_per_block)
         ) * reading.run
+        batch, _, n, _ = problem.typical_sizes
         a_bytes, b_bytes = typical(a.tensor.nbytes), typical(b.tensor.nbytes)
         kind = "integer_" if problem.folds_integers else ""
         constants = {
@@ -138,6 +139,9 @@ class RegisterTiles(Modelled[Contraction, RegisterTile]):
             else "NO_UNROLL",
             "BLOCK": block,
             "PANELS_FASTEST": int(b_bytes <= a_bytes),
+            "TAKES_NEXT_PANEL": int(
+                b_bytes <= a_bytes or batch * ceil_div(n, config.columns) > device.compute_units
+            ),
         }
         groups = items // config.group_size, config.group_size
         return copies + source.plan(
@@ -166,7 +170,9 @@ def _block_steps(a: Element, reading: panels.Reading, tile: RegisterTile, device
     return max(device.cache_bytes // tile.blocks // max(4 * tile.columns, line), 64)
 
 
-def _items(problem: Contraction, tile: RegisterTile, device: DeviceDescription, cuts_finely: bool = False) -> tuple[int, int]:
+def _items(
+    problem: Contraction, tile: RegisterTile, device: DeviceDescription, cuts_finely: bool = False
+) -> tuple[int, int]:
     """The number of tiles for each work item, and of work items. Cores get equal shares where possible.
 
     Estimates take the coarse cut: the pieces of a fine one mostly run on one core, and share its panel.

@@ -212,7 +212,7 @@ def _itemsize(problem: Problem) -> int:
 
 
 def _vectors_per_cpu_item(schedule: LoopSchedule, steps_per_vector: int, device: DeviceDescription) -> int:
-    """Gives all cores equally many work items, unless there is too little work to be worth waking them."""
+    """Gives all cores equally many work items, unless there is too little work to be worth sharing."""
     work, cores = schedule.vectors * steps_per_vector, device.compute_units
     items = minimum(ceil_div(work, _LEAST_CPU_STEPS_PER_ITEM), schedule.items_per_core * cores)
     return ceil_div(schedule.vectors, maximum(items // cores * cores, minimum(items, cores), 1))

@@ -31,7 +31,11 @@ class PoclDriver(Driver):
         cache_bytes = as_cache_bytes(self.device.local_mem_size)
         has_avx512 = description.is_cpu and description.vector_width == 16
         return replace(
-            description, dot_product=dot_product, cache_bytes=cache_bytes, multiplies_bfloats=has_avx512 and setup.multiplies_bfloats(), has_amx=has_avx512 and setup.enable_amx()
+            description,
+            dot_product=dot_product,
+            cache_bytes=cache_bytes,
+            multiplies_bfloats=has_avx512 and setup.multiplies_bfloats(),
+            has_amx=has_avx512 and setup.enable_amx(),
         )
 
     def prepare(self) -> None:

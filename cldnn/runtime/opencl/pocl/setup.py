@@ -96,7 +96,7 @@ def multiplies_bfloats() -> bool:
 
 
 def enable_amx() -> bool:
-    """Asks Linux for the tiles, for all threads. It refuses if it is old, or if a signal stack is too small."""
+    """Asks Linux for the tiles, for all threads. It refuses if it is old, or a signal stack is small."""
     needs = {"amx_tile", "amx_bf16", "amx_int8", "avx512_bf16", *_TARGETS["skylake-avx512"]}
     if sys.platform != "linux" or not needs <= _cpu_features():
         return False
