@@ -35,7 +35,7 @@ INLINE void copy_row(TENSOR_PARAMETERS, uint g, uint m, uint block, uint depth, 
         const size_t in_vectors = RUN_STRIDE == 1 ? count / WIDTH * WIDTH : 0;
         UNROLL_A_LITTLE for (size_t at = 0; at < in_vectors; at += WIDTH)
             STORE_ANYWHERE(WORD, LOAD_ANYWHERE(WORD, run + at), (__global WORD*)(size_t)(row + k + at));
-        for (size_t at = in_vectors; at < count; at++) row[k + at] = run[at * RUN_STRIDE];
+        UNROLL_A_LITTLE for (size_t at = in_vectors; at < count; at++) row[k + at] = run[at * RUN_STRIDE];
     }
 }
 

@@ -60,12 +60,12 @@ class AmxTiles(Modelled[Contraction, AmxBlocking]):
         rows, columns = min(m, config.band * SIDE), min(n, config.strip * SIDE)
         squares, run = ceil_div(rows, SIDE // 2) / 2 * config.strip, typical(reading.run)
         copies = k / (_STEP if reading.stride == 1 and run % _STEP == 0 else 2)
-        finish = counting.finish_instructions(problem, (problem.column,), device.vector_width)
+        finish = panels.finish_cost(problem, device.vector_width)
         each = (
             CostFeatures(products=ceil_div(k, _STEP) * _STEP_CLOCKS) * squares
             + CostFeatures(squares=128 * ceil_div(k, _block(problem, config))) * squares
             + CostFeatures(copies=4 * copies, runs=k / run * (4 + 2 * len(a.bounds))) * rows
-            + CostFeatures(finish=(finish.total + 4) / 2 * rows * ceil_div(columns, device.vector_width))
+            + CostFeatures(finish=finish.total / 2 * rows * ceil_div(columns, device.vector_width))
             + CostFeatures(
                 items=500, prefetches=3 * k * config.strip * (4 * batch * n * k > panels.CACHED_BYTES)
             )

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from cldnn.kernel_selector.candidates.generic.auxiliary import auxiliary_costs, auxiliary_plans
 from cldnn.kernel_selector.codegen.kernel_source import KernelSource
-from cldnn.kernel_selector.cost import cost_model
-from cldnn.kernel_selector.cost.cost_model import LaunchCost
+from cldnn.kernel_selector.cost import cost_model, counting
+from cldnn.kernel_selector.cost.cost_model import CostFeatures, LaunchCost
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.kernel_selector.ir.elements import Element, Tensor
 from cldnn.kernel_selector.ir.indexing import Axes, Axis, ceil_div, extent
@@ -97,6 +97,12 @@ def reading_of(problem: Contraction, copy_a: bool) -> tuple[Element, Reading]:
     """With `copy_a`, it is read from a 32-bit copy that has its padding written out."""
     a = rewrites.bordered("bordered", problem.a)[1] if copy_a else problem.a
     return a, _reading(a, problem.folded)
+
+
+@lru_cache(maxsize=8)
+def finish_cost(problem: Contraction, width: int) -> CostFeatures:
+    """The epilogue's cost for a vector."""
+    return CostFeatures(loop=4) + counting.finish_instructions(problem, (problem.column,), width)
 
 
 def evened(count: int, most: int) -> int:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from itertools import product
 
 from cldnn.kernel_selector.candidate import Modelled
@@ -80,7 +79,10 @@ class RegisterTiles(Modelled[Contraction, RegisterTile]):
         self, problem: Contraction, config: RegisterTile, device: DeviceDescription
     ) -> Iterator[LaunchCost]:
         batch, m, n, k = problem.typical_sizes
-        (a, reading), finish = panels.reading_of(problem, config.copy_a), _finish(problem, config.width)
+        (a, reading), finish = (
+            panels.reading_of(problem, config.copy_a),
+            panels.finish_cost(problem, config.width),
+        )
         sums, loads = config.rows * config.vectors, config.rows + config.vectors
         arithmetic = sums * products.cost_of_step(problem, device)
         step = CostFeatures(
@@ -151,12 +153,6 @@ class RegisterTiles(Modelled[Contraction, RegisterTile]):
             tensors,
             needs=products.needs(problem, device),
         )
-
-
-@lru_cache(maxsize=8)
-def _finish(problem: Contraction, width: int) -> CostFeatures:
-    """The epilogue's cost for a vector."""
-    return CostFeatures(loop=4) + counting.finish_instructions(problem, (problem.column,), width)
 
 
 def _block_steps(a: Element, reading: panels.Reading, tile: RegisterTile, device: DeviceDescription) -> int:
