@@ -131,8 +131,8 @@ def test_only_masked_rows_are_zeroed(engine, pytestconfig, rng, kernel):
     assert_close(cldnn.compile(topology, engine, kernels={"y": kernel}).run(inputs)["y"], expected)
 
 
-def problem_with(rng, term, device=CPU):
-    inputs = heads(rng, 512, 512, 16, 16, "f16") | {"other": normal(rng, 2, 1, 1, 512)}
+def problem_with(rng, term, device=CPU, length=512):
+    inputs = heads(rng, length, length, 16, 16, "f16") | {"other": normal(rng, 2, 1, 1, length)}
     [problem] = attention_problems(planned(topology_of([fused(term, "other")], inputs), device))
     return problem
 
@@ -167,7 +167,7 @@ def test_within_the_band_only_other_masks_remain(rng):
 def test_a_causal_mask_about_halves_the_estimate(rng):
     device = replace(H100, compute_units=1)
     causal, plain = (
-        min(selector.rank((problem_with(rng, term, device),), device).seconds.values())
+        min(selector.rank((problem_with(rng, term, device, 2048),), device).seconds.values())
         for term in (select(CAUSAL, RESULT, -math.inf), select(Read("other"), RESULT, -math.inf))
     )
     assert 0.4 < causal / plain < 0.75
