@@ -43,6 +43,8 @@ class Program:
         if not isinstance(engine, Engine) or not isinstance(options, BuildOptions | None):
             raise Error("a Program takes an Engine, a Topology and optionally BuildOptions, in that order")
         options, template = options or BuildOptions(), checked_topology(topology)._template()
+        engine._prepare_for(template, options)
+        self._engine = engine
         self._specialiser = Specialiser(engine._backend, template, options)
         self._parts: Sequence[_Part] = ()
         self._fixed: _Part | None = None
@@ -106,14 +108,15 @@ class Program:
 
     def _at(self, regions: Sequence[Loaded]) -> "Program":
         """The program of one run."""
-        return self if self._fixed else Program._of(self._specialiser, regions)
+        return self if self._fixed else Program._of(self._engine, self._specialiser, regions)
 
     @staticmethod
-    def _of(specialiser: Specialiser, regions: Sequence[Loaded]) -> "Program":
+    def _of(engine: Engine, specialiser: Specialiser, regions: Sequence[Loaded]) -> "Program":
         parts, last = [_Part(loaded.case, loaded.compiled, loaded.sizes) for loaded in regions], regions[-1]
         if last not in _programs or _programs[last]._parts != parts:
             program = _programs[last] = Program.__new__(Program)
-            program._specialiser, program._parts, program._fixed = specialiser, parts, None
+            program._engine, program._specialiser = engine, specialiser
+            program._parts, program._fixed = parts, None
         return _programs[last]
 
     def _stated_graphs(self) -> list["Graph"]:

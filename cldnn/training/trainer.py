@@ -114,6 +114,8 @@ class Trainer:
         options: BuildOptions,
     ) -> None:
         self._template = checked_topology(topology)._template()
+        engine._prepare_for(self._template, options)
+        self._engine = engine
         self._last_case, instance = at_trial_sizes(self._template.inputs, self._validated)
         primitives = list(instance.primitives)
         nodes = validation.inferred(primitives)
@@ -168,7 +170,9 @@ class Trainer:
     def program(self) -> Program:
         """That of a step, at the last shapes used."""
         with self._lock:
-            return Program._of(self._steppers.specialiser, [self._steppers.preview(self._last_case)])
+            return Program._of(
+                self._engine, self._steppers.specialiser, [self._steppers.preview(self._last_case)]
+            )
 
     def step(self, inputs: Mapping[str, ArrayLike], labels: ArrayLike | None = None) -> StepLoss:
         """Enqueues one step. Only with `comm` does it wait, for the gradients of all ranks."""

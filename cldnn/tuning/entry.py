@@ -50,9 +50,13 @@ def tune(
             raise Error(f"a {type(model).__name__} has its own device, shapes and options; give none to tune")
         program = model if isinstance(model, Program) else model.program
         backend, options = program._specialiser.backend, program._specialiser.options
+        if backend.description.engine == EngineType.gles:
+            program._engine._prefer_opencl()
+            backend = program._engine._backend
         graphs = [graph for graph in program._stated_graphs() if _has_work(graph)]
     else:
-        backend, options = engine_of(device)._backend, options_from(build_options)
+        (engine := engine_of(device))._prefer_opencl()
+        backend, options = engine._backend, options_from(build_options)
         graphs = [_settled_graph(topology_of(model, shapes), backend, options)]
     if backend.description.engine == EngineType.reference:
         raise Error("the reference engine has no kernels to tune; choose an OpenCL device")
