@@ -2,7 +2,8 @@
 
 import math
 import time
-from collections.abc import Mapping, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -24,16 +25,21 @@ _CHAINS, _UNROLLED = 12, 8
 _GPU_ITEMS_PER_UNIT = 8192
 _LEAST_SECONDS = 2e-3
 """Beside this, the cost of a launch is negligible."""
+_SLOWER = 1.4
+_FASTEST_CLOCK_HZ = 3.5e9
 
 
 def with_measurements(backend: Backend, device: DeviceDescription) -> DeviceDescription:
-    """The figures are kept on disk, so that every process chooses the same kernels."""
-    key = cache.key_of("speeds", device.name, device.driver, device.compute_units)
-    if (stored := cache.load(cache.Kind.devices, key)) is None:
-        stored = np.array([*map(_rounded, copying_speeds(backend, device))]).tobytes()
-        cache.save(cache.Kind.devices, key, [stored])
-    bandwidth, launch_seconds = np.frombuffer(stored).tolist()
+    bandwidth, launch_seconds = _kept(
+        "speeds", device, lambda: map(_rounded, copying_speeds(backend, device))
+    )
     return replace(device, measured_bandwidth=bandwidth, measured_launch_seconds=launch_seconds)
+
+
+def with_measured_size(backend: Backend, device: DeviceDescription) -> DeviceDescription:
+    """For a GPU whose driver reports neither its compute units nor their clock."""
+    units, clock_hz = _kept("size", device, lambda: _units_and_clock(backend, device))
+    return replace(device, compute_units=int(units), clock_hz=clock_hz)
 
 
 def copying_speeds(backend: Backend, device: DeviceDescription) -> tuple[float, float]:
@@ -59,18 +65,58 @@ def copying_speeds(backend: Backend, device: DeviceDescription) -> tuple[float, 
 
 def peak_f32_rate(backend: Backend, device: DeviceDescription) -> float:
     """Operations per second, in a loop of nothing but multiply-adds. Each counts as two."""
-    queue, width = backend.queue(profiling=False), device.vector_width if device.is_cpu else 1
-    constants = {"WIDTH": width, "CHAINS": _CHAINS, "UNROLLED": _UNROLLED}
-    group_size = 1 if device.is_cpu else min(_GPU_GROUP_SIZE, device.max_work_group)
-    groups = device.compute_units * (8 if device.is_cpu else _GPU_ITEMS_PER_UNIT // group_size)
-    step = Step(
-        "a test of speed", _kernel("multiply_add", constants, group_size, device), (), groups, group_size
-    )
-    sums, turns, seconds = queue.allocate(groups * group_size * width * 4), 1, 0.0
-    while seconds < _LEAST_SECONDS:
-        turns *= 4
-        seconds = _least_seconds(queue, [backend.bind(step, [sums, np.int32(turns)])])
-    return 2 * groups * group_size * width * _CHAINS * _UNROLLED * turns / seconds
+    loop = _MultiplyAdds(backend, device)
+    groups = device.compute_units * (8 if device.is_cpu else _GPU_ITEMS_PER_UNIT // loop.group_size)
+    turns = loop.enough_turns(groups)
+    return groups * turns * loop.operations / loop.seconds(groups, turns)
+
+
+class _MultiplyAdds:
+    """A loop of which one work group keeps a compute unit busy."""
+
+    def __init__(self, backend: Backend, device: DeviceDescription) -> None:
+        self._backend, self._width = backend, device.vector_width if device.is_cpu else 1
+        self.group_size = 1 if device.is_cpu else min(_GPU_GROUP_SIZE, device.max_work_group)
+        self.operations = 2 * self.group_size * self._width * _CHAINS * _UNROLLED
+        """Of a work group, in one turn."""
+        constants = {"WIDTH": self._width, "CHAINS": _CHAINS, "UNROLLED": _UNROLLED}
+        self._kernel = _kernel("multiply_add", constants, self.group_size, device)
+
+    def seconds(self, groups: int, turns: int) -> float:
+        queue = self._backend.queue(profiling=False)
+        step = Step("a test of speed", self._kernel, (), groups, self.group_size)
+        sums = queue.allocate(groups * self.group_size * self._width * 4)
+        return _least_seconds(queue, [self._backend.bind(step, [sums, np.int32(turns)])])
+
+    def enough_turns(self, groups: int) -> int:
+        return next(4**power for power in range(1, 16) if self.seconds(groups, 4**power) >= _LEAST_SECONDS)
+
+
+def _units_and_clock(backend: Backend, device: DeviceDescription) -> tuple[int, float]:
+    """Work groups take no longer than a single one, until some unit gets a second."""
+    loop = _MultiplyAdds(backend, device)
+    most_turns = loop.enough_turns(1)
+    turns_per_second = most_turns / loop.seconds(1, most_turns)
+    turns = math.ceil(turns_per_second * _LEAST_SECONDS / 2)
+
+    def is_too_many(groups: int) -> bool:
+        """Both are timed afresh, since the clock may change."""
+        return loop.seconds(groups, turns) > _SLOWER * loop.seconds(1, turns)
+
+    beyond = next((2**power for power in range(1, 10) if is_too_many(2**power)), 2**10)
+    units = bisect_left(range(beyond), True, beyond // 2 + 1, key=is_too_many) - 1
+    clock_hz = turns_per_second * loop.operations / (2 * device.lanes)
+    parts = math.ceil(clock_hz / _FASTEST_CLOCK_HZ)  # Some GPUs spread a group over several units.
+    return units * parts, float(f"{clock_hz / parts:.2g}")
+
+
+def _kept(name: str, device: DeviceDescription, measure: Callable[[], Iterable[float]]) -> list[float]:
+    """The figures are kept on disk, so that every process chooses the same kernels."""
+    key = cache.key_of(name, device.name, device.driver, device.compute_units)
+    if (stored := cache.load(cache.Kind.devices, key)) is None:
+        stored = np.array([*measure()], float).tobytes()
+        cache.save(cache.Kind.devices, key, [stored])
+    return list(np.frombuffer(stored).tolist())
 
 
 def _kernel(name: str, constants: Mapping[str, int], group_size: int, device: DeviceDescription) -> Kernel:

@@ -20,7 +20,7 @@ from cldnn.runtime.gles.displays import Display
 from cldnn.runtime.gles.launching import BoundShader, Launcher
 from cldnn.runtime.gles.programs import Program, Programs
 from cldnn.runtime.gles.queue import GlesQueue
-from cldnn.runtime.measurement import with_measurements
+from cldnn.runtime.measurement import with_measured_size, with_measurements
 from cldnn.runtime.progress import on_build
 from cldnn.storage import cache as disk
 
@@ -47,7 +47,9 @@ class GlesBackend:
 
     @cached_property
     def description(self) -> DeviceDescription:
-        return self._reported if self.is_software else with_measurements(self, self._reported)
+        if self.is_software:
+            return self._reported
+        return with_measurements(self, with_measured_size(self, self._reported))
 
     def queue(self, profiling: bool) -> GlesQueue:
         return self._queues[profiling]

@@ -10,10 +10,9 @@ from cldnn.kernel_selector.device import DeviceDescription, EngineType
 from cldnn.runtime.gles.context import integer
 
 _SOFTWARE = re.compile("llvmpipe|softpipe|swiftshader", re.IGNORECASE)
-_USUAL_UNITS, _USUAL_CLOCK_HZ = 8, 1e9
-"""OpenGL ES reports neither. They steer the choice of kernels, and no result depends on them."""
-_NVIDIA_UNITS, _NVIDIA_KIBIBYTES = 0x933B, 0x9047
-"""SM_COUNT_NV, and GPU_MEMORY_INFO_DEDICATED_VIDMEM_NVX."""
+_USUAL_CLOCK_HZ = 1e9
+_NVIDIA_KIBIBYTES = 0x9047
+"""GPU_MEMORY_INFO_DEDICATED_VIDMEM_NVX."""
 _LARGEST_BUFFER = 2**31 - 16
 
 
@@ -22,11 +21,11 @@ def is_software(name: str) -> bool:
 
 
 def describe() -> DeviceDescription:
+    """OpenGL ES reports no compute units or clock. These suit a software driver, and a GPU's are measured."""
     renderer, vendor, version, extensions = (
         gl.glGetString(name).decode(errors="replace")
         for name in (gl.GL_RENDERER, gl.GL_VENDOR, gl.GL_VERSION, gl.GL_EXTENSIONS)
     )
-    units = (os.cpu_count() or 1) if is_software(renderer) else _USUAL_UNITS
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     gl.glGetIntegeri_v(gl.GL_MAX_COMPUTE_WORK_GROUP_SIZE, 0, along_x := np.zeros(1, np.int32))
     bindings = (
@@ -38,7 +37,7 @@ def describe() -> DeviceDescription:
         name=f"{EngineType.gles}:{renderer}",
         vendor=vendor,
         is_cpu=False,
-        compute_units=integer(_NVIDIA_UNITS) if "GL_NV_shader_thread_group" in extensions else units,
+        compute_units=os.cpu_count() or 1,
         clock_hz=_USUAL_CLOCK_HZ,
         vector_width=4,
         vector_registers=16,

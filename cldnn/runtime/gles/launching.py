@@ -19,6 +19,8 @@ from cldnn.runtime.gles.programs import Program
 
 MOST_GROUPS = 65535
 """In one dispatch, on any device."""
+_FLUSHES = 2, 8, 32
+"""After so many launches the GPU is told to begin. A driver would otherwise keep it waiting for many more."""
 
 
 class BoundShader:
@@ -63,6 +65,7 @@ class Launcher:
         self._set = _function("glUniform1uiv", c_int, c_int, c_void_p)
         self._dispatch = _function("glDispatchCompute", c_uint, c_uint, c_uint)
         self._barrier = _function("glMemoryBarrier", c_uint)
+        self._flush = _function("glFlush")
 
     def watch_loops(self) -> None:
         """For a driver that cuts loops short: see `glsl/main.glsl`."""
@@ -72,7 +75,7 @@ class Launcher:
 
     def launch(self, shaders: Sequence[BoundShader]) -> None:
         storage, between = int(gl.GL_SHADER_STORAGE_BUFFER), int(gl.GL_SHADER_STORAGE_BARRIER_BIT)
-        for shader in shaders:
+        for count, shader in enumerate(shaders, 1):
             self._use(shader.program.name)
             for binding, position in enumerate(shader.bound):
                 self._bind(storage, binding, shader.buffers[position].name)
@@ -84,6 +87,8 @@ class Launcher:
                     self._set(*uniform)
                 self._dispatch(min(groups - first, MOST_GROUPS), 1, 1)
             self._barrier(gl.GL_ALL_BARRIER_BITS if copies else between)
+            if count in _FLUSHES:
+                self._flush()
             for buffer, nbytes, start in copies:
                 buffer.copy_from(self._spilled, nbytes, source_offset=start)
             if self._cut_short:
