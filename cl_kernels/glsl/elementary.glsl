@@ -7,6 +7,7 @@
 
 // Keeps the compiler from regrouping a sum whose rounding matters.
 float opaque(float x) { return uintBitsToFloat(floatBitsToUint(x) | UNKNOWN_ZERO); }
+LIFT_1(vec, opaque, vec)
 
 float with_sign(float x, float other) {
     return uintBitsToFloat(floatBitsToUint(x) & 0x7FFFFFFFu | floatBitsToUint(other) & 0x80000000u);
@@ -22,7 +23,7 @@ float remainder_of(float x, float a, float b) {
 float op_div(float x, float y) {
     float scale = abs(y) > 1e30 ? 1.0 / 4294967296.0 : 1.0, divisor = opaque(y * scale), dividend = opaque(x * scale);
     float rough = opaque(dividend / divisor), correction = opaque(remainder_of(dividend, rough, divisor) / divisor);
-    return is_finite(correction) && abs(correction) < abs(rough) ? rough + correction : rough;
+    return mix(rough, mix(rough, rough + correction, abs(correction) < abs(rough)), is_finite(correction));
 }
 
 float op_sqrt(float x) {
@@ -46,7 +47,7 @@ float op_exp(float x) {
     float inside = clamp(x, -86.9, 89.0), n = roundEven(inside * LOG2_E);
     float rest = opaque(inside - n * 0.693359375) + n * 2.12194440e-4;
     float found = opaque(2.0 * exp2(rest * LOG2_E)) * intBitsToFloat((int(n) + 126) << 23);
-    return is_nan(x) ? x : x < -86.9 ? 0.0 : found;
+    return mix(mix(found, 0.0, x < -86.9), x, is_nan(x));
 }
 
 float op_expm1(float x) {
@@ -121,7 +122,7 @@ float op_atan(float x) {
 }
 
 float op_asin(float x) { return op_atan(x / op_sqrt(opaque(1.0 - x) * opaque(1.0 + x))); }
-float op_acos(float x) { return 2.0 * op_atan(op_sqrt(opaque(1.0 - x) / opaque(1.0 + x))); }
+float op_acos(float x) { return abs(x) > 1.0 ? NAN : 2.0 * op_atan(op_sqrt(opaque(1.0 - x) / opaque(1.0 + x))); }
 
 // By its root, which overflows only where the result does.
 float half_of_exp(float x) {

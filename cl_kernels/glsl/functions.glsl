@@ -1,5 +1,6 @@
 // The scalar functions of expressions, on a `vec`. primitives/expr/functions.py has their reference.
 // Truth is 1 or 0. NaN passes through max, min and relu, as in NumPy; GLSL's own may drop it.
+// The frequent functions choose with `mix`, since nested conditions become branches.
 
 #include "glsl/elementary.glsl"
 
@@ -27,15 +28,17 @@ float op_floor_mod(float x, float y) {
 LIFT_2(vec, op_floor_mod, vec)
 
 REAL_2(op_absorbing_mul, x == 0.0 || y == 0.0 ? 0.0 : x * y)
-REAL_2(op_max, is_nan(x) ? x : is_nan(y) ? y : max(x, y))
-REAL_2(op_min, is_nan(x) ? x : is_nan(y) ? y : min(x, y))
-#define op_relu(x) op_max(x, vec(0.0))
+REAL_2(op_max, mix(max(x, y), NAN, either_is_nan(x, y)))
+REAL_2(op_min, mix(min(x, y), NAN, either_is_nan(x, y)))
+
+// As signed integers, the bits of the negative numbers are those up to minus infinity's.
+float op_relu(float x) { return mix(0.0, x, floatBitsToInt(x) > int(0xFF800000u)); }
+REAL_1(op_relu)
 
 // A compiler may turn "not less" into "greater or equal", or take a value for equal to itself.
-#define ARE_ORDERED(x, y) (!is_nan(x) && !is_nan(y))
-REAL_2(op_eq, float(ARE_ORDERED(x, y) && x == y))
-REAL_2(op_lt, float(ARE_ORDERED(x, y) && x < y))
-REAL_2(op_le, float(ARE_ORDERED(x, y) && x <= y))
+REAL_2(op_eq, mix(float(x == y), 0.0, either_is_nan(x, y)))
+REAL_2(op_lt, mix(float(x < y), 0.0, either_is_nan(x, y)))
+REAL_2(op_le, mix(float(x <= y), 0.0, either_is_nan(x, y)))
 #define op_ne(x, y) (1.0 - op_eq(x, y))
 #define op_gt(x, y) op_lt(y, x)
 #define op_ge(x, y) op_le(y, x)

@@ -1,6 +1,13 @@
 // `generic/loop_nest.cl` as a shader: each output vector runs its own folds, then its stores.
 
+#include "glsl/unrolling.glsl"
+
 #define ROW_VECTORS CEIL_DIV(COLUMNS, WIDTH)
+
+// UNROLL_STEPS is one of these. Drivers unroll short loops, and a long one takes eight terms a turn, which load together.
+#define UNROLL true
+#define UNROLL_A_LITTLE true
+#define NO_UNROLL false
 
 #ifdef SEGMENTS
 #define STEP_OF(entry) SEGMENTS_read(entry)
@@ -17,8 +24,12 @@ total fold_of(uint row, uint column, uint lanes, int fold, Folded folded) {
     total result = identity(fold);
     for (uint chunk = first; chunk < end; chunk += STEPS_PER_CHUNK) {
         total part = identity(fold);
-        for (uint entry = chunk; entry < min(chunk + STEPS_PER_CHUNK, end); entry++)
-            part = combine(fold, part, term(row, column, STEP_OF(entry), lanes, fold, folded));
+        uint entry = chunk, last = min(chunk + STEPS_PER_CHUNK, end);
+#define ADD_TERM(entry) part = combine(fold, part, term(row, column, STEP_OF(entry), lanes, fold, folded))
+#ifdef UNROLL_STEPS
+        if (UNROLL_STEPS && STEPS >= 16u) for (; entry + 8u <= last; entry += 8u) { UNROLL_8(i, 8u, ADD_TERM(entry + i)) }
+#endif
+        for (; entry < last; entry++) ADD_TERM(entry);
         result = combine(fold, result, part);
     }
     return result;

@@ -12,7 +12,13 @@ uniform uint launch[LAUNCH_WORDS];
 #define ITEM gl_LocalInvocationID.x
 #define GLOBAL_ITEM (GROUP * GROUP_SIZE + ITEM)
 #define UNKNOWN_ZERO launch[1]  // The compiler cannot see through it.
+
+// From ES 3.2 on a barrier orders shared memory by itself, and on NVIDIA a fence is not free.
+#ifdef NEEDS_FENCE
 #define SYNCHRONISE() memoryBarrierShared(); barrier()
+#else
+#define SYNCHRONISE() barrier()
+#endif
 
 // The upper word of a product, from halves. Mesa 22's llvmpipe mixes up the lanes of `umulExtended`.
 uint high_product(uint a, uint b) {
@@ -40,6 +46,7 @@ uint divided(uint dividend, uint multiplier, uint shift) { return (high_product(
 
 // By its bits, because compilers take `x != x` for false.
 bool is_nan(float x) { return (floatBitsToUint(x) & 0x7FFFFFFFu) > 0x7F800000u; }
+bool either_is_nan(float x, float y) { return max(floatBitsToUint(x) & 0x7FFFFFFFu, floatBitsToUint(y) & 0x7FFFFFFFu) > 0x7F800000u; }
 bool is_finite(float x) { return (floatBitsToUint(x) & 0x7FFFFFFFu) < 0x7F800000u; }
 
 #ifdef HAS_LONGS
@@ -102,6 +109,14 @@ float sum_of_lanes(vec v) { return (v.x + v.z) + (v.y + v.w); }
 
 DEFINE_LANES(vec, float)
 DEFINE_LANES(ivec, INTEGER)
+
+// Unlike `?:`, this evaluates both values, so it makes no branch.
+float selected(bool condition, float x, float y) { return mix(y, x, condition); }
+INTEGER selected(bool condition, INTEGER x, INTEGER y) { return condition ? x : y; }
+#ifdef HAS_VECTORS
+vec selected(bool condition, vec x, vec y) { return mix(y, x, bvec4(condition)); }
+ivec selected(bool condition, ivec x, ivec y) { return condition ? x : y; }
+#endif
 
 #ifdef TOTALS_ARE_INTEGERS
 #define total ivec

@@ -36,6 +36,9 @@ class Dialect(ABC):
     around_watched_stores: ClassVar[tuple[str, str]]
     """Declares `peak`, with which stores watch for overflow; and reports it."""
 
+    waits_in_branches: ClassVar[bool] = False
+    """Whether a load under a condition is waited for at once, so that padding is best read without one."""
+
     def __init__(self) -> None:
         self.sizes = SizeArguments()
 
@@ -50,6 +53,17 @@ class Dialect(ABC):
     @abstractmethod
     def variable(self, name: str, vector: str, is_integer: bool) -> str:
         """A statement that names a vector."""
+
+    def index_or_start(self, condition: str, at: str) -> str:
+        return f"({condition}) ? {at} : 0u"
+
+    def chosen(self, condition: str, value: str, otherwise: str) -> str:
+        """One of two values, which may both be computed."""
+        return f"({condition}) ? {value} : {otherwise}"
+
+    def rounded(self, vector: str) -> str:
+        """A `vec` that was computed, as an operand. The compiler must not regroup arithmetic across it."""
+        return vector
 
     @abstractmethod
     def offsets(self, name: str, vector: str) -> str:

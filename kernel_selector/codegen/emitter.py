@@ -54,6 +54,10 @@ class Emitter:
             return text
         return f"{'TO_REAL' if is_integer else 'TO_INTEGER' if in_range else 'SATURATE_TO_INTEGER'}({text})"
 
+    def assume(self, expr: Expr, text: str) -> None:
+        """A `vec` of this name holds its value already."""
+        self._values[expr] = Value(text, is_integer=False)
+
     def store(self, stores: tuple[Store, ...]) -> None:
         """Emits the stores. All loads come before the first write, so a store may overwrite its input."""
         writes = [line for store in stores for line in self._write(store)]
@@ -111,9 +115,9 @@ class Emitter:
         is_integer = computes_integers(function, are_integers)
         if function == "select" and is_integer and not are_integers[0]:
             arguments = (call("ne", arguments[0], 0), *arguments[1:])
-        texts = [self.text(argument, is_integer, in_range=function == "select") for argument in arguments]
         if function in CONVERSIONS:
-            return Value(texts[0], is_integer)
+            return Value(self.text(arguments[0], is_integer), is_integer)
+        texts = [self._operand(argument, is_integer, function == "select") for argument in arguments]
         text = f"{'integer' if is_integer else 'op'}_{function}({', '.join(texts)})"
         return self._declare(text, is_integer and function not in TESTS)
 
@@ -125,8 +129,13 @@ class Emitter:
         if [self._value(operand).is_integer for operand in operands][1:] == [True, True]:
             return None
         return self._declare(
-            "{} + {} * {}".format(*(self.text(x, False) for x in operands)), is_integer=False
+            "{} + {} * {}".format(*(self._operand(x, False) for x in operands)), is_integer=False
         )
+
+    def _operand(self, expr: Expr, as_integer: bool, in_range: bool = False) -> str:
+        text = self.text(expr, as_integer, in_range)
+        is_computed_real = isinstance(expr, Call) and not (as_integer or self._value(expr).is_integer)
+        return self._dialect.rounded(text) if is_computed_real else text
 
     def _count(self, leaf: Position | Uniform) -> Value:
         stride = self._addressing.lane_stride(leaf.index, self._along)
@@ -153,18 +162,19 @@ class Emitter:
             address, checks = f"{address} + {offset}", [*checks, is_inside]
 
         fill = self._literal(element.fill, is_integer)
+        # A buffer of symbolic size always has room for a vector.
+        has_room = is_symbolic(*tensor.shape) or math.prod(tensor.shape) >= self._addressing.width
+        is_eager = self._dialect.waits_in_branches or (self._loads_eagerly and stride == 1 and has_room)
+        is_eager, inside = is_eager and bool(checks), self._all(checks)
+        address = self._dialect.index_or_start(inside, address) if is_eager else address
         if stride == 1:
             aligned = read is element and self._addressing.is_aligned(element.address, self._along)
-            # A buffer of symbolic size always has room for a vector.
-            has_room = is_symbolic(*tensor.shape) or math.prod(tensor.shape) >= self._addressing.width
-            is_eager = checks and self._loads_eagerly and has_room
-            address = f"({self._all(checks)}) ? {address} : 0u" if is_eager else address
             text = self._dialect.load(tensor, address, is_integer, aligned)
             text = self._declare(text, is_integer).text if is_eager else text
             fill = self._dialect.splat(fill, is_integer)
         else:
             text = self._dialect.read(tensor, address, is_integer)
-        text = f"({self._all(checks)}) ? {text} : {fill}" if checks else text
+        text = self._dialect.chosen(inside, text, fill) if checks else text
         is_direct = read is element and not tensor.needs_decoding
         if stride is None and is_direct and self._addressing.only_ends_leave(element, self._along):
             return self._at_once_or_by_lane(element, text)

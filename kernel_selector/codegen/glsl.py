@@ -32,6 +32,7 @@ class Glsl(Dialect):
     conjunction = " && "
     folded_parameter = "Folded folded"
     around_watched_stores = "float peak = 0.0;", "REPORT_OVERFLOW(peak);"
+    waits_in_branches = True
 
     def __init__(self, device: DeviceDescription) -> None:
         super().__init__()
@@ -56,6 +57,16 @@ class Glsl(Dialect):
 
     def variable(self, name: str, vector: str, is_integer: bool) -> str:
         return f"{vector_type(is_integer)} {name} = {vector};"
+
+    def index_or_start(self, condition: str, at: str) -> str:
+        return f"({at}) * uint({condition})"
+
+    def chosen(self, condition: str, value: str, otherwise: str) -> str:
+        return f"selected({condition}, {value}, {otherwise})"
+
+    def rounded(self, vector: str) -> str:
+        """Otherwise NVIDIA's takes `(x - 1e38) + y` for `(x + y) - 1e38`, and `precise` needs ES 3.2."""
+        return f"opaque({vector})"
 
     def offsets(self, name: str, vector: str) -> str:
         return self.variable(name, vector, is_integer=True)
@@ -155,6 +166,7 @@ class Glsl(Dialect):
         defined |= {name: words[name] for name in scalars}
         defined |= {"SIZE_COUNT": str(len(self.sizes.values))} if self.sizes.values else {}
         defined |= {"CUTS_LOOPS": ""} if self._device.max_loop_turns else {}
+        defined |= {} if self._device.driver.startswith("OpenGL ES 3.2") else {"NEEDS_FENCE": ""}
         aliases = {name: value for name, value in macros.items() if isinstance(value, Tensor)}
         self._by_word.update(spilled, (tensor.name for tensor in aliases.values()))
         sections = [

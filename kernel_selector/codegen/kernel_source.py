@@ -1,8 +1,9 @@
 """Assembles a kernel's source: macros, headers, functions generated for the problem, and a template."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain, repeat
 
 from cldnn.kernel_selector.codegen.addressing import Addressing
 from cldnn.kernel_selector.codegen.dialect import Dialect, Generated
@@ -20,8 +21,9 @@ from cldnn.kernel_selector.ir.indexing import Axes, extent
 from cldnn.kernel_selector.ir.problems import Problem
 from cldnn.kernel_selector.kernel import Need
 from cldnn.kernel_selector.plan import Plan
+from cldnn.primitives.core.dtypes import ALL_FLOATS
 from cldnn.primitives.core.sizes import is_symbolic, typical
-from cldnn.primitives.expr.expression import Expr
+from cldnn.primitives.expr.expression import Expr, number
 
 _IDENTITIES = {"add": 0, "mul": 1, "max": -math.inf, "min": math.inf}
 
@@ -51,6 +53,7 @@ class KernelSource:
         self._addressing = Addressing(variables, width, self._dialect)
         self._functions: list[str] = []
         self._has_short_loop = False
+        self._loaded_ahead: list[Element] = []
 
     def use_variables(self, variables: Mapping[str, Axes]) -> None:
         """Changes the flat variables for the functions that are defined after this call."""
@@ -85,6 +88,8 @@ class KernelSource:
         end.
         """
         emitter = self._emitter(along)
+        for position, element in enumerate(self._loaded_ahead, len(self._problem.folds)):
+            emitter.assume(element, f"folded[{position}]")
         emitter.store(self._problem.stores)
         others, body = f"uint lanes, {self._dialect.folded_parameter}", emitter.lines
         if reports_later:
@@ -94,17 +99,48 @@ class KernelSource:
             body = [before, *body, after]
         self._define("void finish", variables.split(), others, body)
 
-    def define_load(self, name: str, element: Element, variables: str, along: str) -> None:
+    def define_loads_ahead(self, names: Sequence[str], variables: str, along: str) -> None:
+        """Defines functions that load the largest float operands of the stores, or zero if there are too few.
+
+        A `finish` that is defined later finds those in `folded`, after the results of the folds.
+        """
+        read = (
+            () if self._problem.folds_integers else self._problem.store_elements[len(self._problem.stores) :]
+        )
+        floats = (x for x in read if x.tensor.dtype in ALL_FLOATS and not x.is_integer)
+        self._loaded_ahead = sorted(floats, key=lambda x: -typical(x.tensor.nbytes))[: len(names)]
+        for name, operand in zip(names, chain(self._loaded_ahead, repeat(number(0))), strict=False):
+            self.define_load(name, operand, variables, along)
+
+    def define_load(self, name: str, element: Expr, variables: str, along: str) -> None:
         """Defines `name(...)`, which loads a vector of `element`."""
-        emitter = self._emitter(along)
-        value = emitter.text(element, self._problem.folds_integers)
-        self._define(f"total {name}", variables.split(), "uint lanes", [*emitter.lines, f"return {value};"])
+        body = self._returning(element, along, self._problem.folds_integers)
+        self._define(f"total {name}", variables.split(), "uint lanes", body)
+
+    def define_unpadded_load(self, name: str, element: Element, variables: str, along: str) -> None:
+        """As `define_load`, in GLSL. In lanes where `inside` comes out as 0, the caller has to put zero.
+
+        It can do that later, and until then need not wait for the load.
+        """
+        addressing, dialect, tensor = self._addressing, self._dialect, element.tensor
+        is_plain = tensor.dtype in ALL_FLOATS and not (tensor.needs_decoding or element.is_integer)
+        if is_plain and element.bounds and element.fill == 0:
+            lane = None if addressing.lane_stride(element, along) == 1 else along
+            inside = " && ".join(addressing.checks(element.bounds, lane) + ["lane < lanes"] * bool(lane))
+            at = dialect.index_or_start(inside, addressing.index(element.address, lane))
+            if lane:
+                body = [f"GATHER(vec, values, WIDTH, {dialect.read(tensor, at, False)});", "return values;"]
+            else:
+                is_aligned = addressing.is_aligned(element.address, along)
+                body = [f"return {dialect.load(tensor, at, False, is_aligned)};"]
+        else:
+            inside, body = "true", self._returning(element, along, self._problem.folds_integers)
+        body.insert(0, f"EACH_LANE(WIDTH, inside[lane] = uint({inside}))")
+        self._define(f"total {name}", variables.split(), "uint lanes, out uvec4 inside", body)
 
     def define_value(self, name: str, expr: Expr, variables: str, along: str) -> None:
         """Defines `name(...)`, which computes `expr` as a real vector from the results of the folds."""
-        emitter = self._emitter(along)
-        value = emitter.text(expr, as_integer=False)
-        body = [*emitter.lines, f"return {value};"]
+        body = self._returning(expr, along, as_integer=False)
         self._define(f"vec {name}", variables.split(), f"uint lanes, {self._dialect.folded_parameter}", body)
 
     def define_address(self, name: str, element: Element, variables: str) -> None:
@@ -175,6 +211,11 @@ class KernelSource:
     def _emitter(self, along: str) -> Emitter:
         self._has_short_loop |= has_short_loop(self._addressing.variables[along], self._addressing.width)
         return Emitter(self._addressing, along, self._problem, self._loads_eagerly)
+
+    def _returning(self, expr: Expr, along: str, as_integer: bool) -> list[str]:
+        emitter = self._emitter(along)
+        value = emitter.text(expr, as_integer)
+        return [*emitter.lines, f"return {value};"]
 
     def _define(self, head: str, variables: Iterable[str], others: str, body: list[str]) -> None:
         parameters = [*(f"uint {name}" for name in variables), *filter(None, [others])]

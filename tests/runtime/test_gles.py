@@ -16,12 +16,17 @@ from test_every_kernel import candidates, check, skip_unless_it_runs, variant_of
 from test_random_graphs import check_gradients, check_inference, check_named_inference
 
 import cldnn
+from cldnn import extension
 from cldnn import primitives as p
 from cldnn.cli import main
+from cldnn.kernel_selector import memo, selector
 from cldnn.kernel_selector.candidates import CANDIDATES
+from cldnn.kernel_selector.candidates.generic.loop_nest import LoopNest
+from cldnn.kernel_selector.candidates.gpu import local_tiles
 from cldnn.primitives.core.formulas import Formula
 from cldnn.primitives.expr.expression import Read, call
 from cldnn.primitives.expr.functions import FUNCTIONS, truncated
+from cldnn.runtime import measurement
 from cldnn.runtime.gles import discovery
 from cldnn.runtime.opencl import discovery as opencl_discovery
 from support import assert_close, executable_of, normal, refused, run, topology_of
@@ -82,6 +87,53 @@ def test_each_kernel(gles, request, kernel):
 @pytest.mark.parametrize("check_graph", [check_inference, check_gradients, check_named_inference])
 def test_random_graphs_within_the_guaranteed_limits(least, check_graph, seed):
     check_graph(least, Random(seed))
+
+
+@pytest.mark.cases(3)
+@pytest.mark.parametrize("tile", (local_tiles._SHADER_TILES + local_tiles._TILES)[::-1], ids=str)
+def test_each_tile(gles, monkeypatch, rng, tile):
+    """With padding, ragged edges, and two operands in the epilogue."""
+    if tile not in local_tiles._fitting(gles._backend.description):
+        pytest.skip("the device is too small")
+    monkeypatch.setattr(local_tiles.LocalTiles, "configs", lambda *_: [local_tiles.LocalTiling(tile, 1)])
+    features = 12 if tile.item_n == 4 else 5  # Whole vectors, or gathers.
+    inputs = {"x": normal(rng, 1, features, 13, 11), "skip": normal(rng, 1, 134, 13, 11)}
+    nodes = [
+        p.Data("w", normal(rng, 134, features, 3, 3)),
+        p.Data("b", normal(rng, 134)),
+        p.Convolution("conv", "x", "w", "b", padding=1),
+        p.Eltwise("sum", ["conv", "skip"], "sum"),
+        p.Activation("y", "sum", "relu"),
+    ]
+    memo.forget()
+    try:
+        actual = run(gles, nodes, inputs, format="byxf", kernels={"conv": "contraction_local"})
+    finally:
+        memo.forget()
+    assert_close(actual, run(cldnn.Engine("reference"), nodes, inputs))
+
+
+def test_a_mask_is_added_in_the_order_given(gles, rng):
+    inputs = {"keep": (np.arange(64) % 2).astype("f"), "scores": normal(rng, 64)}
+    nodes = [
+        p.Activation("mask", "keep", "linear", 2.0**127, -(2.0**127)),
+        p.Eltwise("y", ["scores", "mask"], "sum"),
+    ]
+    assert np.array_equal(run(gles, nodes, inputs), np.where(inputs["keep"], inputs["scores"], -(2.0**127)))
+
+
+@pytest.mark.parametrize(
+    ("units", "lanes", "expected"), [(1, 32, 1), (6, 32, 6), (132, 32, 132), (3, 128, 6)]
+)
+def test_a_gpu_is_sized_by_timing_it(gles, monkeypatch, units, lanes, expected):
+    def seconds(loop, groups, turns):
+        return 5e-5 + -(-groups // units) * turns * loop.operations / (2 * lanes * 2**30)
+
+    monkeypatch.setattr(measurement._MultiplyAdds, "seconds", seconds)
+    device = replace(gles._backend.description, vendor="unknown")
+    found, clock_hz = measurement._units_and_clock(gles._backend, device)
+    assert found == expected
+    assert found * device.lanes * clock_hz == pytest.approx(units * lanes * 2**30, rel=0.05)
 
 
 def test_functions_of_one_float(gles, rng):
@@ -274,6 +326,41 @@ def test_the_default_device(monkeypatch, has_opencl_gpu, is_software, wanted, ta
     monkeypatch.setattr(displays, "displays", lambda: [displays.Display(None, is_software=False)])
     monkeypatch.setattr(backend, "opened", lambda _: Opened(name="gles", is_software=is_software))
     assert cldnn.Engine(wanted).name == ("gles" if takes_gles else "OpenCL")
+
+
+@pytest.fixture
+def as_gpu(gles, monkeypatch):
+    """The machine's only GPU is an OpenGL ES one. Returns the name of its OpenCL device."""
+    is_present = opencl_discovery.is_present
+    monkeypatch.delenv("CLDNN_DEVICE", raising=False)
+    monkeypatch.setattr(opencl_discovery, "is_present", lambda wanted: wanted != "gpu" and is_present(wanted))
+    monkeypatch.setattr(discovery, "hardware_device", lambda: gles._backend)
+    return opencl_discovery.choose_device("").name
+
+
+@pytest.mark.parametrize("work", ["plain", "custom", "doubles", "extension", "forced", "tuned"])
+def test_the_default_device_leaves_to_opencl_what_it_lacks(as_gpu, gles, monkeypatch, tmp_path, work):
+    custom, engine = halving("float"), cldnn.Engine()
+    x = np.full(custom.inputs["x"], 3, "d" if work == "doubles" else "f")
+    node = custom.primitive if work == "custom" else p.Activation("y", "x", "linear", 0.5)
+    topology = cldnn.Topology(p.InputLayout("x", cldnn.Layout(f"f{8 * x.itemsize}", "bfyx", x.shape)), node)
+    options = {"kernels": {"y": "map_general"}} if work == "forced" else {}
+    assert engine.name == gles.name
+    if work == "extension":
+        monkeypatch.setattr(selector, "CANDIDATES", list(selector.CANDIDATES))
+        extension.register_kernel(type("Own", (LoopNest,), {"__module__": __name__})("own", extension.Window))
+    if work == "tuned":
+        options = {"tuning": tmp_path / "t.json"}
+        cldnn.tune(cldnn.compile(topology), options["tuning"], budget=0.01)
+    assert np.array_equal(cldnn.compile(topology, engine, **options).run({"x": x})["y"], x / 2)
+    assert engine.name == (gles.name if work == "plain" else as_gpu)
+
+
+@pytest.mark.parametrize("named", ["gles", "gpu"])
+def test_a_named_device_stays(as_gpu, named):
+    custom = halving("float")
+    with refused("CustomKernel", "gles"):
+        run(cldnn.Engine(named), [custom.primitive], {"x": np.ones(custom.inputs["x"], "f")})
 
 
 def test_a_missing_library(monkeypatch):

@@ -11,7 +11,7 @@ from cldnn.kernel_selector.codegen.dialects import dialect_for
 from cldnn.kernel_selector.codegen.kernel_source import KernelSource
 from cldnn.kernel_selector.cost import cost_model, counting
 from cldnn.kernel_selector.cost.cost_model import CostFeatures, LaunchCost
-from cldnn.kernel_selector.device import KERNEL_ENGINES, DeviceDescription
+from cldnn.kernel_selector.device import KERNEL_ENGINES, DeviceDescription, EngineType
 from cldnn.kernel_selector.ir.indexing import Axis, ceil_div
 from cldnn.kernel_selector.ir.problems import Contraction
 from cldnn.kernel_selector.plan import Plan
@@ -57,6 +57,16 @@ _TILES = (
     LocalTile(16, 32, 64, 4, 4, sliced_k=8),
     LocalTile(16, 32, 8, 4, 4),
 )
+
+_SHADER_TILES = (
+    LocalTile(64, 128, 8, 8, 8),
+    LocalTile(128, 64, 8, 8, 8),
+    LocalTile(64, 64, 8, 8, 4),
+    LocalTile(64, 128, 16, 8, 4),
+    LocalTile(128, 64, 16, 8, 4),
+    LocalTile(64, 64, 32, 8, 4, sliced_k=2),
+)
+"""More work items for their shared memory: all of a unit's shaders have only what one group may take."""
 
 
 @dataclass(frozen=True)
@@ -116,6 +126,8 @@ class LocalTiles(Modelled[Contraction, LocalTiling]):
             yield cost_model.launch("local_tiles", device, each * (per_unit * tile.group_size), moved=moved)
         else:
             rounds = ceil_div(per_unit * tile.group_size * (sums + 48), _REGISTERS_PER_LANE * device.lanes)
+            if device.engine == EngineType.gles:
+                rounds = max(rounds, ceil_div(per_unit, device.usable_local_memory // tile.local_bytes))
             waiting = CostFeatures(own_work=2 * each.total, fetching=500 * slices, round=1000) * rounds
             busy = each * (per_unit * tile.group_size / device.lanes)
             fetching = CostFeatures(second_level=per_unit * slices * tile.k * (tile.m + tile.n) / 4)
@@ -153,8 +165,12 @@ def _product_plan(problem: Contraction, tile: LocalTile, device: DeviceDescripti
     a_along_k, b_along_k = _along_k(problem)
     variables = {"g": problem.batch, "m": problem.rows, "n": (problem.column,), "k": problem.depth}
     source = KernelSource(problem, variables, _WIDTH, dialect_for(device))
-    source.define_load("load_a", problem.a, "g m k", along="k" if a_along_k else "m")
-    source.define_load("load_b", problem.b, "g n k", along="k" if b_along_k else "n")
+    is_shader = device.engine == EngineType.gles
+    define_load = source.define_unpadded_load if is_shader else source.define_load
+    define_load("load_a", problem.a, "g m k", "k" if a_along_k else "m")
+    define_load("load_b", problem.b, "g n k", "k" if b_along_k else "n")
+    if is_shader:
+        source.define_loads_ahead(("first_operand", "second_operand"), "g m n", along="n")
     source.define_finish("g m n", along="n")
     constants = {
         **products.constants(problem, device),
@@ -170,6 +186,9 @@ def _product_plan(problem: Contraction, tile: LocalTile, device: DeviceDescripti
         "A_ALONG_K": int(a_along_k),
         "B_ALONG_K": int(b_along_k),
     }
+    if is_shader:
+        constants["IS_SLICED"] = tile.sliced_k > 1
+        constants |= {"A_IS_PADDED": len(problem.a.bounds), "B_IS_PADDED": len(problem.b.bounds)}
     groups = batch * ceil_div(m, tile.m) * ceil_div(n, tile.n)
     return source.plan(
         ["include/products.h", "gpu/local_tiles.cl"],
@@ -183,7 +202,7 @@ def _product_plan(problem: Contraction, tile: LocalTile, device: DeviceDescripti
 def _fitting(device: DeviceDescription) -> list[LocalTile]:
     return [
         t
-        for t in _TILES
+        for t in _SHADER_TILES * (device.engine == EngineType.gles) + _TILES
         if t.group_size <= device.max_work_group and t.local_bytes <= device.usable_local_memory
     ]
 
