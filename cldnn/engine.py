@@ -92,9 +92,9 @@ def _needs_opencl(template: Template, options: BuildOptions) -> bool:
 def _has_registered_kernels() -> bool:
     if "cldnn.extension" not in sys.modules:  # A cached program starts without the selector.
         return False
-    from cldnn.kernel_selector import selector
+    from cldnn.kernel_selector.candidates import CANDIDATES
 
-    return any(not type(kernel).__module__.startswith("cldnn.") for kernel in selector.CANDIDATES)
+    return any(not type(kernel).__module__.startswith("cldnn.") for kernel in CANDIDATES)
 
 
 def _is_present(wanted: str) -> bool:

@@ -89,7 +89,10 @@ class _MultiplyAdds:
         return _least_seconds(queue, [self._backend.bind(step, [sums, np.int32(turns)])])
 
     def enough_turns(self, groups: int) -> int:
-        return next(4**power for power in range(1, 16) if self.seconds(groups, 4**power) >= _LEAST_SECONDS)
+        turns = 4
+        while self.seconds(groups, turns) < _LEAST_SECONDS:
+            turns *= 4
+        return turns
 
 
 def _units_and_clock(backend: Backend, device: DeviceDescription) -> tuple[int, float]:

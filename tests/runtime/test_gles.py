@@ -19,7 +19,7 @@ import cldnn
 from cldnn import extension
 from cldnn import primitives as p
 from cldnn.cli import main
-from cldnn.kernel_selector import memo, selector
+from cldnn.kernel_selector import memo
 from cldnn.kernel_selector.candidates import CANDIDATES
 from cldnn.kernel_selector.candidates.generic.loop_nest import LoopNest
 from cldnn.kernel_selector.candidates.gpu import local_tiles
@@ -347,7 +347,9 @@ def test_the_default_device_leaves_to_opencl_what_it_lacks(as_gpu, gles, monkeyp
     options = {"kernels": {"y": "map_general"}} if work == "forced" else {}
     assert engine.name == gles.name
     if work == "extension":
-        monkeypatch.setattr(selector, "CANDIDATES", list(selector.CANDIDATES))
+        own = list(CANDIDATES)
+        for module in "selector", "candidates":
+            monkeypatch.setattr(f"cldnn.kernel_selector.{module}.CANDIDATES", own)
         extension.register_kernel(type("Own", (LoopNest,), {"__module__": __name__})("own", extension.Window))
     if work == "tuned":
         options = {"tuning": tmp_path / "t.json"}
