@@ -65,6 +65,8 @@ class Node:
     """The producer of its first input, if the two are fused."""
     inlined: "tuple[Node, ...]" = ()
     """The nodes that it computes for itself, in order, in place of reading their tensors."""
+    companions: tuple[NodeId, ...] = ()
+    """The nodes just before it that have no launch of their own, since its kernel writes their tensors too."""
     precision: Precision = Precision.f32
     """The precision that its product may round its operands to."""
     is_narrowed: bool = False
@@ -166,8 +168,8 @@ class Graph:
     taken_ids: set[NodeId] = field(repr=False)
     precision: Precision = Precision.f32
     engine: EngineType = EngineType.ocl
-    checks_overflow: bool = True
-    """Whether kernels report what overflows as they narrow it. A training step has its loss scale instead."""
+    trains: bool = False
+    """Whether it is a training step, or a part of one."""
     is_region: bool = False
     """Whether it is a part of a model, whose inputs and outputs change buffers from run to run."""
 
@@ -198,6 +200,11 @@ class Graph:
     @cached_property
     def updated(self) -> frozenset[NodeId]:
         return frozenset(id for node in self for id in node.updated)
+
+    @property
+    def checks_overflow(self) -> bool:
+        """Whether kernels report what overflows as they narrow it. A training step has its loss scale."""
+        return not self.trains
 
     def is_read(self, id: NodeId) -> bool:
         return bool(self.dag.succ[id])

@@ -1,6 +1,6 @@
 """Lowers a node to kernel problems, through the implementation map."""
 
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias, cast
 
@@ -11,6 +11,7 @@ from cldnn.kernel_selector.ir.elements import Element, EncodedTensor, Tensor
 from cldnn.kernel_selector.ir.indexing import extent
 from cldnn.kernel_selector.ir.problems import Attention, Contraction, Map, Problem, Separable, Window
 from cldnn.kernel_selector.memo import memoised
+from cldnn.kernel_selector.transforms.horizontal import side_by_side
 from cldnn.kernel_selector.transforms.inlining import merged
 from cldnn.primitives.core.dtypes import DType
 from cldnn.primitives.core.errors import Error, blaming, node_error
@@ -56,6 +57,8 @@ def lower_if_possible(
     node: Node, graph: Graph, layouts: Mapping[NodeId, Layout] | None = None, over: NodeId | None = None
 ) -> LoweredNode | None:
     """None if the nodes that are inlined into it cannot be. Equal layers are lowered once."""
+    if node.companions:
+        return _lower_together([*(graph[id] for id in node.companions), node], graph)
     layouts = layouts or {id: graph[id].layout for id in node.inputs}
     is_narrow = any(part.precision == Precision.f16 for part in (node, *node.inlined))
     inputs = {
@@ -64,12 +67,35 @@ def lower_if_possible(
     over = over or node.primitive.overwritten
     output = "out" if over is None else inputs[over].name
     stored = inputs if node.updated else inputs | {node.id: _result(output, node, graph)}
+    if (found := _found(node, graph, stored, layouts)) is None:
+        return None
+    return LoweredNode(found[0], {tensor.name: id for id, tensor in stored.items()}, found[1], over)
+
+
+def _lower_together(nodes: Sequence[Node], graph: Graph) -> LoweredNode | None:
+    tensors: dict[NodeId, Tensor] = {}
+    parts: list[Problem] = []
+    kinds = []
+    for node in nodes:
+        own = (*node.inputs, *node.writes)
+        for id in own:
+            tensors.setdefault(id, Tensor.of(f"in{len(tensors)}", graph[id].layout, graph[id].is_constant))
+        layouts = {id: graph[id].layout for id in node.inputs}
+        if (found := _found(node, graph, {id: tensors[id] for id in own}, layouts)) is None:
+            return None
+        parts += found[0]
+        kinds.append(found[1])
+    problem = side_by_side(tuple(parts))
+    return problem and LoweredNode((problem,), {x.name: id for id, x in tensors.items()}, kinds[0])
+
+
+def _found(
+    node: Node, graph: Graph, stored: Mapping[NodeId, Tensor], layouts: Mapping[NodeId, Layout]
+) -> _Found:
     known, key = _known(graph.engine, graph.checks_overflow), _structure(node, stored, layouts)
     if key not in known:
         known[key] = _problems(node, graph, stored, layouts)
-    if (found := known[key]) is None:
-        return None
-    return LoweredNode(found[0], {tensor.name: id for id, tensor in stored.items()}, found[1], over)
+    return known[key]
 
 
 @memoised
@@ -174,7 +200,7 @@ def _result(name: str, node: Node, graph: Graph) -> Tensor:
 def in_place(node: Node, graph: Graph, lowered: LoweredNode, spare: Collection[NodeId]) -> LoweredNode:
     """Lowers a map again to overwrite a `spare` input, if each value is read only where it is written."""
     problem, *others = lowered.problems
-    if others or not isinstance(problem, Map) or node.has_effect or len(problem.stores) > 1:
+    if others or node.companions or not isinstance(problem, Map) or node.has_effect or len(problem.stores) > 1:
         return lowered
     target = problem.stores[0].target
     for name, id in lowered.nodes.items():

@@ -19,6 +19,7 @@ from cldnn.compiler.passes.feature_scales import lower_feature_scales
 from cldnn.compiler.passes.fusion import fuse_epilogues, hoist_activations
 from cldnn.compiler.passes.group_norms import fuse_group_norms
 from cldnn.compiler.passes.groups import join_groups
+from cldnn.compiler.passes.horizontal_fusion import fuse_horizontally
 from cldnn.compiler.passes.inlining import inline_producers
 from cldnn.compiler.passes.integer_products import lower_products
 from cldnn.compiler.passes.loops import open_loops, order_loops
@@ -31,6 +32,8 @@ from cldnn.compiler.passes.quantized_reads import reshape_integers, skip_dequant
 from cldnn.compiler.passes.siblings import join_siblings
 from cldnn.compiler.passes.transposes import cancel_transposes
 from cldnn.compiler.passes.updates import order_updates
+from cldnn.compiler.passes.variances import shift_variances
+from cldnn.compiler.passes.weight_copies import copy_weights
 from cldnn.compiler.schedule import Schedule, make_schedule
 from cldnn.kernel_selector import memo
 from cldnn.kernel_selector.device import DeviceDescription
@@ -100,6 +103,7 @@ def simplified(graph: Graph, options: BuildOptions, device: DeviceDescription, d
         (merge_moves, optimize),
         (remove_dead_nodes, optimize),
         (apply_precision, options.precision != Precision.f32),
+        (shift_variances, optimize and _shares_launches(graph, device)),
         (partial(fuse_epilogues, pointers=device.fused_pointers), optimize),
         # A value that is read twice, as in x * f(x), has one reader once those have fused.
         (partial(fuse_epilogues, pointers=device.fused_pointers), optimize),
@@ -127,11 +131,20 @@ def scheduled(
     graph = formats.insert_reorders(graph)
     if options.optimize and device.is_cpu:
         graph = pair_layers(graph, device, kernels)
+    if options.optimize and graph.trains and device.tensor_cores:
+        graph = copy_weights(graph, device, kernels)
     if options.optimize:
         graph = inline_producers(graph, device, kernels)
     graph = order_loops(graph)
+    if options.optimize and _shares_launches(graph, device):
+        graph = fuse_horizontally(graph, device, kernels)
 
     return schedule_of(graph, selection.choose_kernels(graph, device, kernels, tuning), options, device)
+
+
+def _shares_launches(graph: Graph, device: DeviceDescription) -> bool:
+    """A training step has hundreds of small sums and updates, and on a GPU each launch counts."""
+    return graph.trains and not device.is_cpu
 
 
 def schedule_of(

@@ -144,7 +144,7 @@ class Step:
         labels = {} if self._classes is None else {LABELS: Interval(0, self._classes)}
         return pipeline.trimmed(
             replace(
-                graph, outputs=outputs, index_ranges={**graph.index_ranges, **labels}, checks_overflow=False
+                graph, outputs=outputs, index_ranges={**graph.index_ranges, **labels}, trains=True
             )
         )
 

@@ -62,7 +62,9 @@ def finish_instructions(problem: Problem, axes: Axes, width: int) -> CostFeature
 def traffic(elements: Iterable[Element], axes: Axes) -> CostFeatures:
     """The bytes moved when lanes run along `axes`. Strided access wastes part of each cache line."""
     moved = CostFeatures(bytes=0, wasted=0)
-    for element in {element.tensor.name: element for element in elements}.values():
+    # Of several reads of one tensor, the one that walks through it counts.
+    by_reach = sorted(elements, key=lambda element: len(element.axes))
+    for element in {element.tensor.name: element for element in by_reach}.values():
         stride, nbytes = typical(element.address.runs(axes)[0][1]), typical(element.tensor.nbytes)
         moved["bytes"] += nbytes
         moved["wasted"] += nbytes * (min(max(abs(stride), 1) ** 0.5, _WORST_WASTE) - 1)

@@ -78,7 +78,7 @@ def _reads(problem: Problem, tensor: str) -> list[Element]:
     return [element for element in dict.fromkeys(problem.elements) if element.tensor.name == tensor]
 
 
-def _is_gathered(problem: Problem, tensor: str) -> bool:
+def is_gathered(problem: Problem, tensor: str) -> bool:
     return any(tensor in _gathered(expr) for expr in problem.expressions)
 
 
@@ -92,7 +92,7 @@ def _gathered(expr: Expr) -> Iterator[str]:
 
 def _inlined(producers: Problems, reader: Problem, tensor: str) -> Problem | None:
     stores = [store for producer in producers for store in producer.stores]
-    if _is_gathered(reader, tensor) or any(store.target.bounds for store in stores):
+    if is_gathered(reader, tensor) or any(store.target.bounds for store in stores):
         return None
     while reads := _reads(reader, tensor):
         read = reads[0]
@@ -148,7 +148,7 @@ def _may_be_operand(value: Expr, read: Element, reader: Problem) -> bool:
 def _as_epilogue(producer: Problem, reader: Problem, tensor: str) -> Problem | None:
     """For a map that reads each of the producer's values once."""
     reads = _reads(reader, tensor)
-    if type(reader) is not Map or len(reads) != 1 or len(reader.stores) > 1 or _is_gathered(reader, tensor):
+    if type(reader) is not Map or len(reads) != 1 or len(reader.stores) > 1 or is_gathered(reader, tensor):
         return None
     [read], target = reads, producer.stores[0].target
     is_one_to_one = read.axes == set(reader.kept) and extent(reader.kept) == extent(target.axes)
@@ -181,7 +181,7 @@ def _along_rows(producer: Problem, reader: Problem, tensor: str) -> Problem | No
     walks_alike = read.axes == set(rows) and (reader.folded == steps or not reader.folds)
     if not (are_alike and walks_alike and isinstance(answer, dict)):
         return None
-    if _is_gathered(reader, tensor) or not _has_contiguous_rows(producer):
+    if is_gathered(reader, tensor) or not _has_contiguous_rows(producer):
         return None
     places: dict[Axis, IndexLike] = {**answer, **dict(zip(producer.folded, steps, strict=True))}
     if (value := _as_read(store, read)) is None:
@@ -199,7 +199,7 @@ def _as_prologue(producer: Problem, reader: Problem, tensor: str) -> Problem | N
     [read], [store] = reads, producer.stores
     places, value = composed(read.address, store.target.address), _as_read(store, read)
     is_factor = read not in (*product.operands, *product.store_elements) and not read.bounds
-    if not (is_factor and isinstance(places, dict) and value) or _is_gathered(reader, tensor):
+    if not (is_factor and isinstance(places, dict) and value) or is_gathered(reader, tensor):
         return None
     steps = [axis for own in producer.folded for axis, _ in places.get(own, Index()).terms]
     rows = {axis for own in producer.kept for axis, _ in places.get(own, Index()).terms}

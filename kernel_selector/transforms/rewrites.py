@@ -121,6 +121,8 @@ def into_partial_sums(problem: P, splits: int, order: Axes) -> tuple[P, Axis, Re
 
 def _through_partials(problem: P, splits: Axes, order: Axes) -> tuple[P, Reduction]:
     axes, dtype = (*splits, *order), problem.integer_dtype if problem.folds_integers else DType.f32
-    partial = Tensor.dense("partials", dtype, tuple(axis.size for axis in axes))[axes]
-    total = Reduction(problem.kept, problem.stores, splits, (Fold(problem.folds[0].combine, partial),))
-    return replace(problem, stores=(Store(partial, Folded()),)), total
+    names = (f"partials{position or ''}" for position in range(len(problem.folds)))
+    partials = [Tensor.dense(name, dtype, tuple(axis.size for axis in axes))[axes] for name in names]
+    folds = tuple(Fold(fold.combine, partial) for fold, partial in zip(problem.folds, partials, strict=True))
+    stores = tuple(Store(partial, Folded(position)) for position, partial in enumerate(partials))
+    return replace(problem, stores=stores), Reduction(problem.kept, problem.stores, splits, folds)

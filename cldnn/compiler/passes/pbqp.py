@@ -2,7 +2,8 @@
 
 This is a partitioned boolean quadratic problem. Removing a vertex with at most two neighbours loses
 nothing, which solves chains, trees and residual blocks exactly, in linear time. Where none is left,
-the busiest vertex takes its locally best label.
+the busiest vertex has to guess. It takes its locally best label; but such guesses need not agree across a
+tangled graph, as a training step's is, so each label is also tried for all of them.
 """
 
 from collections.abc import Iterable, Mapping
@@ -16,7 +17,22 @@ Costs: TypeAlias = NDArray[np.float64]
 
 def solve_pbqp(own: Mapping[str, Costs], pairs: Iterable[tuple[str, str, Costs]]) -> dict[str, int]:
     """The label of each vertex. A pair's costs are indexed by its two labels. Ties go to the lower label."""
-    costs = dict(own)
+    tables = list(pairs)
+
+    def total(labels: Mapping[str, int]) -> float:
+        between = sum(table[labels[u], labels[v]] for u, v, table in tables)
+        return float(between + sum(cost[labels[vertex]] for vertex, cost in own.items()))
+
+    labels, has_guessed = _solved(own, tables, None)
+    shared = range(min(len(cost) for cost in own.values() if len(cost) > 1)) if has_guessed else ()
+    return min([labels, *(_solved(own, tables, label)[0] for label in shared)], key=total)
+
+
+def _solved(
+    own: Mapping[str, Costs], pairs: Iterable[tuple[str, str, Costs]], guess: int | None
+) -> tuple[dict[str, int], bool]:
+    """The labels, and whether any was a guess."""
+    costs, has_guessed = dict(own), False
     edges: dict[str, dict[str, Costs]] = {vertex: {} for vertex in costs}
 
     def connect(u: str, v: str, table: Costs) -> None:
@@ -40,7 +56,8 @@ def solve_pbqp(own: Mapping[str, Costs], pairs: Iterable[tuple[str, str, Costs]]
             (u, to_u), (v, to_v) = around.items()
             connect(u, v, (cost[:, None, None] + to_u[:, :, None] + to_v[:, None, :]).min(axis=0))
         else:
-            cost = cost if len(around) < 2 else _settled(cost, around, costs)
+            if len(around) > 2 and len(cost) > 1:
+                cost, has_guessed = _settled(cost, around, costs, guess), True
             costs |= {
                 other: costs[other] + (cost[:, None] + table).min(axis=0) for other, table in around.items()
             }
@@ -52,10 +69,10 @@ def solve_pbqp(own: Mapping[str, Costs], pairs: Iterable[tuple[str, str, Costs]]
         labels[vertex] = int(
             (cost + sum(table[:, labels[other]] for other, table in around.items())).argmin()
         )
-    return labels
+    return labels, has_guessed
 
 
-def _settled(cost: Costs, around: Mapping[str, Costs], costs: Mapping[str, Costs]) -> Costs:
-    """`cost` with every label ruled out but the one that suits the neighbours best."""
+def _settled(cost: Costs, around: Mapping[str, Costs], costs: Mapping[str, Costs], guess: int | None) -> Costs:
+    """`cost` with every label ruled out but `guess`, or else the one that suits the neighbours best."""
     outlook = cost + sum((table + costs[other]).min(axis=1) for other, table in around.items())
-    return np.where(np.arange(len(cost)) == outlook.argmin(), cost, np.inf)
+    return np.where(np.arange(len(cost)) == (outlook.argmin() if guess is None else guess), cost, np.inf)

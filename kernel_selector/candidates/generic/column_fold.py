@@ -10,7 +10,7 @@ from cldnn.kernel_selector.cost import counting
 from cldnn.kernel_selector.cost.cost_model import CostFeatures, LaunchCost
 from cldnn.kernel_selector.device import KERNEL_ENGINES, DeviceDescription
 from cldnn.kernel_selector.ir.indexing import Axes, Axis, ceil_div, extent
-from cldnn.kernel_selector.ir.problems import Reduction
+from cldnn.kernel_selector.ir.problems import Folded, Reduction
 from cldnn.kernel_selector.plan import Plan
 from cldnn.kernel_selector.transforms import rewrites
 from cldnn.primitives.core.sizes import typical
@@ -38,8 +38,9 @@ class ColumnFold(Modelled[Reduction, ColumnFoldConfig]):
     engines = KERNEL_ENGINES
 
     def validate(self, problem: Reduction, device: DeviceDescription) -> str | None:
-        if len(problem.folds) > 1 or problem.stores_every_step:
-            return "it takes a single fold whose result is stored once"
+        are_chained = any(isinstance(leaf, Folded) for fold in problem.folds for leaf in fold.term.leaves())
+        if are_chained or problem.stores_every_step:
+            return "it takes folds that do not depend on each other, and whose results are stored once"
         if not (problem.kept and problem.folded and problem.term_elements):
             return "it takes several folds of several terms"
         if device.max_work_group < _GROUP_SIZE or device.usable_local_memory < 64 * _GROUP_SIZE:
@@ -70,7 +71,7 @@ class ColumnFold(Modelled[Reduction, ColumnFoldConfig]):
             along = _columns(stage), shape.width
             rounds = ceil_div(extent(stage.folded), shape.splits * shape.group_size // shape.across)
             each = counting.term_instructions(stage, *along) * rounds + CostFeatures(
-                barriers=40, stepping=3 * rounds
+                barriers=40 * len(stage.folds), stepping=3 * rounds
             )
             items = _groups(stage, shape) * shape.group_size
             if device.is_cpu:
@@ -91,7 +92,7 @@ class ColumnFold(Modelled[Reduction, ColumnFoldConfig]):
             source.define_terms(along="column")
             source.define_finish("part column", along="column")
             sizes = {"COLUMNS": extent(_columns(stage)), "STEPS": extent(steps)}
-            constants = sizes | {"SPLITS": shape.splits, "ACROSS": shape.across}
+            constants = sizes | {"FOLDS": len(stage.folds), "SPLITS": shape.splits, "ACROSS": shape.across}
             plan += source.plan(
                 ["generic/column_fold.cl"], constants, _groups(stage, shape), shape.group_size
             )
