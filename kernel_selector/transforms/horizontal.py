@@ -4,7 +4,7 @@ from cldnn.kernel_selector.ir.problems import Fold, Folded, Map, Problem, Reduct
 from cldnn.kernel_selector.memo import memoised
 from cldnn.kernel_selector.transforms.inlining import is_gathered
 from cldnn.primitives.core.dtypes import DType
-from cldnn.primitives.expr.expression import Expr, real
+from cldnn.primitives.expr.expression import Call, Expr, real
 
 
 def nest_of(problem: Problem) -> object:
@@ -42,7 +42,17 @@ def _following(problem: Problem, folds: list[Fold], earlier: list[Store]) -> lis
         return values.get(leaf, leaf)
 
     for position, fold in enumerate(problem.folds):
-        fold = Fold(fold.combine, fold.term.map_leaves(known))
+        fold = Fold(fold.combine, _bare(fold.term).map_leaves(known))
         folds += [fold] * (fold not in folds)
         values[Folded(position)] = Folded(folds.index(fold))
     return [Store(store.target, store.value.map_leaves(known)) for store in problem.stores]
+
+
+def _bare(expr: Expr) -> Expr:
+    """Without the casts that inlining puts around a fold, which would hide that two terms are equal."""
+    match expr:
+        case Call("real", (Folded() as result,)):
+            return result
+        case Call(function, arguments):
+            return Call(function, tuple(map(_bare, arguments)))
+    return expr

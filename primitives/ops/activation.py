@@ -8,10 +8,12 @@ from enum import auto
 from functools import partial
 
 from cldnn.primitives.core.arguments import real
+from cldnn.primitives.core.builder import Builder
+from cldnn.primitives.core.dtypes import DType
 from cldnn.primitives.core.enums import Choice
 from cldnn.primitives.core.kinds import Elementwise, Requantizing
 from cldnn.primitives.core.layout import Layout
-from cldnn.primitives.core.primitive import NodeId
+from cldnn.primitives.core.primitive import Gradients, NodeId
 from cldnn.primitives.expr.derivatives import differentiate
 from cldnn.primitives.expr.expression import Expr, Read, call, clamp, select
 
@@ -66,10 +68,24 @@ def _gelu_tanh(x: Expr) -> Expr:
     return x * call("logistic", math.sqrt(8 / math.pi) * x * (1 + 0.044715 * x * x))
 
 
+_QUICK_GELU = 1.595015, 0.07401192, -0.0007031315
+
+
 def quick_gelu(x: Expr) -> Expr:
     """Within 3e-5 of GELU, in half the instructions. The polynomial is a minimax fit up to x = 6."""
+    return x * call("logistic", x * _in_squares(x, *_QUICK_GELU))
+
+
+def quick_gelu_slope(x: Expr) -> Expr:
+    """The derivative of `quick_gelu`, which is within 2e-4 of GELU's."""
+    a, b, c = _QUICK_GELU
+    gate = call("logistic", x * _in_squares(x, a, b, c))
+    return gate * (1 + x * (1 - gate) * _in_squares(x, a, 3 * b, 5 * c))
+
+
+def _in_squares(x: Expr, a: float, b: float, c: float) -> Expr:
     square = call("min", x * x, 36.0)
-    return x * call("logistic", x * (1.595015 + square * (0.07401192 + square * -0.0007031315)))
+    return a + square * (b + square * c)
 
 
 # A formula's signature says which of `a` and `b` it takes, and their defaults.
@@ -133,6 +149,12 @@ class Activation(Elementwise, Requantizing):
         given = {name: value for name, value in (("a", a), ("b", self.b)) if value is not None}
         formula = _FORMULAS.get(self.function, partial(call, str(self.function)))
         return formula(Read(self.input), **given)
+
+    def gradient(self, g: Builder, grad: NodeId) -> Gradients:
+        if self.function == ActivationFunction.gelu and g[grad].dtype == DType.f32 and not g.primitives[self.input].fixes_dtype:
+            # By name, so that mixed precision can put a quicker form in its place.
+            return [(self.input, g.add(ActivationGrad, self.input, grad, self.function))]
+        return super().gradient(g, grad)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from cldnn.primitives.core.builder import Builder
 from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.layout import Layout
 from cldnn.primitives.core.primitive import Gradients, NodeId, Primitive
-from cldnn.primitives.expr.expression import Expr, Read, call, ratio
+from cldnn.primitives.expr.expression import Expr, Read, call
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Mvn(Primitive):
     def gradient(self, g: Builder, grad: NodeId) -> Gradients:
         def mean(term: Expr) -> Expr:
             total = g.fold("add", term, g[grad].shape, self.axes, keep_axes=True)
-            return Read(total) * ratio(1, math.prod(g[grad].shape[axis] for axis in self.axes))
+            return Read(total) / math.prod(g[grad].shape[axis] for axis in self.axes)
 
         def centred(id: NodeId) -> Expr:
             return Read(id) - mean(Read(id)) if self.centre else Read(id)

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cache
+from math import inf
 
 from cldnn.compiler.graph import Graph, Node
 from cldnn.compiler.lowering import LoweredNode, lower, lower_if_possible
@@ -37,8 +38,6 @@ class _Inliner:
         self._readers = defaultdict(set, {id: set(readers) for id, readers in graph.dag.succ.items()})
         self._position = {id: at for at, id in enumerate(graph.nodes)}
         self._changed_at = {id: self._position[node.id] for node in graph for id in node.updated}
-        self._last = max((self._position[node.id] for node in graph if not node.updated), default=0)
-        """Where the last node runs that is not an update."""
         self._nests = nests_of(graph)
         self._masks = cheap_masks(graph)
         self._lowered = cache(lambda id: lower(self._nodes[id], graph))
@@ -58,6 +57,9 @@ class _Inliner:
         # A loop would compute it again in each step.
         enters_loop = any(self._nests[id] != self._nests[producer.id] for id in ids)
         if enters_loop or not (readers and all(map(self._may_change, readers))):
+            return
+        # Its readers run later than it did, when a variable may have changed.
+        if any(self._changed_at.get(id, inf) < self._position[ids[-1]] for id in producer.inputs):
             return
         if len(readers) > 1 and not self._is_cheap(producer):
             return
@@ -131,10 +133,8 @@ class _Inliner:
         return not node.inlined and self._lowered(node.id).copied is not None
 
     def _may_vanish(self, node: Node) -> bool:
-        """Its readers run later than it did, when a variable may have changed."""
-        is_steady = all(self._changed_at.get(id, self._last) >= self._last for id in node.inputs)
         is_needed = node.has_effect or node.id in self._graph.output_nodes
-        return self._may_change(node) and is_steady and not is_needed
+        return self._may_change(node) and not is_needed
 
     def _may_change(self, node: Node) -> bool:
         # Reorders are where the choice of formats has put them, which has weighed them already.

@@ -13,9 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 Costs: TypeAlias = NDArray[np.float64]
+Pair: TypeAlias = tuple[str, str, Costs]
 
 
-def solve_pbqp(own: Mapping[str, Costs], pairs: Iterable[tuple[str, str, Costs]]) -> dict[str, int]:
+def solve_pbqp(own: Mapping[str, Costs], pairs: Iterable[Pair]) -> dict[str, int]:
     """The label of each vertex. A pair's costs are indexed by its two labels. Ties go to the lower label."""
     tables = list(pairs)
 
@@ -24,12 +25,28 @@ def solve_pbqp(own: Mapping[str, Costs], pairs: Iterable[tuple[str, str, Costs]]
         return float(between + sum(cost[labels[vertex]] for vertex, cost in own.items()))
 
     labels, has_guessed = _solved(own, tables, None)
-    shared = range(min(len(cost) for cost in own.values() if len(cost) > 1)) if has_guessed else ()
-    return min([labels, *(_solved(own, tables, label)[0] for label in shared)], key=total)
+    if not has_guessed:
+        return labels
+    shared = range(min(len(cost) for cost in own.values() if len(cost) > 1))
+    solutions = labels, *(_solved(own, tables, label)[0] for label in shared)
+    return min((_improved(solution, own, tables) for solution in solutions), key=total)
+
+
+def _improved(labels: dict[str, int], own: Mapping[str, Costs], pairs: Iterable[Pair]) -> dict[str, int]:
+    """Each vertex in turn takes the best label beside its neighbours'."""
+    around: dict[str, list[tuple[str, Costs]]] = {vertex: [] for vertex in own}
+    for u, v, table in pairs:
+        around[u].append((v, table))
+        around[v].append((u, table.T))
+    for vertex, cost in own.items():
+        cost = cost + sum(table[:, labels[other]] for other, table in around[vertex])
+        if cost.min() < cost[labels[vertex]]:
+            labels[vertex] = int(cost.argmin())
+    return labels
 
 
 def _solved(
-    own: Mapping[str, Costs], pairs: Iterable[tuple[str, str, Costs]], guess: int | None
+    own: Mapping[str, Costs], pairs: Iterable[Pair], guess: int | None
 ) -> tuple[dict[str, int], bool]:
     """The labels, and whether any was a guess."""
     costs, has_guessed = dict(own), False

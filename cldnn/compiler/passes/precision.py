@@ -14,7 +14,7 @@ from cldnn.primitives.core.dtypes import LARGEST_F16, NARROW_FLOATS, DType
 from cldnn.primitives.core.loop_parts import Carried
 from cldnn.primitives.core.primitive import NodeId
 from cldnn.primitives.expr.expression import Read
-from cldnn.primitives.ops.activation import Activation, quick_gelu
+from cldnn.primitives.ops.activation import Activation, ActivationGrad, quick_gelu, quick_gelu_slope
 from cldnn.primitives.ops.bit_cast import BitCast
 
 
@@ -34,6 +34,8 @@ def apply_precision(graph: Graph) -> Graph:
         if isinstance(gelu := node.primitive, Activation) and gelu.function == "gelu":
             # The exact one takes half as long as the product before it, for digits that are rounded away.
             node = replace(node, writes={node.id: quick_gelu(Read(gelu.input))})
+        elif isinstance(gelu, ActivationGrad) and gelu.function == "gelu":
+            node = replace(node, writes={node.id: Read(gelu.grad) * quick_gelu_slope(Read(gelu.input))})
         return replace(node, layout=replace(node.layout, dtype=dtype), is_narrowed=True)
 
     return graph.with_nodes(map(lowered, graph))

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cldnn.compiler.graph import Graph, Node
-from cldnn.primitives import Mvn, Reorder, Softmax
+from cldnn.primitives import MaxUnpooling, Mvn, Reorder, Softmax
 from cldnn.primitives.core.dtypes import REALS, SMALLEST_NORMAL_F16, Array
 from cldnn.primitives.core.formulas import Folding, Reduce
 from cldnn.primitives.core.primitive import NodeId
@@ -114,6 +114,8 @@ def traits_of(node: Node, known: Mapping[NodeId, Traits], of_product: Traits | N
         origin, result = max(origin, of_product.origin), of_product.range
     elif isinstance(primitive, Softmax | Mvn):
         result = Range.moderate
+    elif isinstance(primitive, MaxUnpooling):
+        result = known[primitive.input].range
     elif isinstance(primitive, Folding):
         least = {"add": Range.sum, "mul": Range.power}.get(primitive.combine, Range.tiny)
         result = max(_of_expression(primitive.term, known, Range.moderate, size).range, least)
