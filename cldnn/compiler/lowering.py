@@ -11,7 +11,7 @@ from cldnn.kernel_selector.ir.elements import Element, EncodedTensor, Tensor
 from cldnn.kernel_selector.ir.indexing import extent
 from cldnn.kernel_selector.ir.problems import Attention, Contraction, Map, Problem, Separable, Window
 from cldnn.kernel_selector.memo import memoised
-from cldnn.kernel_selector.transforms.horizontal import side_by_side
+from cldnn.kernel_selector.transforms.horizontal import side_by_side, with_maps_joined
 from cldnn.kernel_selector.transforms.inlining import merged
 from cldnn.primitives.core.dtypes import DType
 from cldnn.primitives.core.errors import Error, blaming, node_error
@@ -162,7 +162,7 @@ def _problems(
     if node.inlined and any(problem.overflows for problem in problems):
         return None
     _check(node, problems)
-    return problems, kind
+    return (with_maps_joined(problems) if graph.trains else problems), kind
 
 
 def _check(node: Node, problems: tuple[Problem, ...]) -> None:
@@ -200,7 +200,13 @@ def _result(name: str, node: Node, graph: Graph) -> Tensor:
 def in_place(node: Node, graph: Graph, lowered: LoweredNode, spare: Collection[NodeId]) -> LoweredNode:
     """Lowers a map again to overwrite a `spare` input, if each value is read only where it is written."""
     problem, *others = lowered.problems
-    if others or node.companions or not isinstance(problem, Map) or node.has_effect or len(problem.stores) > 1:
+    if (
+        others
+        or node.companions
+        or not isinstance(problem, Map)
+        or node.has_effect
+        or len(problem.stores) > 1
+    ):
         return lowered
     target = problem.stores[0].target
     for name, id in lowered.nodes.items():

@@ -1,7 +1,7 @@
 """The graphs of a training step and of a prediction, for inputs of given shapes."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
@@ -22,6 +22,7 @@ from cldnn.training.attention import recompute_attention
 from cldnn.training.backward import derive_gradients, varying_nodes
 from cldnn.training.losses import LABELS, Loss
 from cldnn.training.optimizers import Optimizer
+from cldnn.training.siblings import join_products
 from cldnn.training.totals import total_of
 
 LOSS = "loss"
@@ -47,6 +48,7 @@ class Recipe:
     soft_labels: bool = False
     device: DeviceDescription | None = field(default=None, repr=False)
     """The one to fuse attention for, if any."""
+    joins_products: bool = False
 
 
 GraphOf: TypeAlias = Callable[[Sequence[Primitive], Recipe], Graph]
@@ -80,10 +82,14 @@ class Step:
         updates = [x.id for x in g.primitives.values() if x.updates()]
         self.statistics = [g.primitives.pop(id).updates() for id in updates]
         parameters = _parameters(primitives).difference(recipe.frozen)
-        _absorb_transposes(g)
+        _absorb_transposes(g, lambda id: isinstance(g.primitives[id], MutableData) and g[id].rank == 2)
+        joined: Collection[NodeId] = ()
         if recipe.device:
             needed = (output, *(id for values in self.statistics for id in nodes_read(*values.values())))
             recompute_attention(g, needed, varying_nodes(g, g.primitives.values(), parameters), recipe.device)
+            if recipe.joins_products:
+                _absorb_transposes(g, lambda id: True)
+                joined = join_products(g, needed, parameters, recipe.device)
         forward = list(g.primitives.values())
 
         g.scope = LOSS
@@ -104,12 +110,15 @@ class Step:
                 raise node_error(
                     id, f"small updates vanish in {dtype}; store it as f32, and use precision='{dtype}'"
                 )
+        slices = (self.gradients[id] for id in joined if id in self.gradients)
+        self._slices = {id: g.primitives[id].expression() for id in slices}
+        """The gradients of joined parameters are read in place, from the tensors that they make up."""
         g.scope = "optimizer"
 
     @property
     def weighted_gradients(self) -> dict[NodeId, Expr]:
         """Those of the sum that the loss is the mean of. They can be added to other batches'."""
-        return {id: Read(node) * self.count for id, node in self.gradients.items()}
+        return {id: self._slices.get(node, Read(node)) * self.count for id, node in self.gradients.items()}
 
     def add_updates(
         self,
@@ -123,7 +132,7 @@ class Step:
         Returns the node for `FAILED`.
         """
         g, recipe = self.builder, self.recipe
-        gradients, is_sound = _conditioned(g, nodes, loss, count, recipe)
+        gradients, is_sound = _conditioned(g, nodes, self._slices, loss, count, recipe)
         loss_is_finite, failed = is_finite(loss), call("not", is_sound)
         if recipe.scales_loss:
             # An overflow is routine, as long as a smaller scale may cure it.
@@ -143,9 +152,7 @@ class Step:
         graph = validation.graph_of(self.builder, list(outputs.values()))
         labels = {} if self._classes is None else {LABELS: Interval(0, self._classes)}
         return pipeline.trimmed(
-            replace(
-                graph, outputs=outputs, index_ranges={**graph.index_ranges, **labels}, trains=True
-            )
+            replace(graph, outputs=outputs, index_ranges={**graph.index_ranges, **labels}, trains=True)
         )
 
 
@@ -165,12 +172,12 @@ def _batched(g: Builder, groups: Sequence[Mapping[NodeId, Expr]]) -> Iterator[Ma
     yield from waiting.values()
 
 
-def _absorb_transposes(g: Builder) -> None:
-    """PyTorch exports a linear layer with its weights transposed, which would copy them in each step."""
+def _absorb_transposes(g: Builder, is_wanted: Callable[[NodeId], bool]) -> None:
+    """PyTorch exports a linear layer's weights and attention's keys transposed. So would their gradients be."""
     for id, product in g.primitives.items():
         if isinstance(product, Gemm) and isinstance(b := g.primitives[product.b], Permute):
-            is_matrix = [axis % g[b.id].rank for axis in b.order] == [1, 0]
-            if is_matrix and isinstance(g.primitives[b.input], MutableData):
+            *batch, rows, columns = range(rank := g[b.id].rank)
+            if [axis % rank for axis in b.order] == [*batch, columns, rows] and is_wanted(b.input):
                 g.primitives[id] = replace(product, b=b.input, transpose_b=not product.transpose_b)
 
 
@@ -180,10 +187,17 @@ def _parameters(primitives: Sequence[Primitive]) -> set[NodeId]:
 
 
 def _conditioned(
-    g: Builder, nodes: Mapping[NodeId, NodeId], loss: Expr, count: Expr | None, recipe: Recipe
+    g: Builder,
+    nodes: Mapping[NodeId, NodeId],
+    slices: Mapping[NodeId, Expr],
+    loss: Expr,
+    count: Expr | None,
+    recipe: Recipe,
 ) -> tuple[dict[NodeId, Expr], Expr]:
     """The gradients, unscaled and clipped, and whether the step may be taken."""
-    gradients: dict[NodeId, Expr] = {id: Read(node) for id, node in nodes.items()}
+    gradients = {id: slices.get(node, Read(node)) for id, node in nodes.items()}
+    wholes = nodes_read(*(slices[node] for node in nodes.values() if node in slices))
+    tensors = [*(node for node in nodes.values() if node not in slices), *wholes]
     unscale: Expr | float = 1
     if recipe.scales_loss or count is not None:
         # A node of its own, so that updates do not read these while they change.
@@ -191,9 +205,9 @@ def _conditioned(
         gradients = {id: gradient * unscale for id, gradient in gradients.items()}
     if recipe.clip_norm is None:
         # Zero, or NaN if any value is not finite. Unlike a norm, it cannot overflow.
-        watched = total_of(g, {x: None for id in nodes.values() for x in _summands(g, id)}, lambda x: x * 0.0)
+        watched = total_of(g, {x: None for id in tensors for x in _summands(g, id)}, lambda x: x * 0.0)
     else:
-        watched = call("sqrt", total_of(g, nodes.values(), lambda x: x * x)) * unscale
+        watched = call("sqrt", total_of(g, tensors, lambda x: x * x)) * unscale
         shrink = Read(g.f32(call("min", recipe.clip_norm / (watched + 1e-6), 1)))
         gradients = {id: gradient * shrink for id, gradient in gradients.items()}
     return gradients, Read(g.f32(is_finite(loss + watched)))

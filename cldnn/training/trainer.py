@@ -137,7 +137,10 @@ class Trainer:
         self._state = State(engine._backend, options.profiling)
         step = graphs.step_graph(primitives, self._recipe)
         if options.optimize and (device := engine._backend.description).engine != EngineType.reference:
-            self._recipe = replace(self._recipe, device=device)
+            # Forced kernels name the products, and ranks must agree on the order of the gradients.
+            is_free = not (options.kernels or self._replicas)
+            joins = is_free and not device.is_cpu and Precision(options.precision).narrow_type is not None
+            self._recipe = replace(self._recipe, device=device, joins_products=joins)
         self._loss_rank, self._takes_labels = nodes[recipe.loss.id].layout.rank, LABELS in step.inputs
         intended = {*step.updated, *self._recipe.frozen}
         self._template.check_trained(primitives, intended)

@@ -6,6 +6,8 @@ from cldnn.kernel_selector.transforms.inlining import is_gathered
 from cldnn.primitives.core.dtypes import DType
 from cldnn.primitives.expr.expression import Call, Expr, real
 
+_MOST_STORES = 4
+
 
 def nest_of(problem: Problem) -> object:
     """Problems can be joined only if this is equal, and not None."""
@@ -29,9 +31,23 @@ def side_by_side(problems: tuple[Problem, ...]) -> Problem | None:
     return type(problems[0])(problems[0].kept, tuple(stores), problems[0].folded, tuple(folds))
 
 
+def with_maps_joined(problems: tuple[Problem, ...]) -> tuple[Problem, ...]:
+    """For the problems of one node, such as the equal parts of a concatenation."""
+    joined: list[Problem] = []
+    for problem in problems:
+        has_room = joined and isinstance(problem, Map) and len(joined[-1].stores) < _MOST_STORES
+        if has_room and (both := side_by_side((joined[-1], problem))):
+            joined[-1] = both
+        else:
+            joined.append(problem)
+    return tuple(joined)
+
+
 def _following(problem: Problem, folds: list[Fold], earlier: list[Store]) -> list[Store] | None:
     """Its stores. Those of its folds that are not among `folds` yet are added there."""
-    values: dict[Expr, Expr] = {x.target: real(x.value) for x in earlier if x.target.tensor.dtype == DType.f32}
+    values: dict[Expr, Expr] = {
+        x.target: real(x.value) for x in earlier if x.target.tensor.dtype == DType.f32
+    }
     written = {store.target.tensor.name for store in earlier}
     reads = problem.store_elements[len(problem.stores) :]
     unknown = (*problem.term_elements, *(read for read in reads if read not in values))

@@ -62,10 +62,15 @@ def _side_by_side(problems: Problems) -> Problems:
 def _is_plain(problem: Problem) -> bool:
     """Kernels for sliding windows rely on the axes that their tensors have."""
     if type(problem) is Contraction:
-        kinds = ({axis in problem.folded for axis, _ in index.terms} for index in problem.a.indices)
-        slides = any(len(own) > 1 for own in kinds) or problem.a.bounds
+        mixed = [x for x in problem.a.indices if len({axis in problem.folded for axis, _ in x.terms}) > 1]
+        # An operand that is split into heads has one such index, which reaches each value once.
+        slides = len(mixed) > 1 or not all(map(_is_row_major, mixed)) or problem.a.bounds
         return not (slides or problem.folds_integers)
     return type(problem) in (Map, Reduction, Attention, ChainedProducts, ProductWithPrologue)
+
+
+def _is_row_major(index: Index) -> bool:
+    return len(index.runs(index.slowest_first(axis for axis, _ in index.terms))) == 1
 
 
 def _keeps_integers(parts: Problems, results: Problems) -> bool:

@@ -151,7 +151,11 @@ class Activation(Elementwise, Requantizing):
         return formula(Read(self.input), **given)
 
     def gradient(self, g: Builder, grad: NodeId) -> Gradients:
-        if self.function == ActivationFunction.gelu and g[grad].dtype == DType.f32 and not g.primitives[self.input].fixes_dtype:
+        if (
+            self.function == ActivationFunction.gelu
+            and g[grad].dtype == DType.f32
+            and not g.primitives[self.input].fixes_dtype
+        ):
             # By name, so that mixed precision can put a quicker form in its place.
             return [(self.input, g.add(ActivationGrad, self.input, grad, self.function))]
         return super().gradient(g, grad)

@@ -89,7 +89,9 @@ def _solved(
     return labels, has_guessed
 
 
-def _settled(cost: Costs, around: Mapping[str, Costs], costs: Mapping[str, Costs], guess: int | None) -> Costs:
+def _settled(
+    cost: Costs, around: Mapping[str, Costs], costs: Mapping[str, Costs], guess: int | None
+) -> Costs:
     """`cost` with every label ruled out but `guess`, or else the one that suits the neighbours best."""
     outlook = cost + sum((table + costs[other]).min(axis=1) for other, table in around.items())
     return np.where(np.arange(len(cost)) == (outlook.argmin() if guess is None else guess), cost, np.inf)

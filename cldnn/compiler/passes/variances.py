@@ -39,6 +39,8 @@ def _shifted(squares: Node, norm: NormaliseByBatch) -> Node:
 
 
 def _typical(id: NodeId, shape: Shape, feature: Expr) -> Expr:
-    samples, *space = ([(size - 1) * quarter // 4 for quarter in (1, 2, 4)] for size in (shape[0], *shape[2:]))
+    samples, *space = (
+        [(size - 1) * quarter // 4 for quarter in (1, 2, 4)] for size in (shape[0], *shape[2:])
+    )
     a, b, c = (at(id, (sample, feature, *cell)) for sample, *cell in zip(samples, *space, strict=True))
     return call("max", call("min", a, b), call("min", call("max", a, b), c))

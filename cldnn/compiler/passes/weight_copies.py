@@ -17,7 +17,7 @@ from cldnn.primitives import Reorder
 from cldnn.primitives.core.dtypes import DType
 from cldnn.primitives.core.layout import Format, Layout
 from cldnn.primitives.core.primitive import NodeId
-from cldnn.primitives.expr.expression import nodes_read
+from cldnn.primitives.expr.expression import RESULT, Read, nodes_read
 
 _SAVED_OF_A_LAUNCH = 0.5
 """By a copy that shares its launch with others."""
@@ -45,6 +45,12 @@ def _rounds(node: Node, weight: NodeId, graph: Graph) -> bool:
     return is_factor and node.precision == graph.precision and not node.updated
 
 
+def _without_arithmetic(product: Node) -> Node:
+    """The weight's format decides how wide its epilogue's accesses are, and not how much that computes."""
+    leaves = dict.fromkeys(x for x in product.writes[product.id].leaves() if isinstance(x, Read))
+    return replace(product, writes={product.id: sum(leaves, RESULT)})
+
+
 def _copy(id: NodeId, weight: Node, layout: Layout) -> Node:
     return replace(
         Node.of(Reorder(id, weight.id, layout.format, layout.dtype), layout), format=weight.layout.format
@@ -65,8 +71,14 @@ def _best_layouts(
     formats = (weight.layout.format, *Format)[::-1]
     narrow = {x.strides: x for x in (replace(weight.layout, dtype=dtype, format=f) for f in formats)}.values()
     saved = _SAVED_OF_A_LAUNCH * device.launch_seconds
-    copying = {layout: seconds(_copy(f"{weight.id}:copy", weight, layout), weight.layout) - saved for layout in narrow}
-    reading = {x.id: {layout: seconds(x, layout) for layout in (weight.layout, *narrow)} for x in readers}
+    copying = {
+        layout: seconds(_copy(f"{weight.id}:copy", weight, layout), weight.layout) - saved
+        for layout in narrow
+    }
+    reading = {
+        x.id: {layout: seconds(_without_arithmetic(x), layout) for layout in (weight.layout, *narrow)}
+        for x in readers
+    }
 
     def total(made: tuple[Layout, ...]) -> float:
         own = (min(times[layout] for layout in (weight.layout, *made)) for times in reading.values())
