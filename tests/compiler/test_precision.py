@@ -12,7 +12,7 @@ from cldnn.compiler import pipeline
 from cldnn.kernel_selector.ir.problems import Contraction
 from cldnn.primitives.expr.evaluation import evaluate
 from cldnn.primitives.expr.expression import Read
-from cldnn.primitives.ops.activation import quick_gelu
+from cldnn.primitives.ops.activation import quick_gelu, quick_gelu_slope
 from support import assert_close, normal, run, topology_of
 from support.devices import H100
 from support.onnx_models import by_onnx_runtime, model_of
@@ -203,3 +203,11 @@ def test_the_gelu_of_narrow_tensors_is_within_its_stated_error():
     with np.errstate(over="ignore"):
         actual = evaluate(quick_gelu(Read("x")), {"x": x}, x.shape)
     assert np.abs(actual - torch.nn.functional.gelu(torch.from_numpy(x)).numpy()).max() < 3e-5
+
+
+def test_the_slope_of_that_gelu_is_within_its_stated_error():
+    x = np.concatenate([np.linspace(-12, 12, 4801), [-6e4, 6e4]])
+    with np.errstate(over="ignore"):
+        actual = evaluate(quick_gelu_slope(Read("x")), {"x": x}, x.shape)
+    torch.nn.functional.gelu(tensor := torch.tensor(x, requires_grad=True)).sum().backward()
+    assert np.abs(actual - tensor.grad.numpy()).max() < 2e-4

@@ -46,9 +46,10 @@ def choose_formats(graph: Graph, device: DeviceDescription, kernels: Mapping[Nod
     own = {id: np.array([own_seconds(node) for node in nodes], float) for id, nodes in options.items()}
     labels = solve_pbqp(own, pairs())
     chosen = graph.with_nodes(nodes[labels[id]] for id, nodes in options.items())
-    return chosen.with_nodes(
-        _sparing_a_reorder(node, chosen, device, kernels.get(node.id)) for node in chosen
-    )
+    nodes = dict(chosen.nodes)
+    for id, node in nodes.items():
+        nodes[id] = _sparing_a_reorder(node, chosen, nodes, device, kernels.get(id))
+    return chosen.with_nodes(nodes.values())
 
 
 def impose_format(graph: Graph, format: Format | None) -> Graph:
@@ -86,11 +87,14 @@ def _reorder_seconds(device: DeviceDescription, have: Layout, wanted: Format) ->
     return 0 if same else cost_model.copy(device, _COPIES_PER_REORDER * have.nbytes).seconds(device)
 
 
-def _sparing_a_reorder(node: Node, graph: Graph, device: DeviceDescription, forced: str | None) -> Node:
+def _sparing_a_reorder(
+    node: Node, graph: Graph, so_far: Mapping[NodeId, Node], device: DeviceDescription, forced: str | None
+) -> Node:
     """Lets a first layer read the network's input in its given format, if that beats reordering it."""
     if not node.inputs or (first := node.inputs[0]) not in graph.inputs:
         return node
-    reordering = _reorder_seconds(device, graph[first].layout, node.format) / len(graph.dag.succ[first])
+    sharers = sum(not so_far[id].takes_any_format for id in graph.dag.succ[first])
+    reordering = _reorder_seconds(device, graph[first].layout, node.format) / sharers
     direct = replace(node, takes_any_format=(first,))
     if reordering and _kernel_seconds(direct, graph, device, forced) < reordering + _kernel_seconds(
         node, graph, device, forced

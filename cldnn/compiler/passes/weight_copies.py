@@ -21,6 +21,7 @@ from cldnn.primitives.expr.expression import RESULT, Read, nodes_read
 
 _SAVED_OF_A_LAUNCH = 0.5
 """By a copy that shares its launch with others."""
+_SHORT_EPILOGUE = 16
 
 
 def copy_weights(graph: Graph, device: DeviceDescription, kernels: Mapping[NodeId, str]) -> Graph:
@@ -47,6 +48,8 @@ def _rounds(node: Node, weight: NodeId, graph: Graph) -> bool:
 
 def _without_arithmetic(product: Node) -> Node:
     """The weight's format decides how wide its epilogue's accesses are, and not how much that computes."""
+    if product.writes[product.id].size <= _SHORT_EPILOGUE:
+        return product  # It has been ranked already.
     leaves = dict.fromkeys(x for x in product.writes[product.id].leaves() if isinstance(x, Read))
     return replace(product, writes={product.id: sum(leaves, RESULT)})
 
