@@ -66,7 +66,7 @@ class Node:
     inlined: "tuple[Node, ...]" = ()
     """The nodes that it computes for itself, in order, in place of reading their tensors."""
     companions: tuple[NodeId, ...] = ()
-    """The nodes just before it that have no launch of their own, since its kernel writes their tensors too."""
+    """The nodes just before it that have no launch, since its own kernel writes their tensors too."""
     precision: Precision = Precision.f32
     """The precision that its product may round its operands to."""
     is_narrowed: bool = False

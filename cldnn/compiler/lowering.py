@@ -85,8 +85,9 @@ def _lower_together(nodes: Sequence[Node], graph: Graph) -> LoweredNode | None:
             return None
         parts += found[0]
         kinds.append(found[1])
-    problem = side_by_side(tuple(parts))
-    return problem and LoweredNode((problem,), {x.name: id for id, x in tensors.items()}, kinds[0])
+    if (problem := side_by_side(tuple(parts))) is None:
+        return None
+    return LoweredNode((problem,), {x.name: id for id, x in tensors.items()}, kinds[0])
 
 
 def _found(

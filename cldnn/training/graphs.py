@@ -173,7 +173,7 @@ def _batched(g: Builder, groups: Sequence[Mapping[NodeId, Expr]]) -> Iterator[Ma
 
 
 def _absorb_transposes(g: Builder, is_wanted: Callable[[NodeId], bool]) -> None:
-    """PyTorch exports a linear layer's weights and attention's keys transposed. So would their gradients be."""
+    """PyTorch exports a linear layer's weights and attention's keys transposed, which would cost copies."""
     for id, product in g.primitives.items():
         if isinstance(product, Gemm) and isinstance(b := g.primitives[product.b], Permute):
             *batch, rows, columns = range(rank := g[b.id].rank)

@@ -16,7 +16,7 @@ from support import assert_close, normal
 from support.devices import H100
 from support.trained_models import BATCH, CLASSES, Model, Residual, follow, momentum_sgd
 
-LENGTH, HEADS, WIDTH = 8, 2, 256
+LENGTH, HEADS, WIDTH = 32, 2, 64
 
 
 @pytest.fixture
@@ -36,7 +36,7 @@ class Encoder(Model):
         weights |= {"scale": 1 + normal(rng, WIDTH) / 5, "shift": normal(rng, WIDTH) / 5}
 
         def linear(id, input):
-            weights.update({f"{id}.w": normal(rng, WIDTH, WIDTH) / 40, f"{id}.b": normal(rng, WIDTH) / 3})
+            weights.update({f"{id}.w": normal(rng, WIDTH, WIDTH) / 16, f"{id}.b": normal(rng, WIDTH) / 3})
             yield p.Gemm(f"{id}.product", input, f"{id}.w", transpose_b=True)
             yield p.Eltwise(id, [f"{id}.product", f"{id}.b"], "sum")
 
@@ -101,24 +101,24 @@ def test_joined_products_and_copied_weights_follow_pytorch(engine, rng, monkeypa
     assert_changes_match(model, trainer, 1e-2, ignored=["k.b"])  # A key's bias has no gradient.
     nodes = trainer.program.nodes
     assert nodes["q.product:biased"].layout.shape[-1] == 3 * WIDTH
-    assert nodes["in.w:f16"].layout.dtype == "f16"
+    assert nodes["w:f16"].layout.dtype == "f16"
 
 
 @pytest.mark.parametrize("kind", ["far from zero", "constant", "one outlier"])
 def test_a_variance_in_one_pass_keeps_its_digits(engine, rng, kind):
-    shape = 8, 8, 24, 24
+    shape = 8, 128, 24, 24
     x = {"far from zero": 1000 + normal(rng, *shape), "constant": np.full(shape, 77.7)}.get(kind)
     if x is None:
         x = normal(rng, *shape) / 100
         x[3, :, 11, 11] = 3000
     x = x.astype(np.float16)
     topology = cldnn.Topology(
-        p.InputLayout("x", cldnn.Layout("f16", "byxf", ("batch", 8, "height", 24))),
-        *(p.MutableData(id, np.ones(8, np.float32)) for id in ("mean", "variance", "scale")),
+        p.InputLayout("x", cldnn.Layout("f16", "byxf", ("batch", 128, "height", 24))),
+        *(p.MutableData(id, np.ones(128, np.float32)) for id in ("mean", "variance", "scale")),
         p.BatchNorm("y", "x", "mean", "variance", "scale", training=True, momentum=1),
     )
-    trainer = cldnn.Trainer(engine, topology, cldnn.MeanSquaredError("y"), cldnn.SGD(0))
-    for part in x, x[2:5, :, 6:17]:
+    trainer = cldnn.Trainer(engine, topology, cldnn.MeanSquaredError("y"), cldnn.SGD(0), format="byxf")
+    for part in x[2:5, :, 6:17], x:
         trainer.step({"x": part}, np.zeros_like(part))
         expected = torch.tensor(part).double().var((0, 2, 3)).numpy()
         np.testing.assert_allclose(trainer.read("variance"), expected, rtol=1e-3, atol=1e-9)

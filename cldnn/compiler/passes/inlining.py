@@ -59,9 +59,8 @@ class _Inliner:
         if enters_loop or not (readers and all(map(self._may_change, readers))):
             return
         # Its readers run later than it did, when a variable may have changed.
-        if any(self._changed_at.get(id, inf) < self._position[ids[-1]] for id in producer.inputs):
-            return
-        if len(readers) > 1 and not self._is_cheap(producer):
+        is_stale = any(self._changed_at.get(id, inf) < self._position[ids[-1]] for id in producer.inputs)
+        if is_stale or (len(readers) > 1 and not self._is_cheap(producer)):
             return
         results = {}
         for reader in readers:
