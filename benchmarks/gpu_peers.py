@@ -75,7 +75,11 @@ def contenders(
         for mode, module in modes.items():
             forward = torch.no_grad()(partial(module, *tensors))
             yield synchronous(f"PyTorch {mode}, {order}", forward)
-            yield synchronous(f"PyTorch {mode}, {order}, CUDA graph", graphed(forward))
+            forward()
+            try:
+                yield synchronous(f"PyTorch {mode}, {order}, CUDA graph", graphed(forward))
+            except RuntimeError as cause:  # As where a model reads a value on the host.
+                harness.console.print(f"PyTorch {mode} cannot be recorded as a CUDA graph: {cause}")
 
 
 def attention_contenders(

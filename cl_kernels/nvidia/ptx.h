@@ -81,3 +81,13 @@ INLINE float quick_exp(float x) {
 }
 
 #include "nvidia/shuffles.h"
+
+// Of a row's two pairs of columns among 16, neighbours swap one. Each then has four in a row: see `fragments.h`.
+INLINE void swap_pairs(float* near, float* far) {
+    const bool is_odd = get_local_id(0) % 2;
+    UNROLL for (uint i = 0; i < 2; i++) {
+        const float taken = from_lane(is_odd ? near[i] : far[i], 1);
+        near[i] = is_odd ? taken : near[i];
+        far[i] = is_odd ? far[i] : taken;
+    }
+}

@@ -109,20 +109,18 @@ INLINE bool has_only_masked(TENSOR_PARAMETERS, const Softmax* softmax, uint quer
     return query + 8 * i < QUERIES && softmax->highest[i] <= MASKED_SCORE;
 }
 
-// Of the query `i` of the two. Neighbours swap pairs of columns, so that each has four in a row.
-INLINE void finish_query(TENSOR_PARAMETERS, uint g, uint query, uint i, const float* sums, const Softmax* softmax, bool stores) {
-    const uint item = (uint)get_local_id(0) % 4;
-    const bool is_odd = item % 2;
+// Of the query `i` of the two.
+INLINE void finish_query(TENSOR_PARAMETERS, uint g, uint query, uint i, float* sums, const Softmax* softmax, bool stores) {
     float weight = softmax->weight[i] + from_lane(softmax->weight[i], 1);
     weight += from_lane(weight, 2);
     const float scale = 1.0f / weight;
     float peak = 0.0f;
     UNROLL for (uint j = 0; j < COLUMNS / 16; j++) {
-        const float* own = &sums[SUM_AT(i, j, 0)];
-        const float2 near = (float2)(own[0], own[1]), far = (float2)(own[4], own[5]), given = is_odd ? near : far;
-        const float2 taken = (float2)(from_lane(given.x, 1), from_lane(given.y, 1));
-        const vec result = GIVES_ZEROS(weight) ? (vec)(0.0f) : (is_odd ? (vec)(taken, far) : (vec)(near, taken)) * scale;
-        if (stores && query + 8 * i < QUERIES) finish(TENSORS, g, query + 8 * i, 16 * j + is_odd * 8 + item / 2 * 4, WIDTH, &result, &peak);
+        SWAP_PAIRS(sums, i, j);
+        vec_lanes result;
+        UNROLL for (uint lane = 0; lane < WIDTH; lane++) result.at[lane] = GIVES_ZEROS(weight) ? 0.0f : sums[SUM_AT(i, j, lane)] * scale;
+        const uint column = 16 * j + COLUMN_AFTER_SWAP((uint)get_local_id(0));
+        if (stores && query + 8 * i < QUERIES) finish(TENSORS, g, query + 8 * i, column, WIDTH, &result.all, &peak);
     }
 #ifdef REPORT_OVERFLOW
     REPORT_OVERFLOW(peak);

@@ -68,12 +68,18 @@ INLINE void multiply_stage(Shared stage, uint warpgroup, Sums sums) {
 
 INLINE void finish_tile(TENSOR_PARAMETERS, Tile tile, uint warpgroup, Sums sums) {
     const uint item = (uint)get_local_id(0) % 128;
+#if !B_ALONG_K && WIDTH == 4
+    const uint own_column = COLUMN_AFTER_SWAP(item);
+    UNROLL for (uint i = 0; i < 2 * BLOCKS; i++) UNROLL for (uint j = 0; j < WARPGROUP_N / 16; j++) SWAP_PAIRS(sums[i / 2], i % 2, j);
+#else
+    const uint own_column = item % 4 * WIDTH;
+#endif
     float peak = 0.0f;
     UNROLL for (uint i = 0; i < 2 * BLOCKS; i++) {
         const uint m = tile.first_m + WARPGROUP_ROW(warpgroup) + i / 2 * 64 + item / 32 * 16 + i % 2 * 8 + item % 32 / 4;
         if (M % TILE_M != 0 && m >= M) continue;
         UNROLL for (uint j = 0; j < WARPGROUP_N / (4 * WIDTH); j++) {
-            const uint n = tile.first_n + WARPGROUP_COLUMN(warpgroup) + (4 * j + item % 4) * WIDTH;
+            const uint n = tile.first_n + WARPGROUP_COLUMN(warpgroup) + 4 * WIDTH * j + own_column;
             total_lanes vector;
             UNROLL for (uint lane = 0; lane < WIDTH; lane++) vector.at[lane] = sums[i / 2][SUM_AT(i % 2, j, lane)];
             if (N % TILE_N == 0 || n < N) finish(TENSORS, tile.matrix, m, n, LANES(n, N), &vector.all, &peak);

@@ -1,5 +1,5 @@
 // Stands in for ptx.h and warp_products.h, so that a CPU can run the rest of tensor_tiles.cl.
-// It fills each lane's sums as the PTX manual lays them out.
+// It fills each lane's sums as the PTX manual lays them out, or as they lie once their pairs are swapped.
 
 typedef __local uchar* Shared;
 #define SHARED(array) ((Shared)(array))
@@ -7,6 +7,7 @@ typedef __local uchar* Shared;
 #define AWAIT_ALL_BUT(batches)
 #define PUBLISH_COPIES()
 #define AWAIT_PRODUCTS(sums, unfinished)
+#define swap_pairs(near, far)
 #define SLICES_IN_USE 1
 #define PRODUCTS_RUN_ALONE false
 
@@ -29,7 +30,8 @@ INLINE void multiply(Shared a, Shared b, uint warpgroup_m, uint warpgroup_n, tot
     const uint warp = get_local_id(0) / 32 % 4, lane = get_local_id(0) % 32;
     NO_UNROLL for (uint i = 0; i < BLOCKS; i++) NO_UNROLL for (uint j = 0; j < WARPGROUP_N / 2; j++) {
         const uint m = warpgroup_m + 64 * i + 16 * warp + lane / 4 + j / 2 % 2 * 8;
-        const uint n = warpgroup_n + j / 4 * 8 + lane % 4 * 2 + j % 2;
+        const uint swapped = j / 8 * 16 + lane % 2 * 8 + lane % 4 / 2 * 4 + j / 4 % 2 * 2;
+        const uint n = warpgroup_n + (!B_ALONG_K && WIDTH == 4 ? swapped : j / 4 * 8 + lane % 4 * 2) + j % 2;
         NO_UNROLL for (uint k = 0; k < STEPS_PER_SLICE * 32 / OPERAND_BYTES; k++)
             sums[i][j] += value_at(a, A_ALONG_K, m, k, false) * value_at(b, B_ALONG_K, n, k, true);
     }

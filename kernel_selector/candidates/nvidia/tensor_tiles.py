@@ -428,10 +428,10 @@ def _fits(tile: TensorCoreTile, device: DeviceDescription) -> bool:
 
 def _width(product: Contraction, b_along_k: bool) -> int:
     target, column = product.stores[0].target, product.column
-    width = min(8, ACCESS_BYTES // target.tensor.dtype.itemsize)
-    return (
-        width if b_along_k and column.size % width == 0 and target.lane_stride((column,), width) == 1 else 2
-    )
+    itemsize = target.tensor.dtype.itemsize
+    # Swapping pairs is worth it only where four lanes' pairs would not fill a sector of 32 bytes.
+    width = min(8, ACCESS_BYTES // itemsize) if b_along_k else 4 if itemsize < 4 else 2
+    return width if column.size % width == 0 and target.lane_stride((column,), width) == 1 else 2
 
 
 @lru_cache(maxsize=16)
