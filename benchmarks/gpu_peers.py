@@ -9,6 +9,7 @@ import torch
 import torch._inductor.config
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+import harness
 import turns
 from harness import Array, Contender
 

@@ -28,7 +28,9 @@ class Encoder(torch.nn.Module):
 def inference(name: str, batch: int, engine: cldnn.Engine, folder: str) -> list[Contender]:
     model = Encoder().eval() if name == "bert" else random_model(name)
     x = torch.randint(1000, 30000, (batch, 128)) if name == "bert" else torch.from_numpy(random_images(batch))
-    torch.onnx.export(model, (x,), path := Path(folder, "model.onnx"), input_names=["x"], verbose=False)
+    # Exporting shares a model's weights with NumPy for good, and such weights are hashed in every call.
+    path = Path(folder, "model.onnx")
+    torch.onnx.export(copy.deepcopy(model), (x,), path, input_names=["x"], verbose=False)
     network, fast = (
         cldnn.compile(path, engine),
         torch.compile(model, backend="cldnn", options={"device": engine}),

@@ -23,7 +23,7 @@ KERNEL attention(TENSOR_PARAMETERS) {
 
     fetch_queries(TENSORS, g, first, queries);
     const Band band = band_of(TENSORS);
-    float sums[COLUMNS / 2];
+    float sums[SUMS];
     Softmax softmax;
 
     NO_UNROLL for (bool visits_all = false;; visits_all = true) {
@@ -32,7 +32,7 @@ KERNEL attention(TENSOR_PARAMETERS) {
         END_BATCH_OF_COPIES();
 
         softmax = NEW_SOFTMAX;
-        UNROLL for (uint j = 0; j < COLUMNS / 2; j++) sums[j] = 0.0f;
+        UNROLL for (uint j = 0; j < SUMS; j++) sums[j] = 0.0f;
 
         NO_UNROLL for (uint block = first_block; block < end_block; block++) {
             AWAIT_ALL_BUT(0);
@@ -46,7 +46,7 @@ KERNEL attention(TENSOR_PARAMETERS) {
 
             float products[BLOCK / 2];
             UNROLL for (uint j = 0; j < BLOCK / 2; j++) products[j] = 0.0f;
-            UNROLL for (uint step = 0; step < DEPTH / 16; step++) {
+            UNROLL for (uint step = 0; step < DEPTH_STEPS; step++) {
                 const Shared panel = queries + step / 4 * GROUP_QUERIES * 128;
                 const uint4 rows = load_operand(panel, true, own, step % 4, matrix % 2, matrix / 2);
                 UNROLL for (uint j = 0; j < BLOCK / 16; j++)
@@ -59,7 +59,7 @@ KERNEL attention(TENSOR_PARAMETERS) {
 
             UNROLL for (uint step = 0; step < BLOCK / 16; step++) {
                 const uint4 rows = as_operand(&products[8 * step]);
-                UNROLL for (uint j = 0; j < COLUMNS / 16; j++)
+                UNROLL for (uint j = 0; j < COLUMN_STEPS; j++)
                     multiply_twice(&sums[8 * j], rows, load_operand(values, false, 16 * j, step, matrix / 2, matrix % 2));
             }
         }

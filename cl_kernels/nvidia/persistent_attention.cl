@@ -55,7 +55,7 @@ INLINE void produce(TENSOR_PARAMETERS, Rings* rings, Band band, Strip strip) {
 
 INLINE void multiply_keys(float* products, Shared queries, Shared keys) {
     BEGIN_BATCH_OF_PRODUCTS();
-    UNROLL for (uint step = 0; step < DEPTH / 16; step++)
+    UNROLL for (uint step = 0; step < DEPTH_STEPS; step++)
         MULTIPLY_KEYS(products, descriptor(queries + step / 4 * GROUP_QUERIES * 128, true, step % 4, 0),
                       descriptor(keys + step / 4 * BLOCK * 128, true, step % 4, 0), step > 0);
     END_BATCH_OF_PRODUCTS();
@@ -77,7 +77,7 @@ INLINE bool consume(TENSOR_PARAMETERS, Rings* rings, Band band, Strip strip, uin
     const uint item = (uint)get_local_id(0) % 128, first = strip.first + 64 * consumer + same_in_warp(item / 32) * 16;
     const uint query = first + item % 32 / 4;
     Softmax softmax = NEW_SOFTMAX;
-    float products[BLOCK / 2] = {0.0f}, sums[COLUMNS / 2] = {0.0f};
+    float products[BLOCK / 2] = {0.0f}, sums[SUMS] = {0.0f};
     uint4 weights[BLOCK / 16];
     uint use = rings->block_uses;
 
@@ -92,7 +92,7 @@ INLINE bool consume(TENSOR_PARAMETERS, Rings* rings, Band band, Strip strip, uin
 
     NO_UNROLL for (uint block = strip.first_block + 1; block < strip.end_block; block++, use += 2) {
         const Shared keys = full_stage(rings->blocks, use), values = stage_to_read(rings->blocks, use + 1);
-        PIN(sums, COLUMNS / 2);
+        PIN(sums, SUMS);
         await_turn(consumer);
         multiply_keys(products, queries, keys);
         multiply_values(sums, weights, values);
@@ -106,17 +106,17 @@ INLINE bool consume(TENSOR_PARAMETERS, Rings* rings, Band band, Strip strip, uin
 
         AWAIT_PRODUCTS_BUT(0);
         PIN(products, BLOCK / 2);
-        PIN(sums, COLUMNS / 2);
+        PIN(sums, SUMS);
         end_reading(rings->blocks, use + 1);
         UNROLL for (uint step = 0; step < BLOCK / 16; step++) weights[step] = as_operand(&products[8 * step]);
         fade(sums, &softmax);
     }
     end_reading(rings->queries, rings->query_uses++);
 
-    PIN(sums, COLUMNS / 2);
+    PIN(sums, SUMS);
     multiply_values(sums, weights, stage_to_read(rings->blocks, use));
     AWAIT_PRODUCTS_BUT(0);
-    PIN(sums, COLUMNS / 2);
+    PIN(sums, SUMS);
     end_reading(rings->blocks, use);
     rings->block_uses = use + 1;
 

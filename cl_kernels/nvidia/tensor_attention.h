@@ -4,7 +4,7 @@
 // the mask's band. Each warp takes 16 queries. The scores stay in registers: each query keeps its highest score so
 // far, and its sums are rescaled whenever that rises.
 //
-// Expects  DEPTH, COLUMNS and BLOCK (all multiples of 16), GROUP_QUERIES, WIDTH = 4, and what `attention.h` does
+// Expects  DEPTH, COLUMNS, BLOCK (a multiple of 16), GROUP_QUERIES, WIDTH = 4, and what `attention.h` does
 //          COPIERS              the number of work items that copy
 //          score_within_band()  like score(), for the pairs that the band does not hide
 //          query_pointer(), key_pointer(), value_pointer(), score(), finish()
@@ -13,6 +13,9 @@
 
 #define STRIPS CEIL_DIV(QUERIES, (uint)GROUP_QUERIES)
 #define BLOCKS CEIL_DIV(TOKENS, (uint)BLOCK)
+#define DEPTH_STEPS CEIL_DIV(DEPTH, 16)
+#define COLUMN_STEPS CEIL_DIV(COLUMNS, 16)
+#define SUMS (8 * COLUMN_STEPS)
 #define BYTES(rows, size) (CEIL_DIV(size, 64) * (rows) * 128)
 
 // There is at least one block, so that every copy is awaited.
@@ -20,15 +23,16 @@
 #define END_BLOCK(query, visits_all)                                                              \
     GREATER(CEIL_DIV(END_TOKEN((query) + GROUP_QUERIES - 1, visits_all), (uint)BLOCK), FIRST_BLOCK(query, visits_all) + 1)
 
-// A line holds 64 values of one row, and a panel has such a line of each row. Rows past the end are zero.
+// A line holds 64 values of one row, and a panel has such a line of each row. What lies past either end is
+// zero. In memory, a row is padded with zeros to a whole chunk.
 #define FETCH(operand, to, first, rows, count, size, place)                                       \
     UNROLL for (uint pass = 0; pass < CEIL_DIV(rows, COPIERS / 8); pass++)                        \
         UNROLL for (uint panel = 0; panel < CEIL_DIV(size, 64); panel++) {                        \
             const uint item = (uint)get_local_id(0) % COPIERS, line = item / 8 + pass * (COPIERS / 8); \
             const uint row = (first) + place(line), at = 64 * panel + item % 8 * 8;               \
-            if (line < (rows) && at < (size))                                                     \
+            if (line < (rows) && at < CEIL_DIV(size, 16) * 16)                                    \
                 start_copy(chunk_at((to) + panel * (rows) * 128, line, item % 8),                 \
-                           operand##_pointer(TENSORS, g, row, at), row < (count), false);         \
+                           operand##_pointer(TENSORS, g, row, at), (row < (count)) & (at < (size)), false); \
         }
 
 INLINE void fetch_queries(TENSOR_PARAMETERS, uint g, uint first, Shared to) {
@@ -96,7 +100,7 @@ INLINE void weigh(TENSOR_PARAMETERS, uint g, uint first, Band band, uint block, 
 }
 
 INLINE void fade(float* sums, const Softmax* softmax) {
-    UNROLL for (uint j = 0; j < COLUMNS / 2; j++) sums[j] *= softmax->fading[j / 2 % 2];
+    UNROLL for (uint j = 0; j < SUMS; j++) sums[j] *= softmax->fading[j / 2 % 2];
 }
 
 // The weights of 16 tokens, as the first operand of a product.
@@ -115,12 +119,13 @@ INLINE void finish_query(TENSOR_PARAMETERS, uint g, uint query, uint i, float* s
     weight += from_lane(weight, 2);
     const float scale = 1.0f / weight;
     float peak = 0.0f;
-    UNROLL for (uint j = 0; j < COLUMNS / 16; j++) {
+    UNROLL for (uint j = 0; j < COLUMN_STEPS; j++) {
         SWAP_PAIRS(sums, i, j);
         vec_lanes result;
         UNROLL for (uint lane = 0; lane < WIDTH; lane++) result.at[lane] = GIVES_ZEROS(weight) ? 0.0f : sums[SUM_AT(i, j, lane)] * scale;
         const uint column = 16 * j + COLUMN_AFTER_SWAP((uint)get_local_id(0));
-        if (stores && query + 8 * i < QUERIES) finish(TENSORS, g, query + 8 * i, column, WIDTH, &result.all, &peak);
+        if (stores && query + 8 * i < QUERIES && column < COLUMNS)
+            finish(TENSORS, g, query + 8 * i, column, LANES(column, COLUMNS), &result.all, &peak);
     }
 #ifdef REPORT_OVERFLOW
     REPORT_OVERFLOW(peak);

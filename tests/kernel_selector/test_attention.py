@@ -10,9 +10,14 @@ from test_every_kernel import skip_unless_it_runs
 import cldnn
 from cldnn import primitives as p
 from cldnn.kernel_selector import selector
+from cldnn.kernel_selector.candidates.generic.auxiliary import auxiliary_plan
+from cldnn.kernel_selector.candidates.nvidia.attention import _in_whole_chunks
+from cldnn.kernel_selector.ir.elements import Tensor
+from cldnn.kernel_selector.ir.indexing import Axis
 from cldnn.kernel_selector.transforms.masking import Band, band_of, score_within_band
 from cldnn.primitives.expr.expression import RESULT, Coordinate, Read, all_of, call, select
 from cldnn.primitives.ops.fused_attention import FusedAttention
+from cldnn.tuning.timing import executor_of
 from support import assert_close, normal, topology_of
 from support.attention import LOWEST, attended, attention_problems, diagonals, planned
 from support.devices import CPU, H100
@@ -87,11 +92,9 @@ def test_a_window_with_padding_at_any_length(engine, monkeypatch, pytestconfig, 
 
 @pytest.mark.parametrize(
     ("queries", "depth", "columns"),
-    [(19, 1, 3), (2, 1, 3), (37, 21, 70), (3, 21, 70), (70, 256, 256), (1, 256, 256)],
+    [(19, 1, 3), (2, 1, 3), (37, 21, 70), (3, 21, 70), (150, 40, 72), (70, 256, 256), (1, 256, 256)],
 )
 def test_head_sizes(engine, pytestconfig, rng, kernel, queries, depth, columns):
-    if kernel in ON_TENSOR_CORES and depth % 16:
-        pytest.skip("it takes multiples of 16")
     skip_slow_build(pytestconfig, engine, kernel == "attention_local" or depth != 21)
     inputs = heads(rng, queries, 67, depth, columns, dtype_for(kernel))
     topology = topology_of([fused(select(CAUSAL, RESULT * depth**-0.5, -math.inf))], inputs)
@@ -117,6 +120,19 @@ def test_more_strips_than_compute_units(engine, rng, hidden, depth):
     assert_close(
         cldnn.compile(topology, engine, kernels={"y": "attention_persistent"}).run(inputs)["y"], expected
     )
+
+
+def test_a_head_is_padded_with_zeros_and_not_with_its_neighbour(engine, rng):
+    x, depth = normal(rng, 5, 36, dtype="f16"), Axis("d", 12)
+    axes = Axis("head", 3), Axis("token", 5), depth
+    element = Tensor.dense("x", cldnn.DType.f16, x.shape)[axes[1], axes[0] * 12 + depth]
+    copy, _ = _in_whole_chunks("packed", element, axes, cldnn.DType.f16)
+    [launch], backend = auxiliary_plan(copy, engine._backend.description).launches, engine._backend
+    queue, layout = backend.queue(profiling=False), cldnn.Layout("f16", "bfyx", (3, 5, 16))
+    buffers = queue.buffer_of(np.ones(layout.shape, np.float16)), queue.buffer_of(x)
+    executor_of(backend, [(launch, buffers)]).execute()
+    expected = np.pad(x.reshape(5, 3, 12).transpose(1, 0, 2), ((0, 0), (0, 0), (0, 4)))
+    assert np.array_equal(queue.download(buffers[0], layout).result(), expected)
 
 
 def test_only_masked_rows_are_zeroed(engine, pytestconfig, rng, kernel):

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import permutations
-from math import inf
+from math import inf, isnan
 
 import numpy as np
 
@@ -36,11 +36,19 @@ def choose_formats(graph: Graph, device: DeviceDescription, kernels: Mapping[Nod
         fetching = reorder_seconds(node.layout, Format.bfyx) if node.id in graph.output_nodes else 0
         return 0 if node.is_source else fetching + _kernel_seconds(node, graph, device, kernels.get(node.id))
 
+    def seconds_to_read_as_given(node: Node) -> float:
+        """What it adds if a first layer does without a reorder: see `_sparing_a_reorder`."""
+        direct, forced = replace(node, takes_any_format=node.inputs[:1]), kernels.get(node.id)
+        added = _kernel_seconds(direct, graph, device, forced) - _kernel_seconds(node, graph, device, forced)
+        return inf if isnan(added) else max(added, 0)
+
     def pairs() -> Iterator[tuple[NodeId, NodeId, Costs]]:
         for node in graph:
             wanted = [_input_formats(option, graph) for option in options[node.id]]
             for id in (id for id in wanted[0] if not graph[id].is_constant):
                 table = [[reorder_seconds(input.layout, own[id]) for own in wanted] for input in options[id]]
+                if id in graph.inputs and id == node.inputs[0]:
+                    table = np.minimum(table, [*map(seconds_to_read_as_given, options[node.id])]).tolist()
                 yield id, node.id, np.array(table, float)
 
     own = {id: np.array([own_seconds(node) for node in nodes], float) for id, nodes in options.items()}

@@ -11,9 +11,10 @@ from cldnn.kernel_selector.candidates.nvidia import hopper
 from cldnn.kernel_selector.codegen.kernel_source import KernelSource
 from cldnn.kernel_selector.cost import cost_model, counting
 from cldnn.kernel_selector.cost.cost_model import CostFeatures, LaunchCost
-from cldnn.kernel_selector.device import DeviceDescription, TensorCores
-from cldnn.kernel_selector.ir.indexing import ceil_div, extent
-from cldnn.kernel_selector.ir.problems import Attention, Map
+from cldnn.kernel_selector.device import ACCESS_BYTES, DeviceDescription, TensorCores
+from cldnn.kernel_selector.ir.elements import Element, Position
+from cldnn.kernel_selector.ir.indexing import Axes, Axis, ceil_div, extent, index_of
+from cldnn.kernel_selector.ir.problems import Attention, Map, Store
 from cldnn.kernel_selector.kernel import Need
 from cldnn.kernel_selector.plan import Plan
 from cldnn.kernel_selector.transforms import rewrites
@@ -21,6 +22,7 @@ from cldnn.kernel_selector.transforms.masking import score_within_band
 from cldnn.kernel_selector.transforms.mma_operands import has_mma_layout
 from cldnn.primitives.core.dtypes import DType
 from cldnn.primitives.core.sizes import minimum
+from cldnn.primitives.expr.expression import call, select
 
 _HEADERS = "nvidia/ptx.h", running_softmax.HEADER
 _WIDTH, _BLOCK = 4, 64
@@ -30,19 +32,14 @@ _CLOCKS_PER_SCORING = 48
 _GROUP_SIZES = 64, 128, 160, 224, 256
 
 
-def takes_head_size(size: int) -> bool:
-    return size % 16 == 0 and running_softmax.takes_head_size(size)
-
-
 class _OnTensorCores(Modelled[Attention, int]):
     needs = TensorCores.warp
 
     def validate(self, problem: Attention, device: DeviceDescription) -> str | None:
-        *_, depth, column = problem.axes
         if device.tensor_cores < self.needs:
             return f"it needs {self.needs.hardware}"
-        if not (takes_head_size(depth.size) and takes_head_size(column.size)):
-            return f"it takes heads of up to {running_softmax.LARGEST_HEAD} values, in multiples of 16"
+        if reason := running_softmax.refusal(problem):
+            return reason
         if not problem.narrow_type:
             return 'it takes f16 or bf16 operands; precision="f16" or "bf16" allows f32 ones'
         if (
@@ -147,7 +144,7 @@ class WarpgroupAttention(_OnTensorCores):
             "STAGES": stages,
             **hopper.registers_by_role(_CONSUMERS, _consumer_registers(problem, config)),
             **hopper.wgmma("MULTIPLY_KEYS", dtype, config, True, True),
-            **hopper.wgmma("MULTIPLY_VALUES", dtype, column.size, None, False),
+            **hopper.wgmma("MULTIPLY_VALUES", dtype, _padded(column.size), None, False),
         }
         return before + source.plan(
             [*_HEADERS, "nvidia/persistent_attention.cl"],
@@ -170,7 +167,7 @@ def _stages(problem: Attention, block: int, device: DeviceDescription) -> tuple[
 
 def _consumer_registers(problem: Attention, block: int) -> int:
     """For its products, its weights and its sums, and the rest."""
-    return block // 2 + block // 4 + problem.axes[4].size // 2 + 48
+    return block // 2 + block // 4 + _padded(problem.axes[4].size) // 2 + 48
 
 
 def _prepared(problem: Attention, device: DeviceDescription) -> tuple[Plan, KernelSource, dict[str, object]]:
@@ -197,10 +194,26 @@ def _in_mma_layout(problem: Attention) -> tuple[list[Map], Attention]:
     for name, axes in {"query": (row, depth), "key": (token, depth), "value": (token, column)}.items():
         if not has_mma_layout(operand := getattr(problem, name), axes[1:], dtype):
             own = (axis for axis in batch if axis in operand.axes or axis.size == 1)
-            copy, operand = rewrites.packed(f"packed_{name}", operand, (*own, *axes), dtype)
+            copy, operand = _in_whole_chunks(f"packed_{name}", operand, (*own, *axes), dtype)
             copies.append(copy)
             problem = replace(problem, **{name: operand})  # type: ignore[arg-type]
     return copies, problem
+
+
+def _in_whole_chunks(name: str, operand: Element, axes: Axes, dtype: DType) -> tuple[Map, Element]:
+    """A copy whose last axis is padded with zeros. Beyond a head's end, the source may hold the next head."""
+    *others, last = axes
+    longer = Axis(last.name, last.size + -last.size % (ACCESS_BYTES // dtype.itemsize))
+    if longer == last:
+        return rewrites.packed(name, operand, axes, dtype)
+    source = operand.at({last: longer})
+    copy, packed = rewrites.packed(name, source, (*others, longer), dtype)
+    value = select(call("lt", Position(index_of(longer)), last.size), source, 0)
+    return Map(copy.kept, (Store(packed, value),)), packed.at({longer: last})
+
+
+def _padded(size: int) -> int:
+    return size + -size % 16
 
 
 def _bytes(rows: int, size: int) -> int:
@@ -213,7 +226,7 @@ def _local_bytes(problem: Attention, group_size: int) -> int:
 
 
 def _registers(problem: Attention) -> int:
-    return 96 + problem.axes[4].size // 2
+    return 96 + _padded(problem.axes[4].size) // 2
 
 
 def _groups_per_unit(problem: Attention, group_size: int, device: DeviceDescription) -> int:
