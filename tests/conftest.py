@@ -31,7 +31,7 @@ DISGUISES = {
         "multiplies_bfloats": False,
         "has_amx": False,
     },
-    "gpu": GPU | {"compute_units": 20},
+    "gpu": GPU | {"compute_units": 20, "clock_hz": 1e9},
     "small": GPU | {"max_work_group": 32, "local_memory": 2**12, "max_allocation": 2**20},
     "es31": GUARANTEED_BY_ES31,
 }

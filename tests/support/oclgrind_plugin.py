@@ -4,6 +4,7 @@ Oclgrind keeps a freed buffer's record of initialised bytes for the next one at 
 copy into a buffer for its whole contents. So here no buffer is freed, and each is filled at once.
 """
 
+import os
 from dataclasses import replace
 
 import numpy as np
@@ -40,6 +41,12 @@ OpenclQueue.repeating = lambda queue, pattern, nbytes: queue.buffer_of(
 )
 # The test of speed copies buffers that hold nothing, and after 1,000 reports Oclgrind makes no more.
 measurement.copying_speeds = lambda backend, device: (1e9, 1e-5)
+
+
+def pytest_collection_modifyitems(items):
+    """The check for uninitialised values crashes on the constants that describe packed weights."""
+    wants_packed = "OCLGRIND_UNINITIALIZED" not in os.environ
+    items[:] = (x for x in items if wants_packed == ("[encoded_" in x.nodeid or "[prologue_" in x.nodeid))
 
 
 @pytest.fixture(autouse=True)

@@ -1,6 +1,7 @@
 """The candidates for fused attention with an online softmax, on NVIDIA's tensor cores."""
 
 import math
+from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -53,6 +54,16 @@ class _OnTensorCores(Modelled[Attention, int]):
             else "it needs larger work groups, or more local memory"
         )
 
+    def launch_costs(
+        self, problem: Attention, config: int, device: DeviceDescription
+    ) -> Iterator[LaunchCost]:
+        for copy in _in_mma_layout(problem)[0]:
+            yield from auxiliary_costs(copy, device)
+        yield self._main_cost(problem, config, device)
+
+    @abstractmethod
+    def _main_cost(self, problem: Attention, config: int, device: DeviceDescription) -> LaunchCost: ...
+
 
 class WarpAttention(_OnTensorCores):
     """Runs `attention.cl`. The config is the work-group size, and each warp takes 16 queries."""
@@ -62,12 +73,8 @@ class WarpAttention(_OnTensorCores):
             if size <= device.max_work_group and _local_bytes(problem, size) <= device.usable_tensor_memory:
                 yield size
 
-    def launch_costs(
-        self, problem: Attention, config: int, device: DeviceDescription
-    ) -> Iterator[LaunchCost]:
+    def _main_cost(self, problem: Attention, config: int, device: DeviceDescription) -> LaunchCost:
         batch, row, token, depth, column = problem.axes
-        for copy in _in_mma_layout(problem)[0]:
-            yield from auxiliary_costs(copy, device)
         per_unit = ceil_div(extent(batch) * ceil_div(row.size, config // 2), device.compute_units)
         scoring = counting.instructions(
             problem.score_elements, [score_within_band(problem)], (token,), 2
@@ -82,7 +89,7 @@ class WarpAttention(_OnTensorCores):
             * ceil_div(per_unit, _groups_per_unit(problem, config, device))
         )
         moved = CostFeatures(bytes=running_softmax.moved_bytes(problem))
-        yield cost_model.launch("attention", device, block * (per_unit * blocks), waiting, moved=moved)
+        return cost_model.launch("attention", device, block * (per_unit * blocks), waiting, moved=moved)
 
     def plan(self, problem: Attention, config: int, device: DeviceDescription) -> Plan:
         before, source, constants = _prepared(problem, device)
@@ -110,17 +117,13 @@ class WarpgroupAttention(_OnTensorCores):
             if fits and _stages(problem, block, device)[1] >= _LEAST_STAGES:
                 yield block
 
-    def launch_costs(
-        self, problem: Attention, config: int, device: DeviceDescription
-    ) -> Iterator[LaunchCost]:
+    def _main_cost(self, problem: Attention, config: int, device: DeviceDescription) -> LaunchCost:
         batch, row, token, depth, column = problem.axes
-        for copy in _in_mma_layout(problem)[0]:
-            yield from auxiliary_costs(copy, device)
         strips = ceil_div(extent(batch) * ceil_div(row.size, _STRIP), device.compute_units)
         blocks = strips * math.ceil(running_softmax.visited_tokens(problem, _STRIP) / config)
         score, pairs = score_within_band(problem), blocks * _STRIP * config
         scoring = counting.instructions(problem.score_elements, [score], (token,), _WIDTH).total / _WIDTH
-        yield cost_model.launch(
+        return cost_model.launch(
             self.name,
             device,
             CostFeatures(products=pairs * (depth.size + column.size) / 2048),
