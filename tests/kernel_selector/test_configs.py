@@ -10,6 +10,7 @@ from cldnn.kernel_selector import memo, selector
 from cldnn.kernel_selector.candidates.cpu import register_tiles
 from cldnn.kernel_selector.candidates.generic import group_fold
 from cldnn.kernel_selector.candidates.gpu import local_tiles
+from cldnn.kernel_selector.device import EngineType
 from cldnn.primitives.core.errors import blaming
 from cldnn.tuning.fixture import Fixture
 from cldnn.tuning.operands import operands_of
@@ -65,7 +66,7 @@ def test_group_folds(engine, force, size, width):
 
 
 def every_variant(engine, sample, dtype, kernel, precision="f32"):
-    """Each config and each variation of the first, beside the general kernel, as the tuner checks them."""
+    """The general kernel; and each config of `kernel`, with each variation of the first."""
     topology, _ = instantiate(sample, cldnn.DType(dtype), "byxf")
     options, device = cldnn.BuildOptions(format="byxf", precision=precision), engine._backend
     schedule = pipeline.compile_graph(
@@ -77,7 +78,7 @@ def every_variant(engine, sample, dtype, kernel, precision="f32"):
     if not own:
         pytest.skip("the device has no such kernel")
     general = next(variant for variant in variants if variant.candidate.name.endswith("_general"))
-    return Fixture(device, operands_of(problem), general.plan), [*own, *own[0].variations]
+    return general, [*own, *own[0].variations]
 
 
 LARGE = Sample(p.Convolution("y", "x", "w", padding=1), {"x": (3, 80, 13, 11)}, {"w": (264, 80, 3, 3)})
@@ -106,15 +107,18 @@ AVERAGE = next(sample for sample in SAMPLES if sample.inputs["x"] == (2, 19, 35,
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_all_that_a_tuner_may_pick(engine, pytestconfig, kernel, sample, dtype, precision):
-    stand, variants = every_variant(engine, sample, dtype, kernel, precision)
+    if engine._backend.description.engine == EngineType.gles:
+        pytest.skip("the gles engine cannot be tuned")
+    general, variants = every_variant(engine, sample, dtype, kernel, precision)
+    fixture = Fixture(engine._backend, operands_of(general.problem), general.plan)
     for variant in variants if pytestconfig.getoption("thorough") else (variants[0], variants[-1]):
         with blaming(str(variant)):
-            stand.check(variant.plan)
+            fixture.check(variant.plan)
 
 
 @pytest.mark.parametrize("kernel", ["attention_registers", "attention_local"])
-def test_every_tile_of_attention(engine, only_thorough, kernel):
-    stand, variants = every_variant(engine, ATTENTION, "f32", kernel)
+def test_every_tile_of_attention(engine, only_thorough, force, kernel):
+    _, variants = every_variant(engine, ATTENTION, "f32", kernel)
     for variant in variants:
-        with blaming(str(variant)):
-            stand.check(variant.plan)
+        force(type(variant.candidate), variant.config)
+        check(engine, ATTENTION, "f32", "byxf", kernel)
