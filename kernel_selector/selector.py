@@ -22,6 +22,10 @@ class Ranking:
     """The estimate for each kernel that applies, best first."""
     refusals: dict[str, str]
 
+    @property
+    def least_seconds(self) -> float:
+        return min(self.seconds.values())
+
 
 def register_kernel(candidate: Candidate[Any, Any]) -> None:
     """Adds a candidate to all later builds and tuning runs."""
@@ -38,7 +42,7 @@ def rank(problems: tuple[Problem, ...], device: DeviceDescription) -> Ranking:
     """Ranks the kernels for the first problem's class. Problems of other classes add their best time."""
     kind = type(problems[0])
     contested = [problem for problem in problems if type(problem) is kind]
-    others = sum(min(rank((p,), device).seconds.values()) for p in problems if type(p) is not kind)
+    others = sum(rank((p,), device).least_seconds for p in problems if type(p) is not kind)
     seconds, refusals = {}, {}
     for candidate in CANDIDATES:
         if candidate.serves is kind and device.engine in candidate.engines:

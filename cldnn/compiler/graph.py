@@ -201,6 +201,11 @@ class Graph:
     def updated(self) -> frozenset[NodeId]:
         return frozenset(id for node in self for id in node.updated)
 
+    @cached_property
+    def companions(self) -> frozenset[NodeId]:
+        """The nodes whose tensors another node's kernel writes."""
+        return frozenset(id for node in self for id in node.companions)
+
     @property
     def checks_overflow(self) -> bool:
         """Whether kernels report what overflows as they narrow it. A training step has its loss scale."""

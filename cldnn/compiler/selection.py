@@ -57,9 +57,8 @@ def choose_kernels(
     spare: set[NodeId] = set()  # Buffers that one node reads, and nothing else sees.
     nests, carried_on = loops.nests_of(graph), loops.carried_on(graph)
     carried: set[NodeId] = set()  # What a loop overwrites at the end of a step, and the views of that.
-    companions = {id for node in graph for id in node.companions}
     for node in graph:
-        if node.is_source or node.id in companions:
+        if node.is_source or node.id in graph.companions:
             continue
         lowered = lower(node, graph)
         could_change = lowered.copied in (exposed if node.id in graph.output_nodes else graph.updated)

@@ -48,9 +48,8 @@ def summarise(graph: Graph, schedule: Schedule | None = None) -> tuple[CompiledN
         members = (*(member for id in node.companions for member in graph[id].members), *node.members)
         return CompiledNode(node.id, node.layout, choice.kernel if choice else None, members, details)
 
-    companions = {id for node in graph for id in node.companions}
     shown = (node for node in graph if not node.is_source or node.id in graph.inputs)
-    return tuple(compiled(node) for node in shown if node.id not in companions)
+    return tuple(compiled(node) for node in shown if node.id not in graph.companions)
 
 
 def _details(choice: KernelChoice, launches: int, runs: int, on_tensor_cores: bool) -> Details:

@@ -36,19 +36,15 @@ def choose_formats(graph: Graph, device: DeviceDescription, kernels: Mapping[Nod
         fetching = reorder_seconds(node.layout, Format.bfyx) if node.id in graph.output_nodes else 0
         return 0 if node.is_source else fetching + _kernel_seconds(node, graph, device, kernels.get(node.id))
 
-    def seconds_to_read_as_given(node: Node) -> float:
-        """What it adds if a first layer does without a reorder: see `_sparing_a_reorder`."""
-        direct, forced = replace(node, takes_any_format=node.inputs[:1]), kernels.get(node.id)
-        added = _kernel_seconds(direct, graph, device, forced) - _kernel_seconds(node, graph, device, forced)
-        return inf if isnan(added) else max(added, 0)
-
     def pairs() -> Iterator[tuple[NodeId, NodeId, Costs]]:
         for node in graph:
             wanted = [_input_formats(option, graph) for option in options[node.id]]
             for id in (id for id in wanted[0] if not graph[id].is_constant):
                 table = [[reorder_seconds(input.layout, own[id]) for own in wanted] for input in options[id]]
                 if id in graph.inputs and id == node.inputs[0]:
-                    table = np.minimum(table, [*map(seconds_to_read_as_given, options[node.id])]).tolist()
+                    forced = kernels.get(node.id)
+                    as_given = [_seconds_to_read_as_given(x, graph, device, forced) for x in options[node.id]]
+                    table = np.minimum(table, as_given).tolist()
                 yield id, node.id, np.array(table, float)
 
     own = {id: np.array([own_seconds(node) for node in nodes], float) for id, nodes in options.items()}
@@ -103,12 +99,18 @@ def _sparing_a_reorder(
         return node
     sharers = sum(not so_far[id].takes_any_format for id in graph.dag.succ[first])
     reordering = _reorder_seconds(device, graph[first].layout, node.format) / sharers
-    direct = replace(node, takes_any_format=(first,))
-    if reordering and _kernel_seconds(direct, graph, device, forced) < reordering + _kernel_seconds(
-        node, graph, device, forced
-    ):
-        return direct
+    if reordering and _seconds_to_read_as_given(node, graph, device, forced) < reordering:
+        return replace(node, takes_any_format=(first,))
     return node
+
+
+def _seconds_to_read_as_given(
+    node: Node, graph: Graph, device: DeviceDescription, forced: str | None
+) -> float:
+    """What it adds to a first layer's kernel to do without a reorder."""
+    direct = replace(node, takes_any_format=node.inputs[:1])
+    added = _kernel_seconds(direct, graph, device, forced) - _kernel_seconds(node, graph, device, forced)
+    return inf if isnan(added) else max(added, 0)
 
 
 def _options(node: Node, graph: Graph) -> list[Node]:

@@ -52,7 +52,7 @@ def hoist_activations(graph: Graph) -> Graph:
             and producer.is_narrowed == move.is_narrowed
         ):
             value = move.writes[move.id].substitute(RESULT, real(producer.writes[producer.id]))
-            if value.size <= _LARGEST_EPILOGUE and value.depth <= _DEEPEST_EPILOGUE:
+            if _is_small(value):
                 id = graph.fresh_id(f"{move.id}:unmoved")  # It no longer holds the producer's values.
                 nodes[producer.id] = replace(producer, id=id, writes={id: value})
                 nodes[move.id] = replace(move, writes={move.id: RESULT}).reading({producer.id: id})
@@ -93,13 +93,16 @@ def _fused(producer: Node, reader: Node) -> Node | None:
         writes=writes,
         members=producer.members + reader.members,
     )
-    small = (
-        sum(expr.size for expr in writes.values()) <= _LARGEST_EPILOGUE
-        and max(expr.depth for expr in writes.values()) <= _DEEPEST_EPILOGUE
-        and len(fused.inputs) <= _MOST_INPUTS
-    )
+    small = _is_small(*writes.values()) and len(fused.inputs) <= _MOST_INPUTS
     # It is still read where the reader lines it up with other axes, as with labels.
     return fused if small and producer.id not in fused.inputs else None
+
+
+def _is_small(*epilogue: Expr) -> bool:
+    return (
+        sum(expr.size for expr in epilogue) <= _LARGEST_EPILOGUE
+        and max(expr.depth for expr in epilogue) <= _DEEPEST_EPILOGUE
+    )
 
 
 def _as_read(producer: Node) -> Expr | None:

@@ -118,4 +118,4 @@ def _join(
 
 
 def _seconds(node: Node, graph: Graph, device: DeviceDescription) -> float:
-    return min(selector.rank(lower(node, graph).problems, device).seconds.values())
+    return selector.rank(lower(node, graph).problems, device).least_seconds

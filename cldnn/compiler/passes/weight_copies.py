@@ -69,7 +69,7 @@ def _best_layouts(
 
     def seconds(node: Node, layout: Layout) -> float:
         layouts = {id: graph[id].layout for id in node.inputs} | {weight.id: layout}
-        return min(selector.rank(lower(node, graph, layouts).problems, device).seconds.values())
+        return selector.rank(lower(node, graph, layouts).problems, device).least_seconds
 
     formats = (weight.layout.format, *Format)[::-1]
     narrow = {x.strides: x for x in (replace(weight.layout, dtype=dtype, format=f) for f in formats)}.values()
