@@ -123,6 +123,11 @@ class DeviceDescription:
         return 4 if self.engine == EngineType.gles else 16
 
     @property
+    def narrowest_vector(self) -> int:
+        """The fewest lanes worth using. A GPU needs aligned vectors, and pairs may be all that are."""
+        return 4 if self.is_cpu or self.engine == EngineType.gles else 2
+
+    @property
     def fused_pointers(self) -> int:
         """The most tensors that fusion gives a node. What a shader has beyond its bindings is spilled."""
         return self.max_pointers - _SPARE_POINTERS * (self.engine != EngineType.gles)

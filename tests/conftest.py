@@ -43,6 +43,15 @@ def engine():
     return cldnn.Engine()
 
 
+@pytest.fixture
+def as_gpu(monkeypatch):
+    """The same device, described as a GPU."""
+    engine = cldnn.Engine()
+    if (device := engine._backend.description).is_cpu:
+        monkeypatch.setattr(engine._backend, "description", replace(device, **GPU, compute_units=20))
+    return engine
+
+
 @pytest.fixture(scope="session")
 def gles():
     try:

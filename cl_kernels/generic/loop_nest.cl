@@ -4,6 +4,7 @@
 // VECTORS_PER_ITEM of them in a row: one on a GPU, a long range on a CPU.
 //
 // Expects  ROWS, COLUMNS, VECTORS_PER_ITEM, ONE_VECTOR_EACH (whether that is 1), FOLDS
+//          TILE_VECTORS, if a work group takes a tile of so many vectors from each of several rows
 //          STEPS            the terms of each fold
 //          STEPS_PER_CHUNK  terms combined apart first, so that long sums keep their accuracy
 //          UNROLL_STEPS     UNROLL, UNROLL_A_LITTLE or NO_UNROLL
@@ -52,11 +53,16 @@ void run(TENSOR_PARAMETERS, uint row, uint column) {
 }
 
 EACH_ITEM(loop_nest) {
-    uint vector = item * VECTORS_PER_ITEM;
-#if ONE_VECTOR_EACH
-    if (vector < ROWS * ROW_VECTORS) run(TENSORS, vector / ROW_VECTORS, vector % ROW_VECTORS * WIDTH);
+#ifdef TILE_VECTORS
+    const uint tile = item / GROUP_SIZE, across = CEIL_DIV(ROW_VECTORS, TILE_VECTORS);
+    const uint row = tile / across * (GROUP_SIZE / TILE_VECTORS) + item % GROUP_SIZE / TILE_VECTORS;
+    const uint vector = tile % across * TILE_VECTORS + item % TILE_VECTORS;
+    if (row < ROWS && vector < ROW_VECTORS) run(TENSORS, row, vector * WIDTH);
+#elif ONE_VECTOR_EACH
+    if (item < ROWS * ROW_VECTORS) run(TENSORS, item / ROW_VECTORS, item % ROW_VECTORS * WIDTH);
 #else
     // Row by row, so that what depends on the row alone is worked out once.
+    uint vector = item * VECTORS_PER_ITEM;
     const uint end = LESSER(vector + VECTORS_PER_ITEM, ROWS * ROW_VECTORS);
     NO_UNROLL for (uint row = vector / ROW_VECTORS; vector < end; row++) {
         const uint row_end = LESSER(end, (row + 1) * ROW_VECTORS);

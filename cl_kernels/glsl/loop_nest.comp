@@ -36,8 +36,16 @@ total fold_of(uint row, uint column, uint lanes, int fold, Folded folded) {
 }
 
 void kernel() {
+#ifdef TILE_VECTORS
+    uint tile = GLOBAL_ITEM / GROUP_SIZE, across = CEIL_DIV(ROW_VECTORS, TILE_VECTORS);
+    uint row = tile / across * (GROUP_SIZE / TILE_VECTORS) + GLOBAL_ITEM % GROUP_SIZE / TILE_VECTORS;
+    uint vector = tile % across * TILE_VECTORS + GLOBAL_ITEM % TILE_VECTORS;
+    if (row >= ROWS || vector >= ROW_VECTORS) return;
+#else
     if (GLOBAL_ITEM >= ROWS * ROW_VECTORS) return;
-    uint row = GLOBAL_ITEM / ROW_VECTORS, column = GLOBAL_ITEM % ROW_VECTORS * WIDTH, lanes = LANES(column, COLUMNS);
+    uint row = GLOBAL_ITEM / ROW_VECTORS, vector = GLOBAL_ITEM % ROW_VECTORS;
+#endif
+    uint column = vector * WIDTH, lanes = LANES(column, COLUMNS);
     Folded folded = folded_as(identity(0));
     EACH_FOLD(folded[fold] = fold_of(row, column, lanes, fold, folded))
     for (uint entry = 0u; entry < STORE_STEPS; entry++) finish(row, column, entry, lanes, folded);

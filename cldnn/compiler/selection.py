@@ -1,7 +1,7 @@
 """Chooses each node's kernel: the selector's best, a tuning run's winner, or the one that the user forces."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cldnn.compiler.graph import Graph
 from cldnn.compiler.lowering import LoweredNode, in_place, lower
@@ -12,6 +12,7 @@ from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.kernel_selector.dispatch import Span, with_alternatives
 from cldnn.kernel_selector.ir.problems import Problem
 from cldnn.kernel_selector.records import Tuning
+from cldnn.kernel_selector.transforms.slices import over_whole_tensor
 from cldnn.kernel_selector.variant import Variant
 from cldnn.primitives.core.errors import no_such, node_error
 from cldnn.primitives.core.loop_parts import Carried
@@ -72,7 +73,7 @@ def choose_kernels(
             if lowered.copied in carried:
                 carried.add(node.id)
         else:
-            lowered = in_place(node, graph, lowered, spare)
+            lowered = _with_slices_joined(in_place(node, graph, lowered, spare), device)
             ranking = selector.rank(lowered.problems, device)
         kernel = forced.get(node.id, next(iter(ranking.seconds), None))
         if kernel is not None and kernel not in ranking.seconds:
@@ -90,6 +91,15 @@ def choose_kernels(
         if is_read_once and not node.has_effect and (kernel is not None or lowered.copied in spare):
             spare.add(node.id)
     return choices
+
+
+def _with_slices_joined(lowered: LoweredNode, device: DeviceDescription) -> LoweredNode:
+    if device.is_cpu or (whole := over_whole_tensor(lowered.problems)) is None:
+        return lowered
+    if len(whole.tensors) > device.fused_pointers:
+        return lowered
+    problems = min(lowered.problems, (whole,), key=lambda own: selector.rank(own, device).least_seconds)
+    return replace(lowered, problems=problems)
 
 
 def _variant(

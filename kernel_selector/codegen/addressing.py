@@ -4,7 +4,6 @@ A kernel template has a few flat loop variables, each of which counts through a 
 Arithmetic on them is unsigned, so a negative index wraps, and one comparison checks both ends of a bound.
 """
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -12,7 +11,7 @@ from cldnn.kernel_selector.codegen.dialect import Dialect
 from cldnn.kernel_selector.codegen.size_arguments import SizeArguments
 from cldnn.kernel_selector.ir.elements import Bound, DynamicOffset, Element
 from cldnn.kernel_selector.ir.indexing import Axes, Index, extent
-from cldnn.primitives.core.sizes import known_factor, typical
+from cldnn.primitives.core.sizes import typical
 
 
 @dataclass(frozen=True)
@@ -35,12 +34,7 @@ class Addressing:
         return self.width > 4 and element.is_contiguous(self.variables[along], self.width)
 
     def is_aligned(self, address: Index, along: str) -> bool:
-        """Whether every vector starts at a multiple of the width."""
-        runs = {name: address.runs(axes) for name, axes in self.variables.items()}
-        del runs[along][0]
-        steps = [address.constant, *(stride for group in runs.values() for _, stride in group)]
-        steps += (stride for axis, stride in address.terms if isinstance(axis, DynamicOffset))
-        return math.gcd(*map(known_factor, steps)) % self.width == 0
+        return address.is_aligned(self.variables[along], self.width)
 
     def checks(self, bounds: tuple[Bound, ...], lane: str | None = None) -> list[str]:
         return [f"({self.index(bound.index, lane)} < {self.sizes.unsigned(bound.limit)})" for bound in bounds]

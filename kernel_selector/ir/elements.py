@@ -10,7 +10,7 @@ from cldnn.primitives.core.dtypes import WIDE_INTEGERS, DType
 from cldnn.primitives.core.encodings import Encoding
 from cldnn.primitives.core.layout import Layout, Shape
 from cldnn.primitives.core.quantization import UNIT, Quantization
-from cldnn.primitives.core.sizes import always_at_most, typical
+from cldnn.primitives.core.sizes import always_at_most, known_factor, typical
 from cldnn.primitives.expr.expression import Expr
 
 
@@ -20,6 +20,12 @@ class Bound:
 
     index: Index
     limit: int
+
+    def is_same_in_lanes(self, axes: Axes, width: int) -> bool:
+        """Whether each vector along `axes` lies wholly inside, or wholly outside."""
+        if (stride := self.index.lane_stride(axes, width)) != 1:
+            return stride == 0
+        return known_factor(self.limit) % width == 0 and self.index.is_aligned(axes, width)
 
 
 def bounds_of(indices: Iterable[Index], shape: Shape) -> tuple[Bound, ...]:
@@ -60,7 +66,7 @@ class Tensor:
         """Whether its strides are only nominal, so that no pointer leads to a value."""
         return False
 
-    @property
+    @cached_property
     def nbytes(self) -> int:
         spans = (size * stride for size, stride in zip(self.shape, self.strides, strict=True))
         return max(math.prod(self.shape), *spans, 1, key=typical) * self.dtype.itemsize
@@ -95,7 +101,7 @@ class EncodedTensor(Tensor):
     def needs_decoding(self) -> bool:
         return not self.encoding.is_row_major
 
-    @property
+    @cached_property
     def nbytes(self) -> int:
         return self.encoding.nbytes(self.shape)
 
@@ -185,9 +191,13 @@ class Element(Expr):
 
     def lane_stride(self, axes: Axes, width: int) -> int | None:
         """0 if a vector along `axes` repeats one value, 1 if it is one load; otherwise it is gathered."""
-        if any(bound.index.lane_stride(axes, width) != 0 for bound in self.bounds):
+        if not all(bound.is_same_in_lanes(axes, width) for bound in self.bounds):
             return None
         return self.address.lane_stride(axes, width)
+
+    def is_aligned_vector(self, axes: Axes, width: int) -> bool:
+        """Whether a vector along `axes` is one access, at a multiple of its size."""
+        return self.lane_stride(axes, width) == 1 and self.address.is_aligned(axes, width)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from cldnn.primitives.core.layout import Shape
-from cldnn.primitives.core.sizes import Size, always_at_most, typical
+from cldnn.primitives.core.sizes import Size, always_at_most, known_factor, typical
 
 IndexLike: TypeAlias = "Axis | Index | int"
 
@@ -91,6 +91,12 @@ class Index(_Affine):
         """The step between the lanes of a vector along `axes`, if all vectors have the same."""
         (length, stride), *others = self.runs(axes)
         return stride if length % width == 0 or not others else None
+
+    def is_aligned(self, axes: Axes, width: int) -> bool:
+        """Whether every vector along `axes` starts at a multiple of the width, if its lanes step by one."""
+        steps = [self.constant, *(stride for _, stride in self.runs(axes)[1:])]
+        steps += (coefficient for axis, coefficient in self.terms if axis not in axes)
+        return all(known_factor(step) % width == 0 for step in steps)
 
 
 def _is_negative(coefficient: int) -> bool:

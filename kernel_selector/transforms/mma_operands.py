@@ -14,6 +14,9 @@ from cldnn.primitives.core.dtypes import NARROW_FLOATS, DType
 from cldnn.primitives.core.sizes import always_at_most, typical
 from cldnn.primitives.expr.expression import call
 
+_TRANSPOSING = 1.5
+"""A copy that transposes is as bad as one whose padding makes so many times the products."""
+
 
 class MmaOperands(NamedTuple):
     """A contraction whose operands are in MMA layout, and the copies that put them there."""
@@ -27,15 +30,12 @@ class MmaOperands(NamedTuple):
 
 def has_mma_layout(element: Element, axes: Axes, dtype: DType) -> bool:
     """Whether `element` has this dtype, and lies in aligned 16-byte chunks along `axes`."""
-    count, address = _count(dtype), element.address
-    strides = [stride for _, stride in address.runs(axes)[1:]]
-    strides += [coefficient for axis, coefficient in address.terms if axis not in axes]
     return (
         element.tensor.dtype == dtype
         and not element.tensor.needs_decoding
         and (element.stored or element.tensor.quantization is None)
-        and element.lane_stride(axes, count) == 1
-        and all(size % count == 0 for size in (extent(axes), address.constant, *strides))
+        and element.is_aligned_vector(axes, _count(dtype))
+        and extent(axes) % _count(dtype) == 0
     )
 
 
@@ -51,16 +51,12 @@ def in_mma_layout(problem: Contraction, a_type: DType, b_type: DType) -> MmaOper
             return None
         source = problem.a.address
 
-        def waste(pair: tuple[Map, Contraction]) -> tuple[bool, int, int]:
+        def waste(pair: tuple[Map, Contraction]) -> tuple[bool, float, int]:
             _, rewritten = pair
-            is_transposing = abs(
-                typical(source.coefficient(rewritten.a.address.slowest_first(rewritten.a.axes)[-1]))
-            )
-            return (
-                _moves_b_too(problem, rewritten, b_type),
-                typical(extent((*rewritten.kept, *rewritten.folded))),
-                is_transposing,
-            )
+            fastest = rewritten.a.address.slowest_first(rewritten.a.axes)[-1]
+            stride = abs(typical(source.coefficient(fastest)))
+            products = typical(extent((*rewritten.kept, *rewritten.folded)))
+            return _moves_b_too(problem, rewritten, b_type), products * _TRANSPOSING ** (stride > 1), stride
 
         copy, problem = min(usable, key=waste)
         copies = (copy,)

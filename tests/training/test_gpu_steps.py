@@ -1,7 +1,5 @@
 """What the compiler does only for a GPU's training step: shared launches, joined products, 16-bit weights."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
@@ -20,12 +18,8 @@ LENGTH, HEADS, WIDTH = 32, 2, 64
 
 
 @pytest.fixture
-def engine(engine, monkeypatch):
-    """It is described as a GPU."""
-    if (device := engine._backend.description).is_cpu:
-        disguised = replace(device, is_cpu=False, vector_width=4, compute_units=20)
-        monkeypatch.setattr(engine._backend, "description", disguised)
-    return engine
+def engine(as_gpu):
+    return as_gpu
 
 
 class Encoder(Model):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import product
 
 from cldnn.kernel_selector.candidate import Modelled
 from cldnn.kernel_selector.codegen.dialects import dialect_for
@@ -11,13 +12,15 @@ from cldnn.kernel_selector.cost import counting
 from cldnn.kernel_selector.cost.cost_model import CostFeatures, LaunchCost
 from cldnn.kernel_selector.device import ACCESS_BYTES, KERNEL_ENGINES, DeviceDescription
 from cldnn.kernel_selector.ir.elements import Element
-from cldnn.kernel_selector.ir.indexing import Axes, ceil_div, extent
+from cldnn.kernel_selector.ir.indexing import Axes, Axis, ceil_div, extent
 from cldnn.kernel_selector.ir.problems import Contraction, Map, Problem, SegmentFold
 from cldnn.kernel_selector.plan import Plan
 from cldnn.primitives.core.sizes import always_at_most, is_symbolic, maximum, minimum, typical
 
 _LEAST_CPU_STEPS_PER_ITEM = 256
-_GPU_GROUP_SIZE = 128
+_GPU_GROUP_SIZE, _WARP = 128, 32
+_TILE_BYTES = 32, 64
+"""Of one row. A GPU's memory moves no less at a time."""
 _LONGEST_CHUNK = 1024
 _MANY_STREAMS, _PREFETCHED_VALUES = 16, 32
 _MOST_UNROLLED_STEPS = 25
@@ -38,12 +41,15 @@ class LoopSchedule:
     group_size: int | None = None
     """None means the default for the device."""
     items_per_core: int = 8
+    tile_vectors: int = 0
+    """If set, a work group takes so many vectors of each of several rows, as a transposing map needs."""
 
     def __str__(self) -> str:
         rows, columns = (" ".join(axis.name for axis in axes) for axes in (self.rows, self.columns))
-        return (
+        name = (
             f"[{rows}] [{columns}] width {self.width}, group {self.group_size}, spread {self.items_per_core}"
         )
+        return f"{name}, tiles of {self.tile_vectors}" if self.tile_vectors else name
 
     @property
     def vectors(self) -> int:
@@ -80,12 +86,11 @@ class LoopNest(Modelled[Problem, LoopSchedule]):
             len(e.address.runs(axes)) for e in problem.elements for axes in (config.rows, config.columns)
         )
         each = CostFeatures(addressing=2 * runs, vector=4) + term * steps + finish
-        moved = counting.traffic(problem.elements, config.columns)
-        if not device.is_cpu:
-            # Narrow accesses keep too few bytes under way to fill a GPU's memory bus.
-            moved["narrow"] = moved["bytes"] * max(
-                0, ACCESS_BYTES / 2 / (config.width * _itemsize(problem)) - 1
-            )
+        moved = (
+            counting.traffic(problem.elements, config.columns)
+            if device.is_cpu
+            else _gpu_traffic(problem, config)
+        )
         cost = counting.independent_items(self.weighed_as, device, config.vectors, each, config.width, moved)
         yield cost._replace(loop_turns=counting.loop_turns(problem, steps))
 
@@ -98,7 +103,7 @@ class LoopNest(Modelled[Problem, LoopSchedule]):
             per_item = _vectors_per_cpu_item(config, self._steps(problem) * len(problem.stores), device)
             group_size = config.group_size or 1
         else:
-            is_wide_map = isinstance(problem, Map) and config.width > 4
+            is_wide_map = isinstance(problem, Map) and config.width > 4 and not config.tile_vectors
             per_item = ceil_div(ACCESS_BYTES, config.width * _itemsize(problem)) if is_wide_map else 1
             group_size = config.group_size or min(_GPU_GROUP_SIZE, device.max_work_group)
         constants = {
@@ -112,9 +117,12 @@ class LoopNest(Modelled[Problem, LoopSchedule]):
         if device.is_cpu and len(problem.stores) >= _MANY_STREAMS:
             source.define_prefetch("row column")
             constants["AHEAD"] = _PREFETCHED_VALUES
-        return source.plan(
-            ["generic/loop_nest.cl"], constants, ceil_div(config.vectors, per_item * group_size), group_size
-        )
+        groups = ceil_div(config.vectors, per_item * group_size)
+        if config.tile_vectors:
+            constants["TILE_VECTORS"] = config.tile_vectors
+            across = ceil_div(extent(config.columns), config.width * config.tile_vectors)
+            groups = across * ceil_div(extent(config.rows), group_size // config.tile_vectors)
+        return source.plan(["generic/loop_nest.cl"], constants, groups, group_size)
 
     def _steps(self, problem: Problem) -> int:
         return extent(problem.folded)
@@ -150,9 +158,16 @@ class VectorLoopNest(LoopNest):
             else counting.fold_width(problem, device)
         )
         for order in dict.fromkeys(element.address.slowest_first(problem.kept) for element in leading):
-            for cut in range(len(order)):
-                for width in dict.fromkeys((widest, 4)):
-                    yield LoopSchedule(order[:cut], order[cut:], width)
+            is_uneven = order and (order[-1].size % 4 != 0 or _has_edges_along(problem, order[-1]))
+            widths = dict.fromkeys((widest, 4, device.narrowest_vector if is_uneven else 4))
+            for cut, width in product(range(len(order)), widths):
+                yield (schedule := LoopSchedule(order[:cut], order[cut:], width))
+                if (
+                    isinstance(problem, Map)
+                    and not device.is_cpu
+                    and device.max_work_group >= _GPU_GROUP_SIZE
+                ):
+                    yield from _in_tiles(problem, schedule)
 
 
 class VectorMatrix(VectorLoopNest):
@@ -209,6 +224,54 @@ def _steps_per_chunk(steps: int) -> int:
 
 def _itemsize(problem: Problem) -> int:
     return problem.stores[0].target.tensor.dtype.itemsize
+
+
+def _has_edges_along(problem: Problem, axis: Axis) -> bool:
+    return any(axis in element.bounded_axes for element in problem.store_elements)
+
+
+def _in_tiles(problem: Map, schedule: LoopSchedule) -> Iterator[LoopSchedule]:
+    """Where the map transposes: its stores run along the columns, and its largest input down the rows."""
+    target, *reads = problem.elements
+    source = max(reads, key=lambda read: len(read.axes), default=target).address
+    rows, columns = source.slowest_first(schedule.rows), schedule.columns
+    if source.runs(rows)[0][1] == 1 and target.address.runs(columns) == [(extent(columns), 1)]:
+        counts = {min(ceil_div(x, schedule.width * _itemsize(problem)), _WARP // 4) for x in _TILE_BYTES}
+        for count in sorted(counts):
+            if count <= ceil_div(typical(extent(columns)), schedule.width):
+                yield replace(schedule, rows=rows, tile_vectors=count)
+
+
+def _gpu_traffic(problem: Problem, schedule: LoopSchedule) -> CostFeatures:
+    reads = (element for element in problem.elements if element.tensor not in problem.written)
+    shared = {read for read in reads if isinstance(problem, Map) and _is_shared_by_warp(read, schedule)}
+    moved = counting.traffic((x for x in problem.elements if x not in shared), schedule.columns)
+    nbytes = counting.traffic(shared, ())["bytes"]
+    moved += CostFeatures(bytes=nbytes, transposed=nbytes / 2, scattered=_scattered_bytes(problem, schedule))
+    # Narrow accesses keep too few bytes under way to fill the memory bus.
+    moved["narrow"] = moved["bytes"] * max(0, ACCESS_BYTES / 2 / (schedule.width * _itemsize(problem)) - 1)
+    return moved
+
+
+def _is_shared_by_warp(read: Element, schedule: LoopSchedule) -> bool:
+    """Whether its lanes are far apart, but neighbouring work items read the values in between."""
+    (length, stride), *others = read.address.runs(schedule.columns)
+    if stride in (0, 1):
+        return False
+    if schedule.tile_vectors:
+        return read.address.runs(schedule.rows)[0][1] == 1
+    return bool(others) and others[0][1] == 1 and typical(length) <= 2 * schedule.width
+
+
+def _scattered_bytes(problem: Problem, schedule: LoopSchedule) -> float:
+    """A GPU stores a vector that is unaligned or short lane by lane, and each store takes whole sectors."""
+    columns, width, target = schedule.columns, schedule.width, problem.stores[0].target
+    if target.address.runs(columns)[0][1] != 1:
+        return 0  # It counts as wasted.
+    length, share = typical(extent(columns)), 1.0
+    if target.is_aligned_vector(columns, width):
+        share = min(1, _WARP * width / length) if extent(columns) % width != 0 else 0
+    return share * (width - 1) / 2 * typical(extent(problem.kept)) * _itemsize(problem) * len(problem.stores)
 
 
 def _vectors_per_cpu_item(schedule: LoopSchedule, steps_per_vector: int, device: DeviceDescription) -> int:

@@ -58,7 +58,8 @@ class Patches(Modelled[Window, PatchConfig]):
             outer = {axis: _outer(axis, size) for axis, size in zip(positions, sizes, strict=True)}
             if always_at_most(extent(problem.folded) * sizes[0] * sizes[-1] ** (len(sizes) - 1), _MOST_TERMS):
                 rows = tuple(outer.get(axis, axis) for axis in others)
-                widths = (width for width in dict.fromkeys((widest, 4)) if features.size % width == 0)
+                least = 4 if features.size % 4 == 0 else device.narrowest_vector
+                widths = (width for width in dict.fromkeys((widest, least)) if features.size % width == 0)
                 yield from (PatchConfig(sizes, LoopSchedule(rows, (features,), width)) for width in widths)
 
     def variations(

@@ -11,6 +11,7 @@ from cldnn.kernel_selector.cost.cost_model import LaunchCost
 from cldnn.kernel_selector.device import KERNEL_ENGINES, DeviceDescription
 from cldnn.kernel_selector.ir.indexing import extent
 from cldnn.kernel_selector.ir.problems import Reduction
+from cldnn.kernel_selector.memo import memoised
 from cldnn.kernel_selector.plan import Plan
 from cldnn.kernel_selector.transforms import rewrites
 
@@ -57,6 +58,7 @@ def _stages(problem: Reduction, splits: int) -> tuple[Reduction, Reduction]:
     return rewrites.split(problem, splits, problem.leading.address.slowest_first(problem.kept))
 
 
+@memoised
 def _best(stage: Reduction, device: DeviceDescription) -> tuple[Modelled[Any, Any], Any]:
     usable = [kernel for kernel in _STAGE_KERNELS if kernel.validate(stage, device) is None] or [_GENERAL]
     (_, config), kernel = min(((k.fastest(stage, device), k) for k in usable), key=lambda found: found[0][0])

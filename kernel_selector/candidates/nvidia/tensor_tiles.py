@@ -137,9 +137,10 @@ class WarpTiles(Modelled[Contraction, TensorCoreTile]):
             typical(_slices(rewritten.problem, 1)),
             not is_symbolic(rewritten.problem.sizes[3]),
         )
+        least_columns = 32 if rewritten.b_along_k else 64
         for tile in self.tiles:
-            is_oversized = tile.m >= 2 * max(m, 64) or tile.n >= 2 * max(n, 32)
-            if is_oversized or (tile.columns % 64 and not rewritten.b_along_k):
+            is_oversized = tile.m >= 2 * max(m, 64) or tile.n >= 2 * max(n, least_columns)
+            if is_oversized or tile.columns % least_columns:
                 continue
             groups = batch * ceil_div(m, tile.m) * ceil_div(n, tile.n)
             filling = (waves * device.compute_units // groups for waves in (1, 2, 4))
