@@ -103,7 +103,7 @@ def test_a_helper_builds_what_its_parent_then_finds(engine, tmp_path, monkeypatc
     monkeypatch.setenv("CLDNN_CACHE_DIR", str(tmp_path))
     kernels = [Kernel(f"__kernel void store(__global int* x) {{ *x = {value}; }}") for value in (1, 2)]
     assert not any(map(programs.is_cached, kernels))
-    assert parallel_build._start(engine.name, kernels).wait() == 0
+    assert parallel_build._start([engine.name, "0"], kernels).wait() == 0
     assert all(map(programs.is_cached, kernels))
 
 
@@ -116,7 +116,7 @@ def test_helpers_share_the_work_and_end_with_a_failed_build(monkeypatch):
 
     monkeypatch.setattr(parallel_build, "_start", start)
     monkeypatch.setattr(parallel_build, "_MOST_WORKERS", 7)
-    with pytest.raises(KeyboardInterrupt), parallel_build.building_ahead("cpu", "abcdefghijklmnopqrstu", 3):
+    with pytest.raises(KeyboardInterrupt), parallel_build.building_ahead(["cpu"], "abcdefghijklmnopqrstu", 3):
         raise KeyboardInterrupt
     assert list(started) == ["usqomkigeca", "trpnljhfdb"]
     for helper in started.values():

@@ -30,6 +30,7 @@ from cldnn.runtime.opencl.nvidia.driver import NvidiaDriver, is_nvidia
 from cldnn.runtime.opencl.parallel_build import building_ahead
 from cldnn.runtime.opencl.pocl.driver import PoclDriver
 from cldnn.runtime.opencl.pocl.setup import is_pocl
+from cldnn.runtime.opencl.pocl.threads import usable_cores
 from cldnn.runtime.opencl.programs import Programs
 from cldnn.runtime.opencl.queue import OpenclQueue
 from cldnn.runtime.progress import on_build
@@ -37,6 +38,8 @@ from cldnn.storage import cache as disk
 
 _PROBE = Kernel(cl_kernels.read("generic/probe.cl"), frozenset({Need.declared_builtins}), may_chain=True)
 _PROBED_TURNS = 2**17
+_MEMORY_PER_WORKER = 2**32
+"""Of a GPU. Each worker's context takes about a tenth of that."""
 _BUILDING = threading.Lock()
 
 
@@ -47,6 +50,10 @@ def opened(device: cl.Device) -> "OpenclBackend":
 
 def driver_for(device: cl.Device) -> Driver:
     return (NvidiaDriver if is_nvidia(device) else PoclDriver if is_pocl(device) else Driver)(device)
+
+
+def of_same_model(device: cl.Device) -> list[cl.Device]:
+    return [other for other in device.platform.get_devices() if other.name == device.name]
 
 
 class OpenclBackend:
@@ -168,12 +175,14 @@ class OpenclBackend:
 
     def _helped_with(self, kernels: Iterable[Kernel]) -> AbstractContextManager[None]:
         # Without the probe in it, the cache is unwritable, and workers could hand nothing over.
-        if not (
-            self._driver.compiles_one_at_a_time and self._reported.is_cpu and self._programs.is_cached(_PROBE)
-        ):
+        if not (self._driver.compiles_one_at_a_time and self._programs.is_cached(_PROBE)):
             return nullcontext()
-        missing = [kernel for kernel in kernels if kernel not in self._programs]
-        return building_ahead(self.name, missing, self._reported.compute_units - 1)
+        missing, device = [kernel for kernel in kernels if kernel not in self._programs], self._reported
+        if device.is_cpu:
+            return building_ahead([self.name], missing, device.compute_units - 1)
+        turn = of_same_model(self.handle).index(self.handle)
+        workers = min(usable_cores() - 1, device.global_memory // _MEMORY_PER_WORKER)
+        return building_ahead([self.name, str(turn)], missing, workers)
 
 
 @contextmanager

@@ -11,7 +11,7 @@ import pyopencl as cl
 from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.primitives.core.errors import Error
 from cldnn.runtime.forks import refuse_forked
-from cldnn.runtime.opencl.backend import OpenclBackend, driver_for, opened
+from cldnn.runtime.opencl.backend import OpenclBackend, driver_for, of_same_model, opened
 from cldnn.runtime.opencl.description import describe
 from cldnn.runtime.opencl.guards import driver_call
 from cldnn.runtime.opencl.pocl import cache_folder, setup
@@ -95,7 +95,7 @@ def _devices() -> list[cl.Device]:
 
 
 def _sibling(device: cl.Device, turn: int) -> cl.Device:
-    alike = [other for other in device.platform.get_devices() if other.name == device.name]
+    alike = of_same_model(device)
     return alike[turn % len(alike)]
 
 

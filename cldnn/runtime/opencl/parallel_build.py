@@ -1,4 +1,4 @@
-"""Starts processes that build kernels into the cache, because PoCL compiles one at a time in each process."""
+"""Starts processes that build kernels into the cache, for drivers that compile one at a time in each."""
 
 import os
 import subprocess
@@ -19,9 +19,9 @@ _MOST_WORKERS = 7
 
 
 @contextmanager
-def building_ahead(device: str, kernels: Sequence[Kernel], spare_cores: int) -> Iterator[None]:
+def building_ahead(device: Sequence[str], kernels: Sequence[Kernel], most: int) -> Iterator[None]:
     """Workers go from the last kernel back, to meet the caller, who builds whatever they have not."""
-    count = min(spare_cores, len(kernels) // _KERNELS_PER_WORKER, _MOST_WORKERS)
+    count = min(most, len(kernels) // _KERNELS_PER_WORKER, _MOST_WORKERS)
     # A frozen program's executable is the program itself.
     if getattr(sys, "frozen", False) or not sys.executable:
         count = 0
@@ -33,12 +33,12 @@ def building_ahead(device: str, kernels: Sequence[Kernel], spare_cores: int) -> 
         yield
 
 
-def _start(device: str, kernels: Sequence[Kernel]) -> subprocess.Popen[bytes]:
+def _start(device: Sequence[str], kernels: Sequence[Kernel]) -> subprocess.Popen[bytes]:
     # Not multiprocessing: it would run the user's script again. Not a pipe: filling it would wait.
     with tempfile.TemporaryFile() as orders:
         orders.write(msgspec.json.encode(kernels))
         orders.seek(0)
-        return start_module("cldnn.runtime.opencl.build_worker", [device], orders, subprocess.DEVNULL)
+        return start_module("cldnn.runtime.opencl.build_worker", device, orders, subprocess.DEVNULL)
 
 
 def start_module(

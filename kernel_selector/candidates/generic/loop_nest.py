@@ -8,7 +8,7 @@ from itertools import product
 from cldnn.kernel_selector.candidate import Modelled
 from cldnn.kernel_selector.codegen.dialects import dialect_for
 from cldnn.kernel_selector.codegen.kernel_source import KernelSource, has_short_loop
-from cldnn.kernel_selector.cost import counting
+from cldnn.kernel_selector.cost import coalescing, counting
 from cldnn.kernel_selector.cost.cost_model import CostFeatures, LaunchCost
 from cldnn.kernel_selector.device import ACCESS_BYTES, KERNEL_ENGINES, DeviceDescription
 from cldnn.kernel_selector.ir.elements import Element
@@ -18,7 +18,7 @@ from cldnn.kernel_selector.plan import Plan
 from cldnn.primitives.core.sizes import always_at_most, is_symbolic, maximum, minimum, typical
 
 _LEAST_CPU_STEPS_PER_ITEM = 256
-_GPU_GROUP_SIZE, _WARP = 128, 32
+_GPU_GROUP_SIZE, _MOST_TILE_VECTORS = 128, 8
 _TILE_BYTES = 32, 64
 """Of one row. A GPU's memory moves no less at a time."""
 _LONGEST_CHUNK = 1024
@@ -86,11 +86,10 @@ class LoopNest(Modelled[Problem, LoopSchedule]):
             len(e.address.runs(axes)) for e in problem.elements for axes in (config.rows, config.columns)
         )
         each = CostFeatures(addressing=2 * runs, vector=4) + term * steps + finish
-        moved = (
-            counting.traffic(problem.elements, config.columns)
-            if device.is_cpu
-            else _gpu_traffic(problem, config)
-        )
+        if device.is_cpu:
+            moved = counting.traffic(problem.elements, config.columns)
+        else:
+            moved = coalescing.traffic(problem, config.rows if config.tile_vectors else (), *along)
         cost = counting.independent_items(self.weighed_as, device, config.vectors, each, config.width, moved)
         yield cost._replace(loop_turns=counting.loop_turns(problem, steps))
 
@@ -236,42 +235,12 @@ def _in_tiles(problem: Map, schedule: LoopSchedule) -> Iterator[LoopSchedule]:
     source = max(reads, key=lambda read: len(read.axes), default=target).address
     rows, columns = source.slowest_first(schedule.rows), schedule.columns
     if source.runs(rows)[0][1] == 1 and target.address.runs(columns) == [(extent(columns), 1)]:
-        counts = {min(ceil_div(x, schedule.width * _itemsize(problem)), _WARP // 4) for x in _TILE_BYTES}
+        counts = {
+            min(ceil_div(x, schedule.width * _itemsize(problem)), _MOST_TILE_VECTORS) for x in _TILE_BYTES
+        }
         for count in sorted(counts):
             if count <= ceil_div(typical(extent(columns)), schedule.width):
                 yield replace(schedule, rows=rows, tile_vectors=count)
-
-
-def _gpu_traffic(problem: Problem, schedule: LoopSchedule) -> CostFeatures:
-    reads = (element for element in problem.elements if element.tensor not in problem.written)
-    shared = {read for read in reads if isinstance(problem, Map) and _is_shared_by_warp(read, schedule)}
-    moved = counting.traffic((x for x in problem.elements if x not in shared), schedule.columns)
-    nbytes = counting.traffic(shared, ())["bytes"]
-    moved += CostFeatures(bytes=nbytes, transposed=nbytes / 2, scattered=_scattered_bytes(problem, schedule))
-    # Narrow accesses keep too few bytes under way to fill the memory bus.
-    moved["narrow"] = moved["bytes"] * max(0, ACCESS_BYTES / 2 / (schedule.width * _itemsize(problem)) - 1)
-    return moved
-
-
-def _is_shared_by_warp(read: Element, schedule: LoopSchedule) -> bool:
-    """Whether its lanes are far apart, but neighbouring work items read the values in between."""
-    (length, stride), *others = read.address.runs(schedule.columns)
-    if stride in (0, 1):
-        return False
-    if schedule.tile_vectors:
-        return read.address.runs(schedule.rows)[0][1] == 1
-    return bool(others) and others[0][1] == 1 and typical(length) <= 2 * schedule.width
-
-
-def _scattered_bytes(problem: Problem, schedule: LoopSchedule) -> float:
-    """A GPU stores a vector that is unaligned or short lane by lane, and each store takes whole sectors."""
-    columns, width, target = schedule.columns, schedule.width, problem.stores[0].target
-    if target.address.runs(columns)[0][1] != 1:
-        return 0  # It counts as wasted.
-    length, share = typical(extent(columns)), 1.0
-    if target.is_aligned_vector(columns, width):
-        share = min(1, _WARP * width / length) if extent(columns) % width != 0 else 0
-    return share * (width - 1) / 2 * typical(extent(problem.kept)) * _itemsize(problem) * len(problem.stores)
 
 
 def _vectors_per_cpu_item(schedule: LoopSchedule, steps_per_vector: int, device: DeviceDescription) -> int:

@@ -26,6 +26,8 @@ def is_nvidia(device: cl.Device) -> bool:
 
 
 class NvidiaDriver(Driver):
+    compiles_one_at_a_time = True
+
     def __init__(self, device: cl.Device) -> None:
         super().__init__(device)
         self._capability = device.compute_capability_major_nv, device.compute_capability_minor_nv

@@ -19,7 +19,7 @@ def limiting_threads() -> Iterator[None]:
     if sys.platform != "linux" or {"POCL_AFFINITY", "POCL_MAX_PTHREAD_COUNT"} & os.environ.keys():
         yield
         return
-    count = min([len(os.sched_getaffinity(0)), *_quotas()])
+    count = usable_cores()
     settings = {"POCL_MAX_PTHREAD_COUNT": str(count)}
     if count == os.cpu_count() and platform.machine() != "x86_64":
         settings["POCL_AFFINITY"] = "1"  # With no persistent kernel, unpinned threads wake too slowly.
@@ -29,6 +29,10 @@ def limiting_threads() -> Iterator[None]:
     finally:
         for name in settings:
             os.environ.pop(name, None)  # A child process may be allowed other cores.
+
+
+def usable_cores() -> int:
+    return min([len(os.sched_getaffinity(0)), *_quotas()]) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def _quotas() -> Iterator[int]:
