@@ -5,6 +5,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -49,13 +50,14 @@ def contender(name: str, network: cldnn.Network, engine: cldnn.Engine, inputs: I
 def added_by_a_new_shape(
     network: cldnn.Network, inputs_for: Callable[[int, int], Inputs], sizes: Sizes
 ) -> float:
-    """The median of a shape's first run less its second. The shapes are a little smaller than `sizes`."""
+    """The median of a shape's first run less its second. The shapes are a little smaller than `sizes`.
+
+    Each run gets arrays of its own, or the second would find a large one in the host's caches.
+    """
     added = []
     for fewer in range(1, NEW_SHAPES + 1):
-        inputs = inputs_for(sizes[0], sizes[1] - fewer)
-        for array in inputs.values():
-            array.sum()  # Both runs are to find it in the host's cache.
-        new, again = (harness.seconds_for(lambda: network.run(inputs)) for _ in range(2))  # noqa: B023
+        runs = (partial(network.run, inputs_for(sizes[0], sizes[1] - fewer)) for _ in range(2))
+        new, again = map(harness.seconds_for, runs)
         added.append(new - again)
     return float(np.median(added))
 

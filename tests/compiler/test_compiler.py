@@ -313,5 +313,5 @@ def test_a_growing_concatenation_goes_on_from_the_last(engine, rng):
     parts = {id: normal(rng, 2, 3, 4) for id in "abcde"}
     joins = [p.Concatenation(f"join{count}", list(parts)[:count]) for count in range(2, 6)]
     network = cldnn.compile(topology_of(joins, parts), engine)
-    assert len(schedule_of(network.program).steps) == 2 * len(joins)
+    assert all(len(schedule_of(network.program).graph[join.id].inputs) == 2 for join in joins)
     assert np.array_equal(network.run(parts)["join5"], np.concatenate(list(parts.values()), axis=1))

@@ -44,7 +44,9 @@ def test_a_concatenation_is_one_launch(as_gpu, rng, dtype, format, axis, sizes):
     inputs = {f"x{n}": with_special_values(rng, shape, dtype) for n, shape in enumerate(shapes)}
     topology = topology_of([p.Concatenation("y", list(inputs), axis)], inputs, format)
     network = cldnn.compile(topology, as_gpu, format=format)
-    assert_array_equal(network.run(inputs)["y"], np.concatenate(list(inputs.values()), axis), strict=True)
+    actual, expected = network.run(inputs)["y"], np.concatenate(list(inputs.values()), axis)
+    assert actual.dtype == expected.dtype
+    assert_array_equal(actual.astype(float), expected.astype(float), strict=True)
     assert launches(network, "y") == 1
 
 
