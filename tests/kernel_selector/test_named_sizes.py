@@ -7,6 +7,7 @@ import pytest
 
 import cldnn
 from cldnn import primitives as p
+from cldnn.compiler import size_classes
 from cldnn.kernel_selector.candidates import CANDIDATES
 from cldnn.kernel_selector.candidates.generic import column_fold
 from cldnn.kernel_selector.device import TensorCores
@@ -237,6 +238,7 @@ def pytest_generate_tests(metafunc):
 def test_candidate(engine, monkeypatch, rng, kernel, use):
     skip_unless_served(kernel, engine._backend.description)
     poison_new_buffers(monkeypatch)
+    monkeypatch.setattr(size_classes, "_CLASS_ENDS", (2**20,))  # On a small GPU, SIZES would span several.
     name, dtype, format, precision = use
     sample = SAMPLES[name]
     topology = topology_of(sample, rng, dtype, format)
