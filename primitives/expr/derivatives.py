@@ -53,6 +53,12 @@ def _remainder(g: Expr, out: Expr, x: Expr, y: Expr) -> tuple[Expr, Expr]:
     return g, chain(g, (out - x) / y)
 
 
+def _sech_squared(x: Expr) -> Expr:
+    """1 - tanh(x)^2 would cancel where that is near 1."""
+    tail = call("logistic", call("abs", x) * -2)
+    return tail * (1 - tail) * 4
+
+
 def _bell(x: Expr) -> Expr:
     return call("exp", -(x * x)) * (2 / math.sqrt(math.pi))
 
@@ -79,7 +85,7 @@ _SLOPES: dict[str, Callable[[Expr, Expr], Expr]] = {
     "atan": lambda out, x: 1 / (1 + x * x),
     "sinh": lambda out, x: call("cosh", x),
     "cosh": lambda out, x: call("sinh", x),
-    "tanh": lambda out, x: 1 - out * out,
+    "tanh": lambda out, x: _sech_squared(x),
     "asinh": lambda out, x: call("rsqrt", x * x + 1),
     "acosh": lambda out, x: call("rsqrt", x * x - 1),
     "atanh": lambda out, x: 1 / (1 - x * x),

@@ -149,6 +149,8 @@ def check_named_inference(engine, random):
     graph = NamedGraph(random, draws.between(2, 6), quantises=kind == "quantised")
     reference = cldnn.compile(graph.topology, "reference", outputs=graph.outputs)
     cases = [x for x in map(graph.inputs_at, graph.other_sizes()) if not crops_to_nothing(reference, x)]
+    if not cases:
+        pytest.skip("it crops to nothing at every size")
     valid = accepted(reference.run, cases)
     assert valid[0] is cases[0]
     # A kernel that needs a size as a number cannot be made for 0.
@@ -203,7 +205,10 @@ def check_named_onnx(engine, random):
     draws = Draws(random)
     model = NamedModel(random, draws.between(2, 6))
     oracle = partial(by_onnx_runtime, model.model)
-    cases = accepted(oracle, model.other_inputs(), REFUSALS)
+    # ONNX Runtime may crash on an empty input to that operator.
+    is_fragile = any(node.op_type == "ConvTranspose" for node in model.model.graph.node)
+    cases = [x for x in model.other_inputs() if not (is_fragile and is_empty(x))]
+    cases = accepted(oracle, cases, REFUSALS)
     filled = [x for x in cases if not is_empty(x) and not is_empty(oracle(x))]
 
     def compute(engine, **options):

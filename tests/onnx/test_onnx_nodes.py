@@ -4,7 +4,7 @@ All run on the reference engine, and a part on the device. With --thorough, all 
 """
 
 import warnings
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import onnx
@@ -47,6 +47,11 @@ MISSTATED = {
     "test_dft_inverse": inverse_dft,
     "test_dft_inverse_opset19": inverse_dft,
 }
+# These were computed in f16, and miss float64 by nearly all of their tolerance. It always stands in for them.
+STATED_IN_F16 = {
+    "test_attention_4d_fp16": functional.scaled_dot_product_attention,
+    "test_attention_4d_causal_fp16": partial(functional.scaled_dot_product_attention, is_causal=True),
+}
 # 0.5 / (5 / 255) is a tie in f32, which kernels compute in, but not in the reference engine's float64.
 ONLY_IN_F32 = {"test_dynamicquantizelinear"}
 
@@ -82,9 +87,10 @@ def as_arrays(values):
 def check_case(case, device):
     for inputs, outputs in case.data_sets:
         inputs, outputs = as_arrays(inputs), as_arrays(outputs)
-        if case.name in MISSTATED:
-            exact = MISSTATED[case.name](*(torch.tensor(x, dtype=torch.float64) for x in inputs)).numpy()
-            outputs = [exact.astype(outputs[0].dtype)] if misses(outputs[0], exact, case) else outputs
+        if oracle := (MISSTATED | STATED_IN_F16).get(case.name):
+            exact = oracle(*(torch.tensor(x, dtype=torch.float64) for x in inputs)).numpy()
+            if case.name in STATED_IN_F16 or misses(outputs[0], exact, case):
+                outputs = [exact.astype(outputs[0].dtype)]
         try:
             actual = backend.run_model(case.model, inputs, device)
         except cldnn.Error as error:

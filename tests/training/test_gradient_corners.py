@@ -100,6 +100,13 @@ def test_two_arguments(swept, mode, oracle, a, b):
     check(swept, built(p.Eltwise("y", ["a", "b"], mode), **weights), oracle, **weights)
 
 
+def test_a_saturated_tanh_keeps_the_digits_of_its_slope(each_engine):
+    x = np.float32([[5, -8.7, 12, -30]])
+    topology = cldnn.Topology(p.MutableData("x", x), p.Activation("y", "x", "tanh"))
+    [slope] = gradients(each_engine, topology, ["x"], np.ones_like(x))
+    np.testing.assert_allclose(slope, np.cosh(x.astype(float)) ** -2, rtol=1e-5)
+
+
 def test_a_negative_base_with_a_fixed_exponent(swept):
     x, exponents = np.float32([-2, -2, -2, -2, 0]), np.float32([0, 1, 3, -2, 0])
     topology = built(p.Data("p", exponents), p.Eltwise("y", ["x", "p"], "pow"), x=x)
