@@ -84,18 +84,18 @@ def main() -> None:
     console.print(f"Same top label: {(actual.argmax(1) == expected.argmax(1)).sum()} of {len(unseen)}")
     console.print(f"Weights: {weight_bytes(networks['8 bits']) / 1e6:.1f} MB, {memory:.3f} of f32's")
 
-    images = batches_of(unseen, size)[0]
+    inputs = {"image": batches_of(unseen, size)[0]}
     contenders = [
-        from_host(name, network, images)
+        from_host(name, network, inputs)
         if arguments.device == "cpu"
-        else on_device(name, engine, network, images)
+        else on_device(name, engine, network, inputs)
         for name, network in networks.items()
     ]
     results = harness.race(contenders, contenders[1].output(), arguments.rounds)
     harness.print_results(f"resnet50, batch {size}", results, tolerance=np.inf)
     if arguments.profile:
         network = cldnn.compile(quantized, engine, profiling=True)
-        harness.print_profile(network.program, lambda: network.run({"image": images}), network.timings)
+        harness.print_profile(network.program, lambda: network.run(inputs), network.timings)
 
     if not (np.mean(correlations) >= LEAST_CORRELATION and memory <= MOST_MEMORY):
         sys.exit(f"error: the correlation is below {LEAST_CORRELATION}, or the memory above {MOST_MEMORY}")

@@ -45,12 +45,11 @@ def main() -> None:
             f"{name}: {report.trials} trials, {len(report.failures)} failed, "
             f"in {time.monotonic() - began:.0f} s; complete: {report.is_complete}"
         )
-        contenders = [
-            on_device(
-                label, engine, cldnn.compile(topology, engine, precision=precision, tuning=file), images
-            )
+        networks = {
+            label: cldnn.compile(topology, engine, precision=precision, tuning=file)
             for label, file in (("untuned", None), ("tuned", arguments.output))
-        ]
+        }
+        contenders = [on_device(label, engine, x, {"image": images}) for label, x in networks.items()]
         results = harness.race(contenders, model(torch.from_numpy(images)).numpy(), arguments.rounds)
         harness.print_results(f"{name}, batch {arguments.batch}, {precision}", results, tolerance)
         if not all(result.agrees(tolerance) for result in results):
