@@ -87,7 +87,7 @@ ARCHITECTURES = {
     "whisper": of_transformers("whisper", speech, max_source_positions=100, decoder_layers=2),
     "wav2vec2": of_transformers("wav2vec2", lambda batch: {"input_values": torch.randn(batch, 4000)}),
 }
-TRAINED = "resnet18", "alexnet", "mixer", "deit", "vit", "bert", "gpt2", "llama", "t5", "whisper"
+TRAINED = "efficientnet_b0", "alexnet", "mixer", "deit", "vit", "bert", "gpt2", "llama", "t5", "whisper"
 
 
 def seeded(architecture: Architecture) -> torch.nn.Module:

@@ -44,8 +44,8 @@ def engine():
 
 
 @pytest.fixture
-def as_gpu(monkeypatch):
-    """The same device, described as a GPU."""
+def described_as_gpu(monkeypatch):
+    """The default device, whichever kind it is."""
     engine = cldnn.Engine()
     if (device := engine._backend.description).is_cpu:
         monkeypatch.setattr(engine._backend, "description", replace(device, **GPU, compute_units=20))

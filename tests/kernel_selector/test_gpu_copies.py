@@ -39,18 +39,18 @@ def launches(network, id):
         ("bool", "byxf", 1, (16, 32)),
     ],
 )
-def test_a_concatenation_is_one_launch(as_gpu, rng, dtype, format, axis, sizes):
+def test_a_concatenation_is_one_launch(described_as_gpu, rng, dtype, format, axis, sizes):
     shapes = [(*(2, 3, 5, 6)[:axis], size, *(2, 3, 5, 6)[axis + 1 :]) for size in sizes]
     inputs = {f"x{n}": with_special_values(rng, shape, dtype) for n, shape in enumerate(shapes)}
     topology = topology_of([p.Concatenation("y", list(inputs), axis)], inputs, format)
-    network = cldnn.compile(topology, as_gpu, format=format)
+    network = cldnn.compile(topology, described_as_gpu, format=format)
     actual, expected = network.run(inputs)["y"], np.concatenate(list(inputs.values()), axis)
     assert actual.dtype == expected.dtype
     assert_array_equal(actual.astype(float), expected.astype(float), strict=True)
     assert launches(network, "y") == 1
 
 
-def test_a_concatenation_computes_its_parts_and_its_epilogue(as_gpu, rng):
+def test_a_concatenation_computes_its_parts_and_its_epilogue(described_as_gpu, rng):
     inputs = {"x": normal(rng, 2, 18, 3, 5), "other": normal(rng, 2, 16, 3, 5)}
     layers = [
         p.Crop("last", "x", [12], [18], [1]),
@@ -61,12 +61,12 @@ def test_a_concatenation_computes_its_parts_and_its_epilogue(as_gpu, rng):
     ]
     x = inputs["x"]
     expected = np.concatenate([x[:, 12:], np.maximum(x[:, :10], 0)], 1) + inputs["other"]
-    assert_close(run(as_gpu, layers, inputs, "byxf", format="byxf"), expected)
+    assert_close(run(described_as_gpu, layers, inputs, "byxf", format="byxf"), expected)
 
 
-def test_a_concatenation_of_named_sizes(as_gpu, rng):
+def test_a_concatenation_of_named_sizes(described_as_gpu, rng):
     sources = (p.InputLayout(id, cldnn.Layout("f32", "bfyx", (3, id))) for id in "ab")
-    network = cldnn.compile(cldnn.Topology(*sources, p.Concatenation("y", ["a", "b"], 1)), as_gpu)
+    network = cldnn.compile(cldnn.Topology(*sources, p.Concatenation("y", ["a", "b"], 1)), described_as_gpu)
     for lengths in (8, 4), (5, 7), (1, 12), (0, 3), (6, 0):
         a, b = (normal(rng, 3, length) for length in lengths)
         assert_array_equal(network.run({"a": a, "b": b})["y"], np.hstack([a, b]))
@@ -85,22 +85,22 @@ def each_schedule(engine, monkeypatch, topology, **options):
 
 
 @pytest.mark.parametrize(("dtype", "shape"), [("f16", (70, 45)), ("f32", (24, 136)), ("u8", (66, 9))])
-def test_every_schedule_of_a_transpose(as_gpu, monkeypatch, rng, dtype, shape):
+def test_every_schedule_of_a_transpose(described_as_gpu, monkeypatch, rng, dtype, shape):
     inputs, tiled = {"x": with_special_values(rng, shape, dtype)}, 0
     topology = topology_of([p.Permute("y", "x", (1, 0))], inputs)
-    for schedule, network in each_schedule(as_gpu, monkeypatch, topology, format="bfyx"):
+    for schedule, network in each_schedule(described_as_gpu, monkeypatch, topology, format="bfyx"):
         assert_array_equal(network.run(inputs)["y"], inputs["x"].T, str(schedule))
         tiled += bool(schedule.tile_vectors)
-    assert tiled or as_gpu._backend.description.max_work_group < 128
+    assert tiled or described_as_gpu._backend.description.max_work_group < 128
 
 
 @pytest.mark.parametrize(
     ("before", "size", "after"), [(8, 16, 8), (4, 8, 4), (2, 6, 8), (8, 12, 4), (3, 8, 5)]
 )
-def test_every_schedule_of_padding(as_gpu, monkeypatch, rng, before, size, after):
+def test_every_schedule_of_padding(described_as_gpu, monkeypatch, rng, before, size, after):
     inputs, padding = {"x": normal(rng, 5, size, dtype="f16")}, ((0, 0), (before, after))
     topology = topology_of([p.Border("y", "x", padding, value=3)], inputs)
-    for schedule, network in each_schedule(as_gpu, monkeypatch, topology, format="bfyx"):
+    for schedule, network in each_schedule(described_as_gpu, monkeypatch, topology, format="bfyx"):
         expected = np.pad(inputs["x"], padding, constant_values=3)
         assert_array_equal(network.run(inputs)["y"], expected, str(schedule))
 

@@ -18,8 +18,8 @@ LENGTH, HEADS, WIDTH = 32, 2, 64
 
 
 @pytest.fixture
-def engine(as_gpu):
-    return as_gpu
+def engine(described_as_gpu):
+    return described_as_gpu
 
 
 class Encoder(Model):
