@@ -104,6 +104,7 @@ def _on_threads(device: cl.Device, threads: int) -> cl.Device:
     """A sub-device, if it is a CPU that has more."""
     if not device.type & _TYPES["cpu"] or threads >= device.max_compute_units:
         return device
+    driver_for(device).prepare()  # PoCL compiles for a sub-device as it does for the whole.
     with driver_call(f"limit {device.name.strip()} to {threads} threads"):
         partition: list[Any] = [cl.device_partition_property.EQUALLY, threads]
         return device.create_sub_devices(partition)[0]
