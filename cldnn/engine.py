@@ -26,7 +26,9 @@ class Engine:
 
     def __init__(self, device: str | None = None, threads: int | None = None) -> None:
         if not isinstance(device, str | None):
-            raise Error(f"device takes 'gpu', 'cpu', 'reference' or part of a device's name, not {device!r}")
+            raise Error(
+                f"device takes 'gpu', 'cpu', 'gles', 'reference' or part of a device's name, not {device!r}"
+            )
         self._wanted = (device or os.environ.get("CLDNN_DEVICE", "")).strip().casefold()
         self._threads = None if threads is None else count(threads, "threads")
         self._may_take_gles = self._wanted in ("", "gpu")

@@ -16,7 +16,9 @@ _LOADING = "device", "weights", "context", "precision"
 _OPTIONS = (
     click.argument("model"),
     click.option("--system", metavar="TEXT", help="A system message, which sets the assistant's task."),
-    click.option("--device", help="gpu, cpu, reference, or part of a device's name. By default, the best."),
+    click.option(
+        "--device", help="gpu, cpu, gles, reference, or part of a device's name. By default, the best."
+    ),
     click.option("--weights", type=click.Choice(["q8", "q4"]), help="Quantise the weights on loading."),
     click.option("--context", type=int, help="The most tokens to hold. By default the model's, up to 8192."),
     click.option("--precision", type=click.Choice([*map(str, Precision)]), default="f32", show_default=True),

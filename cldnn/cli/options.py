@@ -52,7 +52,9 @@ def model_options(command: Callable[..., None]) -> Callable[..., None]:
         metavar="NAME=1,3,224,224",
         help="An input's shape.",
     )
-    @click.option("--device", help="gpu, cpu, reference, or part of a device's name. By default, the best.")
+    @click.option(
+        "--device", help="gpu, cpu, gles, reference, or part of a device's name. By default, the best."
+    )
     @click.option("--precision", type=click.Choice([*map(str, Precision)]), default="f32", show_default=True)
     @click.option(
         "--doubles", type=click.Choice(["f64", "f32"]), default="f64", help="f32 computes them as floats."

@@ -54,7 +54,8 @@ def _observe(
     statistics = {id: Statistics() for id in reversed(quantizer.observed.values())}
     if not statistics:
         raise Error(
-            "there is nothing to quantise: no float Convolution or FullyConnected has constant weights"
+            "there is nothing to quantise: no float Convolution or FullyConnected has constant weights; "
+            "quantise a model of matrix products, such as a transformer, with ONNX Runtime's tools"
         )
     network = compile(floats, engine, outputs=list(statistics))
     for batch in batches:

@@ -1,6 +1,5 @@
 """Child processes that build and run kernels, so that a crash or a hang costs only one trial."""
 
-import os
 import pickle
 import subprocess
 import threading
@@ -15,6 +14,7 @@ from cldnn.kernel_selector.device import DeviceDescription
 from cldnn.kernel_selector.kernel import Kernel
 from cldnn.kernel_selector.plan import Launch
 from cldnn.primitives.core.errors import Error
+from cldnn.runtime.cores import usable_cores
 from cldnn.runtime.opencl.parallel_build import start_module
 from cldnn.tuning.measurer import Measurer
 
@@ -111,7 +111,7 @@ class WorkerPool:
     """All workers build kernels in parallel. Only the first measures, and only while the others are idle."""
 
     def __init__(self, device: DeviceDescription) -> None:
-        self.workers = [Worker(device) for _ in range(min(os.cpu_count() or 1, _MOST_WORKERS))]
+        self.workers = [Worker(device) for _ in range(min(usable_cores(), _MOST_WORKERS))]
         self.measurer = self.workers[0]
         self._threads = ThreadPoolExecutor(len(self.workers))
         self._idle = SimpleQueue[Worker]()

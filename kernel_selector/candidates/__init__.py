@@ -1,13 +1,7 @@
 """The candidates: every kernel that the selector can choose, in folders by device.
 
-Estimates decide between them, so the order of `CANDIDATES` does not matter. To add one:
-
-1. Write its OpenCL C template in `cl_kernels/`, in the folder for its device.
-2. Subclass `Modelled` in the matching folder here. `validate` refuses problems that it cannot solve,
-   `configs` lists its parameters, `launch_costs` counts its work, and `plan` generates its source with
-   `KernelSource`. `generic/group_fold.py` is a short example.
-3. List it in `CANDIDATES`, under the name that users will see.
-4. Fit its cost weights with `benchmarks/fit_costs.py`. Until then each weight is 1.
+Estimates decide between them, so the order of `CANDIDATES` does not matter.
+docs/architecture.md has the recipe for adding one.
 """
 
 from typing import Any

@@ -9,6 +9,7 @@ from numpy.testing import assert_array_equal
 
 import cldnn
 from cldnn import primitives as p
+from cldnn.runtime import cores
 from cldnn.runtime.opencl.pocl import persistent, threads
 from support import assert_close, normal, refused, topology_of
 from support.processes import run_in_new_process
@@ -78,8 +79,8 @@ def test_the_default_keeps_to_the_affinity_mask_and_the_quota(tmp_path, monkeypa
     (tmp_path / "cpu").mkdir()
     for name, text in files.items():
         (tmp_path / name).write_text(text)
-    monkeypatch.setattr(threads, "_CGROUP", tmp_path)
-    monkeypatch.setattr(threads.os, "sched_getaffinity", lambda _: range(8))
+    monkeypatch.setattr(cores, "_CGROUP", tmp_path)
+    monkeypatch.setattr(cores.os, "sched_getaffinity", lambda _: range(8))
     monkeypatch.delenv("POCL_MAX_PTHREAD_COUNT", raising=False)
     with threads.limiting_threads():
         assert threads.os.environ["POCL_MAX_PTHREAD_COUNT"] == str(expected)

@@ -1,6 +1,5 @@
 """An open OpenCL device, as a `Backend`."""
 
-import os
 import threading
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,6 +17,7 @@ from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.errors import Error, node_error
 from cldnn.primitives.core.layout import Layout
 from cldnn.runtime.backend import Argument, BoundKernel, Chain, DriverError, RefusedKernelsError
+from cldnn.runtime.cores import usable_cores
 from cldnn.runtime.executable import Step
 from cldnn.runtime.forks import refuse_forked
 from cldnn.runtime.measurement import with_measurements
@@ -30,7 +30,6 @@ from cldnn.runtime.opencl.nvidia.driver import NvidiaDriver, is_nvidia
 from cldnn.runtime.opencl.parallel_build import building_ahead
 from cldnn.runtime.opencl.pocl.driver import PoclDriver
 from cldnn.runtime.opencl.pocl.setup import is_pocl
-from cldnn.runtime.opencl.pocl.threads import usable_cores
 from cldnn.runtime.opencl.programs import Programs
 from cldnn.runtime.opencl.queue import OpenclQueue
 from cldnn.runtime.progress import on_build
@@ -103,7 +102,7 @@ class OpenclBackend:
         distinct = {step.kernel: step for step in steps}
         limits = []
         # Oclgrind, which has one unit, crashes on two builds at once.
-        threads = min(os.cpu_count() or 1, self.handle.max_compute_units)
+        threads = min(usable_cores(), self.handle.max_compute_units)
         with _without_build_logs(), self._helped_with(distinct), ThreadPoolExecutor(threads) as pool:
             is_serial = self._driver.compiles_one_at_a_time
             for limit in (map if is_serial else pool.map)(exceeded_limit, distinct.values()):

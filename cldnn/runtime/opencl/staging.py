@@ -1,6 +1,5 @@
 """The host memory that copies pass through, and the copies that are under way."""
 
-import os
 import threading
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +10,7 @@ import numpy as np
 import pyopencl as cl
 
 from cldnn.primitives.core.dtypes import Array
+from cldnn.runtime.cores import usable_cores
 from cldnn.runtime.memory import capacity_for
 
 _LEAST_PINNED_BYTES = 2**18
@@ -119,7 +119,7 @@ class Staging:
 
 @cache
 def _copiers() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_COPIERS))
+    return ThreadPoolExecutor(min(usable_cores(), _MOST_COPIERS))
 
 
 def is_over(event: cl.Event) -> bool:
