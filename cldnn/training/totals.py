@@ -9,6 +9,7 @@ from operator import add
 from cldnn.primitives.core.builder import Builder
 from cldnn.primitives.core.layout import Format, Shape
 from cldnn.primitives.core.primitive import NodeId
+from cldnn.primitives.core.sizes import is_symbolic, typical
 from cldnn.primitives.expr.expression import Expr, Read, at, coordinates
 from cldnn.training.backward import chained_sum
 
@@ -31,9 +32,11 @@ def total_of(g: Builder, nodes: Iterable[NodeId], term: Callable[[Expr], Expr]) 
 
 def _groups(g: Builder, nodes: Iterable[NodeId]) -> Iterator[list[NodeId]]:
     """Tensors that lie alike, so that none is reordered, and are near in shape."""
-    alike: dict[tuple[int, Format], list[NodeId]] = defaultdict(list)
-    for id in sorted(nodes, key=lambda id: (-g[id].size, g[id].shape)):
-        alike[g[id].rank, g.primitives[id].output_format(g[id].format)].append(id)
+    alike: dict[tuple[int, Format, Shape], list[NodeId]] = defaultdict(list)
+    for id in sorted(nodes, key=lambda id: (-typical(g[id].size), *map(typical, g[id].shape))):
+        # Named sizes join only their equals, since comparing them with others would add guards.
+        named = g[id].shape if is_symbolic(g[id].size) else ()
+        alike[g[id].rank, g.primitives[id].output_format(g[id].format), named].append(id)
     for ids in alike.values():
         group: list[NodeId] = []
         for id in ids:

@@ -150,3 +150,26 @@ def test_an_exported_encoder_follows_pytorch_on_any_batch_and_length(engine, rng
     assert "specialised" not in trainer.program.explain()
     expected = module(*map(torch.tensor, inputs.values())).detach().numpy()
     assert_close(trainer.predict(inputs)["logits"], expected, 1e-4)
+
+
+def test_more_tokens_than_a_weight_has_rows_need_no_other_program(engine, rng):
+    """The check for finite gradients reads an embedding's rows, one for each token, beside the weights'."""
+    start = {"table": normal(rng, 2000, 16), "head": normal(rng, 16, 12)}
+    topology = cldnn.Topology(
+        p.InputLayout("ids", cldnn.Layout("i32", "bfyx", ("tokens",))),
+        *(p.MutableData(id, array) for id, array in start.items()),
+        p.Gather("rows", "table", "ids"),
+        p.Gemm("logits", "rows", "head"),
+    )
+    trainer = cldnn.Trainer(engine, topology, cldnn.CrossEntropy("logits"), cldnn.SGD(0.1))
+    table, head = (torch.tensor(x, dtype=torch.float64, requires_grad=True) for x in start.values())
+    optimizer = torch.optim.SGD([table, head], 0.1)
+    with counting_compiles() as compiles:
+        for tokens in 3, 5, 16, 1, 40, 3000, 7:
+            ids, labels = rng.integers(2000, size=tokens), rng.integers(12, size=tokens)
+            optimizer.zero_grad()
+            loss = functional.cross_entropy(table[ids] @ head, torch.tensor(labels))
+            loss.backward()
+            optimizer.step()
+            assert float(trainer.step({"ids": ids}, labels)) == pytest.approx(loss.item(), rel=1e-5)
+    assert len(compiles) == 2 or not engine._backend.description.is_cpu
