@@ -207,6 +207,15 @@ def test_refusals():
         compiled(lambda x: x + 1, precison="f16")(torch.ones(1))
 
 
+def test_arithmetic_on_floats_that_change_needs_no_fallback():
+    def scale(x, a, b):
+        return x * (a / b) + x.square() / (a * a + 1 / b) + torch.true_divide(x.long(), 2)
+
+    fast, x = compiled(scale, dynamic=True), torch.randn(5) * 4
+    for a, b in (1.5, 4.0), (-2.25, 0.5):
+        assert_same(fast(x, a, b), scale(x, a, b))
+
+
 def test_sizes_that_the_data_decides_are_left_to_pytorch():
     def function(x):
         return (x * 2)[x.sin() > 0].sum() + x.max()

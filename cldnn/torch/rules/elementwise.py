@@ -57,6 +57,9 @@ _IN_RESULT_TYPE: dict[str, Callable[..., Expr]] = {
     "sub": lambda x, y, alpha: x - _scaled(y, alpha),
     "div.Tensor": _function("div"),
     "div.Scalar": _function("div"),
+    # PyTorch writes these two after its decompositions, for arithmetic on Python's floats.
+    "true_divide": _function("div"),
+    "square": lambda x: x * x,
     "maximum": _function("max"),
     "minimum": _function("min"),
     "fmax": _unless_nan("max"),
