@@ -28,8 +28,7 @@ def recompute_attention(
         graph = graph.rewritten(
             _Fuser(graph, Pattern(graph, (), takes_dropout=True), device, varying, stored).fused
         )
-        g.primitives = {node.id: node.primitive for node in graph}
-        g.layouts = graph.layouts | g.layouts
+        validation.refill(g, graph.nodes.values())
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,5 @@ def join_products(
     added = [node for node in graph if node.id not in live]
     if added:
         kept = {node.id: node for node in whole if node.is_source} | dict(graph.nodes)
-        g.primitives = {id: node.primitive for id, node in kept.items()}
-        g.layouts = graph.layouts | g.layouts
+        validation.refill(g, kept.values())
     return small.intersection(id for node in added for id in node.inputs)

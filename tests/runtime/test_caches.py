@@ -154,4 +154,6 @@ def test_eight_processes_fill_one_cache(tmp_path):
             return set(pool.map(lambda _: run_in_new_process(SCRIPT + "print('right')", **folders), range(8)))
 
     assert all_at_once("built") == all_at_once("unpacked") == {("right\n", "")}
-    assert [path.is_file() for path in (tmp_path / "ours" / "kernels").iterdir()] == [True] * 3
+    run_in_new_process(SCRIPT, CLDNN_CACHE_DIR=tmp_path / "alone")
+    ours, alone = ({x.name for x in (tmp_path / name / "kernels").iterdir()} for name in ("ours", "alone"))
+    assert ours == alone

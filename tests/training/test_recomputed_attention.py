@@ -38,9 +38,11 @@ def scaled(shapes):
         yield p.Eltwise(id, [f"{id}.in", f"{id}.w"], "prod")
 
 
-def test_grouped_causal_attention_follows_pytorch(engine, rng):
-    arrays = {"q": normal(rng, 2, 4, 70, 24), "k": normal(rng, 2, 2, 70, 24), "v": normal(rng, 2, 2, 70, 20)}
-    mask, targets = rng.random((2, 1, 1, 70)) < 0.8, normal(rng, 2, 4, 70, 20)
+@pytest.mark.parametrize("heads", [4, 2], ids=["grouped", "plain"])
+def test_causal_attention_follows_pytorch(engine, rng, heads):
+    shapes = {"q": (2, heads, 70, 24), "k": (2, 2, 70, 24), "v": (2, 2, 70, 20)}
+    arrays = {id: normal(rng, *shape) for id, shape in shapes.items()}
+    mask, targets = rng.random((2, 1, 1, 70)) < 0.8, normal(rng, 2, heads, 70, 20)
     mask[0, ..., :3] = False
     topology = cldnn.Topology(
         *(p.MutableData(id, array) for id, array in arrays.items()),
