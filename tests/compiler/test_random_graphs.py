@@ -19,7 +19,7 @@ from cldnn.primitives.core.dtypes import LARGEST_F16
 from support import assert_close, normal
 from support.named_sizes import symbolic_at_once
 from support.onnx_models import by_onnx_runtime
-from support.random_graphs import Draws, NamedGraph, RandomGraph, WildGraph
+from support.random_graphs import Draws, NamedGraph, RandomGraph, TransformerGraph, WildGraph
 from support.random_models import REFUSALS, NamedModel, RandomModel
 from support.shaking import any_kernels, assert_within_rounding, poisoned_memory, with_roundings
 
@@ -87,7 +87,7 @@ def check_inference(engine, random):
 
 def check_gradients(engine, random):
     draws = Draws(random)
-    graph = draws.pick([RandomGraph, WildGraph])(random, draws.between(1, 4), trains=True)
+    graph = draws.pick([RandomGraph, WildGraph, TransformerGraph])(random, draws.between(1, 4), trains=True)
     last = graph.layouts[graph.computed[-1]]
     offsets = graph.add(cldnn.primitives.MutableData("offsets", normal(draws.rng, *last.shape[-1:])))
     graph.add(cldnn.primitives.Eltwise("y", [graph.computed[-1], offsets], "sum"))

@@ -5,6 +5,7 @@ Each is drawn from a `random.Random`, which may be Hypothesis's own.
 """
 
 import math
+from typing import ClassVar
 
 import numpy as np
 
@@ -65,6 +66,14 @@ class Draws:
 
 class RandomGraph(Draws):
     most_values, sizes = _MOST_VALUES, _SIZES
+    by_least_rank: ClassVar = {
+        0: "activation activation eltwise eltwise eltwise reshape permute reorder choice",
+        1: "softmax concatenation crop border gather contract layer_norm cumulative tile "
+        "top_k scatter embedding written_norm masked_softmax",
+        2: "batch_norm scale fully_connected fully_connected gemm gemm",
+        3: "convolution " * 7 + "pooling pooling separable deconvolution resize group_norm",
+        4: "attention attention attention",
+    }
 
     def __init__(self, random, length, dtypes=("f32",), quantises=False, trains=False):
         super().__init__(random)
@@ -85,16 +94,11 @@ class RandomGraph(Draws):
     def grow(self):
         x = self.pick(self.computed) if self.chance(0.3) else self.computed[-1]
         layout = self.layouts[x]
-        by_least_rank = {
-            0: "activation activation eltwise eltwise eltwise reshape permute reorder choice",
-            1: "softmax concatenation crop border gather contract layer_norm cumulative tile "
-            "top_k scatter embedding written_norm masked_softmax",
-            2: "batch_norm scale fully_connected fully_connected gemm gemm",
-            3: "convolution " * 7 + "pooling pooling separable deconvolution resize group_norm",
-            4: "attention attention attention",
-        }
         makers = [
-            name for rank, names in by_least_rank.items() if layout.rank >= rank for name in names.split()
+            name
+            for rank, names in self.by_least_rank.items()
+            if layout.rank >= rank
+            for name in names.split()
         ]
         if self.quantises and not layout.quantization:
             makers += ["quantised"] * len(makers)
@@ -354,6 +358,19 @@ class RandomGraph(Draws):
         return p.Pooling(
             id, x, mode, size, stride, [self.between(0, n - 1, 2) for n in size], self.chance(0.5)
         )
+
+
+class TransformerGraph(RandomGraph):
+    """Attention is rare in the others."""
+
+    by_least_rank: ClassVar = {
+        0: "activation eltwise permute",
+        2: "gemm layer_norm written_norm masked_softmax embedding",
+        4: "attention " * 6,
+    }
+
+    def shape(self):
+        return [self.between(1, 2), self.between(1, 4), self.between(1, 70), self.pick([3, 8, 16, 20])]
 
 
 class WildGraph(RandomGraph):
