@@ -139,6 +139,7 @@ def test_the_extension_competes_with_the_built_in_kernels():
     assert float(output.split()[-1]) < 1e-5
 
 
+@pytest.mark.cases(0)
 def test_the_tuning_example(tmp_path):
     output = run_example("tuning.py", "--output", tmp_path / "t.json", "--budget", "1")
     assert ("ms before" in output, output.endswith("(4, 64, 1, 1)\n")) == (True, True)

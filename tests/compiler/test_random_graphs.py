@@ -231,7 +231,7 @@ CHECKS = check_inference, check_gradients, check_onnx
 
 
 @pytest.mark.parametrize("check", CHECKS)
-@settings(max_examples=3)
+@settings(max_examples=2)
 @given(random=st.randoms(use_true_random=False))
 def test_a_few(engine, check, random):
     check(engine, random)

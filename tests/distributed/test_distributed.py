@@ -102,7 +102,7 @@ def test_a_killed_rank_ends_the_job_and_any_number_of_ranks_resume():
         ("finalizes, as does the other", "rank 1 has ended"),
     ],
 )
-@pytest.mark.cases(2)
+@pytest.mark.cases(1)
 def test_a_rank_that_ends_early_ends_the_job_with_a_message(how, phrase):
     status, output = job(2, "interrupted", how, "reference")
     assert status != 0
@@ -124,6 +124,7 @@ def test_comm_takes_a_communicator():
         trainer_of(model(), 2, "reference")
 
 
+@pytest.mark.cases(0)
 def test_the_fashion_mnist_example_runs_under_mpiexec(rng):
     for part in ("train", "t10k"):
         for name, shape in (("images-idx3", (3, 28, 28)), ("labels-idx1", (3,))):

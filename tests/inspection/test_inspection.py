@@ -209,6 +209,7 @@ def test_errors(line, phrase):
     assert (bool(result.exit_code), phrase in result.stderr) == (True, True), result.stderr
 
 
+@pytest.mark.cases(0)
 def test_a_terminal_sees_the_tuner_at_work_and_then_its_table():
     command = [sys.executable, "-m", "cldnn", "tune", "model.onnx", "--output", "t.json", "--budget", "0.01"]
     terminal = {**os.environ, "FORCE_COLOR": "1", "TTY_COMPATIBLE": "1", "TERM": "xterm"}

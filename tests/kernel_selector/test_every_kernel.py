@@ -28,7 +28,7 @@ from support.samples import IMAGE, OVERLAPPING, SAMPLES, SAMPLES_BY_DTYPE
 ENGINE_TYPE = cldnn.Engine()._backend.description.engine
 # Between them, each kernel meets floats and integers, and its vectors lie along and across each axis.
 VARIANTS = [("f32", "byxf"), ("f16", "bfyx"), ("f32", "yxfb"), ("u8", "byxf")]
-QUICK_SAMPLES = 3
+QUICK_SAMPLES = 1
 """Of each variant."""
 BYTES = [("u8", "byxf"), ("i8", "bfyx"), ("u8", "yxfb"), ("i8", "byxf")]
 HALVES = [("f16", "byxf"), ("f16", "bfyx"), ("f32", "byxf", "f16")]

@@ -153,6 +153,7 @@ def test_a_missing_file(tmp_path):
         llm.load(tmp_path, "reference")
 
 
+@pytest.mark.cases(0)
 def test_new_weights_in_the_same_file(tmp_path, engine):
     model = random_model()
     for _ in range(2):

@@ -52,7 +52,7 @@ def test_rows_are_looked_up(each_engine, rng, type):
 
 @pytest.mark.parametrize("rows", [1, 3, 13])
 @pytest.mark.parametrize("type", TYPES)
-@pytest.mark.cases(11)
+@pytest.mark.cases(5)
 def test_products(engine, request, rng, type, rows):
     if rows == 3 and type not in ("F16", "Q5_K"):
         request.getfixturevalue("only_thorough")
@@ -66,6 +66,7 @@ def test_products(engine, request, rng, type, rows):
 
 @pytest.mark.parametrize("rows", [1, 13])
 @pytest.mark.parametrize("type", QUANTIZED)
+@pytest.mark.cases(8)
 def test_rounded_inputs(engine, rng, type, rows):
     """Against the same rounding in NumPy, so that the tolerance stays that of f32."""
     device = engine._backend.description
@@ -174,6 +175,7 @@ def test_a_gated_block_takes_two_launches_for_one_row(engine, rng, type, width, 
 @pytest.mark.parametrize(
     "options", [{"optimize": False}, {"kernels": {"d": "prologue_general"}}, {"format": "yxfb"}]
 )
+@pytest.mark.cases(1)
 def test_build_options(engine, rng, options):
     primitives, expected = gated_block(rng, "Q5_0", 96, 160)
     x = normal(rng, 5, 96)

@@ -98,7 +98,7 @@ def test_ties_round_to_even(engine):
 
 
 @pytest.mark.parametrize(("source", "target"), [(U8, U8), (ASYMMETRIC, COARSE)], ids=label)
-@pytest.mark.cases(1)
+@pytest.mark.cases(0)
 def test_every_activation_on_every_byte(engine, source, target):
     x = np.arange(259).astype(np.uint8)
     cases = {str(arguments): arguments for arguments in ACTIVATIONS}

@@ -35,6 +35,7 @@ def device(request, engine, monkeypatch):
         ((2, 700), 699, 1, True, np.int32),
     ],
 )
+@pytest.mark.cases(3)
 def test_top_k_is_stable(device, rng, shape, k, axis, largest, dtype):
     x = rng.integers(-50, 50, shape).astype(dtype)
     extremes = [np.nan, -np.nan, np.inf, -np.inf, -0.0, 1e-40] if dtype == np.float32 else []

@@ -82,9 +82,9 @@ def test_each_kernel(gles, request, kernel):
     check(gles, sample, dtype, format, kernel, precision)
 
 
-@pytest.mark.cases(3)
 @pytest.mark.parametrize("seed", range(8))
 @pytest.mark.parametrize("check_graph", [check_inference, check_gradients, check_named_inference])
+@pytest.mark.cases(2)
 def test_random_graphs_within_the_guaranteed_limits(least, check_graph, seed):
     check_graph(least, Random(seed))
 

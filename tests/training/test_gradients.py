@@ -118,11 +118,13 @@ def test_many_random_shapes_on_the_reference_engine(check_random):
 
 
 @pytest.mark.parametrize("seed", [0, 1, 2, 7, 10])
+@pytest.mark.cases(2)
 def test_convolution(engine, seed):
     check_random_convolution(engine, seed)
 
 
 @pytest.mark.parametrize("seed", [1, 3, 4, 5, 6])
+@pytest.mark.cases(2)
 def test_pooling(engine, seed):
     check_random_pooling(engine, seed)
 

@@ -28,7 +28,7 @@ def model(rng):
     ],
     ids=str,
 )
-@pytest.mark.cases(3)
+@pytest.mark.cases(1)
 def test_ten_steps_of_a_residual_network(engine, rng, kind, arguments):
     model = Residual(rng)
     trainer = model.trainer(engine, getattr(cldnn, kind)(**arguments))

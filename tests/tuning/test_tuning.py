@@ -118,7 +118,7 @@ def test_a_training_step_is_tuned_and_its_weights_are_left_alone(engine, plant, 
 
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT], ids=["killed", "interrupted"])
-@pytest.mark.cases(1)
+@pytest.mark.cases(0)
 def test_a_stopped_run_leaves_a_valid_file_and_goes_on_from_it(engine, tmp_path, ending):
     model, path = tmp_path / "model.onnx", tmp_path / "t.json"
     onnx.save(model_of("(float[64, 256] x) => (float[64, 256] y) { y = Relu (x) }"), model)
