@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from cldnn.cli.options import device_option, precision_option
 from cldnn.cli.output import print_text, showing_builds
-from cldnn.primitives.core.precision import Precision
 
 if TYPE_CHECKING:
     from cldnn.llm import Model
@@ -16,12 +16,10 @@ _LOADING = "device", "weights", "context", "precision"
 _OPTIONS = (
     click.argument("model"),
     click.option("--system", metavar="TEXT", help="A system message, which sets the assistant's task."),
-    click.option(
-        "--device", help="gpu, cpu, gles, reference, or part of a device's name. By default, the best."
-    ),
+    device_option,
     click.option("--weights", type=click.Choice(["q8", "q4"]), help="Quantise the weights on loading."),
     click.option("--context", type=int, help="The most tokens to hold. By default the model's, up to 8192."),
-    click.option("--precision", type=click.Choice([*map(str, Precision)]), default="f32", show_default=True),
+    precision_option,
     click.option(
         "--max-tokens", type=click.IntRange(min=0), default=512, show_default=True, help="Of a reply."
     ),

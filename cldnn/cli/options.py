@@ -17,6 +17,12 @@ from cldnn.storage.files import checked_path
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 
+device_option = click.option(
+    "--device", help="gpu, cpu, gles, reference, or part of a device's name. By default, the best."
+)
+precision_option = click.option(
+    "--precision", type=click.Choice([*map(str, Precision)]), default="f32", show_default=True
+)
 runs_option = click.option(
     "--runs", type=click.IntRange(min=1), default=20, show_default=True, help="How many to time."
 )
@@ -52,10 +58,8 @@ def model_options(command: Callable[..., None]) -> Callable[..., None]:
         metavar="NAME=1,3,224,224",
         help="An input's shape.",
     )
-    @click.option(
-        "--device", help="gpu, cpu, gles, reference, or part of a device's name. By default, the best."
-    )
-    @click.option("--precision", type=click.Choice([*map(str, Precision)]), default="f32", show_default=True)
+    @device_option
+    @precision_option
     @click.option(
         "--doubles", type=click.Choice(["f64", "f32"]), default="f64", help="f32 computes them as floats."
     )

@@ -1,6 +1,6 @@
 """Checks ids and cycles, infers every layout, and gives the first graph."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import networkx as nx
 
@@ -64,12 +64,6 @@ def graph_of(builder: Builder, outputs: Sequence[str]) -> Graph:
     inputs = {id: node.layout for id, node in nodes.items() if isinstance(node.primitive, InputLayout)}
     graph = Graph(nodes, {id: id for id in outputs}, inputs, _index_ranges(nodes, builder), set(nodes))
     return order_updates(lay_out_variables(graph))
-
-
-def refill(builder: Builder, nodes: Collection[Node]) -> None:
-    """Makes it hold a rewrite of its own graph. The nodes that it had keep the layouts that they had."""
-    builder.layouts |= {node.id: node.layout for node in nodes if node.id not in builder.primitives}
-    builder.primitives = {node.id: node.primitive for node in nodes}
 
 
 def find_errors(primitives: Sequence[Primitive]) -> list[Error]:

@@ -28,7 +28,7 @@ def recompute_attention(
         graph = graph.rewritten(
             _Fuser(graph, Pattern(graph, (), takes_dropout=True), device, varying, stored).fused
         )
-        validation.refill(g, graph.nodes.values())
+        g.replace_nodes((node.primitive for node in graph), graph.layouts)
 
 
 @dataclass(frozen=True)

@@ -80,7 +80,7 @@ class Step:
         if g[output].dtype not in FLOATS:
             raise node_error(output, f"a loss on {g[output].dtype} values has no gradient; use a float node")
         updates = [x.id for x in g.primitives.values() if x.updates()]
-        self.statistics = [g.primitives.pop(id).updates() for id in updates]
+        self.statistics = [g.pop(id).updates() for id in updates]
         parameters = _parameters(primitives).difference(recipe.frozen)
         _absorb_transposes(g, lambda id: isinstance(g.primitives[id], MutableData) and g[id].rank == 2)
         joined: Collection[NodeId] = ()

@@ -26,5 +26,5 @@ def join_products(
     added = [node for node in graph if node.id not in live]
     if added:
         kept = {node.id: node for node in whole if node.is_source} | dict(graph.nodes)
-        validation.refill(g, kept.values())
+        g.replace_nodes((node.primitive for node in kept.values()), whole.layouts | graph.layouts)
     return small.intersection(id for node in added for id in node.inputs)

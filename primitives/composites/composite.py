@@ -41,7 +41,7 @@ class Composite(Primitive):
             return Reorder(self.id, result, dtype=first.dtype, output_quantization=first.quantization)
         if len(g.primitives) == known or result != next(reversed(g.primitives)):
             return Reorder(self.id, result)
-        return g.primitives.pop(result).named(self.id)
+        return g.pop(result).named(self.id)
 
     def reference(
         self, values: Mapping[NodeId, Array], layouts: Mapping[NodeId, Layout]

@@ -158,7 +158,7 @@ def add_loop(
         if any(id in varying for id in part.dependencies):
             varying[part.id] = None
     needed, parts = dict.fromkeys((*new_states, *(stack.item for stack in stacks))), []
-    for part in map(g.primitives.pop, reversed(varying)):
+    for part in map(g.pop, reversed(varying)):
         if part.id in needed and not isinstance(part, Source):
             needed.update(dict.fromkeys(part.dependencies))
             parts.append(part)

@@ -63,6 +63,16 @@ class Builder:
         self.primitives[primitive.id] = primitive
         return primitive.id
 
+    def pop(self, id: NodeId) -> Primitive:
+        """Takes a node out. Its layout goes too, as its id is now free for another node."""
+        del self.layouts[id]
+        return self.primitives.pop(id)
+
+    def replace_nodes(self, primitives: Iterable[Primitive], layouts: Mapping[NodeId, Layout]) -> None:
+        """Takes a rewrite of its own graph. The nodes that it had keep the layouts that they had."""
+        self.primitives = {primitive.id: primitive for primitive in primitives}
+        self.layouts = {id: self.layouts.get(id, layouts[id]) for id in self.primitives}
+
     @contextmanager
     def expanding(self) -> Iterator[None]:
         """What is inserted inside is replaced by its expansion, as it must be to get a gradient."""
