@@ -1,5 +1,6 @@
 """Layout assignment: gives each node a memory format, and inserts a reorder wherever two formats differ."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
@@ -50,10 +51,7 @@ def choose_formats(graph: Graph, device: DeviceDescription, kernels: Mapping[Nod
     own = {id: np.array([own_seconds(node) for node in nodes], float) for id, nodes in options.items()}
     labels = solve_pbqp(own, pairs())
     chosen = graph.with_nodes(nodes[labels[id]] for id, nodes in options.items())
-    nodes = dict(chosen.nodes)
-    for id, node in nodes.items():
-        nodes[id] = _sparing_a_reorder(node, chosen, nodes, device, kernels.get(id))
-    return chosen.with_nodes(nodes.values())
+    return chosen.with_nodes(_sparing_reorders(chosen, device, kernels))
 
 
 def impose_format(graph: Graph, format: Format | None) -> Graph:
@@ -91,17 +89,18 @@ def _reorder_seconds(device: DeviceDescription, have: Layout, wanted: Format) ->
     return 0 if same else cost_model.copy(device, _COPIES_PER_REORDER * have.nbytes).seconds(device)
 
 
-def _sparing_a_reorder(
-    node: Node, graph: Graph, so_far: Mapping[NodeId, Node], device: DeviceDescription, forced: str | None
-) -> Node:
-    """Lets a first layer read the network's input in its given format, if that beats reordering it."""
-    if not node.inputs or (first := node.inputs[0]) not in graph.inputs:
-        return node
-    sharers = sum(not so_far[id].takes_any_format for id in graph.dag.succ[first])
-    reordering = _reorder_seconds(device, graph[first].layout, node.format) / sharers
-    if reordering and _seconds_to_read_as_given(node, graph, device, forced) < reordering:
-        return replace(node, takes_any_format=(first,))
-    return node
+def _sparing_reorders(
+    graph: Graph, device: DeviceDescription, kernels: Mapping[NodeId, str]
+) -> Iterator[Node]:
+    """Lets a first layer read the network's input as it is given, if that beats its share of a reorder."""
+    sharers = Counter(id for node in graph for id in set(node.inputs))
+    for node in graph:
+        if node.inputs and (first := node.inputs[0]) in graph.inputs:
+            share = _reorder_seconds(device, graph[first].layout, node.format) / sharers[first]
+            if share and _seconds_to_read_as_given(node, graph, device, kernels.get(node.id)) < share:
+                sharers.subtract(set(node.inputs))
+                node = replace(node, takes_any_format=(first,))
+        yield node
 
 
 def _seconds_to_read_as_given(
