@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cldnn.primitives.core.arrays import Interval, as_array, check_indices, convert
+from cldnn.primitives.core.arrays import Interval, as_array, check_indices, convert, is_plain
 from cldnn.primitives.core.declared import Declared
 from cldnn.primitives.core.dtypes import ALL_FLOATS, Array, DType
 from cldnn.primitives.core.errors import Error, blaming, no_such, node_error
@@ -22,7 +22,7 @@ def arrays_by_id(inputs: Mapping[str, ArrayLike], known: Collection[str]) -> dic
     for id, values in inputs.items():
         if id not in known:
             raise no_such("input", id, known)
-        if type(values) is np.ndarray and values.dtype.kind in "biuf":
+        if is_plain(values):
             arrays[id] = values  # A decoder has a hundred inputs, and checking each would show.
             continue
         with blaming(id):

@@ -1,6 +1,6 @@
 """Converts users' values to arrays of a known dtype, and refuses conversions that would lose data."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,7 +11,14 @@ from cldnn.primitives.core.errors import Error
 from cldnn.primitives.core.sizes import Dim
 
 
+def is_plain(values: object) -> TypeGuard[Array]:
+    """Whether it needs no check and no conversion, which would show in a short run."""
+    return type(values) is np.ndarray and values.dtype.kind in "biuf"
+
+
 def as_array(values: ArrayLike) -> Array:
+    if is_plain(values):
+        return values
     if np.ma.is_masked(values):
         raise Error("the array has masked values; replace them with .filled(value)")
     try:
