@@ -32,9 +32,13 @@ def arrays_by_id(inputs: Mapping[str, ArrayLike], known: Collection[str]) -> dic
 
 def checked_inputs(given: Mapping[str, ArrayLike], inputs: Mapping[str, Input]) -> dict[str, Array]:
     """The arrays for the inputs that are read. The others are checked and left out."""
-    arrays = arrays_by_id(given, inputs)
-    checked = {id: fitted(id, array, inputs[id].layout, inputs[id].allowed) for id, array in arrays.items()}
-    return {id: array for id, array in checked.items() if inputs[id].is_read}
+    checked = {}
+    for id, array in arrays_by_id(given, inputs).items():
+        input = inputs[id]
+        array = fitted(id, array, input.layout, input.allowed)
+        if input.is_read:
+            checked[id] = array
+    return checked
 
 
 def complete_inputs(given: Mapping[str, ArrayLike], inputs: Mapping[str, Input]) -> dict[str, Array]:

@@ -31,13 +31,18 @@ class Memory:
         self.tensors = WeakSet["DeviceTensor"]()
         """Those that are still in use, and so must not be overwritten."""
         self._is_own = buffer is None
+        self._last_view: tuple[Layout | None, Array | None] = None, None
 
     def view(self, layout: Layout) -> Array | None:
         """The tensor at its start, in logical order, if the host can reach that."""
         if self._bytes is None:
             return None
-        flat = self._bytes[: layout.nbytes].view(layout.dtype.numpy)
-        return flat.reshape(layout.shape) if layout.format == Format.bfyx else logical_view(flat, layout)
+        last_layout, view = self._last_view
+        if layout is not last_layout:
+            flat = self._bytes[: layout.nbytes].view(layout.dtype.numpy)
+            view = flat.reshape(layout.shape) if layout.format == Format.bfyx else logical_view(flat, layout)
+            self._last_view = layout, view
+        return view
 
     @cached_property
     def _bytes(self) -> Array | None:

@@ -1,7 +1,6 @@
 """The errors that cldnn raises on purpose, and helpers that word them."""
 
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from difflib import get_close_matches
 
 
@@ -29,13 +28,18 @@ def raise_all(errors: list[Error]) -> None:
         raise errors[0] if len(errors) == 1 else CombinedError(errors)
 
 
-@contextmanager
-def blaming(node: str) -> Iterator[None]:
+class blaming:  # noqa: N801 - named as contextlib's are. A generator would slow every run.
     """Prefixes the node's id to any `Error` that is raised inside the block."""
-    try:
-        yield
-    except Error as cause:
-        raise node_error(node, str(cause)) from None
+
+    def __init__(self, node: str) -> None:
+        self._node = node
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, cause: BaseException | None, traceback: object) -> None:
+        if isinstance(cause, Error):
+            raise node_error(self._node, str(cause)) from None
 
 
 def no_such(kind: str, name: object, known: Collection[str]) -> Error:

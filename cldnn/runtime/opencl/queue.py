@@ -2,8 +2,8 @@
 
 import atexit
 import weakref
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import cast
 
 import numpy as np
@@ -13,7 +13,6 @@ from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.errors import Error
 from cldnn.primitives.core.layout import Layout, in_memory_order, logical_view
 from cldnn.runtime.backend import BoundKernel
-from cldnn.runtime.forks import refuse_forked
 from cldnn.runtime.opencl import host_views
 from cldnn.runtime.opencl.guards import driver_call
 from cldnn.runtime.opencl.launching import Launcher
@@ -45,6 +44,19 @@ class Download:
         return self._arrived()
 
 
+class _Commands:
+    """Entered to enqueue some. It keeps tokens for them, which threads can share without a lock."""
+
+    def __init__(self) -> None:
+        self.last = self.last_finished = object()
+
+    def __enter__(self) -> None:
+        self.last = object()  # In case it is interrupted.
+
+    def __exit__(self, *_: object) -> None:
+        self.last = object()
+
+
 class OpenclQueue:
     def __init__(
         self, context: cl.Context, device: cl.Device, launcher: Launcher, profiling: bool, is_in_place: bool
@@ -60,14 +72,13 @@ class OpenclQueue:
         # A map or an upload on the working queue would wait for everything in that.
         self._side_queue = cl.CommandQueue(context, device)
         self._staging = Staging(self._queue, self._side_queue, overlaps=not device.host_unified_memory)
-        # Tokens for commands. Unlike counts, threads can share them without a lock.
-        self._last = self._last_finished = object()
+        self._commands = _Commands()
         if is_in_place:
             atexit.register(self._outlast_runs, launcher)
 
     @property
     def is_idle(self) -> bool:
-        return self._last_finished is self._last
+        return self._commands.last_finished is self._commands.last
 
     def allocate(self, nbytes: int) -> cl.Buffer:
         self._launcher.release_finished()
@@ -79,7 +90,7 @@ class OpenclQueue:
     def fill(self, buffer: cl.Buffer, pattern: Array) -> None:
         """On the device, by doubling."""
         filled = pattern.nbytes
-        with self._enqueuing("fill a buffer"):
+        with driver_call("fill a buffer"), self._commands:
             cl.enqueue_copy(self._queue, buffer, pattern)
             while count := min(filled, buffer.size - filled):
                 cl.enqueue_copy(
@@ -122,23 +133,25 @@ class OpenclQueue:
             return host_views.view_of(self._side_queue, buffer, layout) if self._is_in_place else None
 
     def upload(self, buffer: cl.Buffer, array: Array) -> None:
-        with self._enqueuing("copy to the device"):
+        with driver_call("copy to the device"), self._commands:
             self._staging.upload(buffer, array)
 
     def copy(self, target: cl.Buffer, offset: int, source: cl.Buffer, nbytes: int) -> None:
-        with self._enqueuing("copy on the device"):
+        with driver_call("copy on the device"), self._commands:
             cl.enqueue_copy(self._queue, target, source, byte_count=nbytes, dst_offset=offset)
 
     def download(self, buffer: cl.Buffer, layout: Layout, into: Array | None = None) -> Download:
         view = logical_view(np.empty(layout.size, layout.dtype.numpy), layout) if into is None else into
-        with self._enqueuing("copy from the device"):
+        with driver_call("copy from the device"), self._commands:
             event = self._staging.download(buffer, np.atleast_1d(in_memory_order(view, layout)))
         return Download(event, lambda: np.asarray(view, order="C" if into is None else "K"))
 
     def launch(self, kernels: Sequence[BoundKernel]) -> list[cl.Event]:
-        with self._enqueuing("launch a kernel"):
-            events = [self._launcher.enqueue_with_event(self._queue, x) for x in kernels if self.profiling]
-            if not self.profiling:
+        with driver_call("launch a kernel"), self._commands:
+            events = []
+            if self.profiling:
+                events = [self._launcher.enqueue_with_event(self._queue, kernel) for kernel in kernels]
+            else:
                 self._launcher.enqueue(self._queue, kernels)
             self._queue.flush()
         return events
@@ -151,19 +164,8 @@ class OpenclQueue:
         return [((e.profile.start - first) * 1e-9, (e.profile.end - first) * 1e-9) for e in events]
 
     def finish(self) -> None:
-        refuse_forked()
-        if not self.is_idle:
-            last = self._last
-            with driver_call("finish its work"):
+        with driver_call("finish its work"):
+            if (last := self._commands.last) is not self._commands.last_finished:
                 self._queue.finish()
-            self._last_finished = last
-            self._launcher.release_finished()
-
-    @contextmanager
-    def _enqueuing(self, what: str) -> Iterator[None]:
-        self._last = object()  # In case it is interrupted.
-        try:
-            with driver_call(what):
-                yield
-        finally:
-            self._last = object()
+                self._commands.last_finished = last
+                self._launcher.release_finished()

@@ -7,11 +7,11 @@ import ctypes
 import struct
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import chain, groupby
 from operator import attrgetter
-from typing import Any
+from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -25,11 +25,14 @@ from cldnn.runtime.executable import Step
 from cldnn.runtime.opencl import host_views
 from cldnn.runtime.opencl.launching import BoundKernel, Launcher, new_kernel
 
+T = TypeVar("T")
+
 _MOST_ARGUMENTS = 256
 _COUNTER_BYTES = 128
 """Two cache lines, because CPUs fetch them in pairs."""
 _TABLE_COUNTERS, _HEADER_WORDS = 5, 4
 """What comes before a `Table`'s shares, and between a `Call`'s items and its arguments."""
+_ONE_ITEM = ctypes.byref(ctypes.c_size_t(1))
 
 PERSISTENT = Kernel(
     cl_kernels.defining({"MOST_ARGUMENTS": _MOST_ARGUMENTS, "COUNTER_BYTES": _COUNTER_BYTES})
@@ -54,6 +57,7 @@ class Call:
         address_of: Callable[[cl.Buffer], int],
     ) -> None:
         self._address_of, self.held = address_of, (*arguments, program)
+        self._items, self._group_size = items, group_size
         sizes = [x.values.data for x in arguments if isinstance(x, Words)]
         values = [
             int(x.view(np.uint32)) if isinstance(x, np.int32) else address_of(x)
@@ -65,6 +69,9 @@ class Call:
         self.pieces = items.data, self._fixed.data, *sizes, *padding
         self._fixed[_HEADER_WORDS - 1] = sum(piece.nbytes for piece in self.pieces)
 
+    def has_several_groups(self) -> bool:
+        return bool(self._items.item() > self._group_size)
+
     def set_argument(self, position: int, buffer: cl.Buffer) -> None:
         held = (*self.held[:position], buffer, *self.held[position + 1 :])
         self._fixed[_HEADER_WORDS + position], self.held = self._address_of(buffer), held
@@ -74,21 +81,23 @@ class _Table:
     """A launch of some calls as they are now. It keeps alive what they use, which the driver cannot see."""
 
     def __init__(self, calls: Sequence[Call], kernel: cl.Kernel, workers: int) -> None:
-        self._held, self._workers = [*map(attrgetter("held"), calls)], workers
+        self._held = [*map(attrgetter("held"), calls)]
+        # Waking another core takes longer than a small network's run.
+        self.workers = workers if any(map(Call.has_several_groups, calls)) else 1
         counters = bytearray(_COUNTER_BYTES * (_TABLE_COUNTERS + workers))
         struct.pack_into("Q", counters, _COUNTER_BYTES, len(calls))
         self._bytes = bytearray().join([counters, *chain.from_iterable(map(attrgetter("pieces"), calls))])
         self._exited = ctypes.c_uint64.from_buffer(self._bytes)
         self.address = ctypes.addressof(self._exited)
-        offset, items, group_size = (ctypes.byref(ctypes.c_size_t(x)) for x in (self.address, workers, 1))
-        self.arguments = ctypes.c_void_p(kernel.int_ptr), 1, offset, items, group_size, 0, None, None
+        offset, items = map(ctypes.byref, map(ctypes.c_size_t, (self.address, self.workers)))
+        self.arguments = ctypes.c_void_p(kernel.int_ptr), 1, offset, items, _ONE_ITEM, 0, None, None
 
     @property
     def is_over(self) -> bool:
-        return self._exited.value == self._workers
+        return self._exited.value == self.workers
 
     def abandon(self) -> None:
-        self._exited.value = self._workers
+        self._exited.value = self.workers
 
 
 class PersistentLauncher(Launcher):
@@ -113,18 +122,21 @@ class PersistentLauncher(Launcher):
 
     def enqueue(self, queue: cl.CommandQueue, kernels: Sequence[Any]) -> None:
         launches: list[Any] = []
-        for kind, group in groupby(kernels, type):
-            alike = list(group)
-            launches += [_Table(alike, self._kernel, self._workers)] if kind is Call else alike
-        with self._holding(queue, [x for x in launches if isinstance(x, _Table)]):
-            super().enqueue(queue, launches)
+        tables = []
+        for kind, alike in groupby(kernels, type):
+            if kind is Call:
+                tables.append(table := _Table([*alike], self._kernel, self._workers))
+                launches.append(table)
+            else:
+                launches += alike
+        self._holding(queue, tables, partial(super().enqueue, queue, launches))
 
     def enqueue_with_event(self, queue: cl.CommandQueue, kernel: Any) -> cl.Event:
         if isinstance(kernel, BoundKernel):
             return super().enqueue_with_event(queue, kernel)
         table = _Table([kernel], self._kernel, self._workers)
-        with self._holding(queue, [table]):
-            return cl.enqueue_nd_range_kernel(queue, self._kernel, (self._workers,), (1,), (table.address,))
+        sizes = (table.workers,), (1,), (table.address,)
+        return self._holding(queue, [table], partial(cl.enqueue_nd_range_kernel, queue, self._kernel, *sizes))
 
     def release_finished(self) -> None:
         # What is released may have a finaliser that comes here again.
@@ -135,17 +147,16 @@ class PersistentLauncher(Launcher):
             finally:
                 self._releasing.release()
 
-    @contextmanager
-    def _holding(self, queue: cl.CommandQueue, tables: Sequence[_Table]) -> Iterator[None]:
+    def _holding(self, queue: cl.CommandQueue, tables: Sequence[_Table], enqueue: Callable[[], T]) -> T:
+        self.release_finished()
         try:
             self._under_way.extend(tables)
-            yield
+            return enqueue()
         except BaseException:
             queue.finish()  # There is no telling which of them were enqueued.
             for table in tables:
                 table.abandon()
             raise
-        self.release_finished()
 
     def _address_of(self, buffer: cl.Buffer) -> int:
         if (address := self._addresses.get(buffer)) is None:
