@@ -1,7 +1,6 @@
 """A program with its state, ready to run."""
 
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from os import PathLike
 from typing import Any
@@ -26,6 +25,7 @@ from cldnn.runtime.input_checks import fitted
 from cldnn.runtime.memory import DeviceTensor
 from cldnn.runtime.settings import Setting
 from cldnn.runtime.state import State
+from cldnn.runtime.thread_pool import ThreadPool
 from cldnn.topology import ModelSource, Shapes, Topology, topology_of
 
 KEPT_SHAPES = 16
@@ -225,7 +225,7 @@ def compile(
     from cldnn.onnx.stored import ModelFiles, StoredTemplate
 
     # Starting a driver's compiler takes about as long as reading a model.
-    with ThreadPoolExecutor(1) as pool:
+    with ThreadPool(1) as pool:
         reading = pool.submit(ModelFiles, model, doubles)
         engine, files = engine_of(device), reading.result()
     topology = Topology._on(StoredTemplate(files, shapes), is_eager=False)

@@ -1,7 +1,6 @@
 """A loaded language model, as users see it."""
 
 from collections.abc import Collection, Generator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import cached_property
 from os import PathLike
@@ -22,6 +21,7 @@ from cldnn.options import options_from
 from cldnn.primitives.core.arguments import integer
 from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.errors import Error
+from cldnn.runtime.thread_pool import ThreadPool
 
 if TYPE_CHECKING:
     from cldnn.llm.text import Text
@@ -51,7 +51,7 @@ def load(
     length = None if context is None else integer(context, "context", 1)
     path = locate(source)  # On this thread, so that Ctrl-C can end a download.
     # Starting a driver takes about as long as hashing a model.
-    with ThreadPoolExecutor(1) as pool:
+    with ThreadPool(1) as pool:
         opening = pool.submit(open_model, path)
         engine, files = engine_of(device), opening.result()
     length = length or min(files.weights.config.context, _LONGEST_DEFAULT_CONTEXT)

@@ -5,7 +5,6 @@ import subprocess
 import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast
@@ -16,6 +15,7 @@ from cldnn.kernel_selector.plan import Launch
 from cldnn.primitives.core.errors import Error
 from cldnn.runtime.cores import usable_cores
 from cldnn.runtime.opencl.parallel_build import start_module
+from cldnn.runtime.thread_pool import ThreadPool
 from cldnn.tuning.measurer import Measurer
 
 A = ParamSpec("A")
@@ -113,7 +113,7 @@ class WorkerPool:
     def __init__(self, device: DeviceDescription) -> None:
         self.workers = [Worker(device) for _ in range(min(usable_cores(), _MOST_WORKERS))]
         self.measurer = self.workers[0]
-        self._threads = ThreadPoolExecutor(len(self.workers))
+        self._threads = ThreadPool(len(self.workers))
         self._idle = SimpleQueue[Worker]()
         self._failures: dict[Kernel, str | None] = {}
         for worker in self.workers:

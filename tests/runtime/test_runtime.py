@@ -5,6 +5,7 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
+import onnx
 import pyopencl as cl
 import pytest
 from numpy.testing import assert_array_equal
@@ -16,6 +17,7 @@ from cldnn.primitives.expr.expression import Read
 from cldnn.runtime.gles import discovery as gles_discovery
 from cldnn.runtime.opencl import backend, discovery
 from support import assert_close, normal, topology_of
+from support.onnx_models import model_of
 from support.processes import SCRIPT, run_in_new_process
 
 X = np.arange(-12, 12, dtype=np.float32).reshape(2, 3, 4)
@@ -111,6 +113,28 @@ def test_advice_fits_the_system(install, monkeypatch, system, machine, advised, 
     with pytest.raises(cldnn.Error, match=advised) as caught:
         cldnn.Engine()
     assert not_advised not in str(caught.value)
+
+
+AFTER_THE_MAIN_THREAD = """
+import threading
+import numpy as np
+import cldnn
+
+def serve():
+    threading.main_thread().join()
+    x = np.arange(2**21, dtype=np.float32) - 5  # Large enough to reach a GPU in pieces.
+    print(np.array_equal(cldnn.compile({path!r}, {device!r}).run({{"x": x}})["y"], np.maximum(x, 0)))
+
+threading.Thread(target=serve).start()
+"""
+
+
+def test_a_thread_may_outlive_the_main_one(engine, tmp_path):
+    path = str(tmp_path / "model.onnx")
+    onnx.save(model_of("(float[n] x) => (float[n] y) { y = Relu (x) }"), path)
+    script = AFTER_THE_MAIN_THREAD.format(path=path, device=engine.name)
+    printed, warned = run_in_new_process(script, CLDNN_CACHE_DIR=tmp_path)
+    assert printed == "True\n", warned
 
 
 FORKING = """

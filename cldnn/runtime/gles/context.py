@@ -5,13 +5,10 @@ leaves alone whatever context the program draws with.
 """
 
 import ctypes
-import threading
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future
 from contextlib import suppress
 from importlib import import_module
-from queue import SimpleQueue
 from typing import Any, TypeVar
 
 import numpy as np
@@ -24,6 +21,7 @@ from cldnn.primitives.core.errors import Error
 from cldnn.runtime.backend import DriverError, out_of_memory
 from cldnn.runtime.forks import refuse_forked
 from cldnn.runtime.gles.displays import Display
+from cldnn.runtime.thread_pool import ThreadPool
 
 T = TypeVar("T")
 
@@ -32,23 +30,20 @@ CONTEXT_LOST = 0x0507
 
 class Context:
     def __init__(self, display: Display) -> None:
-        self._jobs = SimpleQueue[tuple[Callable[[], Any], Future[Any]]]()
+        self._thread = ThreadPool(1)
         self._unused = deque[Callable[[], None]]()
         self._is_lost = False
         # Mesa makes its LLVM's symbols global. Triton, which PyTorch imports late, would then crash on them.
         with suppress(ImportError):
             import_module("triton")
-        threading.Thread(target=self._serve, name="cldnn OpenGL ES", daemon=True).start()
         self.call("make an OpenGL ES 3.1 context", lambda: _make_current(display))
 
     def call(self, purpose: str, function: Callable[[], T]) -> T:
         """Runs it in the context, and waits for it. The commands that it gives may still be under way."""
         refuse_forked()
-        outcome = Future[T]()
         try:
             if not self._is_lost:
-                self._jobs.put((function, outcome))
-                return outcome.result()
+                return self._thread.submit(lambda: self._run(function)).result()
         except LibraryError as cause:
             if (code := getattr(cause, "err", None)) == gl.GL_OUT_OF_MEMORY:
                 raise out_of_memory(purpose) from cause
@@ -64,16 +59,10 @@ class Context:
         """For finalisers, which run in any thread, and at any moment."""
         self._unused.append(delete)
 
-    def _serve(self) -> None:
-        while True:
-            function, outcome = self._jobs.get()
-            try:
-                while self._unused:
-                    self._unused.popleft()()
-                outcome.set_result(function())
-            except Exception as failure:
-                outcome.set_exception(failure)
-            del function, outcome  # They may hold buffers.
+    def _run(self, function: Callable[[], T]) -> T:
+        while self._unused:
+            self._unused.popleft()()
+        return function()
 
 
 def integer(name: int) -> int:

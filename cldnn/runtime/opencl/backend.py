@@ -3,7 +3,6 @@
 import threading
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache, cached_property
 
@@ -33,6 +32,7 @@ from cldnn.runtime.opencl.pocl.setup import is_pocl
 from cldnn.runtime.opencl.programs import Programs
 from cldnn.runtime.opencl.queue import OpenclQueue
 from cldnn.runtime.progress import on_build
+from cldnn.runtime.thread_pool import ThreadPool
 from cldnn.storage import cache as disk
 
 _PROBE = Kernel(cl_kernels.read("generic/probe.cl"), frozenset({Need.declared_builtins}), may_chain=True)
@@ -103,7 +103,7 @@ class OpenclBackend:
         limits = []
         # Oclgrind, which has one unit, crashes on two builds at once.
         threads = min(usable_cores(), self.handle.max_compute_units)
-        with _without_build_logs(), self._helped_with(distinct), ThreadPoolExecutor(threads) as pool:
+        with _without_build_logs(), self._helped_with(distinct), ThreadPool(threads) as pool:
             is_serial = self._driver.compiles_one_at_a_time
             for limit in (map if is_serial else pool.map)(exceeded_limit, distinct.values()):
                 limits.append(limit)

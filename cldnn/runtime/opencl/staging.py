@@ -2,7 +2,6 @@
 
 import threading
 from collections import deque
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import NamedTuple, cast
 
@@ -12,6 +11,7 @@ import pyopencl as cl
 from cldnn.primitives.core.dtypes import Array
 from cldnn.runtime.cores import usable_cores
 from cldnn.runtime.memory import capacity_for
+from cldnn.runtime.thread_pool import ThreadPool
 
 _LEAST_PINNED_BYTES = 2**18
 _LEAST_OVERLAPPED_BYTES = 2**22
@@ -118,8 +118,8 @@ class Staging:
 
 
 @cache
-def _copiers() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(min(usable_cores(), _MOST_COPIERS))
+def _copiers() -> ThreadPool:
+    return ThreadPool(min(usable_cores(), _MOST_COPIERS))
 
 
 def is_over(event: cl.Event) -> bool:
