@@ -6,7 +6,7 @@ kernels as OpenGL ES 3.1 shaders: `NAME.comp` for a template `NAME.cl`, and `NAM
 
 To add a kernel, write a template in its device's folder. Start it with a comment that lists the macros and
 generated functions that it expects, such as `finish()`. Then write the candidate that defines those, as
-`kernel_selector/candidates/__init__.py` describes.
+docs/architecture.md describes.
 """
 
 import re

@@ -33,14 +33,19 @@ from cldnn.runtime.reference.backend import ReferenceKernel
 K = TypeVar("K")
 
 
-def executable_of(schedule: Schedule, packed: Mapping[str, Array] | None = None) -> Executable[Kernel]:
+def persistent_buffers(schedule: Schedule, packed: Mapping[str, Array] | None = None) -> Iterator[BufferSpec]:
     """`packed` holds, by digest, constants that are in memory already. Equal ones are not kept twice."""
-    graph, known = schedule.graph, dict(packed or {})
+    known = dict(packed or {})
+    return (_spec(place, schedule.graph, known) for place in schedule.persistents)
+
+
+def executable_of(schedule: Schedule, persistent: Iterable[BufferSpec]) -> Executable[Kernel]:
+    graph = schedule.graph
     buffers = [BufferSpec(nbytes) for nbytes in schedule.buffer_sizes]
     numbers: dict[Storage, int] = dict(schedule.buffers.items())
-    for place in schedule.persistents:
+    for place, spec in zip(schedule.persistents, persistent, strict=True):
         numbers[place] = len(buffers)
-        buffers.append(_spec(place, graph, known))
+        buffers.append(spec)
     tensors = {
         id: Tensor(numbers[place], graph[id].layout)
         for id, place in schedule.storage.items()

@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import takewhile
+from threading import Event
 from typing import Any
 
 from cldnn.compiler import pipeline, selection
-from cldnn.compiler.assemble import executable_of, reference_executable, steps_of
+from cldnn.compiler.assemble import executable_of, persistent_buffers, reference_executable, steps_of
 from cldnn.compiler.dump import Dump
 from cldnn.compiler.graph import Graph
 from cldnn.compiler.schedule import Schedule
@@ -14,11 +16,14 @@ from cldnn.jit.compiled import Compiled
 from cldnn.jit.kernel_fallback import KernelFallback
 from cldnn.kernel_selector import memo
 from cldnn.kernel_selector.device import DeviceDescription, EngineType
+from cldnn.kernel_selector.kernel import Kernel
 from cldnn.kernel_selector.records import Tuning
 from cldnn.options import BuildOptions
 from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.errors import Error
 from cldnn.runtime.backend import Backend, RefusedKernelsError
+from cldnn.runtime.executable import Executable
+from cldnn.runtime.thread_pool import ThreadPool
 from cldnn.storage.tuning_file import TuningFile
 
 
@@ -33,46 +38,40 @@ def build(
     device = device or backend.description
     if device.engine == EngineType.reference:
         return Compiled(reference_executable(graph), summarise(graph))
-    schedule, warnings = _tuned(graph, options, backend, device)
-    return Compiled(executable_of(schedule, packed), summarise(schedule.graph, schedule), tuple(warnings))
-
-
-def _tuned(
-    graph: Graph, options: BuildOptions, backend: Backend, device: DeviceDescription
-) -> tuple[Schedule, list[str]]:
     if options.tuning is None:
-        return _accepted(graph, options, backend, device)
+        return _accepted(graph, options, backend, packed, device)
     tuning = Tuning(TuningFile(options.tuning).read(), device)
     try:
-        schedule, warnings = _accepted(graph, options, backend, device, tuning)
+        compiled = _accepted(graph, options, backend, packed, device, tuning)
     except Error:
-        schedule, warnings = _accepted(graph, options, backend, device)
+        compiled = _accepted(graph, options, backend, packed, device)
         tuning.ignored.add("with which this device cannot build the network")
-    if tuning.ignored:
-        reasons = ", and those ".join(sorted(tuning.ignored))
-        warnings.append(f"{str(options.tuning)!r}: ignoring the entries {reasons}; tune again")
-    return schedule, warnings
+    if not tuning.ignored:
+        return compiled
+    reasons = ", and those ".join(sorted(tuning.ignored))
+    warning = f"{str(options.tuning)!r}: ignoring the entries {reasons}; tune again"
+    return replace(compiled, warnings=(*compiled.warnings, warning))
 
 
 def _accepted(
     graph: Graph,
     options: BuildOptions,
     backend: Backend,
+    packed: Mapping[str, Array] | None,
     device: DeviceDescription,
     tuning: Tuning | None = None,
-) -> tuple[Schedule, list[str]]:
+) -> Compiled[Kernel]:
     fallback = KernelFallback()
     first = schedule = pipeline.compile_graph(graph, options, device, tuning)
     while True:
         try:
-            # A driver tells a kernel's own limit, which may be below the device's, only once it is built.
-            limit = backend.build(steps_of(schedule))
+            built = _built(schedule, backend, packed)
         except RefusedKernelsError as refused:
             fallback.refusals |= refused.by_kernel
         else:
-            if limit is None:
+            if isinstance(built, Executable):
                 break
-            device = replace(device, max_work_group=limit)
+            device = replace(device, max_work_group=built)
             first = schedule = pipeline.compile_graph(graph, options, device, tuning)
         if fallback.refusals:
             choices = fallback.choices(
@@ -80,7 +79,25 @@ def _accepted(
             )
             schedule = pipeline.schedule_of(first.graph, choices, options, device)
             memo.forget()
+    compiled = Compiled(built, summarise(schedule.graph, schedule))
     if schedule is first:
-        return schedule, []
+        return compiled
     Dump(options.dump_dir).schedule(schedule)
-    return schedule, list(fallback.warnings(first.choices, schedule.choices))
+    return replace(compiled, warnings=(*fallback.warnings(first.choices, schedule.choices),))
+
+
+def _built(
+    schedule: Schedule, backend: Backend, packed: Mapping[str, Array] | None
+) -> Executable[Kernel] | int:
+    """Or else a kernel's own limit on work groups, which a driver tells only once it has built the kernel.
+
+    A second thread packs the constants meanwhile. It stops at the next one if the build fails.
+    """
+    steps, is_over = [*steps_of(schedule)], Event()
+    buffers = takewhile(lambda _: not is_over.is_set(), persistent_buffers(schedule, packed))
+    with ThreadPool(1) as pool:
+        try:
+            packing = pool.submit(lambda: [*buffers])
+            return backend.build(steps) or executable_of(schedule, packing.result())
+        finally:
+            is_over.set()

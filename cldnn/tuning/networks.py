@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cldnn.compiler.assemble import executable_of
+from cldnn.compiler.assemble import executable_of, persistent_buffers
 from cldnn.compiler.schedule import Schedule
 from cldnn.primitives.core.dtypes import Array
 from cldnn.primitives.core.primitive import NodeId
@@ -39,7 +39,8 @@ def compare(pool: WorkerPool, *schedules: Schedule, seconds: float) -> Compariso
         build(pool, schedule)
         allowed = patience(2 * schedule.estimate + schedule.nbytes / 1e9)
         chaining = _CHAINING_SECONDS_PER_STEP * len(schedule.steps) * schedule.wants_chains
-        once += worker.call(allowed + chaining, Measurer.load, name, executable_of(schedule))
+        executable = executable_of(schedule, persistent_buffers(schedule))
+        once += worker.call(allowed + chaining, Measurer.load, name, executable)
     rounds = int(np.clip(seconds / 2 / once, *_ROUNDS))
     samples = worker.call(patience(rounds * once), Measurer.race_networks, names, rounds)
     launches = worker.call(patience(rounds * once), Measurer.profile_networks, names, rounds)

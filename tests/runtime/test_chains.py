@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 import cldnn
 from cldnn import primitives as p
 from cldnn.compiler import pipeline
-from cldnn.compiler.assemble import executable_of
+from cldnn.compiler.assemble import executable_of, persistent_buffers
 from cldnn.kernel_selector.kernel import Kernel
 from cldnn.runtime.executable import Step
 from cldnn.runtime.opencl.nvidia import chain_check, chaining, ptx_chain
@@ -136,7 +136,7 @@ def test_only_large_weights_are_prefetched():
 def steps_on_hopper(layers, outputs):
     options = cldnn.BuildOptions(outputs=outputs)
     schedule = pipeline.compile_graph(pipeline.checked_graph(layers, options), options, HOPPER)
-    return executable_of(replace(schedule, wants_chains=True)).steps
+    return executable_of(replace(schedule, wants_chains=True), persistent_buffers(schedule)).steps
 
 
 def test_a_step_waits_unless_its_buffers_are_apart_from_those_before():

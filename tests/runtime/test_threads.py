@@ -117,6 +117,18 @@ def test_a_run_outlives_its_network_and_then_lets_go(pocl, rng):
     assert not pocl._backend._launcher._under_way
 
 
+def test_a_run_wakes_other_threads_only_if_it_has_work_for_them(pocl, rng):
+    layout = cldnn.Layout("f32", "bfyx", (1, "n"))
+    network = cldnn.compile(cldnn.Topology(p.InputLayout("x", layout), p.Activation("y", "x", "relu")), pocl)
+    launcher, woken = pocl._backend._launcher, []
+    for x in (normal(rng, 1, size) for size in (8, 2**20, 8)):
+        network.set_input_data("x", x)
+        output = network.execute()["y"]
+        woken.append(launcher._under_way[-1].workers)
+        assert_array_equal(output.numpy(), np.maximum(x, 0))
+    assert woken == [1, launcher._workers, 1]
+
+
 def test_networks_in_several_threads_take_turns(pocl, rng):
     topology, inputs = blocks(rng, 2, 29, count=1)
 

@@ -44,8 +44,8 @@ def poisoned_memory():
         with patch.object(queue, "launch", launch_each):
             plain_execute(executor)
 
-    def noting_first_writes(schedule, packed):
-        executable, graph = executable_of(schedule, packed), schedule.graph
+    def noting_first_writes(schedule, persistent):
+        executable, graph = executable_of(schedule, persistent), schedule.graph
         written = {schedule.storage[id] for id in graph.inputs if id in graph}
         own = first_writes[executable.steps] = {}
         for at, step in enumerate(schedule.steps):

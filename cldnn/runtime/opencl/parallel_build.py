@@ -47,7 +47,8 @@ def start_module(
     """In a session of its own, so that Ctrl-C reaches only the parent."""
     return subprocess.Popen(
         [sys.executable, "-P", "-m", module, *arguments],
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
+        # NumPy's idle threads would spin for a while, on cores that are needed.
+        env={"OPENBLAS_NUM_THREADS": "1", **os.environ, "PYTHONPATH": os.pathsep.join(map(str, sys.path))},
         stdin=stdin,
         stdout=stdout,
         stderr=subprocess.DEVNULL,

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from cldnn.primitives.core.errors import Error
 
-BUILD_BYTES = 2**22
+BUILD_BYTES, BUILD_BYTES_WITHOUT_HEADER = 2**22, 2**20
 """Several times what one kernel's files take while it is compiled."""
 
 

@@ -46,13 +46,16 @@ class PoclDriver(Driver):
     def options(self, kernel: Kernel) -> list[str]:
         options = super().options(kernel) + ["-DON_POCL_CPU"] * self._is_cpu
         options += ["-DCRASHES_ON_ASSEMBLY"] * setup.crashes_on_assembly(self.device)
-        if self._is_bundled and Need.declared_builtins in kernel.needs:
+        if self._skips_header(kernel):
             options += setup.WITHOUT_ITS_HEADER
         # Naming the target keeps the cache from mixing up the CPUs that PoCL calls "generic".
         return options + [f"-DCOMPILED_FOR={self._target}"] * bool(self._target)
 
     def compiled(self, kernel: Kernel, context: cl.Context) -> tuple[cl.Program, bytes]:
-        cache_folder.require_room(cache_folder.BUILD_BYTES)
+        is_small = self._skips_header(kernel)
+        cache_folder.require_room(
+            cache_folder.BUILD_BYTES_WITHOUT_HEADER if is_small else cache_folder.BUILD_BYTES
+        )
         options = self.options(kernel) + [libraries.own_folder()] * self._is_cpu
         program = built(cl.Program(context, kernel.source), options)
         binary = program.binaries[0]
@@ -75,3 +78,6 @@ class PoclDriver(Driver):
                     program_of(PERSISTENT), self.device.max_compute_units, self._functions.get
                 )
         return Launcher()
+
+    def _skips_header(self, kernel: Kernel) -> bool:
+        return self._is_bundled and Need.declared_builtins in kernel.needs
