@@ -108,8 +108,11 @@ class Queue(Protocol):
     def copy(self, target: Buffer, offset: int, source: Buffer, nbytes: int) -> None:
         """The start of `source`, to so many bytes into `target`."""
 
+    def read(self, buffer: Buffer, layout: Layout) -> Array:
+        """Waits for the tensor, and returns a new row-major array."""
+
     def download(self, buffer: Buffer, layout: Layout, into: Array | None = None) -> Pending:
-        """To a new row-major array, or `into` one that lies in the layout's format."""
+        """As `read`, but it need not wait, and may copy `into` an array that lies in the layout's format."""
 
     def launch(self, kernels: Sequence[BoundKernel]) -> list[Event]:
         """Only a profiling queue has events to return."""

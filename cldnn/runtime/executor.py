@@ -199,7 +199,9 @@ class Executor:
                 stored = words.view(np.uint8)[: layout.nbytes].view(layout.dtype.numpy)
                 is_copy = words is not self._flags_view
                 return np.array(logical_view(stored, layout), order="C", copy=None if is_copy else True)
-        return self.fetch(id).result() if view is None else np.array(view, order="C")
+        if not layout.size:
+            return np.empty(layout.shape, layout.dtype.numpy)
+        return self._queue.read(self._buffers[number], layout) if view is None else np.array(view, order="C")
 
     def overflows(self) -> list[str]:
         """Waits, and gives the nodes that have overflowed f16 since it was last asked, in order."""
@@ -288,7 +290,7 @@ class Executor:
         """Notes the flags that are raised, and lowers them. Returns their whole buffer."""
         buffer, words = self._buffers[flags.buffer], self._flags_view
         if words is None:
-            words = self._queue.download(buffer, self._flags_layout).result()
+            words = self._queue.read(buffer, self._flags_layout)
         else:
             self.finish()
         self._has_unseen_flags, own = False, words[-len(flags.slots) :]

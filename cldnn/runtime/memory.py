@@ -67,7 +67,7 @@ class DeviceTensor:
         if not layout.size:
             return np.empty(layout.shape, layout.dtype.numpy)
         view = memory.view(layout)
-        values = memory.queue.download(memory.buffer, layout).result() if view is None else view
+        values = memory.queue.read(memory.buffer, layout) if view is None else view
         if view is not None:
             memory.queue.finish()
         if into is None:

@@ -38,7 +38,7 @@ class State:
             assert variable.layout == self.layouts[id]
 
     def read(self, id: str) -> Array:
-        return self._queue.download(self._variables[id], self.layouts[id]).result()
+        return self._queue.read(self._variables[id], self.layouts[id])
 
     def write(self, id: str, array: Array) -> None:
         self._queue.upload(self._variables[id], in_memory_order(array, self.layouts[id]))

@@ -38,4 +38,4 @@ def difference(backend: Backend, tensor: Tensor, actual: Buffer, expected: Buffe
     executor_of(
         backend, [(Launch(Kernel(source), (), groups, group_size), [actual, expected, count, outcomes])]
     ).execute()
-    return [float(value) for value in queue.download(outcomes, layout).result().max(axis=0)]
+    return [float(value) for value in queue.read(outcomes, layout).max(axis=0)]

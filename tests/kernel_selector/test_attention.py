@@ -132,7 +132,7 @@ def test_a_head_is_padded_with_zeros_and_not_with_its_neighbour(engine, rng):
     buffers = queue.buffer_of(np.ones(layout.shape, np.float16)), queue.buffer_of(x)
     executor_of(backend, [(launch, buffers)]).execute()
     expected = np.pad(x.reshape(5, 3, 12).transpose(1, 0, 2), ((0, 0), (0, 0), (0, 4)))
-    assert np.array_equal(queue.download(buffers[0], layout).result(), expected)
+    assert np.array_equal(queue.read(buffers[0], layout), expected)
 
 
 def test_only_masked_rows_are_zeroed(engine, pytestconfig, rng, kernel):

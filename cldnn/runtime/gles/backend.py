@@ -103,4 +103,4 @@ class GlesBackend:
         )
         counts = queue.buffer_of(np.array([_PROBED_TURNS, 0, 0], np.int32))
         queue.launch([self.bind(Step("the probe", probe), [counts])])
-        return int(queue.download(counts, Layout("i32", "bfyx", (3,))).result()[1])
+        return int(queue.read(counts, Layout("i32", "bfyx", (3,)))[1])

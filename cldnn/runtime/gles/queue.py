@@ -64,13 +64,16 @@ class GlesQueue:
     def copy(self, target: Buffer, offset: int, source: Buffer, nbytes: int) -> None:
         self._enqueue("copy on the device", lambda: target.copy_from(source, nbytes, offset))
 
-    def download(self, buffer: Buffer, layout: Layout, into: Array | None = None) -> Arrived:
-        """It waits, since a buffer can be read only by mapping it."""
+    def read(self, buffer: Buffer, layout: Layout) -> Array:
         stored = np.empty(layout.size, layout.dtype.numpy)
         self._context.call("finish a run", lambda: buffer.read_into(stored))
+        return np.asarray(logical_view(stored, layout), order="C")
+
+    def download(self, buffer: Buffer, layout: Layout, into: Array | None = None) -> Arrived:
+        """It waits, since a buffer can be read only by mapping it."""
         if into is None:
-            return Arrived(np.asarray(logical_view(stored, layout), order="C"))
-        np.copyto(into, logical_view(stored, layout))
+            return Arrived(self.read(buffer, layout))
+        np.copyto(into, self.read(buffer, layout))
         return Arrived(into)
 
     def launch(self, kernels: Sequence[BoundShader]) -> list[tuple[float, float]]:

@@ -166,7 +166,7 @@ class OpenclBackend:
         values = queue.buffer_of(np.array([_PROBED_TURNS, 1, 0.75, 2**23], np.float32))
         probe = self.bind(Step("the probe", _PROBE), [values])
         queue.launch([probe])
-        _, turns, rounded, _ = queue.download(values, Layout("f32", "bfyx", (4,))).result()
+        _, turns, rounded, _ = queue.read(values, Layout("f32", "bfyx", (4,)))
         if turns != _PROBED_TURNS:
             raise Error(f"{self.name} ends loops after {turns:,.0f} turns, which would give wrong answers")
         if rounded != 2**23 + 1:

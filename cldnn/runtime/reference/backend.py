@@ -95,6 +95,9 @@ class ReferenceBackend:
     def copy(self, target: Array, offset: int, source: Array, nbytes: int) -> None:
         target[offset : offset + nbytes] = source[:nbytes]
 
+    def read(self, buffer: Array, layout: Layout) -> Array:
+        return self.download(buffer, layout).result()
+
     def download(self, buffer: Array, layout: Layout, into: Array | None = None) -> Arrived:
         into = np.empty(layout.shape, layout.dtype.numpy) if into is None else into
         np.copyto(into, _view(buffer, layout))

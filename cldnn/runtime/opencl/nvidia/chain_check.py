@@ -46,7 +46,7 @@ def _match_separate_launches(backend: Backend, binary_of: Callable[[Kernel], byt
     def outcome(kernels: Sequence[BoundKernel]) -> Array:
         queue.upload(buffers[0], start)
         queue.launch([*kernels] * _REPEATS)
-        return queue.download(buffers[0], layout).result()
+        return queue.read(buffers[0], layout)
 
     members = chaining.members_of(binary_of, steps, arguments)
     if not all(member.code for member in members):
