@@ -10,6 +10,8 @@ from cldnn.primitives.core.sizes import Size, always_at_most, named
 
 
 def integer(value: object, name: str, least: int | None = None) -> int:
+    if type(value) is int and (least is None or value >= least):
+        return value  # Every size of every layout comes this way, and an abstract class is slow to test for.
     if not isinstance(value, Integral | Size) or isinstance(value, bool):
         raise Error(f"{name} takes whole numbers, not {value!r}")
     number = value if isinstance(value, Size) else int(value)

@@ -70,8 +70,11 @@ class Primitive:
 
     @property
     def input_ids(self) -> tuple[NodeId | None, ...]:
-        fields = (getattr(self, name) for name in self.input_fields)
-        return tuple(id for value in fields for id in (value if isinstance(value, tuple) else (value,)))
+        ids: tuple[NodeId | None, ...] = ()
+        for name in self.input_fields:
+            value = getattr(self, name)
+            ids += value if isinstance(value, tuple) else (value,)
+        return ids
 
     @property
     def dependencies(self) -> tuple[NodeId, ...]:

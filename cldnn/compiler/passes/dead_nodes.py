@@ -9,4 +9,4 @@ def remove_dead_nodes(graph: Graph) -> Graph:
     for node in reversed(list(graph)):
         if node.id in live:
             live.update(node.inputs)
-    return graph.with_nodes(node for node in graph if node.id in live)
+    return graph if live >= graph.nodes.keys() else graph.with_nodes(x for x in graph if x.id in live)

@@ -15,6 +15,8 @@ from cldnn.primitives.expr.expression import Read, call, select
 
 def lower_feature_scales(graph: Graph) -> Graph:
     """After this pass, only a `Reinterpret` reads or writes a tensor that has a scale for each feature."""
+    if not any(node.layout.is_quantized_per_feature for node in graph):
+        return graph
     reals: dict[NodeId, Node] = {}
 
     def lowered(node: Node, g: Builder) -> Node:

@@ -49,4 +49,5 @@ def cancel_transposes(graph: Graph) -> Graph:
         direct = Formula(node.id, g.inputs_of(term), term, node.layout, formula.keeps_dtype)
         return replace(Node.of(direct, node.layout), members=(*inner.members, *node.members))
 
-    return graph.rewritten(cancelled) if any(isinstance(node.primitive, Permute) for node in graph) else graph
+    has_both = all(any(isinstance(node.primitive, kind) for node in graph) for kind in (Permute, Formula))
+    return graph.rewritten(cancelled) if has_both else graph
