@@ -30,8 +30,7 @@ class ThreadPool(Executor):
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         self._is_cancelled = cancel_futures
-        for _ in self._threads:
-            self._jobs.put(None)
+        self._jobs.put(None)
         for thread in self._threads if wait else ():
             thread.join()
 
@@ -46,3 +45,4 @@ class ThreadPool(Executor):
                 except BaseException as failure:
                     outcome.set_exception(failure)
             del job, function, outcome  # They may hold buffers.
+        self._jobs.put(None)  # For the next thread. Ctrl-C may have kept one from being counted.

@@ -86,6 +86,7 @@ class _Table:
         self.workers = workers if any(map(Call.has_several_groups, calls)) else 1
         counters = bytearray(_COUNTER_BYTES * (_TABLE_COUNTERS + workers))
         struct.pack_into("Q", counters, _COUNTER_BYTES, len(calls))
+        struct.pack_into("Q", counters, 2 * _COUNTER_BYTES, workers - self.workers)  # They count as arrived.
         self._bytes = bytearray().join([counters, *chain.from_iterable(map(attrgetter("pieces"), calls))])
         self._exited = ctypes.c_uint64.from_buffer(self._bytes)
         self.address = ctypes.addressof(self._exited)
