@@ -45,12 +45,12 @@ class ExecutableCache:
         self._files: dict[str, Array] = {}
         self._places: dict[str, _Place] = {}
 
-    def load(self, key: str, is_needed_now: bool = True) -> Compiled[Kernel] | None:
+    def load(self, key: str) -> Compiled[Kernel] | None:
         if (stored := cache.load(cache.Kind.executables, key)) is None:
             return None
         entry = msgspec.msgpack.decode(stored, type=_Entry, dec_hook=_decoded)
         for name in {place.file for place in entry.places.values()} - self._files.keys():
-            if (contents := cache.mapped(cache.Kind.weights, name, is_needed_now)) is None:
+            if (contents := cache.mapped(cache.Kind.weights, name)) is None:
                 return None
             self._files[name] = contents
         self._places |= entry.places

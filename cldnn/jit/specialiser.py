@@ -79,7 +79,7 @@ class Specialiser:
             if self._disk:
                 self._disk.save(key, compiled)
                 # Mapped weights take the place of those in memory.
-                compiled = self._disk.load(key, is_needed_now=False) or compiled
+                compiled = self._disk.load(key) or compiled
                 cache.trim()
         for spec in compiled.executable.buffers if compiled.executable else ():
             if spec.contents is not None:

@@ -78,15 +78,15 @@ def load(kind: Kind, key: str) -> bytes | None:
     return None if contents is None else contents.tobytes()
 
 
-def mapped(kind: Kind, key: str, is_needed_now: bool = True) -> Array | None:
-    """Its bytes, which stay valid even if the entry is evicted. Unless needed now, they are not paged in."""
+def mapped(kind: Kind, key: str) -> Array | None:
+    """Its bytes, which stay valid even if the entry is evicted. They are paged in only as they are read."""
     path = folder() / kind / key
     try:
         stored = mappings.map_file(path)
     except OSError:
         return None
     contents, checksum = stored[:-_CHECKSUM_BYTES], xxh3_128(key.encode())
-    for piece in [contents] if is_needed_now else mappings.streamed(contents):
+    for piece in mappings.streamed(contents):
         checksum.update(piece.data)
     if checksum.digest() != stored[-_CHECKSUM_BYTES:].tobytes():
         return None

@@ -25,10 +25,10 @@ class Snapshot:
     @cached_property
     def contents(self) -> Array:
         """Mapped from a copy in the cache, or else in memory. The file must not change until then."""
-        if (contents := cache.mapped(cache.Kind.models, self.digest, is_needed_now=False)) is None:
+        if (contents := cache.mapped(cache.Kind.models, self.digest)) is None:
             if self._path.stat().st_size >= _LEAST_COPIED_BYTES:
                 cache.save(cache.Kind.models, self.digest, self._unchanged_chunks())
-                contents = cache.mapped(cache.Kind.models, self.digest, is_needed_now=False)
+                contents = cache.mapped(cache.Kind.models, self.digest)
                 cache.trim()
             if contents is None:
                 contents = mappings.read_file(self._path)

@@ -2,8 +2,10 @@
 
 import json
 import os
+import re
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -70,6 +72,15 @@ def test_the_same_content_is_compiled_once_and_other_content_anew(engine, save, 
     for file in path.parent.iterdir():
         os.utime(file, ns=(times.st_atime_ns, times.st_mtime_ns))
     assert_close(result(path, engine), expected)
+
+
+@pytest.mark.skipif(not Path("/proc/self/smaps").exists(), reason="only Linux tells what is paged in")
+def test_checking_an_entry_leaves_it_out_of_memory():
+    key = cache.key_of("an embedding")
+    cache.save(cache.Kind.weights, key, [bytes(2**25)])
+    contents = cache.mapped(cache.Kind.weights, key)
+    resident = re.search(rf"{key}.*?Rss: +(\d+) kB", Path("/proc/self/smaps").read_text(), re.DOTALL)
+    assert int(resident[1]) * 1024 < contents.nbytes / 4
 
 
 def test_options_the_device_and_our_own_code_are_in_the_key(engine, save, compiles, monkeypatch):
