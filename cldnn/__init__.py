@@ -3,6 +3,9 @@
 `__init__.pyi` lists the public names. Each is imported when it is first used, which keeps a start short.
 """
 
+# filelock may import it, which Python refuses once the main thread has ended.
+from concurrent.futures import thread as _thread  # noqa: F401
+
 from lazy_loader import attach_stub
 
 # Not lazily: a rank may fail before it uses anything else, and must still end its job.

@@ -256,7 +256,6 @@ def test_other_operators_keep_large_integers(nodes):
 @pytest.mark.parametrize(
     ("nodes", "shapes"),
     [
-        ("y = Conv (a, b, c)", [(1, 0, 4, 4), (2, 0, 3, 3), (2,)]),
         ("y = MeanVarianceNormalization (a)", [(0, 2, 2, 2)]),
         ("c = Cast <to = 9> (b) y = Compress <axis = 0> (a, c)", [(3, 0), (3,)]),
         ("c = Cast <to = 9> (b) y = Compress (a, c)", [(3,), (0,)]),
@@ -274,6 +273,14 @@ def test_empty_inputs(rng, nodes, shapes):
     declared = ", ".join(f"float{list(array.shape)} {name}" for name, array in inputs.items())
     model = untyped(nodes, 24, declared)
     np.testing.assert_allclose(y_of(model, inputs), by_onnx_runtime(model, inputs)["y"], strict=True)
+
+
+def test_a_convolution_of_no_features_gives_its_bias(rng):
+    """ONNX Runtime reads memory that it never wrote here, and may give NaN."""
+    inputs = {"a": normal(rng, 1, 0, 4, 4), "b": normal(rng, 2, 0, 3, 3), "c": normal(rng, 2)}
+    model = untyped("y = Conv (a, b, c)", 24, "float[1, 0, 4, 4] a, float[2, 0, 3, 3] b, float[2] c")
+    expected = np.broadcast_to(inputs["c"][:, None, None], (1, 2, 2, 2))
+    np.testing.assert_array_equal(y_of(model, inputs), expected, strict=True)
 
 
 @pytest.mark.parametrize(("queries", "keys"), [(2, 0), (0, 2)])

@@ -122,6 +122,7 @@ import cldnn
 
 def serve():
     threading.main_thread().join()
+    import concurrent.futures.thread  # As some versions of filelock do.
     x = np.arange(2**21, dtype=np.float32) - 5  # Large enough to reach a GPU in pieces.
     print(np.array_equal(cldnn.compile({path!r}, {device!r}).run({{"x": x}})["y"], np.maximum(x, 0)))
 
