@@ -89,9 +89,10 @@ def _accepted(
 def _built(
     schedule: Schedule, backend: Backend, packed: Mapping[str, Array] | None
 ) -> Executable[Kernel] | int:
-    """Or else a kernel's own limit on work groups, which a driver tells only once it has built the kernel.
+    """The executable or, if a kernel's work groups are too large, the limit to compile again with.
 
-    A second thread packs the constants meanwhile. It stops at the next one if the build fails.
+    A driver tells that limit only once it has built the kernel. Meanwhile a second thread packs the
+    constants, and stops at the next one if the build fails.
     """
     steps, is_over = [*steps_of(schedule)], Event()
     buffers = takewhile(lambda _: not is_over.is_set(), persistent_buffers(schedule, packed))

@@ -93,12 +93,12 @@ def _sparing_reorders(
     graph: Graph, device: DeviceDescription, kernels: Mapping[NodeId, str]
 ) -> Iterator[Node]:
     """Lets a first layer read the network's input as it is given, if that beats its share of a reorder."""
-    sharers = Counter(id for node in graph for id in set(node.inputs))
+    sharers = Counter(id for node in graph for id in node.inputs)
     for node in graph:
         if node.inputs and (first := node.inputs[0]) in graph.inputs:
             share = _reorder_seconds(device, graph[first].layout, node.format) / sharers[first]
             if share and _seconds_to_read_as_given(node, graph, device, kernels.get(node.id)) < share:
-                sharers.subtract(set(node.inputs))
+                sharers.subtract(node.inputs)
                 node = replace(node, takes_any_format=(first,))
         yield node
 

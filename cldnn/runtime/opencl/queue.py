@@ -45,7 +45,7 @@ class Download:
 
 
 class _Commands:
-    """Entered to enqueue some. It keeps tokens for them, which threads can share without a lock."""
+    """A context for enqueuing commands. It tracks them by tokens, which threads can share without a lock."""
 
     def __init__(self) -> None:
         self.last = self.last_finished = object()

@@ -52,9 +52,9 @@ class PoclDriver(Driver):
         return options + [f"-DCOMPILED_FOR={self._target}"] * bool(self._target)
 
     def compiled(self, kernel: Kernel, context: cl.Context) -> tuple[cl.Program, bytes]:
-        is_small = self._skips_header(kernel)
+        skips_header = self._skips_header(kernel)
         cache_folder.require_room(
-            cache_folder.BUILD_BYTES_WITHOUT_HEADER if is_small else cache_folder.BUILD_BYTES
+            cache_folder.BUILD_BYTES_WITHOUT_HEADER if skips_header else cache_folder.BUILD_BYTES
         )
         options = self.options(kernel) + [libraries.own_folder()] * self._is_cpu
         program = built(cl.Program(context, kernel.source), options)

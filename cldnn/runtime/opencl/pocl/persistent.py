@@ -130,14 +130,16 @@ class PersistentLauncher(Launcher):
                 launches.append(table)
             else:
                 launches += alike
-        self._holding(queue, tables, partial(super().enqueue, queue, launches))
+        self._enqueue_holding(queue, tables, partial(super().enqueue, queue, launches))
 
     def enqueue_with_event(self, queue: cl.CommandQueue, kernel: Any) -> cl.Event:
         if isinstance(kernel, BoundKernel):
             return super().enqueue_with_event(queue, kernel)
         table = _Table([kernel], self._kernel, self._workers)
         sizes = (table.workers,), (1,), (table.address,)
-        return self._holding(queue, [table], partial(cl.enqueue_nd_range_kernel, queue, self._kernel, *sizes))
+        return self._enqueue_holding(
+            queue, [table], partial(cl.enqueue_nd_range_kernel, queue, self._kernel, *sizes)
+        )
 
     def release_finished(self) -> None:
         # What is released may have a finaliser that comes here again.
@@ -148,7 +150,9 @@ class PersistentLauncher(Launcher):
             finally:
                 self._releasing.release()
 
-    def _holding(self, queue: cl.CommandQueue, tables: Sequence[_Table], enqueue: Callable[[], T]) -> T:
+    def _enqueue_holding(
+        self, queue: cl.CommandQueue, tables: Sequence[_Table], enqueue: Callable[[], T]
+    ) -> T:
         self.release_finished()
         try:
             self._under_way.extend(tables)
